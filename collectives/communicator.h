@@ -1,0 +1,62 @@
+// Typed collectives among a fixed group of ranks. All ranks make the same calls in the same order, from one thread at a
+// time. Data lives on device(), and calls join that device's queue: read a result only after wait().
+//
+// Every wait has a deadline and watches the group's AbortSignal. Either ends in a GroupError, which names the peer
+// where it is known; only the destructor may be called after that.
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "base/abort_signal.h"
+#include "base/clock.h"
+#include "kernels/device.h"
+
+namespace lockstep {
+
+struct Send {
+  int to = 0;
+  std::span<const std::byte> bytes;
+};
+
+struct Receive {
+  int from = 0;
+  std::span<std::byte> bytes;
+};
+
+// How long one wait may last, and what else ends it.
+struct Patience {
+  Seconds timeout{600};
+  const AbortSignal* abort = nullptr;  // Outlives the communicator. May be null.
+};
+
+class Communicator {
+ public:
+  virtual ~Communicator() = default;
+
+  [[nodiscard]] virtual int rank() const = 0;
+  [[nodiscard]] virtual int size() const = 0;
+  [[nodiscard]] virtual Device& device() = 0;
+  [[nodiscard]] virtual std::string transport()
+      const = 0;  // "shm", "tcp", "mpi", "nccl", "shm+tcp"; "none" for one rank.
+  [[nodiscard]] virtual std::string algorithm(std::size_t bytes) const = 0;  // What all_reduce() uses at that size.
+  [[nodiscard]] virtual std::uint64_t bytes_sent() const = 0;                // Payload that left this rank so far.
+
+  // Zeroed memory that all_reduce() handles fastest: within a host, peers read and write it in place. A collective,
+  // with the same size on all ranks. The communicator outlives the buffer.
+  [[nodiscard]] virtual Buffer allocate(std::size_t bytes) = 0;
+
+  // Sums in place, and leaves identical bits on all ranks. Either all ranks pass the same range of one allocate()d
+  // buffer, or all pass memory of their own.
+  virtual void all_reduce(void* data, std::size_t count, DType type) = 0;
+
+  virtual void broadcast(std::span<std::byte> bytes, int root) = 0;
+
+  // Makes all the transfers at once, which covers all-to-all and all-gather of uneven sizes. Between two ranks, the nth
+  // send meets the nth receive, and their sizes are equal. Empty transfers, and those of a rank to itself, are allowed.
+  virtual void exchange(std::span<const Send> sends, std::span<const Receive> receives) = 0;
+
+  virtual void wait() = 0;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "collectives/communicator.h"
+
+namespace lockstep {
+
+// Collectives on small values in host memory, such as a step's vote, over a communicator of any device. Each has
+// finished when it returns.
+class HostValues {
+ public:
+  explicit HostValues(Communicator& communicator) : communicator_(communicator) {}
+
+  void sum(std::span<double> values);
+  void sum(std::span<std::int64_t> values);
+  std::vector<std::string> all_gather(const std::string& mine);
+  std::string broadcast(const std::string& roots, int root);
+  void barrier();
+
+ private:
+  Communicator& communicator_;
+  Buffer pinned_;
+  Buffer on_device_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,49 @@
+// Kernels on the rows of an embedding gradient. Work and memory follow the rows given, never the table's size, but for
+// the two that convert to and from the dense form.
+#pragma once
+
+#include <memory>
+
+#include "base/random.h"
+#include "kernels/types.h"
+
+namespace lockstep {
+
+// Ids are skewed in real data, so ranges of them would load the owners unevenly.
+constexpr int owner_of(std::int64_t id, int owners) {
+  return static_cast<int>(((scramble(static_cast<std::uint64_t>(id)) >> 32) * static_cast<std::uint64_t>(owners)) >>
+                          32);
+}
+
+// Sums rows of equal id, in the order in which they were given. Its memory only grows, so a steady load allocates
+// nothing.
+class RowMerger {
+ public:
+  virtual ~RowMerger() = default;
+
+  virtual void clear() = 0;
+  // Ids lie within the table. Later calls on the device may overwrite both arrays.
+  virtual void add(const std::int64_t* ids, const void* values, std::size_t count) = 0;
+  // Valid until the next clear(), which must precede any further add().
+  virtual Rows finish() = 0;
+};
+
+class RowKernels {
+ public:
+  virtual ~RowKernels() = default;
+
+  [[nodiscard]] virtual std::unique_ptr<RowMerger> make_merger(TableShape table) = 0;
+
+  // Writes counts[0, owners).
+  virtual void count_by_owner(std::int64_t* counts, const Rows& rows, int owners) = 0;
+  // Copies the rows so that owner 0's come first, then owner 1's, and so on.
+  virtual void group_by_owner(std::int64_t* ids, void* values, const Rows& rows, TableShape table, int owners) = 0;
+
+  // The dense form is the whole table, then one mark a row that is non-zero if it was touched, all of the table's type:
+  // rows * (width + 1) elements. to_dense() writes all of it.
+  virtual void to_dense(void* dense, const Rows& rows, TableShape table) = 0;
+  virtual void from_dense(std::int64_t* ids, void* values, std::int64_t* count, const void* dense,
+                          TableShape table) = 0;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,5 @@
+add_subdirectory(settings)
+add_subdirectory(input)
+add_subdirectory(checkpoint)
+add_subdirectory(report)
+add_subdirectory(launch)

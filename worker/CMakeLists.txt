@@ -1,0 +1,7 @@
+if(NOT LOCKSTEP_GPU_CHECK)
+  add_subdirectory(settings)
+  add_subdirectory(input)
+  add_subdirectory(checkpoint)
+  add_subdirectory(report)
+  add_subdirectory(launch)
+endif()

@@ -1,0 +1,46 @@
+// The safetensors file format, over plain bytes.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace lockstep {
+
+// A borrowed tensor in row-major order.
+struct TensorBytes {
+  std::string name;
+  std::string dtype;  // As safetensors spells it: "F32", "I64", "BF16" and so on.
+  std::vector<std::int64_t> shape;
+  std::span<const std::byte> bytes;
+};
+
+using Metadata = std::map<std::string, std::string>;
+
+// Atomic and durable. The bytes depend on the tensors and metadata alone, not on their order. Throws std::system_error,
+// which gives the path and the size.
+void write_safetensors(const std::filesystem::path& path, std::span<const TensorBytes> tensors,
+                       const Metadata& metadata);
+
+// A file mapped into memory. Throws InputError if it is missing or malformed.
+class SafetensorsFile {
+ public:
+  explicit SafetensorsFile(const std::filesystem::path& path);
+  SafetensorsFile(SafetensorsFile&& from) noexcept;
+  SafetensorsFile& operator=(SafetensorsFile&& from) noexcept;
+  ~SafetensorsFile();
+
+  [[nodiscard]] std::span<const TensorBytes> tensors() const;
+  [[nodiscard]] const TensorBytes* find(const std::string& name) const;
+  [[nodiscard]] const Metadata& metadata() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,35 @@
+// Who chose what, read from a table such as MovieLens's ratings.csv.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "base/log.h"
+
+namespace lockstep {
+
+// Users and items are numbered from 0, in order of first appearance.
+struct Interaction {
+  std::int32_t user = 0;
+  std::int32_t item = 0;
+};
+
+struct Ratings {
+  std::vector<Interaction> train;     // In the file's order.
+  std::vector<Interaction> eval;      // Empty without an evaluation file.
+  std::vector<std::string> user_ids;  // As the files spell them, by number.
+  std::vector<std::string> item_ids;
+  std::int64_t skipped_rows = 0;
+};
+
+// Each is a header's name or a position from 1. Empty means: recognise it.
+struct RatingsColumns {
+  std::string user;
+  std::string item;
+};
+
+// `data` is a table, or a folder that holds one; `eval_data` may be empty. Throws InputError.
+Ratings read_ratings(const std::string& data, const std::string& eval_data, const RatingsColumns& columns, Log& log);
+
+}  // namespace lockstep

@@ -1,0 +1,55 @@
+// What a run tells of itself, as plain values.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace lockstep {
+
+struct StepRecord {
+  std::int64_t step = 0;   // From 1.
+  std::int64_t epoch = 0;  // From 1.
+  double loss = 0;         // Not finite in a skipped step, and then written as null.
+  double lr = 0;
+  std::int64_t samples = 0;
+  int workers = 0;
+  double step_ms = 0;
+  bool skipped = false;
+};
+
+struct Evaluation {
+  std::int64_t samples = 0;
+  std::map<std::string, double> metrics;  // "loss" and the task's own.
+};
+
+struct RankRecord {
+  int rank = 0;
+  std::string host;
+  std::int64_t samples = 0;
+  std::uint64_t bytes_sent = 0;
+  std::uint64_t peak_memory_bytes = 0;    // Of its tensors.
+  std::map<std::string, double> seconds;  // By phase.
+};
+
+enum class RunStatus : std::uint8_t { kFinished, kStopped, kFailed };
+
+struct Summary {
+  RunStatus status = RunStatus::kFailed;
+  std::string reason;  // Why it ended early, if it did.
+  std::int64_t steps = 0;
+  int workers = 0;
+  std::string device;
+  std::string transport;
+  double step_ms = 0;  // Median.
+  double samples_per_second = 0;
+  std::int64_t train_samples = 0;
+  std::int64_t skipped_samples = 0;
+  std::int64_t skipped_steps = 0;
+  std::optional<Evaluation> eval;
+  std::vector<RankRecord> ranks;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,39 @@
+// The folder named by --out, which one job holds at a time.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+
+#include "base/log.h"
+#include "worker/report/records.h"
+#include "worker/settings/settings.h"
+
+namespace lockstep {
+
+class RunFolder {
+ public:
+  // Makes the folder, proves it writable and locks it. Throws InputError if it cannot, or if another job holds it.
+  RunFolder(std::filesystem::path path, Log& log);
+  ~RunFolder();
+
+  [[nodiscard]] const std::filesystem::path& path() const;
+
+  // The settings of the run that is already here, if any.
+  [[nodiscard]] std::optional<Settings> stored_settings(const ModelInfo& model) const;
+
+  // Throws InputError, naming the keys, if the folder holds work (a checkpoint or a model) of other defining settings.
+  // Otherwise writes job.toml, and cuts metrics.jsonl back to `step`, so that each step appears once.
+  void begin(const Settings& settings, const ModelInfo& model, std::int64_t step);
+
+  // These never throw: a full disk is reported once, and training goes on.
+  void append(const StepRecord& step);
+  void append(std::int64_t step, const Evaluation& evaluation);
+  void write_summary(const Summary& summary);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace lockstep
