@@ -1,0 +1,71 @@
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <fstream>
+#include <new>
+
+#include "kernels/cpu/rows.h"
+#include "kernels/cpu/vector_kernels.h"
+#include "kernels/device.h"
+
+namespace lockstep {
+namespace {
+
+class CpuDevice final : public Device {
+ public:
+  [[nodiscard]] bool is_host() const override { return true; }
+  [[nodiscard]] void* stream() const override { return nullptr; }
+  void use_on_this_thread() override {}
+
+  [[nodiscard]] std::string name() const override {
+    std::ifstream info{"/proc/cpuinfo"};
+    for (std::string line; std::getline(info, line);) {
+      const std::size_t colon = line.find(": ");
+      if (line.starts_with("model name") && colon != std::string::npos) return line.substr(colon + 2);
+    }
+    return "CPU";
+  }
+
+  [[nodiscard]] Buffer allocate(std::size_t bytes) override {
+    constexpr std::size_t kHugePage = std::size_t{2} << 20;
+    const bool large = bytes >= 2 * kHugePage;
+    void* data = nullptr;
+    if (posix_memalign(&data, large ? kHugePage : 64, std::max<std::size_t>(bytes, 1)) != 0) throw std::bad_alloc{};
+    // With small pages each random row also misses the TLB. This is only advice, which the kernel may refuse.
+    if (large) madvise(data, bytes, MADV_HUGEPAGE);
+    return Buffer{data, bytes, [](std::byte* owned) { std::free(owned); }};
+  }
+
+  [[nodiscard]] Buffer allocate_host(std::size_t bytes) override { return allocate(bytes); }
+
+  void copy(void* to, const void* from, std::size_t bytes) override {
+    if (bytes != 0) std::memmove(to, from, bytes);
+  }
+
+  void zero(void* data, std::size_t bytes) override {
+    if (bytes != 0) std::memset(data, 0, bytes);
+  }
+
+  [[nodiscard]] std::unique_ptr<Event> make_event() override { return std::make_unique<Event>(); }
+  void record(Event& /*event*/) override {}
+  void wait_for(const Event& /*event*/) override {}
+  [[nodiscard]] bool idle() override { return true; }
+  void synchronize() override {}
+
+  DenseKernels& dense() override { return *dense_; }
+  RowKernels& rows() override { return *rows_; }
+  UpdateKernels& updates() override { return *updates_; }
+
+ private:
+  std::unique_ptr<DenseKernels> dense_ = make_cpu_dense_kernels();
+  std::unique_ptr<RowKernels> rows_ = make_cpu_row_kernels();
+  std::unique_ptr<UpdateKernels> updates_ = make_cpu_update_kernels();
+};
+
+}  // namespace
+
+std::unique_ptr<Device> make_cpu_device() { return std::make_unique<CpuDevice>(); }
+
+}  // namespace lockstep

@@ -1,0 +1,117 @@
+// The CPU's dense kernels. Included once for each instruction set, inside a namespace that has the formulas and
+// `Lanes<T>`. The conversions and the checksum are plain loops, which the compiler vectorises for that set.
+
+template <class L, std::size_t kVectors, class T>
+LOCKSTEP_FORMULA void sum_at(std::span<void* const> targets, std::span<const void* const> sources, std::size_t at) {
+  typename L::Values sums[kVectors];
+  const T* source = static_cast<const T*>(sources.front()) + at;
+  for (std::size_t i = 0; i < kVectors; ++i) sums[i] = L::load(source + i * L::kCount);
+  for (const void* next : sources.subspan(1)) {
+    source = static_cast<const T*>(next) + at;
+    for (std::size_t i = 0; i < kVectors; ++i) sums[i] = sums[i] + L::load(source + i * L::kCount);
+  }
+  for (void* target : targets) {
+    for (std::size_t i = 0; i < kVectors; ++i) L::store(static_cast<T*>(target) + at + i * L::kCount, sums[i]);
+  }
+}
+
+template <class T>
+void sum_as(std::span<void* const> targets, std::span<const void* const> sources, std::size_t count) {
+  constexpr std::size_t kVectors = 4;
+  constexpr std::size_t kBlock = kVectors * Lanes<T>::kCount;
+  std::size_t at = 0;
+  for (; at + kBlock <= count; at += kBlock) sum_at<Lanes<T>, kVectors, T>(targets, sources, at);
+  for (; at < count; ++at) sum_at<OneLane<T>, 1, T>(targets, sources, at);
+}
+
+inline void sum_arrays(std::span<void* const> targets, std::span<const void* const> sources, std::size_t count,
+                       DType type) {
+  with_sum_type(type, [&](auto zero) { sum_as<decltype(zero)>(targets, sources, count); });
+}
+
+template <std::size_t kHalf>
+LOCKSTEP_FORMULA float fold_lanes(float* lanes) {
+  for (std::size_t lane = 0; lane < kHalf; ++lane) lanes[lane] += lanes[lane + kHalf];
+  if constexpr (kHalf == 1) {
+    return lanes[0];
+  } else {
+    return fold_lanes<kHalf / 2>(lanes);
+  }
+}
+
+LOCKSTEP_FORMULA float squares_of_part(const float* values, std::size_t count) {
+  using L = Lanes<float>;
+  constexpr std::size_t kVectors = scalar::kSquareLanes / L::kCount;
+  L::Values sums[kVectors];
+  for (auto& sum : sums) sum = L::all(0);
+  std::size_t at = 0;
+  for (; at + scalar::kSquareLanes <= count; at += scalar::kSquareLanes) {
+    for (std::size_t i = 0; i < kVectors; ++i) {
+      sums[i] = sums[i] + flushed_square<L>(L::load(values + at + i * L::kCount));
+    }
+  }
+  float lanes[scalar::kSquareLanes];
+  for (std::size_t i = 0; i < kVectors; ++i) L::store(lanes + i * L::kCount, sums[i]);
+  for (std::size_t lane = 0; lane < count % scalar::kSquareLanes; ++lane) {
+    lanes[lane] += flushed_square<OneLane<float>>(values[at + lane]);
+  }
+  return fold_lanes<scalar::kSquareLanes / 2>(lanes);
+}
+
+class Dense final : public DenseKernels {
+ public:
+  void add(void* into, const void* from, std::size_t count, DType type) override { cpu_add(into, from, count, type); }
+
+  void to_bfloat16(Bfloat16* to, const float* from, std::size_t count) override {
+    for (std::size_t i = 0; i < count; ++i) to[i] = scalar::to_bfloat16(from[i]);
+  }
+
+  void from_bfloat16(float* to, const Bfloat16* from, std::size_t count) override {
+    for (std::size_t i = 0; i < count; ++i) to[i] = scalar::from_bfloat16(from[i]);
+  }
+
+  void add_bfloat16(float* into, const Bfloat16* from, std::size_t count) override {
+    for (std::size_t i = 0; i < count; ++i) into[i] += scalar::from_bfloat16(from[i]);
+  }
+
+  void add_fixed_point(std::int64_t* into, const float* from, std::size_t count, FixedPoint format,
+                       std::uint32_t* faults) override {
+    using L = Lanes<double>;
+    const FixedPointScalars scalars{format.exponent, format.magnitude_bits};
+    bool fitted = true;
+    std::size_t at = 0;
+    for (; at + L::kCount <= count; at += L::kCount) fitted &= add_fixed_point_at<L>(into + at, from + at, scalars);
+    for (; at < count; ++at) fitted &= add_fixed_point_at<OneLane<double>>(into + at, from + at, scalars);
+    if (fitted) return;
+    for (std::size_t i = 0; i < count; ++i) *faults |= scalar::fixed_point_fault(from[i], scalars);
+  }
+
+  void from_fixed_point(float* to, const std::int64_t* from, std::size_t count, int exponent) override {
+    const double unit = std::ldexp(1.0, -exponent);
+    for (std::size_t i = 0; i < count; ++i) to[i] = scalar::from_fixed_point(from[i], unit);
+  }
+
+  void add_squares(SquareSum* sum, const float* values, std::size_t count) override {
+    for (std::size_t at = 0; at < count; at += scalar::kSquarePart) {
+      const auto term = scalar::square_term(squares_of_part(values + at, std::min(scalar::kSquarePart, count - at)));
+      sum->bins[term.bin] += term.significand;
+    }
+  }
+
+  void add_row_squares(SquareSum* sum, const Rows& rows, std::int64_t width) override {
+    if (rows.capacity == 0) return;
+    for (std::int64_t row = 0, count = *rows.count; row < count; ++row) {
+      add_squares(sum, static_cast<const float*>(rows.values) + row * width, static_cast<std::size_t>(width));
+    }
+  }
+
+  void add_checksum(std::uint64_t* sum, const void* data, std::size_t bytes) override {
+    std::uint64_t total = scalar::checksum_of_tail(data, bytes);
+    for (std::size_t i = 0; i < bytes / 8; ++i) {
+      std::uint64_t word = 0;
+      std::memcpy(&word, static_cast<const std::byte*>(data) + 8 * i, sizeof word);
+      total += scalar::checksum_term(word, i);
+    }
+    *sum += total;
+  }
+};
