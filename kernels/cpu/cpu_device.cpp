@@ -1,11 +1,7 @@
-#include <sys/mman.h>
-
-#include <algorithm>
-#include <cstdlib>
 #include <cstring>
 #include <fstream>
-#include <new>
 
+#include "kernels/cpu/memory.h"
 #include "kernels/cpu/rows.h"
 #include "kernels/cpu/vector_kernels.h"
 #include "kernels/device.h"
@@ -28,16 +24,7 @@ class CpuDevice final : public Device {
     return "CPU";
   }
 
-  [[nodiscard]] Buffer allocate(std::size_t bytes) override {
-    constexpr std::size_t kHugePage = std::size_t{2} << 20;
-    const bool large = bytes >= 2 * kHugePage;
-    void* data = nullptr;
-    if (posix_memalign(&data, large ? kHugePage : 64, std::max<std::size_t>(bytes, 1)) != 0) throw std::bad_alloc{};
-    // With small pages each random row also misses the TLB. This is only advice, which the kernel may refuse.
-    if (large) madvise(data, bytes, MADV_HUGEPAGE);
-    return Buffer{data, bytes, [](std::byte* owned) { std::free(owned); }};
-  }
-
+  [[nodiscard]] Buffer allocate(std::size_t bytes) override { return allocate_on_cpu(bytes); }
   [[nodiscard]] Buffer allocate_host(std::size_t bytes) override { return allocate(bytes); }
 
   void copy(void* to, const void* from, std::size_t bytes) override {

@@ -5,10 +5,11 @@
 #include <bit>
 #include <cstring>
 #include <limits>
-#include <new>
 #include <span>
 #include <stdexcept>
 #include <vector>
+
+#include "kernels/cpu/memory.h"
 
 namespace lockstep {
 namespace {
@@ -16,10 +17,10 @@ namespace {
 constexpr std::size_t kCacheLine = 64;
 
 // Zeroing takes the page faults now, rather than in whichever later step first reaches that far.
-Buffer allocate_lines(std::size_t bytes) {
-  constexpr std::align_val_t kAlignment{kCacheLine};
-  void* data = std::memset(::operator new(bytes, kAlignment), 0, bytes);
-  return {data, bytes, [](std::byte* owned) { ::operator delete(owned, kAlignment); }};
+Buffer allocate_touched(std::size_t bytes) {
+  Buffer buffer = allocate_on_cpu(bytes);
+  std::memset(buffer.data(), 0, bytes);
+  return buffer;
 }
 
 // Sums elements of type T. Integers are unsigned here, so that they wrap.
@@ -32,13 +33,14 @@ class HashMerger final : public RowMerger {
   void clear() override {
     if (size_ != 0) std::ranges::fill(slots_, kVacant);
     size_ = 0;
+    grew_ = false;
   }
 
   // Finding a block's rows before moving any values tells the second loop which memory it is about to need.
   void add(const std::int64_t* ids, const void* values, std::size_t count) override {
     for (std::size_t done = 0; done < count; done += kBlock) {
       const std::size_t block = std::min(kBlock, count - done);
-      reserve(std::min(size_ + block, table_rows_));
+      if (!holds(size_ + block)) grow(size_ + block);
       const std::size_t first_new = size_;
       find_rows({ids + done, block});
       sum_rows(static_cast<const T*>(values) + done * width_, block, first_new);
@@ -46,6 +48,8 @@ class HashMerger final : public RowMerger {
   }
 
   Rows finish() override {
+    // A step that only just grew into its memory would leave the next, slightly fuller one to grow again.
+    if (grew_ && !holds(size_ + size_ / 8 + kBlock)) grow(size_ + kBlock);
     count_ = static_cast<std::int64_t>(size_);
     return {.ids = ids_.data(), .values = values_.data(), .count = &count_, .capacity = size_};
   }
@@ -68,16 +72,18 @@ class HashMerger final : public RowMerger {
     return slots_[slot];
   }
 
-  void reserve(std::size_t rows) {
-    if (rows <= ids_.size()) return;
+  [[nodiscard]] bool holds(std::size_t rows) const { return std::min(rows, table_rows_) <= ids_.size(); }
+
+  void grow(std::size_t rows) {
     const std::size_t capacity = std::min(rows + rows / 2, table_rows_);
     if (capacity >= kVacant) throw std::length_error("one step touches too many rows of one table to merge");
-    Buffer values = allocate_lines(capacity * width_ * sizeof(T));
+    Buffer values = allocate_touched(capacity * width_ * sizeof(T));
     std::vector<Row> slots(std::bit_ceil(4 * capacity), kVacant);
     ids_.resize(capacity);
     std::copy_n(values_.as<T>(), size_ * width_, values.as<T>());
     values_ = std::move(values);
     slots_ = std::move(slots);
+    grew_ = true;
     for (std::size_t row = 0; row < size_; ++row) slot_of(ids_[row]) = static_cast<Row>(row);
   }
 
@@ -122,6 +128,7 @@ class HashMerger final : public RowMerger {
   std::size_t width_;
   std::size_t size_ = 0;
   std::int64_t count_ = 0;
+  bool grew_ = false;       // Since the last clear().
   std::vector<Row> slots_;  // Open addressing, at most a quarter full.
   std::vector<std::int64_t> ids_;
   Buffer values_;
