@@ -1,0 +1,2 @@
+lockstep_library(lockstep_nccl SOURCES nccl_communicator.cpp nccl_handle.cpp
+  PUBLIC lockstep_kernels PRIVATE lockstep::nccl lockstep::cudart)

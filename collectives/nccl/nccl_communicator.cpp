@@ -1,0 +1,118 @@
+#include "collectives/nccl/nccl_communicator.h"
+
+#include <algorithm>
+#include <exception>
+#include <stdexcept>
+
+#include "collectives/nccl/nccl_handle.h"
+
+namespace lockstep {
+namespace {
+
+ncclDataType_t nccl_type(DType type) {
+  if (type == DType::kInt64) return ncclInt64;
+  return type == DType::kFloat32 ? ncclFloat32 : ncclFloat64;
+}
+
+class NcclCommunicator final : public Communicator {
+ public:
+  NcclCommunicator(Bootstrap& bootstrap, std::unique_ptr<Device> device, Patience patience)
+      : rank_(bootstrap.rank()), size_(bootstrap.size()), device_(std::move(device)), nccl_(bootstrap, patience) {}
+
+  ~NcclCommunicator() override {
+    // While an exception passes, the peers may be anywhere.
+    if (std::uncaught_exceptions() == 0) nccl_.close([&] { return device_->idle(); });
+  }
+
+  [[nodiscard]] int rank() const override { return rank_; }
+  [[nodiscard]] int size() const override { return size_; }
+  [[nodiscard]] Device& device() override { return *device_; }
+  [[nodiscard]] std::string transport() const override { return "nccl"; }
+  [[nodiscard]] std::string algorithm(std::size_t /*bytes*/) const override { return "nccl"; }
+  // NCCL does not tell, so collectives count as what a ring sends.
+  [[nodiscard]] std::uint64_t bytes_sent() const override { return bytes_sent_; }
+
+  [[nodiscard]] Buffer allocate(std::size_t bytes) override {
+    Buffer buffer = device_->allocate(bytes);
+    device_->zero(buffer.data(), bytes);
+    wait();  // Other streams may use it at once.
+    return buffer;
+  }
+
+  void all_reduce(void* data, std::size_t count, DType type) override {
+    if (count == 0) return;
+    nccl_.issue("all-reduce", [&](ncclComm_t comm) {
+      return ncclAllReduce(data, data, count, nccl_type(type), ncclSum, comm, stream());
+    });
+    const auto ranks = static_cast<std::uint64_t>(size_);
+    bytes_sent_ += 2 * (ranks - 1) * count * size_of(type) / ranks;
+  }
+
+  void broadcast(std::span<std::byte> bytes, int root) override {
+    if (bytes.empty()) return;
+    nccl_.issue("broadcast", [&](ncclComm_t comm) {
+      return ncclBroadcast(bytes.data(), bytes.data(), bytes.size(), ncclUint8, root, comm, stream());
+    });
+    if ((rank_ + 1) % size_ != root) bytes_sent_ += bytes.size();
+  }
+
+  void exchange(std::span<const Send> sends, std::span<const Receive> receives) override {
+    copy_to_self(sends, receives);
+    nccl_.issue("exchange", [&](ncclComm_t comm) {
+      if (const ncclResult_t opened = ncclGroupStart(); opened != ncclSuccess) return opened;
+      const ncclResult_t posted = post(comm, sends, receives);
+      const ncclResult_t closed = ncclGroupEnd();  // Even after a failure, or this thread would stay in the group.
+      return posted == ncclSuccess ? closed : posted;
+    });
+  }
+
+  void wait() override {
+    nccl_.wait_until("transfer", [&] { return device_->idle(); });
+  }
+
+ private:
+  [[nodiscard]] cudaStream_t stream() const { return static_cast<cudaStream_t>(device_->stream()); }
+
+  void copy_to_self(std::span<const Send> sends, std::span<const Receive> receives) {
+    auto receive = receives.begin();
+    for (const Send& send : sends) {
+      if (send.to != rank_) continue;
+      receive = std::find_if(receive, receives.end(), [&](const Receive& each) { return each.from == rank_; });
+      if (receive == receives.end() || receive->bytes.size() != send.bytes.size()) {
+        throw std::invalid_argument{"a rank's send to itself has no receive of the same size"};
+      }
+      device_->copy(receive->bytes.data(), send.bytes.data(), send.bytes.size());
+      ++receive;
+    }
+  }
+
+  ncclResult_t post(ncclComm_t comm, std::span<const Send> sends, std::span<const Receive> receives) {
+    for (const auto& [to, bytes] : sends) {
+      if (to == rank_ || bytes.empty()) continue;
+      const ncclResult_t result = ncclSend(bytes.data(), bytes.size(), ncclUint8, to, comm, stream());
+      if (result != ncclSuccess && result != ncclInProgress) return result;
+      bytes_sent_ += bytes.size();
+    }
+    for (const auto& [from, bytes] : receives) {
+      if (from == rank_ || bytes.empty()) continue;
+      const ncclResult_t result = ncclRecv(bytes.data(), bytes.size(), ncclUint8, from, comm, stream());
+      if (result != ncclSuccess && result != ncclInProgress) return result;
+    }
+    return ncclSuccess;
+  }
+
+  int rank_;
+  int size_;
+  std::uint64_t bytes_sent_ = 0;
+  std::unique_ptr<Device> device_;
+  NcclHandle nccl_;
+};
+
+}  // namespace
+
+std::unique_ptr<Communicator> connect_nccl(Bootstrap& bootstrap, std::unique_ptr<Device> device, Patience patience) {
+  device->use_on_this_thread();
+  return std::make_unique<NcclCommunicator>(bootstrap, std::move(device), patience);
+}
+
+}  // namespace lockstep
