@@ -1,0 +1,10 @@
+lockstep_library(lockstep_coordinator
+  SOURCES address.cpp client.cpp explanations.cpp membership.cpp server.cpp stream.cpp token.cpp
+  PUBLIC lockstep_base PRIVATE lockstep_proto)
+# Never on a step's path, and gRPC's templates are slow to optimise.
+target_compile_options(lockstep_coordinator PRIVATE -O1)
+
+add_executable(coordinator main.cpp)
+target_link_libraries(coordinator PRIVATE lockstep_coordinator lockstep_console CLI11::CLI11)
+target_compile_definitions(coordinator PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}")
+target_compile_options(coordinator PRIVATE -O0)

@@ -1,0 +1,78 @@
+#include "coordinator/explanations.h"
+
+#include <map>
+#include <utility>
+#include <vector>
+
+#include "base/ranks.h"
+#include "base/text.h"
+
+namespace lockstep {
+namespace {
+
+constexpr std::size_t kMostNamed = 4;
+
+// Those in the earliest step, unless they are just where the complainant is, and so wait as it does.
+std::vector<const Sighting*> laggards(std::span<const Sighting> ranks, const proto::Progress& waiting) {
+  std::int64_t earliest = waiting.step();
+  for (const Sighting& rank : ranks) earliest = std::min(earliest, rank.progress.step());
+  std::vector<const Sighting*> found;
+  for (const Sighting& rank : ranks) {
+    const bool waits_too = rank.progress.step() == waiting.step() && rank.progress.phase() == waiting.phase();
+    if (rank.progress.step() == earliest && !waits_too) found.push_back(&rank);
+  }
+  return found;
+}
+
+std::string whereabouts(std::span<const Sighting> ranks) {
+  std::map<std::pair<std::int64_t, std::string>, std::vector<int>> by_place;
+  for (const Sighting& rank : ranks) {
+    by_place[{rank.progress.step(), describe(rank.progress)}].push_back(rank.worker.rank());
+  }
+  std::vector<std::string> places;
+  places.reserve(by_place.size());
+  for (const auto& [place, there] : by_place) places.push_back(text(name_ranks(there), " in ", place.second));
+  return joined(places, "; ");
+}
+
+std::string as_sentence(const std::string& words) { return words.ends_with('.') ? words : words + '.'; }
+
+}  // namespace
+
+std::string describe(const proto::Worker& worker) {
+  return text("rank ", worker.rank(), " (", worker.host(), ", pid ", worker.pid(), ")");
+}
+
+std::string describe(const proto::Progress& progress) {
+  if (progress.phase().empty()) return "start-up";
+  return text("step ", progress.step(), " (", progress.phase(), ")");
+}
+
+std::string explain_death(const std::string& who, const proto::Progress& last) {
+  return text(who, " died; it was last seen in ", describe(last),
+              ". Read its output; if it left none, it may have been killed for lack of memory.");
+}
+
+std::string explain_silence(const std::string& who, const proto::Progress& last, Seconds silence) {
+  return text(who, " has been silent for ", decimal(silence.count(), 1), " s; it was last seen in ", describe(last),
+              ". It is frozen or cut off; if its host is only overloaded, raise --timeout.");
+}
+
+proto::Ending explain_stall(std::span<const Sighting> ranks, int complainant, const std::string& error) {
+  proto::Ending ending;
+  ending.set_cause(proto::Ending::STALLED);
+  std::vector<std::string> named;
+  for (const Sighting* rank : laggards(ranks, ranks[complainant].progress)) {
+    *ending.add_at_fault() = rank->worker;
+    if (named.size() < kMostNamed) {
+      named.push_back(text(describe(rank->worker), " is alive but behind, in ", describe(rank->progress)));
+    }
+  }
+  ending.set_explanation(text(
+      named.empty() ? "all ranks are alive and none is behind" : joined(named, "; "), ". Rank ", complainant,
+      " gave up: ", as_sentence(error), " Positions: ", whereabouts(ranks),
+      named.empty() ? ". Check the network between them." : ". If that work is only slow, raise --stall-timeout."));
+  return ending;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,26 @@
+// The words in which a job's end is explained.
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "base/clock.h"
+#include "proto/coordinator.pb.h"
+
+namespace lockstep {
+
+struct Sighting {
+  proto::Worker worker;
+  proto::Progress progress;
+};
+
+std::string describe(const proto::Worker& worker);      // "rank 2 (node-b, pid 411)"
+std::string describe(const proto::Progress& progress);  // "step 120 (backward)"
+
+std::string explain_death(const std::string& who, const proto::Progress& last);
+std::string explain_silence(const std::string& who, const proto::Progress& last, Seconds silence);
+
+// All ranks live, yet `complainant` gave up on a collective with `error`. `ranks` is by rank.
+proto::Ending explain_stall(std::span<const Sighting> ranks, int complainant, const std::string& error);
+
+}  // namespace lockstep

@@ -1,0 +1,53 @@
+#include <CLI/CLI.hpp>
+#include <cstdlib>
+
+#include "base/console.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "coordinator/server.h"
+#include "coordinator/token.h"
+
+namespace lockstep {
+namespace {
+
+int serve(const std::string& listen, int workers, Log& log) {
+  const char* token = std::getenv(kTokenVariable);
+  const ServerOptions options{Address::parse(listen), workers, token == nullptr ? "" : token};
+  CoordinatorServer server{options, log};
+  log.info(text("listening on ", Address{options.listen.host, server.port()}.spelled(),
+                is_loopback(options.listen) ? " (this host only)" : "", " for ", counted(workers, "worker"), "."));
+  const JobOutcome outcome = server.wait_for_outcome();
+  log.write(outcome.finished ? Severity::kInfo : Severity::kError, outcome.explanation);
+  return outcome.finished ? kExitFinished : kExitFailed;
+}
+
+int run(int argc, char** argv) {
+  Console console;
+  CLI::App app{"Keeps one Lockstep job whose workers are started with --coordinator HOST:PORT.", "coordinator"};
+  std::string listen;
+  int workers = 0;
+  app.add_option("--listen", listen, "Where to listen; port 0 is any free one")->type_name("HOST:PORT")->required();
+  app.add_option("--workers", workers, "How many workers the job has")->check(CLI::Range(1, kMostWorkers))->required();
+  app.set_version_flag("--version", "coordinator " LOCKSTEP_VERSION);
+  app.footer(text("Unless it listens on loopback, it and the workers need the same secret in ", kTokenVariable, "."));
+  try {
+    app.parse(argc, argv);
+    return serve(listen, workers, console);
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    console.error(text(error.what(), ". See coordinator --help."));
+    return kExitBadInput;
+  } catch (const InputError& error) {
+    console.error(error.what());
+    return kExitBadInput;
+  } catch (const std::exception& error) {
+    console.error(error.what());
+    return kExitFailed;
+  }
+}
+
+}  // namespace
+}  // namespace lockstep
+
+int main(int argc, char** argv) { return lockstep::run(argc, argv); }
