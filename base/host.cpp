@@ -1,0 +1,60 @@
+#include "base/host.h"
+
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <netdb.h>
+#include <netinet/in.h>
+#include <unistd.h>
+
+#include <array>
+#include <climits>
+#include <filesystem>
+#include <fstream>
+#include <memory>
+
+#include "base/text.h"
+
+namespace lockstep {
+namespace {
+
+struct FreeInterfaces {
+  void operator()(ifaddrs* list) const noexcept { ::freeifaddrs(list); }
+};
+
+bool leads_outward(const ifaddrs& entry) {
+  if (entry.ifa_addr == nullptr || (entry.ifa_flags & (IFF_UP | IFF_LOOPBACK)) != IFF_UP) return false;
+  if (entry.ifa_addr->sa_family != AF_INET6) return entry.ifa_addr->sa_family == AF_INET;
+  return !IN6_IS_ADDR_LINKLOCAL(&reinterpret_cast<const sockaddr_in6*>(entry.ifa_addr)->sin6_addr);
+}
+
+}  // namespace
+
+std::string host_name() {
+  std::array<char, HOST_NAME_MAX + 1> name{};
+  return ::gethostname(name.data(), HOST_NAME_MAX) == 0 ? name.data() : "unnamed";
+}
+
+std::string network_identity() {
+  std::string boot;
+  std::ifstream{"/proc/sys/kernel/random/boot_id"} >> boot;
+  std::error_code unreadable;
+  return text(host_name(), ' ', boot, ' ', std::filesystem::read_symlink("/proc/self/ns/net", unreadable).string());
+}
+
+std::vector<std::string> outward_addresses() {
+  ifaddrs* first = nullptr;
+  if (::getifaddrs(&first) != 0) return {};
+  const std::unique_ptr<ifaddrs, FreeInterfaces> owner{first};
+  std::vector<std::string> addresses;
+  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
+    if (!leads_outward(*entry)) continue;
+    const socklen_t length = entry->ifa_addr->sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
+    std::array<char, NI_MAXHOST> spelled{};
+    if (::getnameinfo(entry->ifa_addr, length, spelled.data(), spelled.size(), nullptr, 0, NI_NUMERICHOST) == 0) {
+      addresses.emplace_back(spelled.data());
+    }
+  }
+  return addresses;
+}
+
+}  // namespace lockstep
