@@ -1,3 +1,14 @@
+# No third-party library here, so that the gpu-check preset can use it.
+lockstep_library(lockstep_collectives
+  SOURCES
+    bfloat16_all_reduce.cpp host_communicator.cpp host_values.cpp link.cpp own_transfers.cpp solo.cpp waiting.cpp
+    transport/in_process.cpp transport/team.cpp transport/transport_communicator.cpp
+  PUBLIC lockstep_base lockstep_kernels)
+
+if(NOT LOCKSTEP_GPU_CHECK)
+  lockstep_library(lockstep_mpi SOURCES mpi/connect.cpp mpi/runtime.cpp PUBLIC lockstep_collectives PRIVATE MPI::MPI_CXX)
+endif()
+
 add_subdirectory(sparse)
 
 if(LOCKSTEP_HAS_CUDA)

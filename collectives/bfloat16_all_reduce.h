@@ -15,7 +15,13 @@ class Bfloat16AllReduce {
   void operator()(float* data, std::size_t count);
 
  private:
+  void reduce_block(float* data, std::size_t count);
+
   Communicator& communicator_;
+  Buffer rounded_;   // The block: first this rank's values, then the sums.
+  Buffer arrivals_;  // Each peer's values for the part that this rank owns.
+  std::vector<Send> sends_;
+  std::vector<Receive> receives_;
 };
 
 }  // namespace lockstep

@@ -21,6 +21,10 @@ class HostValues {
   void barrier();
 
  private:
+  // Runs `collective` on a copy of `bytes` in the device's memory, and brings the result back.
+  template <class Collective>
+  void through_device(std::span<std::byte> bytes, Collective collective);
+
   Communicator& communicator_;
   Buffer pinned_;
   Buffer on_device_;

@@ -1,5 +1,6 @@
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests/bin")
 
+add_subdirectory(support)
 if(LOCKSTEP_HAS_CUDA)
   add_subdirectory(gpu)
 endif()

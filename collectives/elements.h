@@ -1,0 +1,23 @@
+#pragma once
+
+#include <span>
+
+#include "collectives/partition.h"
+#include "kernels/types.h"
+
+namespace lockstep {
+
+// Borrowed numbers of one type, in host memory.
+struct Elements {
+  std::byte* data = nullptr;
+  std::size_t count = 0;
+  DType type = DType::kFloat32;
+
+  [[nodiscard]] Range all() const { return {0, count}; }
+  [[nodiscard]] std::span<std::byte> bytes() const { return {data, count * size_of(type)}; }
+  [[nodiscard]] Elements operator[](Range range) const {
+    return {data + range.first * size_of(type), range.count, type};
+  }
+};
+
+}  // namespace lockstep

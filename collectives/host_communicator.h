@@ -1,0 +1,40 @@
+#pragma once
+
+#include <vector>
+
+#include "collectives/communicator.h"
+#include "collectives/elements.h"
+
+namespace lockstep {
+
+// What the communicators of CPU workers share. Each call has finished when it returns.
+class HostCommunicator : public Communicator {
+ public:
+  [[nodiscard]] int rank() const final { return rank_; }
+  [[nodiscard]] int size() const final { return size_; }
+  [[nodiscard]] Device& device() final { return *device_; }
+
+  [[nodiscard]] Buffer allocate(std::size_t bytes) override;
+  void all_reduce(void* data, std::size_t count, DType type) final;
+  void broadcast(std::span<std::byte> bytes, int root) final;
+  void exchange(std::span<const Send> sends, std::span<const Receive> receives) final;
+  void wait() final {}
+
+ protected:
+  HostCommunicator(int rank, int size, Patience patience) : rank_(rank), size_(size), patience_(patience) {}
+
+  // These are called only in a group of several, with valid ranks, and with nothing empty or addressed to this rank.
+  virtual void sum_with_peers(Elements elements) = 0;
+  virtual void broadcast_to_peers(std::span<std::byte> bytes, int root) = 0;
+  virtual void exchange_with_peers(std::span<const Send> sends, std::span<const Receive> receives) = 0;
+
+ private:
+  int rank_;
+  int size_;
+  Patience patience_;
+  std::unique_ptr<Device> device_ = make_cpu_device();
+  std::vector<Send> sends_;
+  std::vector<Receive> receives_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,81 @@
+#include "collectives/host_values.h"
+
+#include <bit>
+#include <cstring>
+#include <numeric>
+
+namespace lockstep {
+
+template <class Collective>
+void HostValues::through_device(std::span<std::byte> bytes, Collective collective) {
+  Device& device = communicator_.device();
+  if (communicator_.size() == 1 || bytes.empty()) {
+    communicator_.wait();
+    return;
+  }
+  if (device.is_host()) {
+    collective(bytes.data());
+    communicator_.wait();
+    return;
+  }
+  if (pinned_.size() < bytes.size()) {
+    communicator_.wait();  // Freeing may wait for the card with no deadline, so no collective may be queued.
+    const std::size_t room = std::bit_ceil(std::max<std::size_t>(bytes.size(), 4096));
+    on_device_ = device.allocate(room);
+    pinned_ = device.allocate_host(room);
+  }
+  std::memcpy(pinned_.data(), bytes.data(), bytes.size());
+  device.copy(on_device_.data(), pinned_.data(), bytes.size());
+  collective(on_device_.data());
+  device.copy(pinned_.data(), on_device_.data(), bytes.size());
+  communicator_.wait();
+  std::memcpy(bytes.data(), pinned_.data(), bytes.size());
+}
+
+void HostValues::sum(std::span<double> values) {
+  through_device(std::as_writable_bytes(values),
+                 [&](std::byte* data) { communicator_.all_reduce(data, values.size(), DType::kFloat64); });
+}
+
+void HostValues::sum(std::span<std::int64_t> values) {
+  through_device(std::as_writable_bytes(values),
+                 [&](std::byte* data) { communicator_.all_reduce(data, values.size(), DType::kInt64); });
+}
+
+// Each rank fills its own stretch of zeroed words, so their sum holds every string. Unlike an exchange between all
+// pairs, that needs no connection beyond those of the all-reduce.
+std::vector<std::string> HostValues::all_gather(const std::string& mine) {
+  std::vector<std::int64_t> lengths(communicator_.size());
+  lengths[communicator_.rank()] = std::ssize(mine);
+  sum(lengths);
+
+  std::vector<std::int64_t> words(std::reduce(lengths.begin(), lengths.end()) / sizeof(std::int64_t) + 1);
+  char* next = reinterpret_cast<char*>(words.data());
+  mine.copy(next + std::reduce(lengths.begin(), lengths.begin() + communicator_.rank()), mine.size());
+  sum(words);
+
+  std::vector<std::string> all;
+  all.reserve(lengths.size());
+  for (const std::int64_t length : lengths) {
+    all.emplace_back(next, length);
+    next += length;
+  }
+  return all;
+}
+
+std::string HostValues::broadcast(const std::string& roots, int root) {
+  std::string result = communicator_.rank() == root ? roots : std::string{};
+  std::int64_t length = std::ssize(result);
+  sum({&length, 1});
+  result.resize(length);
+  through_device(std::as_writable_bytes(std::span{result}),
+                 [&](std::byte* data) { communicator_.broadcast({data, result.size()}, root); });
+  return result;
+}
+
+void HostValues::barrier() {
+  std::int64_t nothing = 0;
+  sum({&nothing, 1});
+}
+
+}  // namespace lockstep

@@ -1,0 +1,27 @@
+#pragma once
+
+namespace lockstep {
+
+// MPI's lifetime in this process, which can have only one. It outlives all that uses MPI, and the thread that made it
+// destroys it. Other threads may call MPI in between, one at a time.
+class MpiRuntime {
+ public:
+  MpiRuntime();  // Throws InputError if this MPI cannot be called from more than one thread.
+  MpiRuntime(const MpiRuntime&) = delete;
+  MpiRuntime& operator=(const MpiRuntime&) = delete;
+  ~MpiRuntime();
+
+  [[nodiscard]] int rank() const { return rank_; }
+  [[nodiscard]] int size() const { return size_; }
+
+  // MPI_Finalize waits for every rank with no deadline, so call this when a peer may never get there. A GroupError from
+  // anything that uses this runtime has called it already.
+  void skip_finalize() { finalize_ = false; }
+
+ private:
+  int rank_ = 0;
+  int size_ = 1;
+  bool finalize_ = true;
+};
+
+}  // namespace lockstep

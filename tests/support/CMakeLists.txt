@@ -1,0 +1,1 @@
+lockstep_library(lockstep_test_support SOURCES ranks.cpp PUBLIC lockstep_collectives)
