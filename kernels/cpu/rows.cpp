@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cstring>
+#include <functional>
 #include <limits>
 #include <span>
 #include <stdexcept>
@@ -103,25 +104,32 @@ class HashMerger final : public RowMerger {
     T* const sums = values_.as<T>();
     for (std::size_t i = 0; i < count; ++i, from += width_) {
       if (i + kRowsAhead < count) {
-        const T* later = sums + targets_[i + kRowsAhead] * width_;
-        for (std::size_t at = 0; at < width_; at += kLine) __builtin_prefetch(later + at, 1);
+        prefetch_row(sums + targets_[i + kRowsAhead] * width_);
+        prefetch_row(from + kRowsAhead * width_);  // The hardware's own prefetching stops at each page.
       }
       T* into = sums + targets_[i] * width_;
       if (targets_[i] == next_new) {
-        std::copy_n(from, width_, into);
+        combine_row(into, from, [](T /*stale*/, T value) { return value; });
         ++next_new;
       } else {
-        add_row(into, from);
+        combine_row(into, from, std::plus<T>{});
       }
     }
   }
 
-  void add_row(T* __restrict into, const T* __restrict from) const {
+  // Inlined by force, as a compiler may drop a call that does nothing but prefetch.
+  [[gnu::always_inline]] void prefetch_row(const T* row) const {
+    for (std::size_t at = 0; at < width_; at += kLine) __builtin_prefetch(row + at);
+  }
+
+  // Memory sets the pace here: with AVX-512 it is no faster than with the vectors that every CPU has.
+  template <class Combine>
+  void combine_row(T* __restrict into, const T* __restrict from, Combine combine) const {
     std::size_t at = 0;
     for (; at + kLine <= width_; at += kLine) {
-      for (std::size_t lane = 0; lane < kLine; ++lane) into[at + lane] += from[at + lane];
+      for (std::size_t lane = 0; lane < kLine; ++lane) into[at + lane] = combine(into[at + lane], from[at + lane]);
     }
-    for (; at < width_; ++at) into[at] += from[at];
+    for (; at < width_; ++at) into[at] = combine(into[at], from[at]);
   }
 
   std::size_t table_rows_;
