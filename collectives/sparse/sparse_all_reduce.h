@@ -15,19 +15,21 @@ struct SparseTraffic {
   SparseScheme scheme = SparseScheme::kAuto;
   std::int64_t local_rows = 0;
   std::int64_t rows_of_all_ranks = 0;  // Before merging across ranks. Zero if no rank touched the table.
-  std::uint64_t bytes_sent = 0;
+  std::uint64_t bytes_sent = 0;        // Without the counts, which all tables share.
 };
 
-// Sums the row gradients of several tables over all ranks. The tables share each round of messages.
+// Sums the row gradients of several tables over all ranks. The tables share each round of messages. All ranks
+// construct it with the same tables, link and scheme.
 class SparseAllReduce {
  public:
-  SparseAllReduce(Communicator& communicator, std::vector<TableShape> tables, Link link,
+  SparseAllReduce(Communicator& communicator, const std::vector<TableShape>& tables, Link link,
                   SparseScheme scheme = SparseScheme::kAuto);
   ~SparseAllReduce();
 
-  // `mine` holds this rank's merged rows of each table. Returns each table's rows that any rank touched, with identical
-  // bits on all ranks. They may borrow from `mine`, and are valid from the communicator's wait() until the next call.
-  // Each result's capacity is at most the table's rows, and its arrays are at least that long.
+  // `mine` holds this rank's merged rows of each table; `Rows{}` is none. Returns each table's rows that any rank
+  // touched, with identical bits on all ranks. They may borrow from `mine`, and are valid from the communicator's
+  // wait() until the next call. Each result's capacity is at most the table's rows, and its arrays are at least that
+  // long.
   std::span<const Rows> operator()(std::span<const Rows> mine);
 
   [[nodiscard]] std::span<const SparseTraffic> traffic() const;

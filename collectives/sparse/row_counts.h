@@ -1,0 +1,59 @@
+// The counts that size every transfer of rows. They are made on the device and travel from there, and the host learns
+// those of all tables in one read, since on a GPU each read drains the queue.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "collectives/communicator.h"
+#include "collectives/sparse/round.h"
+
+namespace lockstep {
+
+// What the host knows of one table after the opening round. The lists have an entry for each rank.
+struct TableCounts {
+  std::span<const std::int64_t> rows;       // What each rank holds.
+  std::span<const std::int64_t> to_owner;   // Of this rank's rows, those that each rank owns.
+  std::span<const std::int64_t> from_rank;  // Of each rank's rows, those that this rank owns.
+  std::int64_t last_union = 0;
+};
+
+class RowCounts {
+ public:
+  RowCounts(Communicator& communicator, std::size_t tables, bool by_owner);
+
+  // The opening round. Without `by_owner`, the two lists about owners stay zero.
+  void share(std::span<const Rows> mine);
+  [[nodiscard]] TableCounts of(std::size_t table) const;
+
+  // The hashed owners' round: how many rows each owner is left with after merging.
+  void set_owned(std::size_t table, const Rows& owned);
+  void share_owned();
+  [[nodiscard]] std::span<const std::int64_t> owned(std::size_t table) const;
+
+  // Where on the device each table's result keeps its count. The next opening round reads it back.
+  [[nodiscard]] std::int64_t* union_count(std::size_t table) const;
+  void set_union(std::size_t table, std::int64_t rows);
+
+ private:
+  void set_own_count(std::size_t table, const Rows& rows);
+  void all_gather_and_read(std::vector<std::int64_t>& by_table);
+
+  // The device's words and their copy on the host are laid out alike; these are the offsets.
+  [[nodiscard]] std::size_t gathered_at(int rank) const { return static_cast<std::size_t>(rank) * tables_; }
+  [[nodiscard]] std::size_t to_owner_at(std::size_t table) const { return (tables_ + table) * ranks_; }
+  [[nodiscard]] std::size_t from_rank_at(std::size_t table) const { return (2 * tables_ + table) * ranks_; }
+  [[nodiscard]] std::size_t union_at(std::size_t table) const { return 3 * tables_ * ranks_ + table; }
+
+  Communicator& communicator_;
+  Round round_;
+  std::size_t tables_;
+  std::size_t ranks_;
+  bool by_owner_;
+  Buffer on_device_;
+  Buffer on_host_;
+  std::vector<std::int64_t> rows_;
+  std::vector<std::int64_t> owned_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "kernels/device.h"
+
+namespace lockstep {
+
+// A run of rows in device memory, whose number the host knows.
+struct RowSpan {
+  std::int64_t* ids = nullptr;
+  std::byte* values = nullptr;
+  std::size_t count = 0;
+};
+
+// Device memory for rows of one table, cut into consecutive parts. It only grows, and with room to spare, so that
+// counts which waver from step to step allocate nothing.
+class RowStore {
+ public:
+  RowStore(Device& device, TableShape table) : device_(device), row_bytes_(table.row_bytes()) {}
+
+  // Makes a part of each size, but an empty one in place of part `except`. Earlier contents are lost.
+  void cut(std::span<const std::int64_t> sizes, int except = -1) {
+    starts_.assign(1, 0);
+    for (int part = 0; const std::int64_t size : sizes) {
+      starts_.push_back(starts_.back() + (part++ == except ? 0 : static_cast<std::size_t>(size)));
+    }
+    if (starts_.back() * sizeof(std::int64_t) <= ids_.size()) return;
+    const std::size_t rows = starts_.back() + starts_.back() / 4;
+    ids_ = {};
+    values_ = {};
+    values_ = allocate(rows * row_bytes_);
+    ids_ = allocate(rows * sizeof(std::int64_t));
+  }
+
+  [[nodiscard]] RowSpan part(int index) const {
+    const auto at = static_cast<std::size_t>(index);
+    return between(starts_[at], starts_[at + 1]);
+  }
+  [[nodiscard]] RowSpan all() const { return between(0, starts_.back()); }
+
+ private:
+  // Zeroing takes a CPU's page faults now, rather than in whichever later step first reaches that far.
+  Buffer allocate(std::size_t bytes) {
+    Buffer buffer = device_.allocate(bytes);
+    device_.zero(buffer.data(), bytes);
+    return buffer;
+  }
+
+  [[nodiscard]] RowSpan between(std::size_t start, std::size_t end) const {
+    return {ids_.as<std::int64_t>() + start, values_.data() + start * row_bytes_, end - start};
+  }
+
+  Device& device_;
+  std::size_t row_bytes_;
+  std::vector<std::size_t> starts_;
+  Buffer ids_;
+  Buffer values_;
+};
+
+}  // namespace lockstep

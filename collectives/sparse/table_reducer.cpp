@@ -1,0 +1,164 @@
+#include "collectives/sparse/table_reducer.h"
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+#include <stdexcept>
+
+#include "base/text.h"
+
+namespace lockstep {
+
+TableReducer::TableReducer(Communicator& communicator, RowCounts& counts, std::size_t index, TableShape table)
+    : device_(communicator.device()),
+      counts_(counts),
+      index_(index),
+      table_(table),
+      rank_(communicator.rank()),
+      ranks_(communicator.size()),
+      estimator_(table.rows),
+      outbox_(device_, table),
+      inbox_(device_, table),
+      sums_(device_, table) {
+  if (table.rows < 0 || table.width <= 0 || table.type == DType::kFloat64) {
+    throw std::invalid_argument(text("sparse all-reduce: table ", index, " is ", table.rows, " x ", table.width,
+                                     "; it needs at least one column, of floats or 64-bit integers"));
+  }
+  if (ranks_ > 1) merger_ = device_.rows().make_merger(table);
+}
+
+void TableReducer::plan(const Rows& mine, SparseScheme asked, Link link) {
+  const TableCounts counts = counts_.of(index_);
+  mine_ = mine;
+  check(counts.rows);
+  estimator_.learn(counts.last_union);
+  const SparseLoad load{.table = table_,
+                        .ranks = ranks_,
+                        .most_rows = static_cast<double>(std::ranges::max(counts.rows)),
+                        .union_rows = estimator_.estimate(counts.rows)};
+  traffic_ = {.scheme = SparseScheme::kAllGather,
+              .local_rows = counts.rows[static_cast<std::size_t>(rank_)],
+              .rows_of_all_ranks = std::reduce(counts.rows.begin(), counts.rows.end())};
+  mine_.capacity = static_cast<std::size_t>(traffic_.local_rows);
+
+  if (ranks_ == 1 || traffic_.rows_of_all_ranks == 0) {
+    counts_.set_union(index_, traffic_.local_rows);
+    set_result(mine_.ids, mine_.values, mine_.capacity);
+    return;
+  }
+  traffic_.scheme = asked == SparseScheme::kAuto ? choose_scheme(load, link) : asked;
+  if (traffic_.scheme == SparseScheme::kAllGather) {
+    inbox_.cut(counts.rows, rank_);
+  } else if (traffic_.scheme == SparseScheme::kHashedOwners) {
+    outbox_.cut(counts.to_owner);
+    inbox_.cut(counts.from_rank, rank_);
+  } else {
+    sums_.cut(std::array{std::min(traffic_.rows_of_all_ranks, table_.rows)});
+  }
+}
+
+void TableReducer::push_to_all(Round& round) {
+  round.for_each_peer([&](int peer) {
+    send(round, peer, mine_.ids, mine_.values, mine_.capacity);
+    receive(round, peer, inbox_.part(peer));
+  });
+}
+
+void TableReducer::merge_all() {
+  const Rows merged = merge_inbox(mine_.ids, mine_.values, mine_.capacity);
+  device_.copy(counts_.union_count(index_), merged.count, sizeof(std::int64_t));
+  set_result(merged.ids, merged.values, std::min(merged.capacity, static_cast<std::size_t>(table_.rows)));
+}
+
+void TableReducer::push_to_owners(Round& round) {
+  if (mine_.capacity != 0)
+    device_.rows().group_by_owner(outbox_.all().ids, outbox_.all().values, mine_, table_, ranks_);
+  round.for_each_peer([&](int peer) {
+    const RowSpan theirs = outbox_.part(peer);
+    send(round, peer, theirs.ids, theirs.values, theirs.count);
+    receive(round, peer, inbox_.part(peer));
+  });
+}
+
+void TableReducer::merge_owned() {
+  const RowSpan kept = outbox_.part(rank_);
+  owned_ = merge_inbox(kept.ids, kept.values, kept.count);
+  counts_.set_owned(index_, owned_);
+}
+
+void TableReducer::pull_from_owners(Round& round) {
+  sums_.cut(counts_.owned(index_));
+  const RowSpan own = sums_.part(rank_);
+  if (own.count != 0) {
+    device_.copy(own.ids, owned_.ids, own.count * sizeof(std::int64_t));
+    device_.copy(own.values, owned_.values, own.count * table_.row_bytes());
+  }
+  round.for_each_peer([&](int peer) {
+    send(round, peer, owned_.ids, owned_.values, own.count);
+    receive(round, peer, sums_.part(peer));
+  });
+  const RowSpan all = sums_.all();
+  counts_.set_union(index_, static_cast<std::int64_t>(all.count));
+  set_result(all.ids, all.values, all.count);
+}
+
+std::size_t TableReducer::dense_bytes() const {
+  return static_cast<std::size_t>(table_.rows) * (table_.row_bytes() + size_of(table_.type));
+}
+
+void TableReducer::pack(void* dense) {
+  if (mine_.capacity == 0) {
+    device_.zero(dense, dense_bytes());
+  } else {
+    device_.rows().to_dense(dense, mine_, table_);
+  }
+}
+
+void TableReducer::unpack(const void* dense, std::uint64_t bytes_sent) {
+  const RowSpan all = sums_.all();
+  device_.rows().from_dense(all.ids, all.values, counts_.union_count(index_), dense, table_);
+  set_result(all.ids, all.values, all.count);
+  traffic_.bytes_sent = bytes_sent;
+}
+
+void TableReducer::check(std::span<const std::int64_t> rows_of_rank) const {
+  for (int rank = 0; const std::int64_t rows : rows_of_rank) {
+    if (rows < 0 || rows > table_.rows) {
+      throw std::invalid_argument(text("sparse all-reduce: rank ", rank, " brings ", rows, " rows of table ", index_,
+                                       ", which on rank ", rank_, " has ", table_.rows,
+                                       ". Rows must be merged first, and all ranks must have the same tables."));
+    }
+    if (rank++ == rank_ && static_cast<std::size_t>(rows) > mine_.capacity) {
+      throw std::invalid_argument(text("sparse all-reduce: rank ", rank_, " brings ", rows, " rows of table ", index_,
+                                       " in arrays that hold ", mine_.capacity));
+    }
+  }
+}
+
+void TableReducer::send(Round& round, int to, const std::int64_t* ids, const void* values, std::size_t count) {
+  round.send(to, ids, count * sizeof(std::int64_t));
+  round.send(to, values, count * table_.row_bytes());
+  traffic_.bytes_sent += count * (sizeof(std::int64_t) + table_.row_bytes());
+}
+
+void TableReducer::receive(Round& round, int from, RowSpan into) const {
+  round.receive(from, into.ids, into.count * sizeof(std::int64_t));
+  round.receive(from, into.values, into.count * table_.row_bytes());
+}
+
+// Rank order makes a float sum the same wherever it is taken.
+Rows TableReducer::merge_inbox(const std::int64_t* own_ids, const void* own_values, std::size_t own_count) {
+  merger_->clear();
+  for (int rank = 0; rank < ranks_; ++rank) {
+    const RowSpan theirs = inbox_.part(rank);
+    if (theirs.count != 0) merger_->add(theirs.ids, theirs.values, theirs.count);
+    if (rank == rank_ && own_count != 0) merger_->add(own_ids, own_values, own_count);
+  }
+  return merger_->finish();
+}
+
+void TableReducer::set_result(const std::int64_t* ids, const void* values, std::size_t capacity) {
+  result_ = {.ids = ids, .values = values, .count = counts_.union_count(index_), .capacity = capacity};
+}
+
+}  // namespace lockstep

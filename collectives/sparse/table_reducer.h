@@ -1,0 +1,70 @@
+// One table's part in each phase of a step. SparseAllReduce takes all tables through a phase before the next, which is
+// how they come to share the rounds:
+//
+//   all-gather     plan, push_to_all, merge_all
+//   hashed owners  plan, push_to_owners, merge_owned, pull_from_owners
+//   dense          plan, pack, unpack
+#pragma once
+
+#include <memory>
+
+#include "collectives/sparse/cost_model.h"
+#include "collectives/sparse/round.h"
+#include "collectives/sparse/row_counts.h"
+#include "collectives/sparse/row_store.h"
+#include "collectives/sparse/sparse_all_reduce.h"
+
+namespace lockstep {
+
+class TableReducer {
+ public:
+  TableReducer(Communicator& communicator, RowCounts& counts, std::size_t index, TableShape table);
+
+  // Settles the scheme and makes room for it. A table that no rank touched has finished after this.
+  void plan(const Rows& mine, SparseScheme asked, Link link);
+  [[nodiscard]] bool travels_by(SparseScheme scheme) const {
+    return traffic_.scheme == scheme && traffic_.rows_of_all_ranks != 0 && ranks_ > 1;
+  }
+
+  void push_to_all(Round& round);
+  void merge_all();
+
+  void push_to_owners(Round& round);
+  void merge_owned();
+  void pull_from_owners(Round& round);
+
+  [[nodiscard]] std::size_t dense_bytes() const;
+  void pack(void* dense);
+  void unpack(const void* dense, std::uint64_t bytes_sent);
+
+  [[nodiscard]] const TableShape& shape() const { return table_; }
+  [[nodiscard]] const Rows& result() const { return result_; }
+  [[nodiscard]] const SparseTraffic& traffic() const { return traffic_; }
+
+ private:
+  void check(std::span<const std::int64_t> rows_of_rank) const;
+  void send(Round& round, int to, const std::int64_t* ids, const void* values, std::size_t count);
+  void receive(Round& round, int from, RowSpan into) const;
+  Rows merge_inbox(const std::int64_t* own_ids, const void* own_values, std::size_t own_count);
+  void set_result(const std::int64_t* ids, const void* values, std::size_t capacity);
+
+  Device& device_;
+  RowCounts& counts_;
+  std::size_t index_;
+  TableShape table_;
+  int rank_;
+  int ranks_;
+
+  UnionEstimator estimator_;
+  std::unique_ptr<RowMerger> merger_;
+  RowStore outbox_;
+  RowStore inbox_;
+  RowStore sums_;
+
+  Rows mine_;
+  Rows owned_;
+  Rows result_;
+  SparseTraffic traffic_;
+};
+
+}  // namespace lockstep

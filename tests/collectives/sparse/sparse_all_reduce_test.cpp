@@ -1,0 +1,293 @@
+#include "collectives/sparse/sparse_all_reduce.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <limits>
+
+#include "base/text.h"
+#include "collectives/sparse/cost_model.h"
+#include "tests/collectives/sparse/gradients.h"
+#include "tests/collectives/sparse/queued_stand_in.h"
+#include "tests/support/ranks.h"
+
+namespace lockstep {
+namespace {
+
+using enum SparseScheme;
+using Ids = std::vector<std::int64_t>;
+
+constexpr Link kEthernet{.latency_seconds = 30e-6, .bytes_per_second = 125e6};
+constexpr Link kNvLink{.latency_seconds = 10e-6, .bytes_per_second = 200e9};
+constexpr std::array kEveryScheme{kAuto, kAllGather, kHashedOwners, kDense};
+
+struct Outcome {
+  std::vector<SparseTraffic> traffic;  // By rank.
+  std::vector<std::uint64_t> bytes;    // By rank, as the communicator counted them.
+  std::int64_t union_rows = 0;
+};
+
+// Reduces one table `steps` times, checks each sum, and reports on the last.
+Outcome reduce_table(int ranks, TableShape table, SparseScheme scheme, const std::function<Ids(int rank)>& ids_of,
+                     Link link = kEthernet, int steps = 1) {
+  std::vector<std::vector<Lookups>> lookups;
+  RowSums expected;
+  for (int rank = 0; rank < ranks; ++rank) {
+    lookups.push_back({Lookups{ids_of(rank), table, derive_seed(1, rank)}});
+    lookups.back()[0].add_to(expected);
+  }
+  Outcome outcome{std::vector<SparseTraffic>(lookups.size()), std::vector<std::uint64_t>(lookups.size()),
+                  std::ssize(expected)};
+  run_ranks(ranks, [&](Communicator& group) {
+    const auto rank = static_cast<std::size_t>(group.rank());
+    Reduction reduction{group, {table}, scheme, link};
+    for (int step = 0; step < steps; ++step) {
+      const std::uint64_t before = group.bytes_sent();
+      EXPECT_TRUE(sums_of(reduction.step(lookups[rank])[0], table) == expected) << name_of(scheme);
+      outcome.bytes[rank] = group.bytes_sent() - before;
+    }
+    outcome.traffic[rank] = reduction.traffic();
+  });
+  return outcome;
+}
+
+// All ranks look up the same `shared` rows, and `own` more each.
+std::function<Ids(int)> overlapping(int shared, int own) {
+  return [=](int rank) {
+    Ids ids;
+    for (int i = 0; i < shared + own; ++i) ids.push_back(i < shared ? i : i + rank * own);
+    return ids;
+  };
+}
+
+void check_random_job(Communicator& group, SparseScheme scheme, std::uint64_t seed) {
+  Random shared{seed};
+  std::vector<TableShape> tables(static_cast<std::size_t>(shared.below(4)));
+  for (TableShape& table : tables) {
+    table.rows = std::array{0, 1, 7, 60, 2000}[static_cast<std::size_t>(shared.below(5))];
+    table.width = std::array{1, 1, 3, 19}[static_cast<std::size_t>(shared.below(4))];
+    table.type = shared.below(2) == 0 ? DType::kFloat32 : DType::kInt64;
+  }
+  Reduction reduction{group, tables, scheme, Link{0, 1e9}};
+  for (int step = 0; step < 4; ++step) {
+    std::vector<Lookups> mine;
+    std::vector<RowSums> expected(tables.size());
+    for (std::size_t table = 0; table < tables.size(); ++table) {
+      const std::int64_t range = std::min<std::int64_t>(tables[table].rows, shared.below(2) == 0 ? 40 : 2000);
+      const bool untouched = range == 0 || shared.below(5) == 0;
+      for (int rank = 0; rank < group.size(); ++rank) {
+        const std::int64_t count = untouched || shared.below(4) == 0 ? 0 : shared.below(100);
+        const Lookups lookups{uniform_ids(count, range, shared.next()), tables[table], shared.next()};
+        lookups.add_to(expected[table]);
+        if (rank == group.rank()) mine.push_back(lookups);
+      }
+    }
+    const std::span<const Rows> reduced = reduction.step(mine);
+    ASSERT_EQ(reduced.size(), tables.size());
+    for (std::size_t table = 0; table < tables.size(); ++table) {
+      SCOPED_TRACE(text(name_of(scheme), ", seed ", seed, ", step ", step, ", table ", table));
+      EXPECT_EQ(sums_of(reduced[table], tables[table]), expected[table]);
+      EXPECT_GE(reduced[table].capacity, expected[table].size());
+      EXPECT_LE(reduced[table].capacity, tables[table].rows);
+      EXPECT_EQ(reduction.traffic(table).rows_of_all_ranks == 0, expected[table].empty());
+    }
+  }
+}
+
+TEST(SparseAllReduce, MatchesAPlainSumOnRandomJobs) {
+  for (int ranks = 1; ranks <= 8; ++ranks) {
+    run_ranks(ranks, [&](Communicator& group) {
+      for (const SparseScheme scheme : kEveryScheme) {
+        for (int job = 0; job < 4; ++job) {
+          check_random_job(group, scheme, derive_seed(2, ranks, scheme, job));
+          QueuedStandIn queued{group};
+          check_random_job(queued, scheme, derive_seed(3, ranks, scheme, job));
+        }
+      }
+    });
+  }
+}
+
+// Each rank brings row 5 of a 10 x 1 table, with its own value. Returns the sum.
+template <class T>
+T reduce_one_row(Communicator& group, SparseScheme scheme, const std::array<T, 3>& by_rank) {
+  const TableShape table{10, 1, std::is_same_v<T, float> ? DType::kFloat32 : DType::kInt64};
+  const std::int64_t id = 5;
+  const std::int64_t count = 1;
+  SparseAllReduce reduce{group, {table}, kEthernet, scheme};
+  const Rows sum = reduce(std::array{Rows{&id, &by_rank.at(static_cast<std::size_t>(group.rank())), &count, 1}})[0];
+  group.wait();
+  EXPECT_EQ(Ids(sum.ids, sum.ids + *sum.count), Ids{5});
+  return *static_cast<const T*>(sum.values);
+}
+
+TEST(SparseAllReduce, KeepsARowThatSumsToZeroAndWrapsFixedPoint) {
+  constexpr std::int64_t kMost = std::numeric_limits<std::int64_t>::max();
+  run_ranks(3, [&](Communicator& group) {
+    for (const SparseScheme scheme : kEveryScheme) {
+      EXPECT_EQ(reduce_one_row(group, scheme, std::array{1.F, 2.F, -3.F}), 0);
+      EXPECT_EQ(reduce_one_row(group, scheme, std::array{kMost, kMost, -kMost}), kMost);
+    }
+  });
+}
+
+TEST(SparseAllReduce, AddsFloatsInRankOrder) {
+  run_ranks(3, [](Communicator& group) {
+    for (const SparseScheme scheme : {kAllGather, kHashedOwners}) {
+      EXPECT_EQ(reduce_one_row(group, scheme, std::array{1e9F, -1e9F, 1.F}), 1);  // Rank 2's 1 survives only last.
+    }
+  });
+}
+
+TEST(SparseAllReduce, OneRankGetsItsOwnArraysBack) {
+  run_ranks(1, [](Communicator& group) {
+    const std::array<std::int64_t, 2> ids{4, 2};
+    const std::array values{1.F, 2.F};
+    const std::int64_t count = 2;
+    SparseAllReduce reduce{group, {{5, 1}}, Link{}, kDense};
+    const Rows sum = reduce(std::array{Rows{ids.data(), values.data(), &count, 2}})[0];
+    EXPECT_EQ(sum.ids, ids.data());
+    EXPECT_EQ(sum.values, values.data());
+    EXPECT_EQ(*sum.count, 2);
+  });
+}
+
+TEST(SparseAllReduce, RefusesRowsThatCannotBeTheTables) {
+  run_ranks(1, [](Communicator& group) {
+    const std::array<std::int64_t, 3> ids{0, 1, 1};
+    const std::array values{1.F, 2.F, 3.F};
+    const std::int64_t count = 3;
+    SparseAllReduce reduce{group, {{2, 1}}, Link{}};
+    EXPECT_THAT([&] { reduce(std::array{Rows{ids.data(), values.data(), &count, 3}}); },
+                testing::ThrowsMessage<std::invalid_argument>(testing::HasSubstr("rank 0 brings 3 rows of table 0")));
+    EXPECT_THROW(reduce({}), std::invalid_argument);
+    EXPECT_THROW((SparseAllReduce{group, {{2, 0}}, Link{}}), std::invalid_argument);
+  });
+}
+
+TEST(SparseAllReduce, SpreadsBytesEvenlyWhateverTheTablesSize) {
+  const auto ids = [](int rank) { return uniform_ids(512, 1'000'000, derive_seed(4, rank)); };
+  for (const SparseScheme scheme : {kAuto, kHashedOwners}) {
+    const Outcome outcome = reduce_table(4, {1'000'000, 32}, scheme, ids);
+    EXPECT_LE(std::ranges::max(outcome.bytes), std::ranges::min(outcome.bytes) * 6 / 5);
+    EXPECT_EQ(reduce_table(4, {10'000'000, 32}, scheme, ids).bytes, outcome.bytes);
+  }
+}
+
+TEST(SparseAllReduce, RepeatedLookupsLeaveAsOneRow) {
+  const Outcome outcome =
+      reduce_table(2, {1'000'000, 4}, kAuto, [](int rank) { return uniform_ids(100'000, 10, derive_seed(5, rank)); });
+  for (const SparseTraffic& traffic : outcome.traffic) {
+    EXPECT_EQ(traffic.local_rows, 10);
+    EXPECT_EQ(traffic.bytes_sent, 10 * (4 * sizeof(float) + sizeof(std::int64_t)));
+  }
+  EXPECT_THAT(outcome.bytes, testing::Each(outcome.traffic[0].bytes_sent + sizeof(std::int64_t)));
+}
+
+Ids share_of_table(std::int64_t rows, double share, int rank) {
+  Random random{derive_seed(6, rank)};
+  Ids ids;
+  for (std::int64_t id = 0; id < rows; ++id) {
+    if (random.unit() < share) ids.push_back(id);
+  }
+  return ids;
+}
+
+TEST(SparseAllReduce, AMostlyTouchedTableGoesDenseInBuffersThatIgnoreTheRanks) {
+  const TableShape table{5000, 64};
+  for (const double share : {1.0, 0.9}) {
+    for (const int ranks : {2, 4, 8}) {
+      run_ranks(ranks, [&](Communicator& group) {
+        const std::vector mine{Lookups{share_of_table(table.rows, share, group.rank()), table, 7}};
+        QueuedStandIn queued{group};
+        Reduction reduction{queued, {table}, kAuto, kNvLink};
+        reduction.step(mine);
+        EXPECT_EQ(reduction.traffic().scheme, kDense);
+        EXPECT_LT(queued.take_tally().bytes_allocated, 5000 * table.row_bytes() * 5 / 2);
+      });
+    }
+  }
+  for (const SparseScheme scheme : kEveryScheme) {
+    reduce_table(4, {5000, 4}, scheme, [](int rank) { return share_of_table(5000, 0.9, rank); });
+  }
+}
+
+TEST(SparseAllReduce, LearnsFromTheLastStepThatRanksOverlap) {
+  const auto scheme_at = [](int step, int shared, int own) {
+    return reduce_table(8, {1'000'000, 16}, kAuto, overlapping(shared, own), kEthernet, step).traffic[0].scheme;
+  };
+  EXPECT_EQ(scheme_at(1, 450, 50), kAllGather);
+  EXPECT_EQ(scheme_at(2, 450, 50), kHashedOwners);
+  EXPECT_EQ(scheme_at(3, 450, 50), kHashedOwners);
+  EXPECT_EQ(scheme_at(2, 0, 500), kAllGather);
+}
+
+TEST(SparseAllReduce, TablesShareRoundsAndASteadyStepAllocatesNoDeviceMemory) {
+  run_ranks(4, [](Communicator& group) {
+    const std::vector<TableShape> tables{{100'000, 8}, {100'000, 3}, {100'000, 8}, {100'000, 3}, {20, 3}, {30, 5}};
+    QueuedStandIn queued{group};
+    Reduction reduction{queued, tables, kAuto, Link{0, 1e9}};
+    for (int step = 0; step < 5; ++step) {
+      std::vector<Lookups> mine;
+      for (const TableShape& table : tables) {
+        const int rows = table.rows < 100 ? static_cast<int>(table.rows) : 200 + step;
+        const bool apart = mine.size() < 2;
+        mine.emplace_back(overlapping(apart ? 0 : rows, apart ? rows : 0)(group.rank()), table, 8);
+      }
+      reduction.step(mine);
+      const QueuedStandIn::Tally tally = queued.take_tally();
+      EXPECT_EQ(tally.waits, step == 0 ? 2 : 3);  // The last is the caller's.
+      EXPECT_EQ(tally.exchanges, step == 0 ? 2 : 4);
+      EXPECT_EQ(tally.all_reduces, 1);
+      EXPECT_EQ(tally.allocations == 0, step >= 2);
+    }
+    EXPECT_EQ(reduction.traffic(1).scheme, kAllGather);
+    EXPECT_EQ(reduction.traffic(3).scheme, kHashedOwners);
+    EXPECT_EQ(reduction.traffic(5).scheme, kDense);
+  });
+}
+
+TEST(CostModel, PredictsTheBytesThatAreCounted) {
+  const TableShape table{8192, 2};
+  for (const int ranks : {2, 3, 8, 32}) {
+    for (const SparseScheme scheme : kConcreteSparseSchemes) {
+      const Outcome outcome = reduce_table(ranks, table, scheme, overlapping(200, 100));
+      const double predicted = sparse_cost(scheme, {table, ranks, 300, static_cast<double>(outcome.union_rows)}).bytes;
+      double mean = 0;
+      for (std::size_t rank = 0; rank < outcome.bytes.size(); ++rank) {
+        const std::uint64_t sent = outcome.traffic[rank].bytes_sent;
+        const std::size_t counts =
+            (scheme == kHashedOwners ? 3 : 1) * sizeof(std::int64_t) * (outcome.bytes.size() - 1);
+        EXPECT_EQ(outcome.bytes[rank], sent + counts);
+        mean += static_cast<double>(sent) / ranks;
+      }
+      EXPECT_NEAR(mean / predicted, 1, scheme == kHashedOwners ? 0.03 : 1e-9) << name_of(scheme) << " on " << ranks;
+    }
+  }
+}
+
+TEST(CostModel, ChoosesByBytesUntilLatencyMatters) {
+  const SparseLoad load{.table = {1'000'000, 126}, .ranks = 8, .most_rows = 20'000, .union_rows = 80'000};
+  EXPECT_EQ(sparse_cost(kAllGather, load).bytes, 7 * 20'000 * 512);
+  EXPECT_EQ(sparse_cost(kHashedOwners, load).bytes, 7 * 100'000 * 512 / 8);
+  EXPECT_EQ(sparse_cost(kDense, load).bytes, 1.75 * 1'000'000 * 508);
+  EXPECT_EQ(ring_cost(1000, 4).seconds({.latency_seconds = 1, .bytes_per_second = 100}), 6 + 15);
+  EXPECT_EQ(choose_scheme(load, kEthernet), kHashedOwners);
+  EXPECT_EQ(choose_scheme(load, Link{}), kHashedOwners);
+  EXPECT_EQ(choose_scheme(load, {.latency_seconds = 1, .bytes_per_second = 1e9}), kAllGather);
+  EXPECT_EQ(choose_scheme({load.table, 2, 20'000, 20'000}, Link{0, 1e9}), kAllGather);
+}
+
+TEST(UnionEstimator, StartsFromIndependentRanksAndThenFollowsTheTruth) {
+  UnionEstimator estimator{1000};
+  EXPECT_DOUBLE_EQ(estimator.estimate(Ids{500, 0, 500}), 750);
+  estimator.learn(600);
+  EXPECT_DOUBLE_EQ(estimator.estimate(Ids{0, 0, 0}), 0);
+  estimator.learn(0);
+  EXPECT_DOUBLE_EQ(estimator.estimate(Ids{500, 500, 0}), 600);
+  EXPECT_DOUBLE_EQ(estimator.estimate(Ids{100, 0, 0}), 100);
+}
+
+}  // namespace
+}  // namespace lockstep
