@@ -6,11 +6,13 @@
 #include <netinet/in.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <climits>
 #include <filesystem>
 #include <fstream>
 #include <memory>
+#include <tuple>
 
 #include "base/text.h"
 
@@ -27,6 +29,16 @@ bool leads_outward(const ifaddrs& entry) {
   return !IN6_IS_ADDR_LINKLOCAL(&reinterpret_cast<const sockaddr_in6*>(entry.ifa_addr)->sin6_addr);
 }
 
+// Greater is better. Bridges and tunnels claim speeds that mean nothing, so hardware comes before them.
+std::tuple<bool, bool, int> merit_of(const ifaddrs& entry) {
+  const std::filesystem::path folder = std::filesystem::path{"/sys/class/net"} / entry.ifa_name;
+  std::error_code unreadable;
+  const bool hardware = exists(folder / "device", unreadable) || exists(folder / "bonding", unreadable);
+  int megabits = 0;
+  std::ifstream{folder / "speed"} >> megabits;
+  return {entry.ifa_addr->sa_family == AF_INET, hardware, megabits};
+}
+
 }  // namespace
 
 std::string host_name() {
@@ -34,20 +46,30 @@ std::string host_name() {
   return ::gethostname(name.data(), HOST_NAME_MAX) == 0 ? name.data() : "unnamed";
 }
 
-std::string network_identity() {
+std::string kernel_identity() {
   std::string boot;
   std::ifstream{"/proc/sys/kernel/random/boot_id"} >> boot;
-  std::error_code unreadable;
-  return text(host_name(), ' ', boot, ' ', std::filesystem::read_symlink("/proc/self/ns/net", unreadable).string());
+  return boot.empty() ? host_name() : boot;
 }
+
+std::string namespace_identity(const char* kind) {
+  std::error_code unreadable;
+  return std::filesystem::read_symlink(text("/proc/self/ns/", kind), unreadable).string();
+}
+
+std::string network_identity() { return text(host_name(), ' ', kernel_identity(), ' ', namespace_identity("net")); }
 
 std::vector<std::string> outward_addresses() {
   ifaddrs* first = nullptr;
   if (::getifaddrs(&first) != 0) return {};
   const std::unique_ptr<ifaddrs, FreeInterfaces> owner{first};
-  std::vector<std::string> addresses;
+  std::vector<const ifaddrs*> outward;
   for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
-    if (!leads_outward(*entry)) continue;
+    if (leads_outward(*entry)) outward.push_back(entry);
+  }
+  std::ranges::stable_sort(outward, std::greater{}, [](const ifaddrs* entry) { return merit_of(*entry); });
+  std::vector<std::string> addresses;
+  for (const ifaddrs* entry : outward) {
     const socklen_t length = entry->ifa_addr->sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
     std::array<char, NI_MAXHOST> spelled{};
     if (::getnameinfo(entry->ifa_addr, length, spelled.data(), spelled.size(), nullptr, 0, NI_NUMERICHOST) == 0) {

@@ -1,4 +1,4 @@
-// Builds a communicator for CPU workers. All ranks call the same function together.
+// Builds a communicator for CPU workers. All ranks call the same function together. The log outlives the result.
 #pragma once
 
 #include <memory>

@@ -1,11 +1,18 @@
 #pragma once
 
+#include <numeric>
 #include <vector>
 
 #include "collectives/communicator.h"
 #include "collectives/elements.h"
 
 namespace lockstep {
+
+inline std::vector<int> ranks_up_to(int size) {
+  std::vector<int> ranks(size);
+  std::iota(ranks.begin(), ranks.end(), 0);
+  return ranks;
+}
 
 // What the communicators of CPU workers share. Each call has finished when it returns.
 class HostCommunicator : public Communicator {

@@ -3,6 +3,9 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <vector>
+
+#include "collectives/communicator.h"
 
 namespace lockstep {
 
@@ -38,12 +41,20 @@ class Transport {
     if (transfer.number != 0) finish(transfer);
   }
 
+  void exchange(std::span<const Send> sends, std::span<const Receive> receives) {
+    started_.clear();
+    for (const auto& [from, bytes] : receives) started_.push_back(receive(from, bytes));
+    for (const auto& [to, bytes] : sends) started_.push_back(send(to, bytes));
+    for (const Transfer& transfer : started_) wait(transfer);
+  }
+
  private:
   virtual std::uint64_t start_send(int to, std::span<const std::byte> bytes) = 0;
   virtual std::uint64_t start_receive(int from, std::span<std::byte> bytes) = 0;
   virtual void finish(Transfer transfer) = 0;
 
   std::uint64_t bytes_sent_ = 0;
+  std::vector<Transfer> started_;
 };
 
 }  // namespace lockstep

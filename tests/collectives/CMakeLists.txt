@@ -1,3 +1,18 @@
-lockstep_test(collectives_test SOURCES algorithms_test.cpp back_ends_test.cpp cases.cpp LINK lockstep_test_support)
+add_library(collectives_cases OBJECT cases.cpp)
+target_link_libraries(collectives_cases PUBLIC lockstep_collectives GTest::gmock)
+target_compile_options(collectives_cases PRIVATE -O1)
+
+lockstep_test(collectives_test SOURCES algorithms_test.cpp back_ends_test.cpp
+  LINK collectives_cases lockstep_connect lockstep_test_support)
+
+add_executable(collectives_mpi_test mpi_test.cpp)
+target_link_libraries(collectives_mpi_test PRIVATE collectives_cases lockstep_mpi GTest::gtest_main)
+target_compile_options(collectives_mpi_test PRIVATE -O0)
+foreach(ranks 1 2 3 5 8)
+  add_test(NAME collectives_mpi_test_${ranks}
+    COMMAND ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe --mca btl self,vader
+      --mca orte_allowed_exit_without_sync 1 -np ${ranks} $<TARGET_FILE:collectives_mpi_test>)
+  set_tests_properties(collectives_mpi_test_${ranks} PROPERTIES TIMEOUT 120)
+endforeach()
 
 add_subdirectory(sparse)

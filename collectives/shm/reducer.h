@@ -1,0 +1,32 @@
+#pragma once
+
+#include <string>
+
+#include "collectives/elements.h"
+#include "collectives/shm/room.h"
+#include "collectives/shm/shared_buffers.h"
+
+namespace lockstep::shm {
+
+// The all-reduces of a host's ranks. Each adds in the order of places, so all three give the same bits.
+class Reducer {
+ public:
+  Reducer(Room& room, const SharedBuffers& buffers) : room_(room), buffers_(buffers), operands_(room.size()) {}
+
+  [[nodiscard]] std::string algorithm(std::size_t bytes) const;
+
+  // Returns the bytes that peers read from this rank, or that it wrote to them.
+  std::size_t all_reduce(Elements elements);
+
+ private:
+  [[nodiscard]] bool is_small(std::size_t bytes) const;
+  void one_shot(Elements elements, std::uint64_t signature);
+  void in_place(Elements elements, SharedRange where, std::uint64_t signature);
+  void staged(Elements elements, std::uint64_t signature);
+
+  Room& room_;
+  const SharedBuffers& buffers_;
+  std::vector<void*> operands_;  // By place.
+};
+
+}  // namespace lockstep::shm

@@ -1,0 +1,44 @@
+#include "collectives/shm/room.h"
+
+#include <linux/futex.h>
+#include <sys/syscall.h>
+
+#include "base/text.h"
+
+namespace lockstep::shm {
+
+void Room::barrier(std::uint64_t signature) {
+  const std::uint64_t number = ++barriers_;
+  desk(place()).signatures[number % 2] = signature;
+  desk(place()).barriers.store(number);
+  for (int peer = 0; peer < size(); ++peer) {
+    if (peer != place()) wake(peer);
+  }
+  for (int peer = 0; peer < size(); ++peer) {
+    if (peer == place()) continue;
+    const Desk& theirs = desk(peer);
+    await(peer, WokenBy::kThatPeer, [&] { return theirs.barriers.load() >= number; });
+    if (theirs.signatures[number % 2] != signature) {
+      throw GroupError{text("rank ", rank_at(place()), " and rank ", rank_at(peer),
+                            " are in all-reduces that differ in size, type or buffer. Check that all workers run the "
+                            "same program and model.")};
+    }
+  }
+}
+
+// std::atomic's own wait and notify have no timeout, and reach only threads of one process.
+void Room::wake(int peer) const {
+  std::atomic<std::uint32_t>& sleeps_on = desk(peer).sleeps_on;
+  const std::uint32_t token = sleeps_on.load();
+  if (token != kAnyPeer && token != token_of(place())) return;
+  sleeps_on.store(0);
+  ::syscall(SYS_futex, &sleeps_on, FUTEX_WAKE, 1, nullptr, nullptr, 0);
+}
+
+bool Room::sleep(int peer, std::uint32_t token) const {
+  constexpr timespec kLongest{.tv_nsec = static_cast<long>(Wait::kLongestSleep.count() * 1e9)};
+  const bool woken = ::syscall(SYS_futex, &desk(place()).sleeps_on, FUTEX_WAIT, token, &kLongest, nullptr, 0) == 0;
+  return !woken && errno != EAGAIN && desks_[peer].owner_is_gone();
+}
+
+}  // namespace lockstep::shm

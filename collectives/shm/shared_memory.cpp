@@ -1,0 +1,135 @@
+#include "collectives/shm/shared_memory.h"
+
+#include <algorithm>
+#include <system_error>
+
+#include "base/text.h"
+#include "collectives/host_communicator.h"
+#include "collectives/host_values.h"
+#include "collectives/shm/courier.h"
+#include "collectives/shm/reducer.h"
+
+namespace lockstep {
+namespace {
+
+using namespace shm;
+
+// Makes a segment on each of `ranks`, and maps them all. `all_gather` reaches those ranks, and perhaps others.
+template <class AllGather>
+std::vector<Segment> share_segments(std::size_t bytes, std::span<const int> ranks, int place, AllGather all_gather) {
+  std::vector<Segment> segments(ranks.size());
+  const auto together = [&](auto attempt) {
+    std::string outcome;
+    try {
+      outcome = attempt();
+    } catch (const std::system_error& error) {
+      outcome = text('!', error.what());
+    }
+    std::vector<std::string> outcomes = all_gather(outcome);
+    for (const std::string& theirs : outcomes) {
+      if (theirs.starts_with('!')) throw SharedMemoryUnavailable{theirs.substr(1)};
+    }
+    return outcomes;
+  };
+
+  const std::vector<std::string> addresses = together([&] {
+    segments[place] = Segment::create(bytes);
+    const auto [pid, descriptor, inode] = segments[place].address();
+    return text(pid, ' ', descriptor, ' ', inode);
+  });
+  together([&] {
+    for (int peer = 0; peer < std::ssize(ranks); ++peer) {
+      if (peer == place) continue;
+      SegmentAddress address;
+      std::istringstream{addresses[ranks[peer]]} >> address.pid >> address.descriptor >> address.inode;
+      segments[peer] = Segment::open(address, bytes);
+    }
+    return std::string{};
+  });
+  return segments;
+}
+
+class SharedMemoryCommunicator final : public HostCommunicator {
+ public:
+  SharedMemoryCommunicator(Room room, Log& log)
+      : HostCommunicator(room.place(), room.size(), room.patience()), room_(std::move(room)), log_(log) {}
+
+  [[nodiscard]] std::string transport() const override { return "shm"; }
+  [[nodiscard]] std::string algorithm(std::size_t bytes) const override { return reducer_.algorithm(bytes); }
+  [[nodiscard]] std::uint64_t bytes_sent() const override { return bytes_sent_; }
+
+  [[nodiscard]] Buffer allocate(std::size_t bytes) override {
+    if (bytes == 0 || size() == 1) return HostCommunicator::allocate(bytes);
+    unmap_released_buffers();
+    try {
+      return allocate_shared(bytes);
+    } catch (const SharedMemoryUnavailable& error) {
+      if (rank() == 0) log_.warn(text(error.what(), ". Using private memory instead, which is slower to reduce."));
+      return HostCommunicator::allocate(bytes);
+    }
+  }
+
+ private:
+  Buffer allocate_shared(std::size_t bytes) {
+    HostValues values{*this};
+    std::vector<Segment> copies = share_segments(bytes, ranks_up_to(size()), rank(),
+                                                 [&](const std::string& mine) { return values.all_gather(mine); });
+    for (Segment& copy : copies) copy.close_descriptor();
+    SharedBuffer& buffer = buffers_.emplace_back();
+    buffer.id = ++allocations_;
+    buffer.bytes = bytes;
+    buffer.copies = std::move(copies);
+    const Segment& mine = buffer.copies[rank()];
+    return {mine.data(), bytes, [&](std::byte* /*data*/) {
+              mine.discard();
+              buffer.released = true;
+            }};
+  }
+
+  void unmap_released_buffers() {
+    std::vector<std::int64_t> holders;
+    for (const SharedBuffer& buffer : buffers_) holders.push_back(buffer.released ? 0 : 1);
+    HostValues{*this}.sum(holders);
+    auto buffer = buffers_.begin();
+    for (const std::int64_t count : holders) buffer = count == 0 ? buffers_.erase(buffer) : std::next(buffer);
+  }
+
+  void sum_with_peers(Elements elements) override { bytes_sent_ += reducer_.all_reduce(elements); }
+
+  void broadcast_to_peers(std::span<std::byte> bytes, int root) override {
+    if (rank() != root) return exchange_with_peers({}, std::array{Receive{root, bytes}});
+    to_everyone_.clear();
+    for (int peer = 0; peer < size(); ++peer) {
+      if (peer != root) to_everyone_.push_back({peer, bytes});
+    }
+    exchange_with_peers(to_everyone_, {});
+  }
+
+  void exchange_with_peers(std::span<const Send> sends, std::span<const Receive> receives) override {
+    courier_.exchange(sends, receives);
+    for (const Send& send : sends) bytes_sent_ += send.bytes.size();
+  }
+
+  Room room_;
+  Log& log_;
+  SharedBuffers buffers_;
+  Reducer reducer_{room_, buffers_};
+  Courier courier_{room_, buffers_};
+  std::vector<Send> to_everyone_;
+  std::uint64_t allocations_ = 0;
+  std::uint64_t bytes_sent_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Communicator> connect_within_hosts(Bootstrap& bootstrap, const Placement& placement, Patience patience,
+                                                   Log& log) {
+  const std::vector<int>& ranks = placement.ranks_on_host_of(bootstrap.rank());
+  const int place = placement.place_of(bootstrap.rank());
+  std::vector<Segment> desks = share_segments(Desk::bytes_for(ranks.size()), ranks, place,
+                                              [&](const std::string& mine) { return bootstrap.all_gather(mine); });
+  return std::make_unique<SharedMemoryCommunicator>(
+      Room{{.ranks = ranks, .place = place, .patience = patience, .spin = placement.spin}, std::move(desks)}, log);
+}
+
+}  // namespace lockstep

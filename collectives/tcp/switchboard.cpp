@@ -1,0 +1,214 @@
+#include "collectives/tcp/switchboard.h"
+
+#include <fcntl.h>
+
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/ip/v6_only.hpp>
+#include <boost/asio/read.hpp>
+#include <boost/asio/steady_timer.hpp>
+#include <boost/asio/write.hpp>
+#include <cstring>
+#include <iterator>
+#include <list>
+#include <random>
+
+#include "base/host.h"
+#include "base/text.h"
+
+namespace lockstep {
+namespace {
+
+namespace asio = boost::asio;
+using asio::ip::tcp;
+using boost::system::error_code;
+
+// Each of a peer's addresses gets this head start over the next, so the preferred one wins if it works.
+constexpr std::chrono::milliseconds kHeadStart{200};
+constexpr std::size_t kMostUnknownCallers = 256;  // Beyond the group's size. The oldest is dropped.
+
+std::string random_name() {
+  std::random_device random;
+  std::string name(16, ' ');
+  for (char& letter : name) letter = static_cast<char>('a' + random() % 26);
+  return name;
+}
+
+bool equal_in_constant_time(std::string_view left, std::string_view right) {
+  unsigned difference = 0;
+  for (std::size_t index = 0; index < left.size(); ++index) difference |= left[index] ^ right[index];
+  return difference == 0;
+}
+
+// A connection that is not yet known to lead to a peer.
+struct Call {
+  explicit Call(tcp::socket from) : socket(std::move(from)), timer(socket.get_executor()) {}
+
+  tcp::socket socket;
+  asio::steady_timer timer;
+  tcp::endpoint remote;
+  std::string heard;
+};
+
+struct Peer {
+  std::string name;
+  std::uint16_t port = 0;
+  std::vector<std::string> addresses;
+  std::vector<std::shared_ptr<Call>> attempts;
+  std::vector<std::string> failures;
+  bool connected = false;
+  Connection connection;
+};
+
+}  // namespace
+
+class Switchboard::State {
+ public:
+  State(Bootstrap& bootstrap, const Placement& placement, const ConnectOptions& options, Log& log)
+      : rank_(bootstrap.rank()), token_(options.token), log_(log), peers_(bootstrap.size()) {
+    const std::string& my_loopback = placement.loopbacks[rank_];
+    const bool one_host = std::ranges::count(placement.loopbacks, my_loopback) == bootstrap.size();
+    listen(one_host);
+    const std::vector<std::string> mine = one_host ? std::vector<std::string>{} : outward_addresses();
+    const std::vector<std::string> cards =
+        bootstrap.all_gather(text(name_, ' ', acceptor_.local_endpoint().port(), ' ', joined(mine, " ")));
+    for (int rank = 0; rank < bootstrap.size(); ++rank) {
+      Peer& peer = peers_[rank];
+      std::istringstream card{cards[rank]};
+      card >> peer.name >> peer.port;
+      peer.addresses.assign(std::istream_iterator<std::string>{card}, {});
+      // An address that this host has too, as every Docker host has 172.17.0.1, goes last: it leads back here.
+      std::ranges::stable_partition(peer.addresses,
+                                    [&](const auto& one) { return std::ranges::count(mine, one) == 0; });
+      if (placement.loopbacks[rank] == my_loopback) peer.addresses = {"127.0.0.1"};
+    }
+    accept();
+  }
+
+  Connection try_connect(int rank) {
+    Peer& peer = peers_[rank];
+    const bool dials = rank < rank_;
+    if (dials && !peer.connected && peer.attempts.empty()) dial(rank);
+    context_.poll();
+    if (dials && !peer.connected && peer.failures.size() == peer.addresses.size()) {
+      throw GroupError{text("rank ", rank_, " cannot reach rank ", rank, " (",
+                            peer.failures.empty() ? "it has no address of its own" : joined(peer.failures, "; "),
+                            "). Check that it is running, and that no firewall stands between the hosts.")};
+    }
+    return std::move(peer.connection);
+  }
+
+ private:
+  void listen(bool on_loopback) {
+    error_code no_ipv6;
+    if (!on_loopback) acceptor_.open(tcp::v6(), no_ipv6);
+    if (acceptor_.is_open()) {
+      acceptor_.set_option(asio::ip::v6_only{false});
+      acceptor_.bind({tcp::v6(), 0});
+    } else {
+      acceptor_.open(tcp::v4());
+      acceptor_.bind({on_loopback ? asio::ip::address_v4::loopback() : asio::ip::address_v4::any(), 0});
+    }
+    ::fcntl(acceptor_.native_handle(), F_SETFD, FD_CLOEXEC);
+    acceptor_.listen();
+  }
+
+  void accept() {
+    acceptor_.async_accept([this](error_code error, tcp::socket socket) {
+      if (error) throw GroupError{text("rank ", rank_, " cannot accept a peer's connection: ", error.message())};
+      greet(std::make_shared<Call>(std::move(socket)));
+      accept();
+    });
+  }
+
+  // The caller answers with its rank and the token.
+  void greet(const std::shared_ptr<Call>& call) {
+    error_code error;
+    call->remote = call->socket.remote_endpoint(error);
+    if (!error) asio::write(call->socket, asio::buffer(name_), error);  // An empty socket has room for it.
+    if (error) return;
+    if (callers_.size() >= peers_.size() + kMostUnknownCallers) {
+      callers_.front()->socket.close();
+      callers_.pop_front();
+    }
+    callers_.push_back(call);
+    call->heard.resize(sizeof rank_ + token_.size());
+    asio::async_read(call->socket, asio::buffer(call->heard), [this, call](error_code failure, std::size_t) {
+      callers_.remove(call);
+      if (failure || !call->socket.is_open()) return;
+      int rank = 0;
+      std::memcpy(&rank, call->heard.data(), sizeof rank);
+      if (equal_in_constant_time(token_, std::string_view{call->heard}.substr(sizeof rank)) && rank > rank_ &&
+          rank < std::ssize(peers_) && !peers_[rank].connected) {
+        establish(rank, *call);
+      } else {
+        log_.warn(text("rank ", rank_, " dropped a connection from ", call->remote, ", which is not of this job"));
+      }
+    });
+  }
+
+  void dial(int rank) {
+    Peer& peer = peers_[rank];
+    for (const std::string& address : peer.addresses) {
+      const auto call = std::make_shared<Call>(tcp::socket{context_});
+      call->remote = {asio::ip::make_address(address), peer.port};
+      call->heard.resize(peer.name.size());
+      call->timer.expires_after(kHeadStart * peer.attempts.size());
+      call->timer.async_wait([this, rank, call](error_code /*cancelled*/) {
+        if (peers_[rank].connected) return;
+        call->socket.async_connect(call->remote, [this, rank, call](error_code error) {
+          if (error) return note_failure(rank, *call, error.message());
+          asio::async_read(call->socket, asio::buffer(call->heard),
+                           [this, rank, call](error_code failure, std::size_t) { answer(rank, *call, failure); });
+        });
+      });
+      peer.attempts.push_back(call);
+    }
+  }
+
+  void answer(int rank, Call& call, error_code error) {
+    if (peers_[rank].connected) return;
+    if (!error && call.heard != peers_[rank].name) return note_failure(rank, call, "another program answered");
+    const std::array<asio::const_buffer, 2> reply{asio::buffer(&rank_, sizeof rank_), asio::buffer(token_)};
+    if (!error) asio::write(call.socket, reply, error);
+    if (error) return note_failure(rank, call, error.message());
+    log_.detail(text("rank ", rank_, " reaches rank ", rank, " at ", call.remote));
+    establish(rank, call);
+  }
+
+  void note_failure(int rank, const Call& call, const std::string& why) {
+    peers_[rank].failures.push_back(text(call.remote, ": ", why));
+  }
+
+  // Takes the socket out of Asio's reactor, which would otherwise be told of every packet.
+  void establish(int rank, Call& call) {
+    Peer& peer = peers_[rank];
+    call.socket.set_option(tcp::no_delay{true});
+    call.socket.non_blocking(true);
+    peer.connected = true;
+    peer.connection = {FileDescriptor{call.socket.release()}, text(call.remote)};
+    ::fcntl(peer.connection.socket.get(), F_SETFD, FD_CLOEXEC);
+    for (const std::shared_ptr<Call>& other : std::exchange(peer.attempts, {})) {
+      other->timer.cancel();
+      other->socket.close();
+    }
+  }
+
+  int rank_;
+  std::string token_;
+  std::string name_ = random_name();
+  Log& log_;
+  asio::io_context context_{1};
+  tcp::acceptor acceptor_{context_};
+  std::vector<Peer> peers_;
+  std::list<std::shared_ptr<Call>> callers_;
+};
+
+Switchboard::Switchboard(Bootstrap& bootstrap, const Placement& placement, const ConnectOptions& options, Log& log)
+    : state_(std::make_unique<State>(bootstrap, placement, options, log)) {}
+
+Switchboard::~Switchboard() = default;
+
+Connection Switchboard::try_connect(int peer) { return state_->try_connect(peer); }
+
+}  // namespace lockstep

@@ -1,0 +1,35 @@
+// Makes the TCP connections between ranks, each when it is first needed. The higher rank of a pair dials.
+//
+// A listener speaks first, with the random name that it published. So a caller that tries several addresses knows which
+// one leads to its peer, and shows the job's token to nobody else.
+#pragma once
+
+#include <memory>
+
+#include "base/file_descriptor.h"
+#include "collectives/connect.h"
+#include "collectives/placement.h"
+
+namespace lockstep {
+
+struct Connection {
+  FileDescriptor socket;  // Non-blocking.
+  std::string address;    // The peer's, for messages.
+};
+
+class Switchboard {
+ public:
+  // A collective. Listens on loopback alone if that reaches all ranks.
+  Switchboard(Bootstrap& bootstrap, const Placement& placement, const ConnectOptions& options, Log& log);
+  ~Switchboard();
+
+  // The connection to `peer`, once: it has no socket until it is made. Never blocks, and makes progress only while it
+  // is called. Throws GroupError if none of the peer's addresses leads to it.
+  Connection try_connect(int peer);
+
+ private:
+  class State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace lockstep

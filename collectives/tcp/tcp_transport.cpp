@@ -1,0 +1,141 @@
+#include "collectives/tcp/tcp_transport.h"
+
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <system_error>
+
+#include "base/text.h"
+#include "collectives/tcp/switchboard.h"
+#include "collectives/transport/transfer_queue.h"
+#include "collectives/waiting.h"
+
+namespace lockstep {
+namespace {
+
+class TcpTransport final : public Transport {
+ public:
+  TcpTransport(Bootstrap& bootstrap, const Placement& placement, const ConnectOptions& options, Log& log)
+      : rank_(bootstrap.rank()),
+        patience_(options.patience),
+        spin_(placement.spin),
+        switchboard_(bootstrap, placement, options, log),
+        peers_(bootstrap.size()) {}
+
+  [[nodiscard]] int rank() const override { return rank_; }
+  [[nodiscard]] int size() const override { return static_cast<int>(peers_.size()); }
+  [[nodiscard]] std::string name() const override { return "tcp"; }
+
+ private:
+  struct Peer {
+    Connection connection;
+    TransferQueue<std::span<const std::byte>> sends;
+    TransferQueue<std::span<std::byte>> receives;
+
+    [[nodiscard]] bool idle() const { return sends.empty() && receives.empty(); }
+  };
+
+  std::uint64_t start_send(int to, std::span<const std::byte> bytes) override {
+    Peer& peer = engage(to);
+    const std::uint64_t number = peer.sends.push(bytes);
+    if (peer.connection.socket) write(to);  // The peer can start on it while this rank does other work.
+    return number;
+  }
+
+  std::uint64_t start_receive(int from, std::span<std::byte> bytes) override {
+    return engage(from).receives.push(bytes);
+  }
+
+  Peer& engage(int rank) {
+    if (std::ranges::find(busy_, rank) == busy_.end()) busy_.push_back(rank);
+    return peers_[rank];
+  }
+
+  void finish(Transfer transfer) override {
+    const Peer& peer = peers_[transfer.peer];
+    const auto finished = [&] {
+      return transfer.outgoing ? peer.sends.has_finished(transfer.number) : peer.receives.has_finished(transfer.number);
+    };
+    Wait wait{patience_, spin_};
+    while (!finished()) {
+      throw_if_aborted(patience_);
+      if (advance()) {
+        wait.note_progress();
+      } else if (!wait.spin()) {
+        wait.check(rank_, transfer.peer);
+        sleep();
+      }
+    }
+  }
+
+  // Returns whether anything moved.
+  bool advance() {
+    std::erase_if(busy_, [&](int rank) { return peers_[rank].idle(); });
+    bool moved = false;
+    for (const int rank : busy_) {
+      Connection& connection = peers_[rank].connection;
+      if (!connection.socket) connection = switchboard_.try_connect(rank);
+      if (!connection.socket) continue;
+      moved |= write(rank);
+      moved |= read(rank);
+    }
+    return moved;
+  }
+
+  bool write(int rank) {
+    return move_some(rank, peers_[rank].sends, [](int socket, std::span<const std::byte> bytes) {
+      return ::send(socket, bytes.data(), bytes.size(), MSG_NOSIGNAL);
+    });
+  }
+
+  bool read(int rank) {
+    return move_some(rank, peers_[rank].receives, [](int socket, std::span<std::byte> bytes) {
+      return ::recv(socket, bytes.data(), bytes.size(), 0);
+    });
+  }
+
+  template <class Queue, class Call>
+  bool move_some(int rank, Queue& queue, Call call) {
+    if (queue.empty()) return false;
+    const Connection& connection = peers_[rank].connection;
+    const ssize_t moved = call(connection.socket.get(), queue.front());
+    if (moved < 0 && (errno == EAGAIN || errno == EINTR)) return false;
+    if (moved <= 0) {
+      const std::string why = moved == 0 ? "it closed the connection" : std::generic_category().message(errno);
+      throw lost_peer(rank_, rank, text(connection.address, ": ", why));
+    }
+    queue.front() = queue.front().subspan(moved);
+    if (queue.front().empty()) queue.pop();
+    return true;
+  }
+
+  void sleep() {
+    int milliseconds = static_cast<int>(Wait::kLongestSleep.count() * 1000);
+    watched_.clear();
+    for (const int rank : busy_) {
+      const Peer& peer = peers_[rank];
+      if (!peer.connection.socket) milliseconds = 1;  // The switchboard has to be asked.
+      const int events = (peer.sends.empty() ? 0 : POLLOUT) | (peer.receives.empty() ? 0 : POLLIN);
+      watched_.push_back({.fd = peer.connection.socket.get(), .events = static_cast<short>(events)});
+    }
+    ::poll(watched_.data(), watched_.size(), milliseconds);
+  }
+
+  int rank_;
+  Patience patience_;
+  Seconds spin_;
+  Switchboard switchboard_;
+  std::vector<Peer> peers_;
+  std::vector<int> busy_;  // The peers that may have unfinished transfers.
+  std::vector<pollfd> watched_;
+};
+
+}  // namespace
+
+std::unique_ptr<Transport> make_tcp_transport(Bootstrap& bootstrap, const Placement& placement,
+                                              const ConnectOptions& options, Log& log) {
+  return std::make_unique<TcpTransport>(bootstrap, placement, options, log);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "collectives/connect.h"
+#include "collectives/placement.h"
+#include "collectives/transport/transport.h"
+
+namespace lockstep {
+
+// Has no thread of its own: bytes move while the caller is inside one of its calls. A collective.
+std::unique_ptr<Transport> make_tcp_transport(Bootstrap& bootstrap, const Placement& placement,
+                                              const ConnectOptions& options, Log& log);
+
+}  // namespace lockstep

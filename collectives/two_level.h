@@ -1,0 +1,17 @@
+#pragma once
+
+#include <memory>
+
+#include "collectives/communicator.h"
+#include "collectives/placement.h"
+#include "collectives/transport/transport.h"
+
+namespace lockstep {
+
+// Sums within each host first, so that a host's link carries the data once, however many ranks it holds. `within_host`
+// joins this rank's host, numbered by place; `network` joins all ranks.
+std::unique_ptr<Communicator> make_two_level_communicator(std::unique_ptr<Communicator> within_host,
+                                                          std::unique_ptr<Transport> network,
+                                                          const Placement& placement, Patience patience);
+
+}  // namespace lockstep
