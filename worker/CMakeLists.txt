@@ -1,4 +1,5 @@
 if(NOT LOCKSTEP_GPU_CHECK)
+  add_subdirectory(files)
   add_subdirectory(settings)
   add_subdirectory(input)
   add_subdirectory(checkpoint)
