@@ -3,11 +3,15 @@
 #include <map>
 #include <string>
 
+#include "worker/settings/layers.h"
 #include "worker/settings/settings.h"
 
 namespace lockstep {
 
-// The settings in full, as a job file that gives them back.
+// Throws InputError, with file and line, if it is not TOML or not a flat list of keys.
+Layer read_job_file(const std::filesystem::path& path);
+
+// The settings in full, as a job file that gives them back. Its paths are absolute, so it works from anywhere.
 std::string to_job_file(const Settings& settings);
 
 // The settings that make a run what it is, as key and TOML value: all ranks must share them, and a run is continued
