@@ -16,6 +16,9 @@ struct Checkpoint {
   SafetensorsFile file;
 };
 
+// Whether the folder holds any checkpoint, whole or not.
+bool has_checkpoints(const std::filesystem::path& folder);
+
 class CheckpointStore {
  public:
   CheckpointStore(std::filesystem::path folder, std::int64_t keep, Log& log);
@@ -29,9 +32,13 @@ class CheckpointStore {
   void save(std::int64_t step, std::span<const TensorBytes> tensors, const Metadata& metadata, bool best);
 
  private:
+  void set_damaged_aside();
+  void drop_old(std::int64_t step);
+
   std::filesystem::path folder_;
   std::int64_t keep_;
   Log& log_;
+  std::vector<std::filesystem::path> damaged_;  // Passed over by `newest`, which itself changes nothing on disk.
 };
 
 }  // namespace lockstep

@@ -7,6 +7,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace lockstep {
@@ -37,6 +38,7 @@ class SafetensorsFile {
   [[nodiscard]] std::span<const TensorBytes> tensors() const;
   [[nodiscard]] const TensorBytes* find(const std::string& name) const;
   [[nodiscard]] const Metadata& metadata() const;
+  [[nodiscard]] std::string_view header() const;  // Every byte before the first tensor's.
 
  private:
   struct State;
