@@ -19,7 +19,7 @@ class RunFolder {
 
   [[nodiscard]] const std::filesystem::path& path() const;
 
-  // The settings of the run that is already here, if any.
+  // The settings of the work that is already here, if there is any and it is of this model. Throws InputError.
   [[nodiscard]] std::optional<Settings> stored_settings(const ModelInfo& model) const;
 
   // Throws InputError, naming the keys, if the folder holds work (a checkpoint or a model) of other defining settings.

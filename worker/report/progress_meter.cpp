@@ -1,0 +1,89 @@
+#include "worker/report/progress_meter.h"
+
+#include <algorithm>
+#include <cmath>
+#include <iomanip>
+
+#include "base/text.h"
+
+namespace lockstep {
+namespace {
+
+constexpr double kSecondsBetweenRedraws = 0.1;
+constexpr double kSecondsBetweenLines = 5;
+constexpr double kSecondsRemembered = 20;
+
+std::string figure(double value) {
+  const double size = std::abs(value);
+  return size != 0 && (size < 1e-3 || size >= 1e6) ? text(std::scientific, std::setprecision(2), value)
+                                                   : decimal(value, 4);
+}
+
+std::string duration(double seconds) {
+  const auto whole = std::llround(std::clamp(seconds, 0.0, 1e12));
+  if (whole < 60) return text(whole, "s");
+  if (whole < 3600) return text(whole / 60, "m", std::setfill('0'), std::setw(2), whole % 60, "s");
+  return text(whole / 3600, "h", std::setfill('0'), std::setw(2), whole / 60 % 60, "m");
+}
+
+}  // namespace
+
+ProgressMeter::ProgressMeter(bool terminal, std::int64_t last_step) : terminal_(terminal), last_step_(last_step) {}
+
+bool ProgressMeter::record(const StepRecord& step, double now) {
+  const bool first = ++recorded_ == 1;
+  const double elapsed = first ? step.step_ms / 1000 : now - recorded_at_;
+  // The first step pays for warming up, so it is forgotten as soon as there is another.
+  const double fading = recorded_ <= 2 ? 0 : std::exp(-std::min(elapsed / kSecondsRemembered, 0.2));
+  seconds_ = seconds_ * fading + elapsed;
+  samples_ = samples_ * fading + static_cast<double>(step.samples);
+  steps_ = steps_ * fading + 1;
+  recorded_at_ = now;
+  latest_ = step;
+
+  const bool due = first || (terminal_ ? now - shown_at_ >= kSecondsBetweenRedraws
+                                       : now - shown_at_ >= kSecondsBetweenLines || step.step == last_step_);
+  if (due) shown_at_ = now;
+  return due;
+}
+
+std::vector<std::string> ProgressMeter::parts() const {
+  std::vector<std::string> parts{text("step ", latest_.step, "/", last_step_), text("epoch ", latest_.epoch),
+                                 latest_.skipped ? "skipped" : "loss " + figure(latest_.loss)};
+  if (seconds_ <= 0) return parts;
+  const double rate = samples_ / seconds_;
+  parts.push_back(decimal(rate, rate < 100 ? 1 : 0) + " samples/s");
+  if (recorded_ > 1 && latest_.step < last_step_) {
+    parts.push_back(duration(static_cast<double>(last_step_ - latest_.step) * seconds_ / steps_) + " left");
+  }
+  return parts;
+}
+
+std::string ProgressMeter::line() const { return joined(parts(), "  "); }
+
+std::string ProgressMeter::bar(std::size_t columns) const {
+  constexpr std::size_t kFrame = 3;
+  constexpr std::size_t kFewestCells = 5;
+  constexpr std::size_t kMostCells = 30;
+  const std::size_t room = std::max<std::size_t>(columns, 2) - 1;
+
+  std::vector<std::string> kept = parts();
+  if (joined(kept, "  ").size() > room) kept.erase(kept.begin() + 1);  // The epoch is missed least.
+  while (kept.size() > 1 && joined(kept, "  ").size() > room) kept.pop_back();
+  const std::string words = joined(kept, "  ");
+  if (words.size() + kFrame + kFewestCells > room) return words.substr(0, room);
+
+  const std::size_t cells = std::min(room - words.size() - kFrame, kMostCells);
+  const double share =
+      static_cast<double>(latest_.step) / static_cast<double>(std::max({last_step_, latest_.step, std::int64_t{1}}));
+  const auto filled = static_cast<std::size_t>(share * static_cast<double>(cells));
+  return text("[", std::string(filled, '#'), std::string(cells - filled, '.'), "] ", words);
+}
+
+std::string evaluation_line(std::int64_t step, const Evaluation& evaluation) {
+  std::string line = text("evaluation at step ", step, ", on ", counted(evaluation.samples, "sample"), ":");
+  for (const auto& [name, value] : evaluation.metrics) line += text("  ", name, " ", figure(value));
+  return line;
+}
+
+}  // namespace lockstep

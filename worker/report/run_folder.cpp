@@ -1,0 +1,148 @@
+#include "worker/report/run_folder.h"
+
+#include <fstream>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "worker/checkpoint/checkpoint_store.h"
+#include "worker/files/atomic_file.h"
+#include "worker/files/folder.h"
+#include "worker/report/folder_lock.h"
+#include "worker/report/json_records.h"
+#include "worker/report/metrics_file.h"
+#include "worker/settings/job_file.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kJobHeading = "# The settings of this run in full, written by Lockstep.";
+
+InputError unusable(const std::system_error& problem) {
+  return InputError{text(problem.what(), ". --out must name a folder that this user can write to")};
+}
+
+std::string model_named_in(const Layer& layer) {
+  for (const Assignment& given : layer.assignments) {
+    if (given.key == "model") return given.value;
+  }
+  return "";
+}
+
+std::vector<std::string> differences(const Settings& before, const Settings& now) {
+  const auto old_values = defining_settings(before);
+  std::vector<std::string> changes;
+  for (const auto& [key, value] : defining_settings(now)) {
+    const auto old = old_values.find(key);
+    if (old != old_values.end() && old->second != value)
+      changes.push_back(text(key, " was ", old->second, " and is now ", value));
+  }
+  return changes;
+}
+
+}  // namespace
+
+struct RunFolder::State {
+  fs::path path;
+  Log& log;
+  FileDescriptor lock;
+  std::optional<MetricsFile> metrics;  // From `begin` on.
+
+  [[nodiscard]] fs::path job_file() const { return path / "job.toml"; }
+  [[nodiscard]] bool has_model() const { return is_present(path / "model.safetensors"); }
+  [[nodiscard]] bool has_work() const { return has_model() || has_checkpoints(path / "checkpoints"); }
+
+  [[nodiscard]] InputError occupied(std::string_view by, std::string_view remedy = "") const {
+    return InputError{text(named(path), " holds ", by, ". Choose another --out", remedy)};
+  }
+
+  // With `--out .` the job file may be the user's own, comments and all.
+  void keep_users_job_file() const {
+    std::ifstream file{job_file()};
+    std::string heading;
+    if (!std::getline(file, heading) || heading == kJobHeading) return;
+    fs::path copy = path / "job.original.toml";
+    for (int number = 2; is_present(copy); ++number) copy = path / text("job.original-", number, ".toml");
+    fs::copy_file(job_file(), copy);
+    log.info(text(named(job_file()), " now holds the settings in full; what it held is in ", named(copy)));
+  }
+};
+
+RunFolder::RunFolder(fs::path path, Log& log) : state_(std::make_unique<State>(State{std::move(path), log})) {
+  try {
+    make_folder(state_->path);
+    state_->lock = lock_folder(state_->path, log);
+    remove_partial_files(state_->path);
+    const fs::path probe = state_->path / ".write-test";
+    write_atomically(probe, "\n");
+    fs::remove(probe);
+  } catch (const std::system_error& problem) {
+    throw unusable(problem);
+  }
+}
+
+RunFolder::~RunFolder() = default;
+
+const fs::path& RunFolder::path() const { return state_->path; }
+
+std::optional<Settings> RunFolder::stored_settings(const ModelInfo& model) const {
+  if (!state_->has_work() || !is_present(state_->job_file())) return std::nullopt;
+  try {
+    const Layer stored = read_job_file(state_->job_file());
+    if (model_named_in(stored) != model.name) return std::nullopt;
+    return apply_layers({&stored, 1}, {&model, 1}).settings;
+  } catch (const InputError& fault) {
+    throw state_->occupied(text("a run whose settings cannot be read: ", fault.what()), ", or mend that file");
+  }
+}
+
+void RunFolder::begin(const Settings& settings, const ModelInfo& model, std::int64_t step) {
+  State& state = *state_;
+  if (const std::optional<Settings> stored = stored_settings(model)) {
+    if (const auto changes = differences(*stored, settings); !changes.empty()) {
+      throw state.occupied("a run of other settings: " + joined(changes, "; "),
+                           text(" for a new run; `worker ", state.job_file().string(), "` continues that one"));
+    }
+  } else if (state.has_work() && is_present(state.job_file())) {
+    throw state.occupied(text("a run of other settings: model was ",
+                              in_quotes(model_named_in(read_job_file(state.job_file()))), " and is now ",
+                              in_quotes(model.name)));
+  } else if (step > 0) {
+    state.log.warn(
+        text(named(state.job_file()), " is missing, so the settings cannot be compared with the checkpoint's"));
+  }
+  if (step == 0 && state.has_model()) {
+    throw state.occupied("a trained model, and no checkpoint to continue from",
+                         "; --init starts from that model's weights");
+  }
+
+  try {
+    state.keep_users_job_file();
+    write_atomically(state.job_file(), text(kJobHeading, "\n\n", to_job_file(settings)));
+    state.metrics.emplace(state.path / "metrics.jsonl", step, state.log);
+  } catch (const std::system_error& problem) {
+    throw unusable(problem);
+  }
+}
+
+void RunFolder::append(const StepRecord& step) {
+  if (state_->metrics) state_->metrics->append(step);
+}
+
+void RunFolder::append(std::int64_t step, const Evaluation& evaluation) {
+  if (state_->metrics) state_->metrics->append(step, evaluation);
+}
+
+void RunFolder::write_summary(const Summary& summary) {
+  try {
+    // A start that was refused must not report its failure over the summary of the run that lives here.
+    if (!state_->metrics && state_->has_work()) return;
+    if (state_->metrics) state_->metrics->sync();
+    write_atomically(state_->path / "summary.json", to_json(summary));
+  } catch (const std::runtime_error& problem) {
+    state_->log.error(problem.what());
+  }
+}
+
+}  // namespace lockstep
