@@ -1,0 +1,5 @@
+lockstep_library(lockstep_input
+  SOURCES bad_rows.cpp cifar.cpp idx.cpp images.cpp ratings.cpp ratings_columns.cpp table_layout.cpp table_reader.cpp
+          table_row.cpp
+  PUBLIC lockstep_base
+  PRIVATE lockstep_files Boost::headers)

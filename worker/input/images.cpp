@@ -1,0 +1,113 @@
+#include "worker/input/images.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "worker/files/folder.h"
+#include "worker/files/input_file.h"
+#include "worker/input/cifar.h"
+#include "worker/input/idx.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Archives unpack into a folder of their own, and torchvision keeps its files two down, in FashionMNIST/raw.
+constexpr int kFoldersDown = 2;
+
+void collect_sets(const FolderListing& listing, int folders_down, std::vector<ImageFiles>& sets) {
+  const std::size_t had = sets.size();
+  for (ImageFiles files : {find_idx_files(listing.files), find_cifar_files(listing.files)}) {
+    if (!files.empty()) sets.push_back(std::move(files));
+  }
+  if (sets.size() > had || folders_down == 0) return;
+  for (const fs::path& folder : listing.folders) collect_sets(list_folder(folder), folders_down - 1, sets);
+}
+
+[[noreturn]] void refuse_folder(const fs::path& folder, const FolderListing& listing) {
+  for (const fs::path& path : listing.files) {
+    const std::string name = lower_case(path.filename());
+    if (name.ends_with(".tar.gz") || name.ends_with(".tgz") || name.ends_with(".tar") || name.ends_with(".zip")) {
+      throw InputError{text(named(folder), " holds no images, but the archive ", named(path.filename()),
+                            "; unpack it first, with `", name.ends_with(".zip") ? "unzip" : "tar xf", "`")};
+    }
+    if (name == "data_batch_1" || name == "batches.meta" || name == "meta") {
+      throw InputError{text(named(folder), " holds the Python version of CIFAR; download the binary version")};
+    }
+  }
+  std::vector<fs::path> all = listing.files;
+  all.insert(all.end(), listing.folders.begin(), listing.folders.end());
+  throw InputError{text(named(folder), all.empty() ? " is empty" : " holds " + some_names(all),
+                        "; images are read from IDX files such as train-images-idx3-ubyte.gz, or CIFAR binary files "
+                        "such as data_batch_1.bin")};
+}
+
+ImageFiles locate(const fs::path& path, std::string_view flag) {
+  if (path.empty()) throw InputError{text("no images are named; give a file or folder with ", flag)};
+  if (!is_present(path)) throw InputError{text(named(path), " does not exist; check ", flag)};
+  if (!is_folder(path)) return {.train = {path}};
+
+  const FolderListing listing = list_folder(path);
+  std::vector<ImageFiles> sets;
+  collect_sets(listing, kFoldersDown, sets);
+  if (sets.empty()) refuse_folder(path, listing);
+  if (sets.size() == 1) return sets.front();
+  std::vector<std::string> examples;
+  examples.reserve(sets.size());
+  for (const ImageFiles& set : sets) examples.push_back(named((set.train.empty() ? set.eval : set.train).front()));
+  throw InputError{text(named(path), " holds several sets of images (", joined(examples), "); name one with ", flag)};
+}
+
+LabelledImages read_files(const std::vector<fs::path>& files) {
+  const std::string name = lower_case(files.front().filename());
+  // A CIFAR record can start with the same four bytes as an IDX header.
+  const bool is_idx = name.find(".bin") == std::string::npos &&
+                      (name.find("idx") != std::string::npos || starts_like_idx(InputFile{files.front()}.head()));
+  return is_idx ? read_idx(files.front()) : read_cifar(files);
+}
+
+std::string shape_of(const Images& images) { return text(images.height, " x ", images.width, " x ", images.channels); }
+
+void require_alike(const LabelledImages& train, const LabelledImages& eval) {
+  const auto differ = [&](const std::string& theirs, const std::string& ours) {
+    return InputError{text("the evaluation set ", in_quotes(eval.images.source), " has ", theirs,
+                           ", and the training set ", in_quotes(train.images.source), " has ", ours,
+                           "; name a matching set with --eval-data")};
+  };
+  if (shape_of(train.images) != shape_of(eval.images)) {
+    throw differ("images of " + shape_of(eval.images), shape_of(train.images));
+  }
+  if (train.classes_are_fixed &&
+      (eval.classes_are_fixed ? eval.classes != train.classes : eval.classes > train.classes)) {
+    throw differ(text(eval.classes, " classes"), text(train.classes));
+  }
+}
+
+}  // namespace
+
+ImageSets read_image_sets(const std::string& data, const std::string& eval_data) {
+  ImageFiles files = locate(data, "--data");
+  if (files.train.empty()) {
+    throw InputError{text(in_quotes(data), " holds a test set (", some_names(files.eval),
+                          ") and no training set; add that, or name the file to train on with --data")};
+  }
+  if (!eval_data.empty()) {
+    const ImageFiles named_files = locate(eval_data, "--eval-data");
+    files.eval = named_files.eval.empty() ? named_files.train : named_files.eval;
+  }
+
+  LabelledImages train = read_files(files.train);
+  ImageSets sets{.classes = train.classes, .class_names = train.class_names};
+  if (!files.eval.empty()) {
+    LabelledImages eval = read_files(files.eval);
+    require_alike(train, eval);
+    sets.classes = std::max(train.classes, eval.classes);
+    sets.eval = std::move(eval.images);
+  }
+  sets.train = std::move(train.images);
+  return sets;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,19 @@
+// Which columns of a table hold the user and the item.
+#pragma once
+
+#include "worker/input/ratings.h"
+#include "worker/input/table_reader.h"
+
+namespace lockstep {
+
+struct ColumnPositions {
+  std::size_t user = 0;
+  std::size_t item = 0;
+};
+
+KnownHeading ratings_headings(const RatingsColumns& wanted);
+
+// Throws InputError, naming the setting that settles it, rather than guess between two.
+ColumnPositions find_columns(const TableReader& table, const RatingsColumns& wanted, Log& log);
+
+}  // namespace lockstep
