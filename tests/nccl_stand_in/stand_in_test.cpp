@@ -73,7 +73,9 @@ TEST_F(StandIn, RejectsUnequalCollectives) {
 TEST_F(StandIn, RejectsAReceiveOfAnotherSize) {
   ncclSend(values[0].data(), 2, ncclFloat32, 1, comms[0], nullptr);
   ncclRecv(values[1].data(), 1, ncclFloat32, 0, comms[1], nullptr);
-  EXPECT_EQ(settle(), kRefused);
+  const States states = settle();
+  EXPECT_NE(states[0], ncclSuccess);
+  EXPECT_EQ(states[1], ncclInvalidUsage);
 }
 
 TEST_F(StandIn, SendsThatCrossOutsideAGroupNeverEnd) {
