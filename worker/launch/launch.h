@@ -7,18 +7,23 @@
 
 #include "base/log.h"
 #include "collectives/communicator.h"
+#include "worker/launch/launcher.h"
 #include "worker/settings/settings.h"
 
 namespace lockstep {
+
+class Gpus;
 
 // What started this process. Under mpirun it holds MPI, so it is made first and outlives all else.
 class Launch {
  public:
   Launch();  // Reads the environment, once.
+  explicit Launch(Environment environment);
   ~Launch();
 
   // All ranks report what is wrong with their command line, if anything. If any has a problem, each distinct one is
-  // logged once for the whole job, and all ranks get false.
+  // logged once for the whole job, and all ranks get false. Call it before making a Member. Throws GroupError if a
+  // rank is lost meanwhile.
   bool agree_to_start(const std::optional<std::string>& problem, Log& log);
 
   [[nodiscard]] bool speaks_for_the_job() const;  // The launcher's rank 0, or a process with no rank yet.
@@ -33,7 +38,11 @@ class Launch {
 // This worker's place in the job: registered with the coordinator, which rank 0 hosts unless one is named.
 class Member {
  public:
-  Member(Launch& launch, const Settings& settings, Log& log);  // Returns once all ranks have registered.
+  // Returns once all ranks have registered. An InputError, from here or from connect(), reaches all ranks alike, so the
+  // one that speaks for the job prints it. A GroupError from here is already explained. With a GPU, the calling thread
+  // and those that it starts later stay near the card.
+  Member(Launch& launch, const Settings& settings, Log& log);
+  Member(Launch& launch, const Settings& settings, Log& log, std::unique_ptr<Gpus> gpus);
   ~Member();
 
   [[nodiscard]] int rank() const;

@@ -1,0 +1,39 @@
+// Which cores a rank may use, and how many of them are its share. A core is whatever the kernel numbers as a CPU.
+#pragma once
+
+#include <sys/types.h>
+
+#include <filesystem>
+#include <set>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace lockstep {
+
+using CoreSet = std::set<int>;
+
+struct CpuQuota {
+  double cores = 0;   // Zero is no limit.
+  std::string group;  // The cgroup that sets it, whose processes share it.
+};
+
+struct CoreAllowance {
+  CoreSet cores;
+  CpuQuota quota;
+};
+
+CoreSet parse_core_list(std::string_view list);  // "0-3,8". Stops at what it cannot read.
+
+CoreSet allowed_cores(pid_t process = 0);        // Zero is the calling thread. Empty if it cannot be read.
+void confine_this_thread(const CoreSet& cores);  // Threads that it starts later inherit this.
+
+// These two read /proc and /sys under `root`.
+CpuQuota read_cpu_quota(const std::filesystem::path& root = "/");
+// Those of `allowed` on the card's NUMA node; all of them if none is, or if that is not known.
+CoreSet cores_near_card(const CoreSet& allowed, std::string_view pci_bus_id, const std::filesystem::path& root = "/");
+
+// Each core, and the quota, is split evenly among the ranks that may use it. `on_host` includes `mine`. At least 1.
+int fair_share(const CoreAllowance& mine, std::span<const CoreAllowance> on_host);
+
+}  // namespace lockstep

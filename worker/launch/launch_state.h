@@ -1,0 +1,41 @@
+// What Launch and Member share. Private to this folder.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "collectives/mpi/bootstrap.h"
+#include "coordinator/client.h"
+#include "worker/launch/launch.h"
+#include "worker/launch/launcher.h"
+
+namespace lockstep {
+
+struct Launch::State {
+  explicit State(Environment variables);
+  ~State();
+
+  [[nodiscard]] std::string variable(const char* name) const;  // Empty if it is not set.
+  [[nodiscard]] bool launcher_has_coordinator() const;
+  void join_launchers_coordinator(Log& log);  // Once; later calls do nothing.
+  void give_up_on_mpi();                      // Some rank will never reach its end, so none is waited for.
+
+  Environment environment;
+  Launcher launcher;
+  std::optional<std::string> flaw;  // In the launcher's variables or in MPI. Reported once there is a log.
+  bool speaks = true;
+  bool left_well = false;
+  SilentLog silence;
+
+  std::unique_ptr<MpiRuntime> mpi;  // Only with several ranks.
+  AbortSignal farewell_overdue;
+  std::unique_ptr<MpiBootstrap> farewell;
+  std::unique_ptr<CoordinatorClient> client;  // Until a Member takes it over.
+
+ private:
+  void start_mpi();
+  void wait_briefly_for_all_ranks();
+};
+
+}  // namespace lockstep

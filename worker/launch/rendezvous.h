@@ -1,0 +1,22 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "collectives/bootstrap.h"
+#include "coordinator/server.h"
+
+namespace lockstep {
+
+struct Rendezvous {
+  std::unique_ptr<CoordinatorServer> server;  // On rank 0.
+  std::vector<Address> addresses;             // Those at which this rank may reach it.
+  std::string token;
+};
+
+// Starts a coordinator inside rank 0, on a free port, and tells all ranks how to get in. It listens on loopback alone
+// unless some rank is on another host. Collective.
+Rendezvous host_coordinator_in_rank_zero(Bootstrap& bootstrap, Log& log);
+
+}  // namespace lockstep
