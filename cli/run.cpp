@@ -1,0 +1,44 @@
+#include "cli/run.h"
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <filesystem>
+
+#include "base/console.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "cli/local_job.h"
+#include "coordinator/server.h"
+#include "worker/launch/gpus.h"
+
+namespace lockstep {
+
+int run_command(std::span<const std::string> arguments) {
+  CLI::App app{"Starts a job on this host, without MPI.", "lockstep run"};
+  int workers = 0;
+  std::string program = std::filesystem::read_symlink("/proc/self/exe").replace_filename("worker");
+  app.add_option("-n,--workers", workers, "How many workers (default: one a GPU, else one)")
+      ->check(CLI::Range(1, kMostWorkers));
+  app.add_option("--program", program, "What to start (default: the worker next to this program)")->type_name("PATH");
+  app.footer("All other arguments, and all after --, go to each worker. See worker --help.");
+  app.allow_extras();
+
+  const auto divider = std::ranges::find(arguments, "--");
+  try {
+    app.parse(std::vector<std::string>{std::make_reverse_iterator(divider), arguments.rend()});  // CLI11's order.
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    throw InputError{text(error.what(), ". See lockstep run --help.")};
+  }
+  std::vector<std::string> command = app.remaining();
+  command.insert(command.begin(), program);
+  if (divider != arguments.end()) command.insert(command.end(), divider + 1, arguments.end());
+
+  Console console;
+  const HeldSignals signals;  // Before CUDA or gRPC starts a thread.
+  if (workers == 0) workers = std::max(1, static_cast<int>(system_gpus()->visible().size()));
+  return run_local_job(command, workers, signals, console);
+}
+
+}  // namespace lockstep
