@@ -1,10 +1,9 @@
 #include "collectives/nccl/nccl_communicator.h"
 
-#include <algorithm>
 #include <exception>
-#include <stdexcept>
 
 #include "collectives/nccl/nccl_handle.h"
+#include "collectives/own_transfers.h"
 
 namespace lockstep {
 namespace {
@@ -49,6 +48,7 @@ class NcclCommunicator final : public Communicator {
   }
 
   void broadcast(std::span<std::byte> bytes, int root) override {
+    require_rank(root, size_);
     if (bytes.empty()) return;
     nccl_.issue("broadcast", [&](ncclComm_t comm) {
       return ncclBroadcast(bytes.data(), bytes.data(), bytes.size(), ncclUint8, root, comm, stream());
@@ -57,7 +57,7 @@ class NcclCommunicator final : public Communicator {
   }
 
   void exchange(std::span<const Send> sends, std::span<const Receive> receives) override {
-    copy_to_self(sends, receives);
+    make_own_transfers(*this, sends, receives);
     nccl_.issue("exchange", [&](ncclComm_t comm) {
       if (const ncclResult_t opened = ncclGroupStart(); opened != ncclSuccess) return opened;
       const ncclResult_t posted = post(comm, sends, receives);
@@ -72,19 +72,6 @@ class NcclCommunicator final : public Communicator {
 
  private:
   [[nodiscard]] cudaStream_t stream() const { return static_cast<cudaStream_t>(device_->stream()); }
-
-  void copy_to_self(std::span<const Send> sends, std::span<const Receive> receives) {
-    auto receive = receives.begin();
-    for (const Send& send : sends) {
-      if (send.to != rank_) continue;
-      receive = std::find_if(receive, receives.end(), [&](const Receive& each) { return each.from == rank_; });
-      if (receive == receives.end() || receive->bytes.size() != send.bytes.size()) {
-        throw std::invalid_argument{"a rank's send to itself has no receive of the same size"};
-      }
-      device_->copy(receive->bytes.data(), send.bytes.data(), send.bytes.size());
-      ++receive;
-    }
-  }
 
   ncclResult_t post(ncclComm_t comm, std::span<const Send> sends, std::span<const Receive> receives) {
     for (const auto& [to, bytes] : sends) {

@@ -16,3 +16,7 @@ foreach(ranks 1 2 3 5 8)
 endforeach()
 
 add_subdirectory(sparse)
+
+if(LOCKSTEP_HAS_CUDA)
+  add_subdirectory(nccl)
+endif()

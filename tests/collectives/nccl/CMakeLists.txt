@@ -1,0 +1,1 @@
+lockstep_test(nccl_test SOURCES nccl_test.cpp LINK collectives_cases lockstep_nccl lockstep_test_support nccl_stand_in)

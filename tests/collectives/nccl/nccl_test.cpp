@@ -1,0 +1,145 @@
+// Our NCCL communicator against the stand-in, with ranks as threads on the CPU.
+#include <gmock/gmock.h>
+
+#include <thread>
+
+#include "collectives/nccl/nccl_communicator.h"
+#include "tests/collectives/cases.h"
+#include "tests/kernels/forwarding_device.h"
+#include "tests/nccl_stand_in/tally.h"
+#include "tests/support/ranks.h"
+
+namespace lockstep {
+namespace {
+
+using testing::AllOf;
+using testing::HasSubstr;
+using testing::StrEq;
+
+template <class Matcher>
+auto fails_with(const Matcher& message) {
+  return testing::ThrowsMessage<GroupError>(message);
+}
+
+std::unique_ptr<Communicator> connect(Bootstrap& bootstrap, Patience patience = {.timeout = Seconds{60}}) {
+  return connect_nccl(bootstrap, make_cpu_device(), patience);
+}
+
+void sum_some(Communicator& communicator, std::size_t count = 1) {
+  std::vector<float> values(count);
+  communicator.all_reduce(values.data(), count, DType::kFloat32);
+  communicator.wait();
+}
+
+// A stream that never drains, as behind a collective whose peer is gone.
+class StuckDevice final : public ForwardingDevice {
+ public:
+  [[nodiscard]] bool idle() override { return false; }
+};
+
+class Nccl : public testing::Test {
+ protected:
+  [[nodiscard]] int aborted() const { return nccl_stand_in::tally().aborted - before_.aborted; }
+  [[nodiscard]] int destroyed() const { return nccl_stand_in::tally().destroyed - before_.destroyed; }
+  [[nodiscard]] int rejected() const { return nccl_stand_in::tally().rejected - before_.rejected; }
+
+  void TearDown() override { EXPECT_EQ(rejected() != 0, expect_rejection) << "calls that NCCL's contract forbids"; }
+
+  bool expect_rejection = false;
+
+ private:
+  nccl_stand_in::Tally before_ = nccl_stand_in::tally();
+};
+
+TEST_F(Nccl, PassesEveryCaseAndEndsInOrder) {
+  for (const int size : {1, 2, 3}) {
+    run_bootstrapped(size, [](Bootstrap& bootstrap) { expect_correct_collectives(*connect(bootstrap)); });
+  }
+  EXPECT_EQ(destroyed(), 6);
+  EXPECT_EQ(aborted(), 0);
+}
+
+TEST_F(Nccl, CountsTheBytesOfARing) {
+  run_bootstrapped(4, [](Bootstrap& bootstrap) {
+    const auto communicator = connect(bootstrap);
+    sum_some(*communicator, 100);
+    EXPECT_EQ(communicator->bytes_sent(), 600);
+  });
+}
+
+TEST_F(Nccl, GivesUpOnARankThatNeverJoins) {
+  run_bootstrapped(2, [](Bootstrap& bootstrap) {
+    if (bootstrap.rank() == 1) {
+      bootstrap.broadcast("");
+      return;
+    }
+    EXPECT_THAT([&] { connect(bootstrap, {.timeout = Seconds{0.05}}); },
+                fails_with(HasSubstr("rank 0 of 2: NCCL start did not finish in 0.05 s")));
+  });
+  EXPECT_EQ(aborted(), 1);
+}
+
+TEST_F(Nccl, GivesUpOnAStreamThatNeverDrains) {
+  run_bootstrapped(1, [](Bootstrap& bootstrap) {
+    const auto communicator = connect_nccl(bootstrap, std::make_unique<StuckDevice>(), {.timeout = Seconds{0.5}});
+    EXPECT_THAT([&] { sum_some(*communicator); }, fails_with(HasSubstr("did not finish in 0.5 s")));
+    EXPECT_THROW(sum_some(*communicator), GroupError);
+  });
+  EXPECT_EQ(aborted(), 1);
+  EXPECT_EQ(destroyed(), 0);
+}
+
+TEST_F(Nccl, AnAbortEndsTheWaitForAMissingRankAndANewGroupWorks) {
+  AbortSignal abort;
+  run_bootstrapped(3, [&](Bootstrap& bootstrap) {
+    auto communicator = connect(bootstrap, {.timeout = Seconds{60}, .abort = &abort});
+    bootstrap.all_gather("");
+    if (bootstrap.rank() == 2) {
+      std::this_thread::sleep_for(Seconds{0.03});
+      abort.raise("rank 2 is lost");
+    } else {
+      EXPECT_THAT([&] { sum_some(*communicator); }, fails_with(StrEq("rank 2 is lost")));
+    }
+    communicator = connect(bootstrap);
+    sum_some(*communicator);
+  });
+  EXPECT_EQ(aborted(), 3);
+  EXPECT_EQ(destroyed(), 3);
+}
+
+TEST_F(Nccl, AbortsWhileItsOwnerIsStuckElsewhere) {
+  run_bootstrapped(1, [&](Bootstrap& bootstrap) {
+    AbortSignal abort;
+    const auto communicator = connect(bootstrap, {.abort = &abort});
+    abort.raise("stop");
+    for (const Deadline deadline = Deadline::after(Seconds{60}); aborted() == 0 && !deadline.passed();) {
+      std::this_thread::sleep_for(Seconds{0.001});
+    }
+    EXPECT_EQ(aborted(), 1);
+    EXPECT_THAT([&] { communicator->wait(); }, fails_with(StrEq("stop")));
+  });
+}
+
+TEST_F(Nccl, PassesOnNcclsOwnError) {
+  expect_rejection = true;
+  run_bootstrapped(2, [](Bootstrap& bootstrap) {
+    const auto communicator = connect(bootstrap);
+    EXPECT_THAT([&] { sum_some(*communicator, 5 + bootstrap.rank()); },
+                fails_with(AllOf(HasSubstr("NCCL all-reduce failed: invalid usage"), HasSubstr("NCCL_DEBUG"))));
+  });
+  EXPECT_EQ(rejected(), 2);
+  EXPECT_EQ(aborted(), 2);
+}
+
+TEST_F(Nccl, AbortsWhenAnExceptionPasses) {
+  const auto fail = [](Bootstrap& bootstrap) {
+    const auto communicator = connect(bootstrap);
+    throw InputError{"bad data"};
+  };
+  EXPECT_THROW(run_bootstrapped(1, fail), InputError);
+  EXPECT_EQ(aborted(), 1);
+  EXPECT_EQ(destroyed(), 0);
+}
+
+}  // namespace
+}  // namespace lockstep
