@@ -9,6 +9,7 @@
 #include "base/console.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "cli/bench.h"
 #include "cli/run.h"
 
 namespace lockstep {
@@ -22,6 +23,7 @@ struct Subcommand {
 
 constexpr std::array kSubcommands{
     Subcommand{"run", "Start a job on this host, without MPI", run_command},
+    Subcommand{"bench", "Time a collective, under any launcher", bench_command},
 };
 
 void print_help(std::ostream& out) {

@@ -1,0 +1,79 @@
+"""Runs Lockstep and its peers in turn, checks their results, and compares the times with the targets."""
+
+import argparse
+import dataclasses
+import json
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from comparison import dense
+from comparison.hosts import HostsUnavailable
+from comparison.lab import ROOT, Lab, RunFailed, describe_machine
+from comparison.results import HEADING, Comparison
+
+GROUPS: dict[str, Callable[[Lab], Iterable[Comparison]]] = {
+    "dense-host": dense.one_host,
+    "dense-tcp": dense.over_tcp,
+    "dense-network": dense.across_hosts,
+    "dense-growth": dense.growth,
+}
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="bench/compare", description=__doc__)
+    parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"a prefix of {', '.join(GROUPS)} (default: all)")
+    parser.add_argument("--build", type=Path, default=ROOT / "build", help="the build folder")
+    parser.add_argument("--rounds", type=int, default=3, help="how often each contender takes its turn (default: 3)")
+    parser.add_argument("--seconds", type=float, default=1.0, help="about how long a turn measures (default: 1)")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the ratios, as .svg or .png")
+    arguments = parser.parse_args()
+    for prefix in arguments.groups:
+        if not any(name.startswith(prefix) for name in GROUPS):
+            parser.error(f"no group starts with {prefix!r}; there are {', '.join(GROUPS)}")
+    if arguments.rounds < 1 or not arguments.seconds > 0:
+        parser.error("--rounds and --seconds must be positive")
+    if arguments.plot and arguments.plot.suffix not in (".svg", ".png"):
+        parser.error("--plot takes a name that ends in .svg or .png")
+    for output in (arguments.json, arguments.plot):
+        if output and not output.parent.is_dir():
+            parser.error(f"there is no folder {output.parent}")
+    if not (arguments.build / "bin/lockstep").exists():
+        parser.error(f"{arguments.build} holds no build; run scripts/build, or name one with --build")
+    return arguments
+
+
+def main() -> int:
+    """A missed target is a result. Only a run that fails, or gives a wrong answer, makes the status 1."""
+    arguments = parse_arguments()
+    lab = Lab(arguments.build.resolve(), arguments.rounds, arguments.seconds)
+    machine = describe_machine()
+    print(machine, HEADING, sep="\n\n")
+    results: list[Comparison] = []
+    failed = False
+    for name, group in GROUPS.items():
+        if not name.startswith(tuple(arguments.groups or [""])):
+            continue
+        try:
+            for comparison in group(lab):
+                print(comparison.line(), flush=True)
+                results.append(comparison)
+        except HostsUnavailable as error:
+            print(f"{name} skipped: {error}", flush=True)
+        except RunFailed as error:
+            print(f"{name} failed: {error}", file=sys.stderr)
+            failed = True
+
+    if arguments.json:
+        rows = [dataclasses.asdict(one) | {"ratio": one.ratio, "met": one.met} for one in results]
+        arguments.json.write_text(json.dumps({"machine": machine, "results": rows}, indent=2) + "\n")
+    if arguments.plot and results:
+        from comparison.plot import draw  # Only a plot needs matplotlib.
+
+        draw(results, machine, arguments.plot)
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

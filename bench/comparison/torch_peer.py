@@ -1,0 +1,36 @@
+"""What the peers that run on PyTorch share. `lab.run_torch_peer` starts them."""
+
+import contextlib
+import os
+import time
+from collections.abc import Callable, Iterator
+
+import torch
+import torch.distributed as dist
+
+
+@contextlib.contextmanager
+def join() -> Iterator[None]:
+    """A Gloo group, with one compute thread for each rank."""
+    torch.set_num_threads(1)
+    rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    dist.init_process_group("gloo", init_method=f"file://{os.environ['STORE_FILE']}", rank=rank, world_size=size)
+    yield
+    dist.destroy_process_group()
+
+
+def time_calls(prepare: Callable[[], object], run: Callable[[], object], seconds: float) -> list[float]:
+    """Each call's milliseconds on its slowest rank, measured as `lockstep bench` does."""
+
+    def calls(count: int) -> list[float]:
+        times = torch.zeros(count, dtype=torch.float64)
+        for index in range(count):
+            prepare()
+            dist.barrier()
+            start = time.perf_counter()
+            run()
+            times[index] = 1e3 * (time.perf_counter() - start)
+        dist.all_reduce(times, dist.ReduceOp.MAX)
+        return times.tolist()
+
+    return calls(max(5, min(1000, int(1e3 * seconds / calls(3)[-1]))))

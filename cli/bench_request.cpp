@@ -1,0 +1,85 @@
+#include "cli/bench_request.h"
+
+#include <CLI/CLI.hpp>
+
+#include "base/text.h"
+#include "cli/bench_dense.h"
+
+namespace lockstep {
+namespace {
+
+template <class Value>
+void add_choice(CLI::App& command, const std::string& flag, Value& value, const std::map<std::string, Value>& choices,
+                const std::string& help) {
+  std::vector<std::string> names;
+  names.reserve(choices.size());
+  for (const auto& choice : choices) names.push_back(choice.first);
+  const auto choose = [&value, choices](const std::string& name) { value = choices.at(name); };
+  command.add_option_function<std::string>(flag, choose, help)->check(CLI::IsMember(names));
+}
+
+// A benchmark's command, with the flags that all of them take.
+CLI::App& add_benchmark(CLI::App& app, const std::string& name, const std::string& summary, BenchRequest& request) {
+  CLI::App& command = *app.add_subcommand(name, summary);
+  Settings& settings = request.settings;
+  using enum TransportChoice;
+  add_choice(command, "--transport", settings.transport,
+             {{"auto", kAuto}, {"nccl", kNccl}, {"shm", kShm}, {"tcp", kTcp}, {"mpi", kMpi}}, "How the bytes travel");
+  add_choice(command, "--device", settings.device,
+             {{"auto", DeviceChoice::kAuto}, {"cpu", DeviceChoice::kCpu}, {"cuda", DeviceChoice::kCuda}},
+             "Where the data lies");
+  command.add_option("--coordinator", settings.coordinator, "Join the job that this coordinator keeps")
+      ->type_name("HOST:PORT");
+  command.add_option("--seconds", request.length.seconds, "About how long to measure (default: 1)")
+      ->check(CLI::Range(0.0, 3600.0));
+  command.add_option("--calls", request.length.calls, "How many calls to time, in place of --seconds")
+      ->check(CLI::Range(1, 1'000'000));
+  command.add_flag("--json", request.json, "Print one JSON object");
+  command.add_flag("--verbose", settings.verbose, "Say how the ranks connect");
+  return command;
+}
+
+std::uint64_t parse_float_bytes(const std::string& spelled) {
+  const std::uint64_t bytes = parse_byte_size(spelled);
+  if (bytes > 0 && bytes % sizeof(float) == 0) return bytes;
+  throw InputError{text("--bytes ", in_quotes(spelled), " is not a whole number of floats. Give a multiple of 4.")};
+}
+
+void add_dense(CLI::App& app, BenchRequest& request) {
+  CLI::App& command = add_benchmark(app, "dense", "An all-reduce of floats", request);
+  const auto options = std::make_shared<DenseBenchOptions>(DenseBenchOptions{.bytes = 16 << 20, .beside_mpi = true});
+  command
+      .add_option_function<std::string>(
+          "--bytes", [options](const std::string& spelled) { options->bytes = parse_float_bytes(spelled); },
+          "The message's size (default: 16MiB)")
+      ->type_name("SIZE");
+  command.add_flag("--own-buffer", options->own_buffer, "Reduce the caller's memory, not the communicator's");
+  add_choice(command, "--wire", options->bfloat16, {{"fp32", false}, {"bf16", true}}, "The format that travels");
+  add_choice(command, "--peer", options->beside_mpi, {{"mpi", true}, {"none", false}},
+             "What to time beside it (default: MPI_Allreduce, under mpirun)");
+  command.callback([options, &request] {
+    request.benchmark = [options](BenchHarness& harness) { return bench_dense(harness, *options); };
+  });
+}
+
+}  // namespace
+
+BenchRequest parse_bench_request(std::span<const std::string> arguments) {
+  BenchRequest request;
+  CLI::App app{"Times a collective and checks its result. Start it as you would start workers.", "lockstep bench"};
+  app.footer(
+      "Examples:\n  mpirun -np 2 lockstep bench dense --bytes 16MiB\n"
+      "  lockstep run -n 2 --program lockstep -- bench dense --transport tcp");
+  app.require_subcommand(1);
+  add_dense(app, request);
+  try {
+    app.parse(std::vector<std::string>{arguments.rbegin(), arguments.rend()});  // CLI11's order.
+  } catch (const CLI::Success&) {
+    request.help = app.help();
+  } catch (const CLI::ParseError& error) {
+    throw InputError{text(error.what(), ". See lockstep bench --help.")};
+  }
+  return request;
+}
+
+}  // namespace lockstep

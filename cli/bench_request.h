@@ -1,0 +1,21 @@
+#pragma once
+
+#include <optional>
+
+#include "cli/bench_harness.h"
+#include "worker/settings/settings.h"
+
+namespace lockstep {
+
+struct BenchRequest {
+  std::function<BenchReport(BenchHarness&)> benchmark;
+  Settings settings;  // Those by which the ranks meet.
+  BenchHarness::Length length;
+  bool json = false;
+  std::optional<std::string> help;  // Print it and finish.
+};
+
+// Reads the arguments of `lockstep bench`. Throws InputError.
+BenchRequest parse_bench_request(std::span<const std::string> arguments);
+
+}  // namespace lockstep
