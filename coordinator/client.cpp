@@ -215,8 +215,10 @@ void CoordinatorClient::set_timeouts(const Timeouts& timeouts) {
 
 void CoordinatorClient::set_progress(std::int64_t step, const char* phase) {
   const State::Lock lock{state_->mutex};
+  const bool first = *state_->phase == '\0';
   state_->step = step;
   state_->phase = phase;
+  if (first) state_->beat();  // Or a crash in the first step would be blamed on the start-up.
 }
 
 void CoordinatorClient::leave() {

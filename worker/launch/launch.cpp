@@ -97,7 +97,7 @@ bool Launch::agree_to_start(const std::optional<std::string>& problem, Log& log)
     by_rank = MpiBootstrap{*state.mpi}.all_gather(mine);
   }
   const std::vector<std::string> problems = distinct_problems(by_rank);
-  if (state.speaks) {
+  if (state.speaks || by_rank.size() == 1) {  // A rank that cannot reach the others has to speak for itself.
     for (const std::string& distinct : problems) log.error(distinct);
   }
   return problems.empty();

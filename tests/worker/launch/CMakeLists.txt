@@ -1,0 +1,16 @@
+lockstep_test(launch_test SOURCES launch_test.cpp LINK lockstep_launch)
+
+# The Python tests beside this file start it.
+add_executable(sample_worker sample_worker.cpp)
+target_link_libraries(sample_worker PRIVATE lockstep_launch lockstep_console)
+target_compile_options(sample_worker PRIVATE -O0)
+
+if(LOCKSTEP_HAS_CUDA)
+  add_executable(nccl_bootstrap_test nccl_bootstrap_test.cpp)
+  target_link_libraries(nccl_bootstrap_test
+    PRIVATE nccl_stand_in lockstep_launch lockstep_sparse MPI::MPI_CXX GTest::gmock GTest::gtest_main ${CMAKE_DL_LIBS})
+  target_compile_options(nccl_bootstrap_test PRIVATE -O0)
+  add_test(NAME nccl_bootstrap_test
+    COMMAND "${MPIEXEC_EXECUTABLE}" --allow-run-as-root --oversubscribe -np 3 $<TARGET_FILE:nccl_bootstrap_test>)
+  set_tests_properties(nccl_bootstrap_test PROPERTIES TIMEOUT 120)
+endif()

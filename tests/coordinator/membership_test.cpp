@@ -1,0 +1,259 @@
+#include "coordinator/membership.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include "base/random.h"
+#include "base/ranks.h"
+
+namespace lockstep {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using Cause = proto::Ending;
+
+proto::FromWorker registration(const std::string& host, int pid) {
+  proto::FromWorker message;
+  proto::Registration& body = *message.mutable_registration();
+  body.set_version(proto::VERSION_CURRENT);
+  body.set_host(host);
+  body.set_pid(pid);
+  body.set_timeout_seconds(10);
+  body.set_patience_seconds(5);
+  return message;
+}
+
+proto::FromWorker claim(int rank, int size) {
+  proto::FromWorker message = registration("node", 400 + rank);
+  message.mutable_registration()->mutable_claim()->set_rank(rank);
+  message.mutable_registration()->mutable_claim()->set_size(size);
+  return message;
+}
+
+proto::FromWorker in_generation(std::uint64_t generation) {
+  proto::FromWorker message;
+  message.set_generation(generation);
+  return message;
+}
+
+// A job of three, in which connection n claims rank n.
+class MembershipTest : public testing::Test {
+ protected:
+  void form() {
+    for (int rank = 0; rank < 3; ++rank) membership.receive(rank, claim(rank, 3));
+  }
+
+  void beat(int rank, std::int64_t step, const char* phase, bool answers = false) {
+    proto::FromWorker message = in_generation(1);
+    message.mutable_heartbeat()->mutable_progress()->set_step(step);
+    message.mutable_heartbeat()->mutable_progress()->set_phase(phase);
+    message.mutable_heartbeat()->set_timeout_seconds(10);
+    message.mutable_heartbeat()->set_answers_roll_call(answers);
+    membership.receive(rank, message);
+  }
+
+  void contribute(int rank, const std::string& data, std::uint64_t generation = 1) {
+    proto::FromWorker message = in_generation(generation);
+    message.set_contribution(data);
+    membership.receive(rank, message);
+  }
+
+  void complain(int rank) {
+    proto::FromWorker message = in_generation(1);
+    message.set_trouble("nothing from rank 2");
+    membership.receive(rank, message);
+  }
+
+  void leave(int rank) {
+    proto::FromWorker message = in_generation(1);
+    message.mutable_leave();
+    membership.receive(rank, message);
+  }
+
+  proto::ToWorker last_to(ConnectionId connection) {
+    for (const Delivery& delivery : membership.take_deliveries()) last_[delivery.to] = *delivery.message;
+    return last_[connection];
+  }
+
+  void expect_ending(ConnectionId connection, Cause::Cause cause, const std::string& words) {
+    EXPECT_EQ(last_to(connection).ending().cause(), cause);
+    EXPECT_THAT(last_to(connection).ending().explanation(), HasSubstr(words));
+  }
+
+  SilentLog log;
+  Membership membership{3, log};
+
+ private:
+  std::map<ConnectionId, proto::ToWorker> last_;
+};
+
+TEST_F(MembershipTest, FormsOnceAllHaveComeWithEachHostsRanksTogether) {
+  membership.receive(0, registration("a", 10));
+  membership.receive(1, registration("b", 11));
+  EXPECT_FALSE(last_to(0).has_group());
+  membership.receive(2, registration("a", 12));
+
+  const proto::ToWorker message = last_to(1);
+  EXPECT_EQ(message.generation(), 1);
+  std::vector<std::pair<std::int64_t, std::uint64_t>> pids_and_incarnations;
+  for (const auto& worker : message.group().workers())
+    pids_and_incarnations.emplace_back(worker.pid(), worker.incarnation());
+  EXPECT_THAT(pids_and_incarnations, ElementsAre(testing::Pair(10, 1), testing::Pair(12, 3), testing::Pair(11, 2)));
+}
+
+TEST_F(MembershipTest, RefusesMisfitsWithoutHarmToTheJob) {
+  membership.receive(1, claim(1, 3));
+  membership.receive(7, claim(1, 3));
+  expect_ending(7, Cause::REFUSED, "rank 1 (node, pid 401) has already claimed");
+  membership.receive(8, claim(0, 4));
+  expect_ending(8, Cause::REFUSED, "expects 3 workers, but the worker was launched as rank 0 of 4");
+  proto::FromWorker newer = claim(0, 3);
+  newer.mutable_registration()->set_version(static_cast<proto::Version>(2));
+  membership.receive(9, newer);
+  expect_ending(9, Cause::REFUSED, "version 2");
+
+  membership.receive(0, claim(0, 3));
+  membership.receive(2, claim(2, 3));
+  membership.receive(10, registration("late", 1));
+  expect_ending(10, Cause::REFUSED, "already has its 3 workers");
+  for (const ConnectionId refused : {7, 8, 9, 10}) membership.disconnect(refused);
+  EXPECT_FALSE(membership.ending());
+  EXPECT_EQ(last_to(0).group().workers_size(), 3);
+}
+
+TEST_F(MembershipTest, NamesRanksThatNeverRegisterCountingFromTheLastArrival) {
+  membership.receive(0, claim(0, 3));
+  membership.advance(Seconds{4});
+  membership.receive(2, claim(2, 3));
+  membership.advance(Seconds{4});
+  EXPECT_FALSE(membership.ending());
+  membership.advance(Seconds{1.5});
+  expect_ending(0, Cause::MISSING, "rank 1 never registered: 2 of 3 workers came");
+}
+
+TEST_F(MembershipTest, AnUnrankedWorkerCanBeReplacedBeforeTheStart) {
+  membership.receive(9, registration("a", 9));
+  membership.disconnect(9);
+  for (int connection = 0; connection < 3; ++connection) membership.receive(connection, registration("a", connection));
+  EXPECT_EQ(last_to(0).group().workers_size(), 3);
+}
+
+TEST_F(MembershipTest, ALaunchersWordReachesEvenThoseWhoComeLater) {
+  membership.process_ended(1, "exited with status 127");
+  membership.receive(0, claim(0, 3));
+  expect_ending(0, Cause::DIED, "rank 1 exited with status 127 before it registered");
+}
+
+TEST_F(MembershipTest, GathersByRankAndDropsOtherGenerations) {
+  form();
+  contribute(2, "c");
+  contribute(0, "");
+  contribute(1, "stale", 0);
+  EXPECT_FALSE(last_to(0).has_gathered());
+  contribute(1, "b");
+  EXPECT_THAT(last_to(0).gathered().contributions(), ElementsAre("", "b", "c"));
+}
+
+TEST_F(MembershipTest, NamesTheFirstToDieAndNotThoseWhoFollow) {
+  form();
+  beat(2, 120, "backward");
+  membership.disconnect(2);
+  membership.disconnect(1);
+  expect_ending(0, Cause::DIED, "rank 2 (node, pid 402) died; it was last seen in step 120 (backward)");
+  EXPECT_TRUE(membership.anyone_listens());
+  membership.disconnect(0);
+  EXPECT_FALSE(membership.anyone_listens());
+}
+
+TEST_F(MembershipTest, SilenceIsDeathButLackOfProgressIsNot) {
+  form();
+  for (int round = 0; round < 100; ++round) {
+    for (int rank = 0; rank < 3; ++rank) beat(rank, 5, "save");
+    membership.advance(Seconds{9});
+  }
+  EXPECT_FALSE(membership.ending());
+  beat(0, 5, "save");
+  beat(2, 5, "save");
+  membership.advance(Seconds{2});
+  for (const int rank : {0, 1}) expect_ending(rank, Cause::SILENT, "rank 1 (node, pid 401) has been silent for 11.0 s");
+}
+
+TEST_F(MembershipTest, AStallNamesWhoIsBehindRatherThanWhoWasAwaited) {
+  form();
+  complain(0);
+  EXPECT_TRUE(last_to(1).has_roll_call());
+  beat(0, 8, "reduce", true);
+  beat(1, 8, "input", true);
+  beat(2, 8, "reduce", true);
+  membership.advance(Membership::kShortestInquiry);
+  expect_ending(2, Cause::STALLED, "rank 1 (node, pid 401) is alive but behind, in step 8 (input). Rank 0 gave up");
+  expect_ending(2, Cause::STALLED, "ranks 0, 2 in step 8 (reduce)");
+  EXPECT_EQ(membership.ending()->at_fault_size(), 1);
+}
+
+TEST_F(MembershipTest, AStallWithNobodyBehindBlamesNobody) {
+  form();
+  complain(0);
+  for (int rank = 0; rank < 3; ++rank) beat(rank, 8, "reduce", true);
+  membership.advance(Membership::kShortestInquiry);
+  expect_ending(0, Cause::STALLED, "none is behind");
+}
+
+TEST_F(MembershipTest, AnInquiryWaitsForTheRankThatDoesNotAnswer) {
+  form();
+  complain(0);
+  beat(0, 8, "reduce", true);
+  beat(2, 8, "reduce", true);
+  membership.advance(Membership::kShortestInquiry);
+  EXPECT_FALSE(membership.ending());
+  membership.advance(Membership::kLongestInquiry);
+  expect_ending(0, Cause::SILENT, "rank 1 ");
+}
+
+TEST_F(MembershipTest, FinishesWhenAllHaveLeft) {
+  form();
+  leave(0);
+  leave(0);
+  leave(1);
+  membership.disconnect(1);
+  EXPECT_FALSE(membership.ending());
+  leave(2);
+  expect_ending(0, Cause::FINISHED, "all workers have left");
+}
+
+TEST(Membership, AnyOrderOfEventsEndsWithEachWorkerToldAtMostOnce) {
+  SilentLog log;
+  for (std::uint64_t seed = 0; seed < 300; ++seed) {
+    Random random{seed};
+    Membership membership{3, log};
+    for (int rank = 0; rank < 2; ++rank) membership.receive(rank, claim(rank, 3));
+    if (seed % 4 != 0) membership.receive(2, registration("b", 2));
+    for (int event = 0; event < 20; ++event) {
+      const auto who = static_cast<ConnectionId>(1 + random.below(3));
+      proto::FromWorker message = in_generation(random.below(2));
+      const std::int64_t kind = random.below(20);
+      if (kind < 5) message.set_contribution("x");
+      if (kind == 5) message.set_trouble("x");
+      if (kind == 6) message.set_failure("x");
+      if (kind == 7) message.mutable_leave();
+      if (kind == 8) membership.disconnect(who);
+      membership.receive(who, message);
+      membership.advance(Seconds{0.1});
+    }
+    membership.advance(Seconds{11});
+    std::map<ConnectionId, int> endings;
+    for (const Delivery& delivery : membership.take_deliveries())
+      endings[delivery.to] += delivery.message->has_ending();
+    EXPECT_EQ(endings[0], 1) << "seed " << seed;
+    EXPECT_THAT(endings, testing::Each(testing::Pair(testing::_, testing::Le(1)))) << "seed " << seed;
+  }
+}
+
+TEST(NameRanks, ShortensRuns) {
+  EXPECT_EQ(name_ranks(std::vector{3}), "rank 3");
+  EXPECT_EQ(name_ranks(std::vector{0, 1, 2, 5, 7, 8}), "ranks 0-2, 5, 7-8");
+}
+
+}  // namespace
+}  // namespace lockstep

@@ -1,0 +1,314 @@
+"""Real processes under each launcher, some of them killed or frozen. The worker is sample_worker.cpp."""
+
+import json
+import os
+import pty
+import re
+import select
+import signal
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+BUILD = Path(__file__).resolve().parents[3] / "build"
+WORKER = BUILD / "tests/bin/sample_worker"
+LOCKSTEP = BUILD / "bin/lockstep"
+COORDINATOR = BUILD / "bin/coordinator"
+FOREVER = "steps=1e9"
+PATIENCE = 60
+
+
+def mpirun(size):
+    return ["mpirun", "--allow-run-as-root", "--oversubscribe", "-np", size, WORKER]
+
+
+def lockstep_run(size, program=WORKER):
+    return [LOCKSTEP, "run", "-n", size, "--program", program]
+
+
+both_launchers = pytest.mark.parametrize("launcher", [mpirun, lockstep_run])
+
+
+def read_line(pipe):
+    assert select.select([pipe], [], [], PATIENCE)[0], "no output came"
+    return pipe.readline().decode()
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rsplit(") ", 1)[1][0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+class Process(subprocess.Popen):
+    def ranks(self, count):
+        """What the workers print after their first step, by rank."""
+        return sorted((json.loads(read_line(self.stdout)) for _ in range(count)), key=lambda report: report["rank"])
+
+    def end(self):
+        errors = self.communicate(timeout=PATIENCE)[1]
+        return self.returncode, errors.decode()
+
+
+@pytest.fixture
+def start():
+    started = []
+
+    def start_process(*command, **variables):
+        environment = {key: value for key, value in os.environ.items() if key != "LOCKSTEP_TOKEN"} | variables
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        started.append(Process([str(word) for word in command], env=environment, bufsize=0, **pipes))
+        return started[-1]
+
+    yield start_process
+    for process in started:
+        process.kill()
+        process.wait()
+
+
+@pytest.fixture
+def coordinator(start):
+    def start_coordinator(workers, **variables):
+        process = start(COORDINATOR, "--listen", "127.0.0.1:0", "--workers", workers, **variables)
+        return process, re.search(r"127\.0\.0\.1:\d+", read_line(process.stderr))[0]
+
+    return start_coordinator
+
+
+@pytest.mark.parametrize(
+    ("launcher", "asked", "used"),
+    [
+        (mpirun, "auto", "shm"),
+        (mpirun, "tcp", "tcp"),
+        (mpirun, "mpi", "mpi"),
+        (lockstep_run, "auto", "shm"),
+        (lockstep_run, "tcp", "tcp"),
+    ],
+)
+def test_a_job_forms_and_ends_in_silence(start, launcher, asked, used):
+    job = start(*launcher(3), f"transport={asked}")
+    found = [(report["rank"], report["size"], report["sum"], report["transport"]) for report in job.ranks(3)]
+    assert found == [(rank, 3, 6, used) for rank in range(3)]
+    assert job.end() == (0, "")
+
+
+@both_launchers
+def test_a_job_of_one(start, launcher):
+    job = start(*launcher(1))
+    assert job.ranks(1)[0]["transport"] == "none"
+    assert job.end()[0] == 0
+
+
+@both_launchers
+@pytest.mark.parametrize(
+    ("order", "words"), [("problem=no such flag", "no such flag"), ("transport=nccl", "joins GPUs")]
+)
+def test_bad_input_is_printed_once(start, launcher, order, words):
+    status, errors = start(*launcher(3), order).end()
+    assert (status, errors.count(words), errors.count("error:")) == (2, 1, 1)
+
+
+def test_mpirun_does_not_kill_a_slow_speaker(start):
+    no_grace = {"OMPI_MCA_odls_base_sigkill_timeout": "0"}
+    status, errors = start(*mpirun(2), "transport=nccl", "speak-after=1", **no_grace).end()
+    assert (status, errors.count("joins GPUs")) == (2, 1)
+
+
+def test_a_problem_of_one_rank_stops_all(start):
+    status, errors = start(*mpirun(2), ":", "-np", 1, WORKER, "problem=no such file").end()
+    assert (status, errors.count("rank 2: no such file")) == (2, 1)
+
+
+def test_ranks_that_mpi_does_not_know_never_train_separately(start):
+    status, errors = start(WORKER, OMPI_COMM_WORLD_SIZE="4", OMPI_COMM_WORLD_RANK="0").end()
+    assert status == 2
+    assert "mpirun started 4 ranks, but MPI says otherwise" in errors
+
+
+@both_launchers
+@pytest.mark.parametrize("victim", [0, 2])
+@pytest.mark.parametrize(("blow", "fate"), [(signal.SIGKILL, "died"), (signal.SIGSTOP, "has been silent")])
+def test_a_lost_worker_is_named_by_the_others(start, launcher, victim, blow, fate):
+    job = start(*launcher(3), FOREVER, "timeout=1.5" if blow == signal.SIGSTOP else "timeout=600")
+    pids = [report["pid"] for report in job.ranks(3)]
+    os.kill(pids[victim], blow)
+    status, errors = job.end()
+    hosting = ", which hosts the coordinator," if launcher is mpirun and victim == 0 else ""
+    # mpirun wakes a frozen rank before killing it, and then that one may report its own fate too.
+    assert errors.count(f"rank {victim} ({socket.gethostname()}, pid {pids[victim]}){hosting} {fate}") >= 2, errors
+    assert status == 1 or (launcher is mpirun and status == 128 + blow)
+    wait_until(lambda: not any(map(is_running, pids)))
+
+
+@both_launchers
+def test_a_failure_is_passed_on(start, launcher):
+    status, errors = start(*launcher(3), "throws=1", "transport=tcp").end()
+    assert status == 1
+    assert len(re.findall(r"rank 1 \(.*\) failed in step 2 \(compute\): the disk is full", errors)) == 2, errors
+
+
+@both_launchers
+def test_a_stall_names_who_is_behind(start, launcher):
+    status, errors = start(*launcher(3), "stuck=1", "stall-timeout=2").end()
+    assert status == 1
+    assert re.search(r"rank 1 \(.*\) is alive but behind, in step 2 \(compute\)", errors), errors
+
+
+def test_a_busy_worker_is_not_a_dead_one(start):
+    assert start(*lockstep_run(2), "busy=1", "busy-for=2.5", "timeout=1.5").end() == (0, "")
+
+
+@pytest.mark.parametrize(
+    ("launcher", "request_"),
+    [
+        (lockstep_run, signal.SIGINT),
+        (lockstep_run, signal.SIGTERM),
+        (lockstep_run, signal.SIGUSR1),
+        (mpirun, signal.SIGUSR1),
+    ],
+)
+def test_signals_reach_the_workers(start, launcher, request_):
+    job = start(*launcher(2), FOREVER)
+    job.ranks(2)
+    job.send_signal(request_)
+    assert job.end()[0] == 75
+
+
+def test_a_suspended_job_resumes(start):
+    job = start(*lockstep_run(2), FOREVER, "timeout=1.5")
+    job.ranks(2)
+    job.send_signal(signal.SIGTSTP)
+    time.sleep(2)
+    job.send_signal(signal.SIGCONT)
+    time.sleep(0.5)
+    job.send_signal(signal.SIGUSR1)
+    assert job.end() == (75, "")
+
+
+def test_no_worker_outlives_a_killed_launcher(start):
+    job = start(*lockstep_run(2), "stuck=1")
+    pids = [report["pid"] for report in job.ranks(2)]
+    job.kill()
+    wait_until(lambda: not any(map(is_running, pids)))
+
+
+@pytest.mark.parametrize(("statuses", "expected"), [("0 0", 0), ("0 75", 75), ("1 75", 1), ("1 2", 2), ("75 9", 1)])
+def test_the_gravest_status_wins(start, statuses, expected):
+    script = f"set -- {statuses}; shift $LOCKSTEP_RANK; exit $1"
+    assert start(*lockstep_run(2, "sh"), "-c", script).end()[0] == expected
+
+
+def test_a_worker_that_never_registers_is_named(start):
+    script = f'[ "$LOCKSTEP_RANK" = 1 ] && exit 3; exec "{WORKER}"'
+    status, errors = start(*lockstep_run(2, "sh"), "-c", script).end()
+    assert status == 1
+    assert "rank 1 exited with status 3 before it registered" in errors
+
+
+def test_other_arguments_reach_the_worker_in_order(start):
+    job = start(LOCKSTEP, "run", "[%s]", "--lr", "-1", "--a=b c", "--program", "printf", "-n", 1, "", "--", "-n", "x")
+    assert job.communicate(timeout=PATIENCE)[0] == b"[--lr][-1][--a=b c][][-n][x]"
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ([LOCKSTEP, "walk"], "no command"),
+        ([LOCKSTEP, "run", "-n", 0], "--workers"),
+        (lockstep_run(2, BUILD / "absent"), "cannot start"),
+        ([*lockstep_run(2), "transport=mpi"], "started by one mpirun"),
+        ([COORDINATOR, "--listen", "7000", "--workers", 2], "HOST:PORT"),
+        ([COORDINATOR, "--listen", "127.0.0.1:0"], "--workers"),
+    ],
+)
+def test_a_wrong_command_gets_one_message(start, command, words):
+    status, errors = start(*command).end()
+    assert (status, len(errors.splitlines())) == (2, 1)
+    assert words in errors
+
+
+@pytest.fixture
+def isolated():
+    prefix = ["unshare", "--map-root-user", "--net", "--uts", "--pid", "--kill-child", "--mount-proc"]
+    if subprocess.run([*prefix, "true"], check=False).returncode != 0:
+        pytest.skip("cannot make namespaces")
+    return prefix
+
+
+def test_ranks_on_another_host_find_an_address_that_works(start, isolated):
+    job = start(*isolated, Path(__file__).with_name("two_hosts.sh"), WORKER, "verbose=1")
+    assert [(report["sum"], report["transport"]) for report in job.ranks(3)] == [(6, "shm+tcp")] * 3
+    status, errors = job.end()
+    assert status == 0
+    assert "rank 2 of 3 registered at 10.0.0.1:" in errors
+
+
+def test_a_coordinator_beyond_loopback_needs_a_token(start, isolated):
+    status, errors = start(*isolated, COORDINATOR, "--listen", "0.0.0.0:0", "--workers", 2).end()
+    assert status == 2
+    assert "LOCKSTEP_TOKEN" in errors
+
+
+def test_a_standalone_coordinator_assigns_ranks_and_ignores_proxies(start, coordinator):
+    secret = {"LOCKSTEP_TOKEN": "open-sesame"}
+    keeper, address = coordinator(2, **secret)
+    assert start(WORKER, f"coordinator={address}").end()[0] == 2
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        url = f"http://127.0.0.1:{proxy.getsockname()[1]}"
+        proxies = {"http_proxy": url, "https_proxy": url, "grpc_proxy": url, "no_proxy": "", "no_grpc_proxy": ""}
+        workers = [start(WORKER, f"coordinator={address}", **secret, **proxies) for _ in range(2)]
+        assert sorted(worker.ranks(1)[0]["rank"] for worker in workers) == [0, 1]
+        assert not select.select([proxy], [], [], 0)[0]
+    for process in [*workers, keeper]:
+        status, errors = process.end()
+        assert status == 0
+        assert "open-sesame" not in errors
+
+
+def test_another_launchers_ranks_meet_at_a_standalone_coordinator(start, coordinator):
+    _, address = coordinator(2)
+    workers = [start(WORKER, f"coordinator={address}", RANK=rank, WORLD_SIZE="2") for rank in "10"]
+    assert [worker.ranks(1)[0]["rank"] for worker in workers] == [1, 0]
+
+
+def test_a_missing_worker_is_named(start, coordinator):
+    keeper, address = coordinator(2)
+    for process in [start(WORKER, f"coordinator={address}", "timeout=1"), keeper]:
+        status, errors = process.end()
+        assert status == 1
+        assert "rank 1 never registered" in errors
+
+
+@pytest.mark.parametrize(("blow", "fate"), [(signal.SIGKILL, "is gone"), (signal.SIGSTOP, "has been silent")])
+def test_a_lost_coordinator_is_named(start, coordinator, blow, fate):
+    keeper, address = coordinator(2)
+    workers = [start(WORKER, f"coordinator={address}", FOREVER, "timeout=1.5") for _ in range(2)]
+    for worker in workers:
+        worker.ranks(1)
+    keeper.send_signal(blow)
+    for worker in workers:
+        status, errors = worker.end()
+        assert status == 1
+        assert f"the coordinator at {address} {fate}" in errors
+
+
+@both_launchers
+def test_a_terminal_is_seen_through_the_launcher(start, launcher):
+    assert start(*launcher(1)).ranks(1)[0]["terminal"] == 0
+    screen, terminal = pty.openpty()
+    command = [str(word) for word in launcher(1)]
+    output = subprocess.check_output(command, stdin=subprocess.DEVNULL, stderr=terminal, timeout=PATIENCE)
+    os.close(screen)
+    os.close(terminal)
+    assert json.loads(output)["terminal"] == 1
