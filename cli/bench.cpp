@@ -58,8 +58,8 @@ int bench_command(std::span<const std::string> arguments) {
     problem = error.what();
   }
   if (!launch.agree_to_start(problem, console)) return kExitBadInput;
-  if (request.help) {
-    if (launch.speaks_for_the_job()) std::cout << *request.help;
+  if (request.answer) {
+    if (launch.speaks_for_the_job()) std::cout << *request.answer;
     return kExitFinished;
   }
   console.show_details(request.settings.verbose);

@@ -4,6 +4,8 @@
 
 #include "base/text.h"
 #include "cli/bench_dense.h"
+#include "cli/bench_project.h"
+#include "cli/bench_sparse.h"
 
 namespace lockstep {
 namespace {
@@ -62,6 +64,45 @@ void add_dense(CLI::App& app, BenchRequest& request) {
   });
 }
 
+void add_lookups(CLI::App& command, SkewedLookups& lookups) {
+  const auto add = [&](const std::string& flag, std::int64_t& value, std::int64_t most, const std::string& help) {
+    command.add_option(flag, value, text(help, " (default: ", value, ')'))->check(CLI::Range(std::int64_t{1}, most));
+  };
+  add("--rows", lookups.table.rows, 1'000'000'000'000, "The table's rows");
+  add("--dim", lookups.table.width, 100'000, "Floats in a row");
+  add("--ids", lookups.ids_per_rank, 1'000'000'000, "Lookups on each rank; the kth id has a frequency of about 1/k");
+}
+
+void add_sparse(CLI::App& app, BenchRequest& request) {
+  CLI::App& command = add_benchmark(app, "sparse", "A merge and all-reduce of an embedding's rows", request);
+  const auto options = std::make_shared<SparseBenchOptions>();
+  add_lookups(command, options->lookups);
+  std::map<std::string, SparseScheme> schemes{{"auto", SparseScheme::kAuto}};
+  for (const SparseScheme scheme : kConcreteSparseSchemes) schemes.emplace(name_of(scheme), scheme);
+  add_choice(command, "--scheme", options->scheme, schemes, "How the rows travel");
+  command.callback([options, &request] {
+    request.benchmark = [options](BenchHarness& harness) { return bench_sparse(harness, *options); };
+  });
+}
+
+void add_project(CLI::App& app, BenchRequest& request) {
+  CLI::App& command = *app.add_subcommand("project", "What a cost model expects on up to 1,024 ranks; runs nothing");
+  const auto options = std::make_shared<ProjectionOptions>();
+  const auto add = [&](const std::string& flag, double& value, double least, const std::string& help) {
+    const auto set = [=, &value](double given) {
+      if (!std::isfinite(given) || given < least)
+        throw InputError{text(flag, " must be a number from ", least, " up.")};
+      value = given;
+    };
+    command.add_option_function<double>(flag, set, text(help, " (default: ", value, ')'));
+  };
+  add_lookups(command, options->lookups);
+  add("--gbit", options->gbit_per_second, 0.001, "Each rank's link, in Gbit/s");
+  add("--latency-us", options->latency_us, 0, "The microseconds that a message costs");
+  command.add_flag("--json", options->json, "Print one JSON object");
+  command.callback([options, &request] { request.answer = project_costs(*options); });
+}
+
 }  // namespace
 
 BenchRequest parse_bench_request(std::span<const std::string> arguments) {
@@ -72,10 +113,12 @@ BenchRequest parse_bench_request(std::span<const std::string> arguments) {
       "  lockstep run -n 2 --program lockstep -- bench dense --transport tcp");
   app.require_subcommand(1);
   add_dense(app, request);
+  add_sparse(app, request);
+  add_project(app, request);
   try {
     app.parse(std::vector<std::string>{arguments.rbegin(), arguments.rend()});  // CLI11's order.
   } catch (const CLI::Success&) {
-    request.help = app.help();
+    request.answer = app.help();
   } catch (const CLI::ParseError& error) {
     throw InputError{text(error.what(), ". See lockstep bench --help.")};
   }

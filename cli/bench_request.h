@@ -12,7 +12,7 @@ struct BenchRequest {
   Settings settings;  // Those by which the ranks meet.
   BenchHarness::Length length;
   bool json = false;
-  std::optional<std::string> help;  // Print it and finish.
+  std::optional<std::string> answer;  // To a request that runs nothing, such as --help: print it and finish.
 };
 
 // Reads the arguments of `lockstep bench`. Throws InputError.

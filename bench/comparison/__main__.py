@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from comparison import dense
+from comparison import dense, sparse
 from comparison.hosts import HostsUnavailable
 from comparison.lab import ROOT, Lab, RunFailed, describe_machine
 from comparison.results import HEADING, Comparison
@@ -17,6 +17,9 @@ GROUPS: dict[str, Callable[[Lab], Iterable[Comparison]]] = {
     "dense-tcp": dense.over_tcp,
     "dense-network": dense.across_hosts,
     "dense-growth": dense.growth,
+    "sparse-host": sparse.one_host,
+    "sparse-network": sparse.across_hosts,
+    "sparse-growth": sparse.growth,
 }
 
 
