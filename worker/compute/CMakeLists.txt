@@ -1,0 +1,5 @@
+lockstep_library(lockstep_compute SOURCES compute.cpp host_memory.cpp PUBLIC lockstep_base lockstep_kernels lockstep::torch)
+if(LOCKSTEP_HAS_TORCH_CUDA)
+  target_sources(lockstep_compute PRIVATE cuda_compute.cpp cuda_graphs.cpp)
+  target_link_libraries(lockstep_compute PUBLIC lockstep_cuda_kernels lockstep::torch_cuda)
+endif()

@@ -1,0 +1,101 @@
+#include "worker/compute/compute.h"
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/Context.h>
+#include <ATen/Parallel.h>
+#include <ATen/Version.h>
+#include <ATen/autocast_mode.h>
+#include <torch/version.h>
+
+#include <mutex>
+
+#include "base/text.h"
+
+namespace lockstep {
+namespace {
+
+class CpuCompute final : public Compute {
+ public:
+  explicit CpuCompute(HostMemory& memory) : memory_(memory) {}
+
+  [[nodiscard]] c10::Device device() const override { return c10::kCPU; }
+  Device& kernels() override { return *kernels_; }
+
+  [[nodiscard]] bool has_hardware_for(Precision precision) const override {
+#ifdef __x86_64__
+    if (precision == Precision::kBf16) return __builtin_cpu_supports("avx512bf16") != 0;
+    if (precision == Precision::kFp16) return __builtin_cpu_supports("avx512fp16") != 0;
+#endif
+    return precision == Precision::kFp32;
+  }
+
+  void seed(std::uint64_t seed) override {
+    at::Generator generator = at::detail::getDefaultCPUGenerator();
+    const std::scoped_lock lock{generator.mutex()};
+    generator.set_current_seed(seed);
+  }
+
+  Batch upload(Batch batch) override { return batch; }
+  std::unique_ptr<Replayer> make_replayer() override { return nullptr; }
+
+  void charge(std::int64_t bytes) override { memory_.charge(bytes); }
+  [[nodiscard]] MemoryUse memory() const override { return memory_.use(); }
+
+ private:
+  HostMemory& memory_;
+  std::unique_ptr<Device> kernels_ = make_cpu_device();
+};
+
+}  // namespace
+
+void apply_process_settings(const Settings& settings) {
+  at::set_num_threads(static_cast<int>(std::max<std::int64_t>(1, settings.threads)));
+  at::Context& context = at::globalContext();
+  context.setDeterministicAlgorithms(settings.exact, /*warn_only=*/false);
+  context.setDeterministicCuDNN(settings.exact);
+  // Determinism would otherwise cost a pass over every new tensor, for the sake of code that reads it unwritten.
+  context.setDeterministicFillUninitializedMemory(false);
+  context.setAllowTF32CuBLAS(settings.tf32);
+  context.setAllowTF32CuDNN(settings.tf32);
+  context.setBenchmarkCuDNN(settings.cudnn_autotune);
+}
+
+std::unique_ptr<Compute> make_cpu_compute(const Settings& settings, HostMemory& memory) {
+  apply_process_settings(settings);
+  return std::make_unique<CpuCompute>(memory);
+}
+
+Autocast::Autocast(c10::DeviceType device, Precision precision) {
+  if (precision == Precision::kFp32) return;
+  at::autocast::set_autocast_dtype(device, precision == Precision::kBf16 ? at::kBFloat16 : at::kHalf);
+  at::autocast::set_autocast_enabled(device, true);
+  enabled_on_ = device;
+}
+
+Autocast::~Autocast() {
+  if (!enabled_on_) return;
+  at::autocast::set_autocast_enabled(*enabled_on_, false);
+  at::autocast::clear_cache();  // It holds casts of weights that are about to change.
+}
+
+bool is_out_of_memory(const std::exception& error) {
+  if (dynamic_cast<const c10::OutOfMemoryError*>(&error) != nullptr) return true;
+  if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) return true;
+  // LibTorch's own CPU allocator, cuDNN and cuBLAS have no type of their own for it.
+  const std::string message = message_of(error);
+  return message.find("can't allocate memory") != std::string::npos ||
+         message.find("_STATUS_ALLOC_FAILED") != std::string::npos ||
+         message.find("_ALLOCATION_FAILED") != std::string::npos;
+}
+
+std::string message_of(const std::exception& error) {
+  const auto* from_torch = dynamic_cast<const c10::Error*>(&error);
+  return from_torch != nullptr ? from_torch->what_without_backtrace() : error.what();
+}
+
+std::string hardware_and_build(Compute& compute) {
+  const std::string vectors = compute.device().is_cpu() ? text(" (", at::get_cpu_capability(), ")") : "";
+  return text(compute.kernels().name(), vectors, ", torch ", TORCH_VERSION);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,107 @@
+#include <ATen/Context.h>
+#include <ATen/cuda/CUDAGeneratorImpl.h>
+#include <c10/cuda/CUDACachingAllocator.h>
+#include <c10/cuda/CUDAGuard.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <mutex>
+
+#include "kernels/cuda/cuda_device.h"
+#include "worker/compute/compute.h"
+#include "worker/compute/cuda_graphs.h"
+
+namespace lockstep {
+namespace {
+
+cudaDeviceProp properties_of(int gpu) {
+  cudaDeviceProp properties{};
+  C10_CUDA_CHECK(cudaGetDeviceProperties(&properties, gpu));
+  return properties;
+}
+
+class CudaCompute final : public Compute {
+ public:
+  // The model runs on a stream of its own, since the default one can neither be recorded nor overlap with the others.
+  CudaCompute(c10::DeviceIndex gpu, std::uint64_t memory_limit)
+      : properties_(properties_of(gpu)),
+        memory_limit_(static_cast<std::int64_t>(memory_limit)),
+        stream_(c10::cuda::getStreamFromPool(/*isHighPriority=*/false, gpu)),
+        upload_stream_(c10::cuda::getStreamFromPool(/*isHighPriority=*/false, gpu)),
+        on_our_stream_(stream_),
+        kernels_(make_cuda_device(gpu, stream_.stream())) {
+    apply_memory_limit();
+  }
+
+  [[nodiscard]] c10::Device device() const override { return stream_.device(); }
+  Device& kernels() override { return *kernels_; }
+
+  [[nodiscard]] bool has_hardware_for(Precision precision) const override {
+    constexpr int kAmpere = 8;
+    constexpr int kVolta = 7;
+    return precision == Precision::kFp32 || properties_.major >= (precision == Precision::kBf16 ? kAmpere : kVolta);
+  }
+
+  // A model may draw on the host too, to skip a layer for instance.
+  void seed(std::uint64_t seed) override {
+    for (at::Generator generator :
+         {at::cuda::detail::getDefaultCUDAGenerator(stream_.device_index()), at::detail::getDefaultCPUGenerator()}) {
+      const std::scoped_lock lock{generator.mutex()};
+      generator.set_current_seed(seed);
+    }
+  }
+
+  // The loader's thread waits for the copy, so the model's stream never has to.
+  Batch upload(Batch batch) override {
+    const c10::cuda::CUDAStreamGuard on_upload_stream{upload_stream_};
+    for (at::Tensor& tensor : batch.tensors) {
+      tensor = tensor.pin_memory().to(device(), tensor.scalar_type(), /*non_blocking=*/true);
+      tensor.record_stream(stream_);
+    }
+    upload_stream_.synchronize();
+    return batch;
+  }
+
+  std::unique_ptr<Replayer> make_replayer() override { return make_cuda_graphs(); }
+
+  void charge(std::int64_t bytes) override {
+    charged_ += bytes;
+    apply_memory_limit();
+  }
+
+  [[nodiscard]] MemoryUse memory() const override {
+    const auto stats = c10::cuda::CUDACachingAllocator::getDeviceStats(stream_.device_index());
+    const auto& allocated = stats.allocated_bytes[static_cast<std::size_t>(c10::CachingAllocator::StatType::AGGREGATE)];
+    return {.now = allocated.current + charged_, .peak = allocated.peak + charged_};
+  }
+
+ private:
+  void apply_memory_limit() {
+    if (memory_limit_ == 0) return;
+    const double share =
+        static_cast<double>(memory_limit_ - charged_) / static_cast<double>(properties_.totalGlobalMem);
+    c10::cuda::CUDACachingAllocator::setMemoryFraction(std::clamp(share, 0.0, 1.0), stream_.device_index());
+  }
+
+  cudaDeviceProp properties_;
+  std::int64_t memory_limit_;
+  std::int64_t charged_ = 0;
+  c10::cuda::CUDAStream stream_;
+  c10::cuda::CUDAStream upload_stream_;
+  c10::cuda::CUDAStreamGuard on_our_stream_;
+  std::unique_ptr<Device> kernels_;
+};
+
+}  // namespace
+
+std::unique_ptr<Compute> make_cuda_compute(const Settings& settings, int gpu) {
+  // cuBLAS is deterministic across streams only with a workspace of fixed size, and reads that as it starts.
+  if (settings.exact) setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", /*replace=*/0);
+  apply_process_settings(settings);
+  at::globalContext().lazyInitDevice(c10::DeviceType::CUDA);
+  // For good, so that nothing later makes a context on card 0.
+  c10::cuda::set_device(static_cast<c10::DeviceIndex>(gpu));
+  return std::make_unique<CudaCompute>(static_cast<c10::DeviceIndex>(gpu), settings.memory_limit);
+}
+
+}  // namespace lockstep

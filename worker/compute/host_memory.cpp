@@ -1,0 +1,109 @@
+#include "worker/compute/host_memory.h"
+
+#include <c10/core/CPUAllocator.h>
+#include <c10/util/Exception.h>
+#include <malloc.h>
+#include <sys/mman.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <limits>
+
+#include "base/text.h"
+
+namespace lockstep {
+namespace {
+
+constexpr std::size_t kAlignment = 64;
+constexpr std::uintptr_t kHugePage = 2 << 20;
+constexpr std::uint8_t kPriority = 1;
+
+// Scalars and the like may use the last of the limit, so that closing a step cannot fail for want of a few bytes.
+constexpr std::int64_t kSmallBytes = 256;
+constexpr std::int64_t kReservedForSmall = 16 << 10;
+
+// By default glibc hands large blocks back to the kernel, and each step then faults its activations in anew.
+void keep_freed_memory() {
+  mallopt(M_MMAP_MAX, 0);
+  mallopt(M_TRIM_THRESHOLD, -1);
+  mallopt(M_TOP_PAD, 16 << 20);
+}
+
+// Random rows of a large table would otherwise miss the TLB every time. Only a hint, so failure is fine.
+void prefer_huge_pages(std::byte* data, std::size_t bytes) {
+  const std::size_t skipped = -reinterpret_cast<std::uintptr_t>(data) % kHugePage;
+  if (bytes >= skipped + kHugePage) madvise(data + skipped, (bytes - skipped) / kHugePage * kHugePage, MADV_HUGEPAGE);
+}
+
+}  // namespace
+
+class HostMemory::Ledger final : public c10::Allocator {
+ public:
+  // Never destroyed: LibTorch's caches free tensors as late as the process's exit.
+  static Ledger& instance() {
+    static auto* const ledger = new Ledger;
+    return *ledger;
+  }
+
+  c10::DataPtr allocate(std::size_t bytes) override {
+    std::byte* const data = bytes == 0 ? nullptr : take(bytes);
+    return {data, data, &give_back, c10::Device{c10::DeviceType::CPU}};
+  }
+
+  [[nodiscard]] c10::DeleterFnPtr raw_deleter() const override { return &give_back; }
+  void copy_data(void* to, const void* from, std::size_t bytes) const override { default_copy_data(to, from, bytes); }
+
+  void note_peak(std::int64_t total) {
+    for (std::int64_t known = peak; total > known && !peak.compare_exchange_weak(known, total);) {
+    }
+  }
+
+  std::atomic<std::int64_t> limit{0};
+  std::atomic<std::int64_t> in_use{0};
+  std::atomic<std::int64_t> peak{0};
+
+ private:
+  // Each block starts with its size, which LibTorch does not pass to the deleter.
+  std::byte* take(std::size_t bytes) {
+    const auto size = static_cast<std::int64_t>(bytes);
+    const std::int64_t total = in_use += size;
+    const bool allowed = total <= limit - (size > kSmallBytes ? kReservedForSmall : 0);
+    void* block = nullptr;
+    if (!allowed || posix_memalign(&block, kAlignment, kAlignment + bytes) != 0) {
+      in_use -= size;
+      C10_THROW_ERROR(OutOfMemoryError, text("out of memory: ", byte_size(bytes), " more were needed, with ",
+                                             byte_size(total - size), " of tensors in use"));
+    }
+    note_peak(total);
+    *static_cast<std::int64_t*>(block) = size;
+    std::byte* const data = static_cast<std::byte*>(block) + kAlignment;
+    prefer_huge_pages(data, bytes);
+    return data;
+  }
+
+  static void give_back(void* data) {
+    if (data == nullptr) return;
+    void* const block = static_cast<std::byte*>(data) - kAlignment;
+    instance().in_use -= *static_cast<std::int64_t*>(block);
+    std::free(block);
+  }
+};
+
+HostMemory::HostMemory(std::uint64_t limit) : ledger_(Ledger::instance()), replaced_(c10::GetCPUAllocator()) {
+  TORCH_CHECK(replaced_ != &ledger_, "a process has one HostMemory at a time");
+  ledger_.limit = limit == 0 ? std::numeric_limits<std::int64_t>::max() : static_cast<std::int64_t>(limit);
+  ledger_.peak = ledger_.in_use.load();
+  keep_freed_memory();
+  c10::SetCPUAllocator(&ledger_, kPriority);
+}
+
+HostMemory::~HostMemory() {
+  c10::SetCPUAllocator(replaced_, kPriority);
+  ledger_.limit = std::numeric_limits<std::int64_t>::max();
+}
+
+void HostMemory::charge(std::int64_t bytes) { ledger_.note_peak(ledger_.in_use += bytes); }
+
+MemoryUse HostMemory::use() const { return {.now = ledger_.in_use, .peak = ledger_.peak}; }
+
+}  // namespace lockstep

@@ -1,0 +1,28 @@
+// Which samples form each step: a pure function of the seed and the step, so no rank keeps a place in the data.
+#pragma once
+
+#include <vector>
+
+#include "worker/plan/sample.h"
+
+namespace lockstep {
+
+struct BatchPlan {
+  std::int64_t samples = 0;
+  std::int64_t batch = 0;
+  std::int64_t least = 1;  // An epoch's last batch joins the one before it if it is smaller than this.
+  std::uint64_t seed = 0;
+
+  [[nodiscard]] std::int64_t steps_per_epoch() const;
+  [[nodiscard]] std::int64_t epoch_of(std::int64_t step) const;  // Steps and epochs count from 1.
+  [[nodiscard]] std::vector<Sample> samples_of(std::int64_t step) const;
+};
+
+// A seeded split of [0, samples), each part in ascending order. Training keeps at least one sample.
+struct Split {
+  std::vector<std::int64_t> train;
+  std::vector<std::int64_t> eval;
+};
+Split split_samples(std::int64_t samples, double eval_share, std::uint64_t seed);
+
+}  // namespace lockstep

@@ -1,0 +1,111 @@
+#include "worker/plan/cut.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <span>
+
+namespace lockstep {
+namespace {
+
+using Samples = std::span<const CostedSample>;
+
+// How many of the first samples to take, if `wanted` are wished for and no tail may be left below the least.
+std::int64_t whole_part(Samples rest, std::int64_t wanted, std::int64_t least) {
+  const std::int64_t taken = std::max(wanted, least);
+  return std::ssize(rest) - taken < least ? std::ssize(rest) : taken;
+}
+
+std::int64_t how_many_fit(Samples rest, double cost) {
+  constexpr double kRounding = 1e-9;
+  return static_cast<std::int64_t>(std::min((cost / rest.front().cost) + kRounding, static_cast<double>(rest.size())));
+}
+
+void append(std::vector<MicroBatch>& cut, Samples samples, int rank) {
+  MicroBatch next{.first = cut.empty() ? 0 : cut.back().first + cut.back().size(),
+                  .cost = samples.front().cost * static_cast<double>(samples.size()),
+                  .rank = rank};
+  next.samples.reserve(samples.size());
+  for (const CostedSample& each : samples) next.samples.push_back(each.sample);
+  cut.push_back(std::move(next));
+}
+
+// Each micro-batch, the costliest first, goes to the rank that would finish it soonest.
+void deal(std::vector<MicroBatch>& cut, std::span<const Capacity> ranks) {
+  std::vector<std::size_t> order(cut.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater{}, [&](std::size_t at) { return cut[at].cost; });
+  std::vector<double> loads(ranks.size());
+  for (const std::size_t at : order) {
+    const auto finish = [&](std::size_t rank) { return (loads[rank] + cut[at].cost) / ranks[rank].speed; };
+    std::size_t best = 0;
+    for (std::size_t rank = 1; rank < ranks.size(); ++rank) {
+      if (finish(rank) < finish(best)) best = rank;
+    }
+    loads[best] += cut[at].cost;
+    cut[at].rank = static_cast<int>(best);
+  }
+}
+
+// Gives each rank in turn what it can do in `time`, and returns how many samples are left over.
+std::size_t fill_shares(std::span<std::int64_t> shares, Samples rest, const CutRule& rule, double time) {
+  for (std::size_t rank = 0; rank < shares.size(); ++rank) {
+    const std::int64_t fit = rest.empty() ? 0 : how_many_fit(rest, time * rule.ranks[rank].speed);
+    // Leaves the next rank enough for a micro-batch, rather than take more than there is time for.
+    const std::int64_t taken = fit == std::ssize(rest) ? fit : std::min(fit, std::ssize(rest) - rule.least);
+    shares[rank] = taken < std::min(rule.least, std::ssize(rest)) ? 0 : taken;
+    rest = rest.subspan(shares[rank]);
+  }
+  return rest.size();
+}
+
+// The shares with which the last rank finishes soonest, found by bisection on that time.
+std::vector<std::int64_t> shares_by_speed(Samples samples, const CutRule& rule) {
+  constexpr int kBisections = 40;
+  std::vector<std::int64_t> shares(rule.ranks.size());
+  double too_short = 0;
+  double enough = 2 * samples.front().cost * static_cast<double>(samples.size()) / rule.ranks.front().speed;
+  for (int round = 0; round < kBisections; ++round) {
+    const double time = std::midpoint(too_short, enough);
+    (fill_shares(shares, samples, rule, time) == 0 ? enough : too_short) = time;
+  }
+  fill_shares(shares, samples, rule, enough);
+  return shares;
+}
+
+void cut_share(std::vector<MicroBatch>& cut, Samples share, const CutRule& rule, int rank) {
+  while (!share.empty()) {
+    const std::int64_t most = std::max<std::int64_t>(1, how_many_fit(share, rule.ranks[rank].cost_limit));
+    const std::int64_t passes = (std::ssize(share) + most - 1) / most;
+    const std::int64_t taken = whole_part(share, (std::ssize(share) + passes - 1) / passes, rule.least);
+    append(cut, share.first(taken), rank);
+    share = share.subspan(taken);
+  }
+}
+
+}  // namespace
+
+std::vector<MicroBatch> cut_and_deal(std::vector<CostedSample> samples, const CutRule& rule) {
+  std::vector<MicroBatch> cut;
+  if (samples.empty()) return cut;
+  if (!std::ranges::is_sorted(samples, std::greater{}, &CostedSample::cost)) {
+    std::ranges::stable_sort(samples, std::greater{}, &CostedSample::cost);
+  }
+
+  Samples rest{samples};
+  if (rule.fixed_size > 0) {
+    for (; !rest.empty(); rest = rest.subspan(cut.back().samples.size())) {
+      append(cut, rest.first(whole_part(rest, rule.fixed_size, rule.least)), 0);
+    }
+    deal(cut, rule.ranks);
+    return cut;
+  }
+  int rank = 0;
+  for (const std::int64_t share : shares_by_speed(rest, rule)) {
+    cut_share(cut, rest.first(share), rule, rank++);
+    rest = rest.subspan(share);
+  }
+  return cut;
+}
+
+}  // namespace lockstep

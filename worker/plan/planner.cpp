@@ -1,0 +1,51 @@
+#include "worker/plan/planner.h"
+
+#include <cmath>
+
+#include "base/error.h"
+#include "base/random.h"
+#include "base/text.h"
+
+namespace lockstep {
+
+std::uint64_t StepWork::seed_of(const MicroBatch& micro_batch) const { return derive_seed(seed, micro_batch.first); }
+
+Planner::Planner(BatchPlan plan, CutRule rule, CostOf cost_of)
+    : plan_(plan), rule_(std::move(rule)), cost_of_(std::move(cost_of)) {}
+
+std::shared_ptr<const StepWork> Planner::work(std::int64_t step) {
+  if (const auto known = planned_.find(step); known != planned_.end()) return known->second;
+
+  const auto left_out = left_out_.find(step);
+  std::vector<CostedSample> samples;
+  for (const Sample& sample : plan_.samples_of(step)) {
+    if (left_out != left_out_.end() && left_out->second.contains(sample.index)) continue;
+    const double cost = cost_of_(sample.index);
+    if (!std::isfinite(cost) || cost <= 0) {
+      throw InputError{
+          text("sample ", sample.index, " has the cost ", cost, "; a cost hint must be a positive number")};
+    }
+    samples.push_back({sample, cost});
+  }
+  StepWork work{
+      .step = step, .samples = std::ssize(samples), .seed = derive_seed(plan_.seed, SeedUse::kMicroBatch, step)};
+  work.micro_batches = cut_and_deal(std::move(samples), rule_);
+  return planned_[step] = std::make_shared<const StepWork>(std::move(work));
+}
+
+void Planner::set_rule(CutRule rule) {
+  rule_ = std::move(rule);
+  planned_.clear();
+}
+
+void Planner::leave_out(std::int64_t step, std::int64_t index) {
+  left_out_[step].insert(index);
+  planned_.erase(step);
+}
+
+void Planner::forget_before(std::int64_t step) {
+  planned_.erase(planned_.begin(), planned_.lower_bound(step));
+  left_out_.erase(left_out_.begin(), left_out_.lower_bound(step));
+}
+
+}  // namespace lockstep

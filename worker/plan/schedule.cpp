@@ -1,0 +1,41 @@
+#include "worker/plan/schedule.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+namespace lockstep {
+namespace {
+
+// cos(pi * share) for a share in [0, 1], by its series. The last bit of libm's cosine differs between hosts, and
+// replicas that used different rates would drift apart.
+double cosine_of_half_turn(double share) {
+  constexpr int kTerms = 16;
+  const double squared = (std::numbers::pi * share) * (std::numbers::pi * share);
+  double sum = 1;
+  for (int term = kTerms; term > 0; --term) sum = 1 - (sum * squared / ((2 * term) * ((2 * term) - 1)));
+  return sum;
+}
+
+}  // namespace
+
+double learning_rate(const Settings& settings, std::int64_t step, std::int64_t last_step) {
+  const auto length = static_cast<double>(last_step);
+  const double warmup = std::round(settings.warmup < 1 ? settings.warmup * length : settings.warmup);
+  const auto now = static_cast<double>(step);
+  if (now <= warmup) return settings.lr * now / warmup;
+
+  double rate = settings.lr;
+  if (settings.schedule == ScheduleShape::kCosine) {
+    rate *= std::max(0.0, (1 + cosine_of_half_turn((now - 1 - warmup) / (length - warmup))) / 2);
+  } else if (settings.schedule == ScheduleShape::kStep) {
+    const std::int64_t every = settings.decay_every > 0 ? settings.decay_every : (last_step + 2) / 3;
+    double factor = settings.decay_factor;
+    for (std::int64_t drops = (step - 1) / every; drops > 0; drops /= 2, factor *= factor) {
+      if (drops % 2 == 1) rate *= factor;
+    }
+  }
+  return rate;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,140 @@
+#include "worker/trainer/accumulator.h"
+
+#include <ATen/ops/from_blob.h>
+
+#include <algorithm>
+#include <bit>
+#include <map>
+
+namespace lockstep {
+namespace {
+
+// A parameter's gradient is its part of the bucket, so autograd itself sums there and nothing is copied.
+class FloatAccumulator final : public Accumulator {
+ public:
+  explicit FloatAccumulator(Device& device) : device_(device) {}
+
+  [[nodiscard]] DType type() const override { return DType::kFloat32; }
+  void begin_attempt(std::size_t /*micro_batches*/) override {}
+
+  void attach(const at::Tensor& parameter, void* sums) override {
+    if (parameter.grad().defined() && parameter.grad().data_ptr() == sums) return;
+    parameter.mutable_grad() = at::from_blob(sums, parameter.sizes(), parameter.strides(), parameter.options());
+  }
+  void collect(const at::Tensor& /*parameter*/, void* /*sums*/) override {}
+
+  void add(void* sums, const float* values, std::size_t count) override {
+    device_.dense().add(sums, values, count, DType::kFloat32);
+  }
+  void add_rows(RowMerger& sums, TableShape /*table*/, const std::int64_t* ids, const float* values,
+                std::size_t count) override {
+    sums.add(ids, values, count);
+  }
+
+  const float* totals(const void* sums, std::size_t /*count*/, Buffer& /*scratch*/) override {
+    return static_cast<const float*>(sums);
+  }
+
+  void report_faults(Vote& /*vote*/) override {}
+  void widen() override {}
+  void end_step() override {}
+
+ private:
+  Device& device_;
+};
+
+// Each micro-batch's gradient is rounded to a 64-bit integer on its own, and integers add up the same in any order. The
+// scale changes only when a micro-batch overflows it, which does not depend on the number of workers either.
+class FixedPointAccumulator final : public Accumulator {
+ public:
+  FixedPointAccumulator(Device& device, Counters& counters)
+      : device_(device), exponent_(counters.fixed_point_exponent), faults_(device.allocate(sizeof(std::uint32_t))) {}
+
+  [[nodiscard]] DType type() const override { return DType::kInt64; }
+
+  // Addends are kept so small that their sum cannot overflow, even if a parameter gets several from each micro-batch.
+  void begin_attempt(std::size_t micro_batches) override {
+    constexpr int kBitsLessHeadroom = 56;
+    format_ = {static_cast<int>(exponent_), kBitsLessHeadroom - static_cast<int>(std::bit_width(micro_batches))};
+    device_.zero(faults_.data(), sizeof(std::uint32_t));
+  }
+
+  void attach(const at::Tensor& parameter, void* /*sums*/) override { parameter.mutable_grad().reset(); }
+
+  // Autograd gives a fresh gradient the layout of its parameter.
+  void collect(const at::Tensor& parameter, void* sums) override {
+    add(sums, parameter.grad().const_data_ptr<float>(), parameter.numel());
+    parameter.mutable_grad().reset();
+  }
+
+  void add(void* sums, const float* values, std::size_t count) override {
+    device_.dense().add_fixed_point(static_cast<std::int64_t*>(sums), values, count, format_,
+                                    faults_.as<std::uint32_t>());
+  }
+
+  // Repeats within one micro-batch are first summed as floats, in their fixed order, which bounds the addends.
+  void add_rows(RowMerger& sums, TableShape table, const std::int64_t* ids, const float* values,
+                std::size_t count) override {
+    std::unique_ptr<RowMerger>& repeats = repeat_mergers_[{table.rows, table.width}];
+    if (!repeats) repeats = device_.rows().make_merger({table.rows, table.width, DType::kFloat32});
+    repeats->clear();
+    repeats->add(ids, values, count);
+    const Rows rows = repeats->finish();
+    const auto distinct = static_cast<std::size_t>(read(rows.count));
+    if (distinct == 0) return;
+
+    reserve(rounded_rows_, distinct * table.row_bytes(), device_);
+    device_.zero(rounded_rows_.data(), distinct * table.row_bytes());
+    add(rounded_rows_.data(), static_cast<const float*>(rows.values), distinct * table.width);
+    sums.add(rows.ids, rounded_rows_.data(), distinct);
+  }
+
+  const float* totals(const void* sums, std::size_t count, Buffer& scratch) override {
+    reserve(scratch, count * sizeof(float), device_);
+    device_.dense().from_fixed_point(scratch.as<float>(), static_cast<const std::int64_t*>(sums), count,
+                                     format_.exponent);
+    return scratch.as<float>();
+  }
+
+  void report_faults(Vote& vote) override {
+    const std::uint32_t faults = read(faults_.as<std::uint32_t>());
+    if ((faults & kFixedPointOverflow) != 0) vote.raise(Motion::kOverflow);
+    if ((faults & kFixedPointNotFinite) != 0) vote.raise(Motion::kNotFinite);
+  }
+
+  void widen() override { exponent_ -= 8; }
+
+  // Returns to the finest scale, so that one spike does not cost the rest of the run its precision.
+  void end_step() override {
+    constexpr std::int64_t kCoarsestKept = 20;
+    exponent_ = std::clamp(exponent_ + 1, kCoarsestKept, Counters::kFinestFixedPoint);
+  }
+
+ private:
+  template <class T>
+  T read(const T* on_device) {
+    T value{};
+    device_.copy(&value, on_device, sizeof value);
+    device_.synchronize();
+    return value;
+  }
+
+  Device& device_;
+  std::int64_t& exponent_;
+  FixedPoint format_;
+  Buffer faults_;
+  Buffer rounded_rows_;
+  std::map<std::pair<std::int64_t, std::int64_t>, std::unique_ptr<RowMerger>> repeat_mergers_;  // By table shape.
+};
+
+}  // namespace
+
+std::unique_ptr<Accumulator> make_float_accumulator(Device& device) {
+  return std::make_unique<FloatAccumulator>(device);
+}
+
+std::unique_ptr<Accumulator> make_fixed_point_accumulator(Device& device, Counters& counters) {
+  return std::make_unique<FixedPointAccumulator>(device, counters);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,50 @@
+// All-reduces buckets on a thread of its own, in order, while backward goes on.
+#pragma once
+
+#include <condition_variable>
+#include <exception>
+#include <mutex>
+#include <optional>
+#include <thread>
+
+#include "collectives/bfloat16_all_reduce.h"
+#include "worker/settings/settings.h"
+#include "worker/trainer/buckets.h"
+
+namespace lockstep {
+
+class BucketSender {
+ public:
+  // `compute` is the queue in which the sums are written. From the first release until finish() returns, the
+  // communicator is this object's alone.
+  BucketSender(Communicator& communicator, Device& compute, std::vector<Bucket> buckets, std::byte* sums, DType type,
+               WireFormat wire);
+
+  [[nodiscard]] std::size_t released() const { return released_; }
+  void release_up_to(std::size_t end);
+  void release_all() { release_up_to(buckets_.size()); }
+
+  // Returns when every bucket is in the communicator's queue, ready for the next round. Rethrows the thread's error.
+  void finish();
+
+ private:
+  void serve(const std::stop_token& stop);
+  void send(std::size_t bucket);
+
+  Communicator& communicator_;
+  Device& compute_;
+  std::vector<Bucket> buckets_;
+  std::byte* sums_;
+  DType type_;
+  std::optional<Bfloat16AllReduce> halved_;
+  std::vector<std::unique_ptr<Event>> filled_;  // By bucket.
+
+  std::mutex mutex_;
+  std::condition_variable_any changed_;
+  std::size_t released_ = 0;
+  std::size_t sent_ = 0;
+  std::exception_ptr error_;
+  std::jthread thread_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,61 @@
+// The sums of the dense parameters' gradients and of the statistics, in memory that the communicator allocated.
+#pragma once
+
+#include "worker/compute/compute.h"
+#include "worker/trainer/bucket_sender.h"
+#include "worker/trainer/gradient_hook.h"
+#include "worker/trainer/model.h"
+
+namespace lockstep {
+
+class DenseGradients {
+ public:
+  // Collective.
+  DenseGradients(Model& model, Accumulator& accumulator, Compute& compute, Communicator& communicator,
+                 std::size_t bucket_bytes, WireFormat wire);
+  DenseGradients(const DenseGradients&) = delete;
+  DenseGradients& operator=(const DenseGradients&) = delete;
+  ~DenseGradients();
+
+  void clear();
+  void collect_statistics(std::int64_t samples);
+
+  // The next backward is this rank's last of the step, so each bucket may leave as soon as it is full.
+  void send_during_next_backward() { sending_ = may_overlap_; }
+  void stop_overlapping() { may_overlap_ = false; }
+  void touch_as_before();  // A replayed pass runs no hooks.
+
+  void send_the_rest();
+  void report(Vote& vote) const;
+  void finish() { sender_.finish(); }
+
+  // After the communicator's wait(): the totals of all ranks as floats, gradients first and then statistics.
+  const float* totals();
+  [[nodiscard]] std::size_t offset_of(std::size_t parameter) const { return layout_.slots[parameter].offset; }
+  [[nodiscard]] std::size_t gradient_count() const { return layout_.count; }
+
+ private:
+  [[nodiscard]] std::byte* sums_at(std::size_t offset) const;
+  void on_gradient(std::size_t parameter, const at::Tensor& gradient);
+  void await_those_in_the_graph();
+
+  Model& model_;
+  Accumulator& accumulator_;
+  Compute& compute_;
+  BucketLayout layout_;
+  std::size_t bytes_;
+  Buffer sums_;
+  Buffer totals_;
+  BucketSender sender_;
+  std::vector<GradientHook> hooks_;
+
+  std::vector<bool> touched_;
+  std::vector<bool> ever_touched_;
+  std::vector<bool> awaited_;
+  std::vector<int> awaited_in_bucket_;  // Empty until the last backward's first gradient.
+  bool may_overlap_ = true;
+  bool sending_ = false;
+  bool came_late_ = false;
+};
+
+}  // namespace lockstep

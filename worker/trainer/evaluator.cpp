@@ -1,0 +1,131 @@
+#include "worker/trainer/evaluator.h"
+
+#include <c10/core/GradMode.h>
+
+#include <set>
+#include <sstream>
+
+#include "base/text.h"
+#include "worker/trainer/together.h"
+
+namespace lockstep {
+namespace {
+
+constexpr std::int64_t kLargestChunk = 128;
+constexpr std::size_t kChunksBetweenVotes = 8;  // For each rank. Bounds how long a request to stop waits.
+
+std::int64_t chunk_size(const Settings& settings) {
+  return settings.micro_batch > 0 ? settings.micro_batch : std::min(settings.batch, kLargestChunk);
+}
+
+std::vector<MicroBatch> chunks_of(const Dataset& data, const Settings& settings, int ranks) {
+  std::vector<CostedSample> samples;
+  for (std::int64_t index = 0; index < data.size(); ++index) {
+    samples.push_back({{index, derive_seed(settings.seed, SeedUse::kAugmentation, 0, index)}, data.cost(index)});
+  }
+  return cut_and_deal(std::move(samples), {.fixed_size = chunk_size(settings), .ranks = std::vector<Capacity>(ranks)});
+}
+
+// Leaves the model as it found it.
+class EvaluationMode {
+ public:
+  explicit EvaluationMode(Replica& replica) : replica_(replica), averaged_(*replica.updater, replica.counters.updates) {
+    replica.model.statistics().remember();
+    replica.task.set_training(false);
+  }
+  EvaluationMode(const EvaluationMode&) = delete;
+  EvaluationMode& operator=(const EvaluationMode&) = delete;
+  ~EvaluationMode() {
+    replica_.task.set_training(true);
+    replica_.model.statistics().restore();
+  }
+
+ private:
+  Replica& replica_;
+  c10::NoGradGuard no_gradients_;
+  AveragedWeights averaged_;
+};
+
+}  // namespace
+
+Evaluator::Evaluator(Replica& replica, Group& group, const Dataset& data)
+    : replica_(replica),
+      group_(group),
+      loader_(data, replica.compute, replica.settings.loader_threads),
+      chunks_(std::make_shared<const std::vector<MicroBatch>>(chunks_of(data, replica.settings, group.size()))),
+      fitting_size_(chunk_size(replica.settings)) {}
+
+std::optional<Evaluation> Evaluator::run(const std::function<bool()>& stop_wanted) {
+  const std::vector<MicroBatch>& chunks = *chunks_;
+  std::vector<Loader::Request> mine;
+  for (const MicroBatch& chunk : chunks) {
+    if (chunk.rank == group_.rank()) mine.emplace_back(chunks_, &chunk);
+  }
+  loader_.expect(mine);
+
+  std::optional<EvaluationMode> mode;
+  std::vector<Tallies> by_chunk(chunks.size());
+  const std::size_t round = kChunksBetweenVotes * group_.size();
+  for (std::size_t first = 0; first < chunks.size(); first += round) {
+    together(group_.host, [&] {
+      if (!mode) mode.emplace(replica_);
+      for (std::size_t at = first; at < std::min(first + round, chunks.size()); ++at) {
+        if (chunks[at].rank == group_.rank()) by_chunk[at] = evaluate(chunks[at]);
+      }
+    });
+    std::int64_t stops = stop_wanted() ? 1 : 0;
+    group_.host.sum(std::span{&stops, 1});
+    if (stops > 0 && first + round < chunks.size()) return std::nullopt;
+  }
+  return total(by_chunk);
+}
+
+Tallies Evaluator::evaluate(const MicroBatch& chunk) {
+  Tallies tallies;
+  for (std::span<const Sample> rest{chunk.samples}; !rest.empty();) {
+    const std::span<const Sample> part = rest.first(std::min(std::ssize(rest), fitting_size_));
+    try {
+      const Batch batch = part.size() == chunk.samples.size() ? loader_.take(chunk) : loader_.load_now(part);
+      replica_.compute.seed(part.front().seed);
+      const Autocast autocast{replica_.compute.device().type(), replica_.settings.precision};
+      for (const auto& [name, tally] : replica_.task.evaluate(batch)) {
+        tallies[name].sum += tally.sum;
+        tallies[name].weight += tally.weight;
+      }
+      rest = rest.subspan(part.size());
+    } catch (const std::exception& error) {
+      if (!is_out_of_memory(error) || part.size() == 1) throw;
+      fitting_size_ = std::ssize(part) / 2;
+      loader_.expect({});
+    }
+  }
+  return tallies;
+}
+
+Evaluation Evaluator::total(const std::vector<Tallies>& by_chunk) {
+  // A rank that got no chunk has yet to learn the metrics' names.
+  std::set<std::string> names;
+  for (const Tallies& tallies : by_chunk) {
+    for (const auto& [name, tally] : tallies) names.insert(name);
+  }
+  for (const std::string& theirs : group_.host.all_gather(joined(names, "\n"))) {
+    std::istringstream lines{theirs};
+    for (std::string name; std::getline(lines, name);) names.insert(name);
+  }
+
+  Evaluation evaluation{.samples = chunks_->back().first + chunks_->back().size()};
+  for (const std::string& name : names) {
+    std::vector<double> slots;
+    for (const Tallies& tallies : by_chunk) {
+      const Tally tally = tallies.contains(name) ? tallies.at(name) : Tally{};
+      slots.insert(slots.end(), {tally.sum, tally.weight});
+    }
+    group_.host.sum(slots);
+    Tally all;
+    for (std::size_t at = 0; at < slots.size(); at += 2) all = {all.sum + slots[at], all.weight + slots[at + 1]};
+    evaluation.metrics[name] = all.sum / all.weight;
+  }
+  return evaluation;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,30 @@
+// Spreads the evaluation set over the workers in chunks that do not depend on their number, and adds the chunks up in
+// order. So each sample counts once, and the metrics are the same on any number of workers.
+#pragma once
+
+#include "worker/report/records.h"
+#include "worker/trainer/group.h"
+#include "worker/trainer/loader.h"
+#include "worker/trainer/replica.h"
+
+namespace lockstep {
+
+class Evaluator {
+ public:
+  Evaluator(Replica& replica, Group& group, const Dataset& data);
+
+  // Collective. Uses the averaged weights, if there are any. None if a rank asked to stop meanwhile.
+  std::optional<Evaluation> run(const std::function<bool()>& stop_wanted);
+
+ private:
+  Tallies evaluate(const MicroBatch& chunk);
+  Evaluation total(const std::vector<Tallies>& by_chunk);
+
+  Replica& replica_;
+  Group& group_;
+  Loader loader_;
+  std::shared_ptr<const std::vector<MicroBatch>> chunks_;
+  std::int64_t fitting_size_;  // Lowered when memory runs out.
+};
+
+}  // namespace lockstep

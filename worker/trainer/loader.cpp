@@ -1,0 +1,73 @@
+#include "worker/trainer/loader.h"
+
+#include <algorithm>
+
+namespace lockstep {
+
+Loader::Loader(const Dataset& data, Compute& compute, std::int64_t threads)
+    : data_(data), compute_(compute), depth_(threads + 1) {
+  for (std::int64_t thread = 0; thread < threads; ++thread) {
+    threads_.emplace_back([this](const std::stop_token& stop) { serve(stop); });
+  }
+}
+
+void Loader::expect(std::span<const Request> requests) {
+  {
+    const std::scoped_lock lock{mutex_};
+    // Entries are begun from the front, so only the first few can hold anything worth keeping.
+    entries_.resize(std::min(entries_.size(), depth_));
+    std::deque<std::shared_ptr<Entry>> next;
+    for (const Request& request : requests) {
+      const auto known = std::ranges::find(entries_, request, [](const auto& entry) { return entry->request; });
+      next.push_back(known != entries_.end() ? *known : std::make_shared<Entry>(Entry{request}));
+    }
+    entries_ = std::move(next);
+  }
+  wanted_.notify_all();
+}
+
+Batch Loader::take(const MicroBatch& micro_batch) {
+  std::optional<Batch> batch;
+  {
+    std::unique_lock lock{mutex_};
+    const auto found =
+        std::ranges::find(entries_, &micro_batch, [](const auto& entry) { return entry->request.get(); });
+    if (found != entries_.end()) {
+      const std::shared_ptr<Entry> entry = *found;
+      entries_.erase(found);
+      wanted_.notify_one();
+      ended_.wait(lock, [&] { return entry->ended || !entry->begun; });
+      batch = std::move(entry->batch);
+    }
+  }
+  return batch ? std::move(*batch) : load_now(micro_batch.samples);
+}
+
+std::shared_ptr<Loader::Entry> Loader::next_to_begin() {
+  for (std::size_t at = 0; at < std::min(entries_.size(), depth_); ++at) {
+    if (!entries_[at]->begun) return entries_[at];
+  }
+  return nullptr;
+}
+
+void Loader::serve(const std::stop_token& stop) {
+  std::unique_lock lock{mutex_};
+  while (wanted_.wait(lock, stop, [this] { return next_to_begin() != nullptr; }) && !stop.stop_requested()) {
+    const std::shared_ptr<Entry> entry = next_to_begin();
+    entry->begun = true;
+    lock.unlock();
+    std::optional<Batch> batch;
+    try {
+      batch = load_now(entry->request->samples);
+    } catch (const std::exception&) {
+      // take() loads it again. If memory was only short during a backward pass, that works; if not, it throws there.
+      batch.reset();
+    }
+    lock.lock();
+    entry->batch = std::move(batch);
+    entry->ended = true;
+    ended_.notify_all();
+  }
+}
+
+}  // namespace lockstep

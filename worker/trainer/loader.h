@@ -1,0 +1,51 @@
+// Loads, augments and uploads micro-batches on background threads. There is no queue to fill first: what is wanted and
+// not yet begun, the caller loads itself.
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <thread>
+
+#include "worker/compute/compute.h"
+#include "worker/plan/cut.h"
+
+namespace lockstep {
+
+class Loader {
+ public:
+  using Request = std::shared_ptr<const MicroBatch>;
+
+  Loader(const Dataset& data, Compute& compute, std::int64_t threads);
+
+  // How many micro-batches it holds or works on at most.
+  [[nodiscard]] std::size_t depth() const { return depth_; }
+
+  // What will be taken next, in order. Whatever was read ahead and is not among them is dropped.
+  void expect(std::span<const Request> requests);
+
+  Batch take(const MicroBatch& micro_batch);
+  Batch load_now(std::span<const Sample> samples) { return compute_.upload(data_.load(samples)); }
+
+ private:
+  struct Entry {
+    Request request;
+    bool begun = false;
+    bool ended = false;
+    std::optional<Batch> batch;  // None if loading threw.
+  };
+
+  void serve(const std::stop_token& stop);
+  std::shared_ptr<Entry> next_to_begin();
+
+  const Dataset& data_;
+  Compute& compute_;
+  std::size_t depth_;
+  std::mutex mutex_;
+  std::condition_variable_any wanted_;
+  std::condition_variable_any ended_;
+  std::deque<std::shared_ptr<Entry>> entries_;
+  std::vector<std::jthread> threads_;
+};
+
+}  // namespace lockstep

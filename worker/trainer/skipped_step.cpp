@@ -1,0 +1,52 @@
+#include "worker/trainer/skipped_step.h"
+
+#include <c10/core/GradMode.h>
+
+#include <cmath>
+
+#include "base/text.h"
+#include "worker/trainer/together.h"
+
+namespace lockstep {
+
+std::string explain_skipped_step(const StepWork& work, const Vote& vote, LossStage& stage, Replica& replica,
+                                 Group& group) {
+  if (vote.weight() == 0) return "its loss has no weight";
+  constexpr std::size_t kMostNamed = 8;
+  const Dataset& data = replica.task.train_data();
+  const bool by_loss = !std::isfinite(vote.loss());
+  std::vector<std::string> culprits;
+  std::vector<std::string> suspects;
+  together(group.host, [&] {
+    const c10::NoGradGuard no_gradients;
+    replica.task.set_training(false);
+    for (std::size_t at = 0; at < work.micro_batches.size(); ++at) {
+      const MicroBatch& micro_batch = work.micro_batches[at];
+      if (micro_batch.rank != group.rank() || (by_loss && std::isfinite(vote.loss_of(at)))) continue;
+      for (const Sample& sample : micro_batch.samples) {
+        std::vector<std::string>& list =
+            stage.is_finite(replica.compute.upload(data.load({&sample, 1}))) ? suspects : culprits;
+        if (list.size() < kMostNamed) list.push_back(data.describe(sample.index));
+        if (culprits.size() == kMostNamed) break;
+      }
+    }
+    replica.task.set_training(true);
+    replica.model.statistics().restore();
+  });
+
+  const auto by_rank = [&](const std::vector<std::string>& mine) {
+    std::vector<std::string> parts;
+    for (const Faction& faction : factions_of(group.host.all_gather(joined(mine)))) {
+      if (!faction.value.empty() && parts.size() < kMostNamed) {
+        parts.push_back(text(faction.value, " on ", name_ranks(faction.ranks)));
+      }
+    }
+    return joined(parts, "; ");
+  };
+  if (const std::string named = by_rank(culprits); !named.empty())
+    return "the model's output is not finite for " + named;
+  if (by_loss) return "the loss is not finite in the micro-batches that start with " + by_rank(suspects);
+  return "the loss is finite, but its gradient is not";
+}
+
+}  // namespace lockstep

@@ -1,0 +1,65 @@
+#include "worker/trainer/table_gradients.h"
+
+#include <ATen/ops/arange.h>
+
+namespace lockstep {
+namespace {
+
+std::vector<TableShape> shapes_of(const Model& model, DType type) {
+  std::vector<TableShape> shapes;
+  for (const Parameter& table : model.tables()) shapes.push_back({table.tensor.size(0), table.tensor.size(1), type});
+  return shapes;
+}
+
+}  // namespace
+
+TableGradients::TableGradients(const Model& model, Accumulator& accumulator, Device& compute,
+                               Communicator& communicator, Link link, SparseScheme scheme)
+    : accumulator_(accumulator),
+      compute_(compute),
+      communicator_(communicator),
+      shapes_(shapes_of(model, accumulator.type())),
+      merged_(compute.make_event()),
+      all_reduce_(communicator, shapes_, link, scheme),
+      mine_(shapes_.size()),
+      totals_(shapes_.size()),
+      scratch_(shapes_.size()) {
+  for (std::size_t table = 0; table < shapes_.size(); ++table) {
+    mergers_.push_back(compute.rows().make_merger(shapes_[table]));
+    hooks_.emplace_back(model.tables()[table].tensor, GradientHook::Mode::kInstead,
+                        [this, table](const at::Tensor& gradient) { take(table, gradient); });
+  }
+}
+
+void TableGradients::clear() {
+  for (const auto& merger : mergers_) merger->clear();
+}
+
+// A table that is also used whole, as one tied to an output layer is, gets a dense gradient: then every row is touched.
+void TableGradients::take(std::size_t table, const at::Tensor& gradient) {
+  const bool by_rows = gradient.is_sparse() && gradient.sparse_dim() == 1;
+  const at::Tensor values = (by_rows ? gradient._values() : gradient.to_dense()).contiguous();
+  const at::Tensor ids =
+      by_rows ? gradient._indices().contiguous() : at::arange(values.size(0), values.options().dtype(at::kLong));
+  if (ids.numel() == 0) return;
+  accumulator_.add_rows(*mergers_[table], shapes_[table], ids.const_data_ptr<std::int64_t>(),
+                        values.const_data_ptr<float>(), ids.numel());
+}
+
+void TableGradients::reduce() {
+  if (shapes_.empty()) return;
+  for (std::size_t table = 0; table < shapes_.size(); ++table) mine_[table] = mergers_[table]->finish();
+  compute_.record(*merged_);
+  communicator_.device().wait_for(*merged_);
+  reduced_ = all_reduce_(mine_);
+}
+
+std::span<const Rows> TableGradients::totals() {
+  for (std::size_t table = 0; table < shapes_.size(); ++table) {
+    const Rows& rows = totals_[table] = reduced_[table];
+    totals_[table].values = accumulator_.totals(rows.values, rows.capacity * shapes_[table].width, scratch_[table]);
+  }
+  return totals_;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,42 @@
+// The gradients of embedding tables, kept as merged rows from the moment that backward makes them.
+#pragma once
+
+#include "collectives/sparse/sparse_all_reduce.h"
+#include "worker/trainer/gradient_hook.h"
+#include "worker/trainer/model.h"
+
+namespace lockstep {
+
+class TableGradients {
+ public:
+  TableGradients(const Model& model, Accumulator& accumulator, Device& compute, Communicator& communicator, Link link,
+                 SparseScheme scheme);
+  TableGradients(const TableGradients&) = delete;
+  TableGradients& operator=(const TableGradients&) = delete;
+
+  void clear();
+  void reduce();  // Collective.
+
+  // After the communicator's wait(): each table's rows from all ranks, as floats.
+  std::span<const Rows> totals();
+  [[nodiscard]] bool touched(std::size_t table) const { return all_reduce_.traffic()[table].rows_of_all_ranks > 0; }
+  [[nodiscard]] std::span<const SparseTraffic> traffic() const { return all_reduce_.traffic(); }
+
+ private:
+  void take(std::size_t table, const at::Tensor& gradient);
+
+  Accumulator& accumulator_;
+  Device& compute_;
+  Communicator& communicator_;
+  std::vector<TableShape> shapes_;
+  std::vector<std::unique_ptr<RowMerger>> mergers_;
+  std::unique_ptr<Event> merged_;
+  SparseAllReduce all_reduce_;
+  std::vector<Rows> mine_;
+  std::span<const Rows> reduced_;
+  std::vector<Rows> totals_;
+  std::vector<Buffer> scratch_;
+  std::vector<GradientHook> hooks_;
+};
+
+}  // namespace lockstep

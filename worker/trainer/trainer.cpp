@@ -1,0 +1,187 @@
+#include "worker/trainer/trainer.h"
+
+#include "base/error.h"
+#include "base/text.h"
+#include "worker/plan/schedule.h"
+#include "worker/plan/speed_gauge.h"
+#include "worker/trainer/evaluator.h"
+#include "worker/trainer/skipped_step.h"
+#include "worker/trainer/step.h"
+
+namespace lockstep {
+namespace {
+
+constexpr std::int64_t kMostSkippedInARow = 20;
+constexpr std::int64_t kSkipsExplained = 10;  // Finding the samples costs a forward pass for each.
+constexpr std::int64_t kStepsToShowAGradient = 100;
+
+BatchPlan checked_plan(const Settings& settings, Task& task) {
+  if (dynamic_cast<SampleLoss*>(&task) == nullptr && dynamic_cast<BatchWideLoss*>(&task) == nullptr) {
+    throw InputError{"the task has no loss: derive it from SampleLoss or BatchWideLoss too"};
+  }
+  const std::int64_t least = task.least_micro_batch();
+  const auto require = [&](std::int64_t given, const std::string& what) {
+    if (given < least) throw InputError{text(what, ", but this model needs ", counted(least, "sample"), " at a time")};
+  };
+  require(task.train_data().size(), text("there are ", counted(task.train_data().size(), "training sample")));
+  require(settings.batch, text("--batch is ", settings.batch));
+  if (settings.micro_batch > 0) require(settings.micro_batch, text("--micro-batch is ", settings.micro_batch));
+  return {task.train_data().size(), settings.batch, least, static_cast<std::uint64_t>(settings.seed)};
+}
+
+}  // namespace
+
+Replica::Replica(const Settings& run_settings, Task& run_task, Compute& own_compute)
+    : settings(run_settings),
+      task(run_task),
+      compute(own_compute),
+      counters{.loss_scale_exponent = LossScale::first_exponent(settings.precision)},
+      model(task.tensors(), compute.device()),
+      accumulator(settings.exact ? make_fixed_point_accumulator(compute.kernels(), counters)
+                                 : make_float_accumulator(compute.kernels())),
+      updater(make_fused_updater(settings, model, compute.kernels())) {
+  registry.add(counters);
+  model.register_in(registry);
+  updater->register_in(registry);
+}
+
+struct Trainer::InGroup {
+  InGroup(std::unique_ptr<Communicator> communicator, Replica& replica, const BatchPlan& plan, Log& own_log)
+      : group(std::move(communicator), replica.settings, replica.model, *replica.accumulator, replica.compute),
+        log(group.rank() == 0 ? own_log : silent),
+        planner(plan,
+                {.fixed_size = replica.settings.micro_batch,
+                 .least = plan.least,
+                 .ranks = std::vector<Capacity>(group.size())},
+                [&data = replica.task.train_data()](std::int64_t index) { return data.cost(index); }),
+        speeds(group.size()),
+        step(replica, group, planner, log) {}
+
+  Group group;
+  SilentLog silent;
+  Log& log;  // For what all ranks would say alike.
+  Planner planner;
+  SpeedGauge speeds;
+  Step step;
+  std::optional<Evaluator> evaluator;
+  std::int64_t steps = 0;
+  std::int64_t skips = 0;
+  bool told_of_speeds = false;
+};
+
+Trainer::Trainer(const Settings& settings, Task& task, Compute& compute, Log& log)
+    : replica_(settings, task, compute),
+      log_(log),
+      plan_(checked_plan(settings, task)),
+      last_step_(settings.steps > 0 ? settings.steps : settings.epochs * plan_.steps_per_epoch()) {
+  task.set_training(true);
+}
+
+Trainer::~Trainer() = default;
+
+void Trainer::join(std::unique_ptr<Communicator> communicator) {
+  in_group_.reset();
+  replica_.registry.broadcast(*communicator, replica_.compute.kernels(), /*root=*/0);
+  in_group_ = std::make_unique<InGroup>(std::move(communicator), replica_, plan_, log_);
+  const Group& group = in_group_->group;
+  if (group.size() == 1) return;
+  in_group_->log.detail(text("A link takes ", decimal(group.link.latency_seconds * 1e6, 1), " us and carries ",
+                             byte_size(static_cast<std::uint64_t>(group.link.bytes_per_second)),
+                             " a second; buckets hold ", byte_size(group.bucket_bytes), "."));
+}
+
+StepRecord Trainer::step(const StopWanted& stop_wanted) {
+  const Stopwatch stopwatch;
+  const std::int64_t step = replica_.counters.step + 1;
+  const double rate = learning_rate(replica_.settings, step, last_step_);
+  const StepOutcome outcome = in_group_->step.run(rate, stop_wanted);
+  const StepWork& work = *outcome.work;
+  for (const MicroBatch& micro_batch : work.micro_batches) {
+    if (micro_batch.rank == communicator().rank()) own_samples_ += micro_batch.size();
+  }
+
+  if (++in_group_->steps == 1) note_idle_ranks(work);
+  if (step == std::min(kStepsToShowAGradient, last_step_)) note_unused_parameters();
+  if (outcome.skipped) note_skip(work);
+  if (replica_.settings.balance) balance(work);
+  return {.step = step,
+          .epoch = plan_.epoch_of(step),
+          .loss = outcome.skipped ? std::nan("") : outcome.loss,
+          .lr = rate,
+          .samples = work.samples,
+          .workers = communicator().size(),
+          .step_ms = stopwatch.seconds() * 1e3,
+          .skipped = outcome.skipped};
+}
+
+bool Trainer::stop_agreed() const { return in_group_->steps > 0 && in_group_->step.vote().raised(Motion::kStop); }
+
+void Trainer::note_idle_ranks(const StepWork& work) {
+  const std::int64_t idle = communicator().size() - std::ssize(work.micro_batches);
+  if (idle <= 0 || work.samples < std::min(plan_.batch, plan_.samples)) return;
+  const bool fixed = replica_.settings.micro_batch > 0;
+  const std::int64_t enough = communicator().size() * (fixed ? replica_.settings.micro_batch : plan_.least);
+  // An even cut may leave a rank out although there is enough for all, when that would end no sooner.
+  if (!fixed && plan_.batch >= enough) return;
+  in_group_->log.warn(text("a step has ", counted(std::ssize(work.micro_batches), "micro-batch"), ", which leaves ",
+                           idle, " of ", communicator().size(), " workers idle. To use them all, raise --batch to ",
+                           enough, fixed ? ", or lower --micro-batch." : "."));
+}
+
+void Trainer::note_unused_parameters() {
+  std::vector<std::string> names = replica_.updater->never_updated();
+  if (names.empty() || replica_.counters.updates == 0) return;
+  for (std::string& name : names) name = in_quotes(name);
+  in_group_->log.warn(text("no gradient has reached ", joined(names), " in ", counted(replica_.counters.step, "step"),
+                           ". What gets none is left as it is."));
+}
+
+void Trainer::note_skip(const StepWork& work) {
+  InGroup& in = *in_group_;
+  const bool hopeless = replica_.counters.skipped_in_a_row >= kMostSkippedInARow;
+  if (++in.skips > kSkipsExplained && !hopeless) return;
+  const std::string why = explain_skipped_step(work, in.step.vote(), in.step.stage(), replica_, in.group);
+  if (hopeless) {
+    throw AgreedFailure{kExitFailed, text(kMostSkippedInARow, " steps in a row were skipped. In step ", work.step, ", ",
+                                          why, ". Check those samples, lower --lr, or set --clip-norm.")};
+  }
+  in.log.warn(text("step ", work.step, " is skipped: ", why, ".",
+                   in.skips == kSkipsExplained ? " Later ones are only marked in metrics.jsonl." : ""));
+}
+
+void Trainer::balance(const StepWork& work) {
+  InGroup& in = *in_group_;
+  if (in.group.size() == 1) return;
+  std::vector<Effort> efforts(in.group.size());
+  for (int rank = 0; rank < in.group.size(); ++rank) efforts[rank].seconds = in.step.vote().seconds_of(rank);
+  for (const MicroBatch& micro_batch : work.micro_batches) efforts[micro_batch.rank].cost += micro_batch.cost;
+  const std::optional<std::vector<double>> speeds = in.speeds.observe(efforts);
+  if (!speeds) return;
+
+  CutRule rule = in.planner.rule();
+  for (std::size_t rank = 0; rank < speeds->size(); ++rank) rule.ranks[rank].speed = (*speeds)[rank];
+  in.planner.set_rule(std::move(rule));
+  const auto slowest = std::ranges::min_element(*speeds);
+  in.log.write(std::exchange(in.told_of_speeds, true) ? Severity::kDetail : Severity::kInfo,
+               text("Rank ", slowest - speeds->begin(), " works at ", decimal(*slowest * 100, 0),
+                    "% of the fastest rank's speed, so from step ", work.step + 1, " the work is shared by speed."));
+}
+
+std::optional<Evaluation> Trainer::evaluate(const StopWanted& stop_wanted) {
+  replica_.clock.enter(Phase::kEvaluation);
+  if (!in_group_->evaluator) in_group_->evaluator.emplace(replica_, in_group_->group, *replica_.task.eval_data());
+  std::optional<Evaluation> evaluation = in_group_->evaluator->run(stop_wanted);
+  replica_.clock.enter(Phase::kOther);
+  return evaluation;
+}
+
+void Trainer::check_replicas() {
+  if (communicator().size() == 1) return;
+  replica_.registry.check_replicas(host(), replica_.compute.kernels(), replica_.counters.step);
+}
+
+Communicator& Trainer::communicator() { return *in_group_->group.communicator; }
+
+HostValues& Trainer::host() { return in_group_->group.host; }
+
+}  // namespace lockstep

@@ -1,0 +1,54 @@
+// Trains one task as one rank of a group. It knows nothing of launchers, files or signals.
+#pragma once
+
+#include "collectives/host_values.h"
+#include "worker/plan/planner.h"
+#include "worker/report/records.h"
+#include "worker/trainer/replica.h"
+
+namespace lockstep {
+
+class Trainer {
+ public:
+  using StopWanted = std::function<bool()>;
+
+  // Makes the replica, alone. Throws InputError.
+  Trainer(const Settings& settings, Task& task, Compute& compute, Log& log);
+  ~Trainer();
+
+  [[nodiscard]] Replica& replica() { return replica_; }
+  [[nodiscard]] const BatchPlan& plan() const { return plan_; }
+  [[nodiscard]] std::int64_t last_step() const { return last_step_; }
+
+  // All that follows is collective, and needs a group. This one replaces any earlier, and all take rank 0's state.
+  void join(std::unique_ptr<Communicator> communicator);
+
+  StepRecord step(const StopWanted& stop_wanted);
+  [[nodiscard]] bool stop_agreed() const;  // Whether any rank wanted to stop in the last step.
+
+  // The task must have evaluation data. None if a rank wanted to stop before the end.
+  std::optional<Evaluation> evaluate(const StopWanted& stop_wanted);
+
+  void check_replicas();
+
+  [[nodiscard]] Communicator& communicator();
+  [[nodiscard]] HostValues& host();
+  [[nodiscard]] std::int64_t own_samples() const { return own_samples_; }
+
+ private:
+  struct InGroup;
+
+  void note_idle_ranks(const StepWork& work);
+  void note_unused_parameters();
+  void note_skip(const StepWork& work);
+  void balance(const StepWork& work);
+
+  Replica replica_;
+  Log& log_;
+  BatchPlan plan_;
+  std::int64_t last_step_;
+  std::int64_t own_samples_ = 0;
+  std::unique_ptr<InGroup> in_group_;
+};
+
+}  // namespace lockstep
