@@ -22,6 +22,7 @@ function(lockstep_test name)
 endfunction()
 
 if(LOCKSTEP_HAS_CUDA)
+  add_subdirectory(cuda_stand_in)
   add_subdirectory(nccl_stand_in)
 endif()
 add_subdirectory(base)

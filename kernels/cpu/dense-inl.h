@@ -1,6 +1,15 @@
 // The CPU's dense kernels. Included once for each instruction set, inside a namespace that has the formulas and
 // `Lanes<T>`. The conversions and the checksum are plain loops, which the compiler vectorises for that set.
 
+// The hardware's prefetcher stops at each 4 KiB boundary. This asks for the `kCount` elements that lie that far beyond
+// `at`, if they are within the array: what follows it may be another core's to write.
+template <std::size_t kCount, class T>
+LOCKSTEP_FORMULA void prefetch_ahead(const T* array, std::size_t at, std::size_t count) {
+  constexpr std::size_t kAhead = 4096 / sizeof(T);
+  if (at + kAhead + kCount > count) return;
+  for (std::size_t i = 0; i < kCount; i += 64 / sizeof(T)) __builtin_prefetch(array + at + kAhead + i);
+}
+
 template <class L, std::size_t kVectors, class T>
 LOCKSTEP_FORMULA void sum_at(std::span<void* const> targets, std::span<const void* const> sources, std::size_t at) {
   typename L::Values sums[kVectors];
@@ -20,7 +29,10 @@ void sum_as(std::span<void* const> targets, std::span<const void* const> sources
   constexpr std::size_t kVectors = 4;
   constexpr std::size_t kBlock = kVectors * Lanes<T>::kCount;
   std::size_t at = 0;
-  for (; at + kBlock <= count; at += kBlock) sum_at<Lanes<T>, kVectors, T>(targets, sources, at);
+  for (; at + kBlock <= count; at += kBlock) {
+    for (const void* source : sources) prefetch_ahead<kBlock>(static_cast<const T*>(source), at, count);
+    sum_at<Lanes<T>, kVectors, T>(targets, sources, at);
+  }
   for (; at < count; ++at) sum_at<OneLane<T>, 1, T>(targets, sources, at);
 }
 
@@ -39,13 +51,16 @@ LOCKSTEP_FORMULA float fold_lanes(float* lanes) {
   }
 }
 
-LOCKSTEP_FORMULA float squares_of_part(const float* values, std::size_t count) {
+// Of the first part of `left` values.
+LOCKSTEP_FORMULA float squares_of_part(const float* values, std::size_t left) {
+  const std::size_t count = std::min(scalar::kSquarePart, left);
   using L = Lanes<float>;
   constexpr std::size_t kVectors = scalar::kSquareLanes / L::kCount;
   L::Values sums[kVectors];
   for (auto& sum : sums) sum = L::all(0);
   std::size_t at = 0;
   for (; at + scalar::kSquareLanes <= count; at += scalar::kSquareLanes) {
+    prefetch_ahead<scalar::kSquareLanes>(values, at, left);
     for (std::size_t i = 0; i < kVectors; ++i) {
       sums[i] = sums[i] + flushed_square<L>(L::load(values + at + i * L::kCount));
     }
@@ -80,7 +95,11 @@ class Dense final : public DenseKernels {
     const FixedPointScalars scalars{format.exponent, format.magnitude_bits};
     bool fitted = true;
     std::size_t at = 0;
-    for (; at + L::kCount <= count; at += L::kCount) fitted &= add_fixed_point_at<L>(into + at, from + at, scalars);
+    for (; at + L::kCount <= count; at += L::kCount) {
+      prefetch_ahead<L::kCount>(into, at, count);
+      prefetch_ahead<L::kCount>(from, at, count);
+      fitted &= add_fixed_point_at<L>(into + at, from + at, scalars);
+    }
     for (; at < count; ++at) fitted &= add_fixed_point_at<OneLane<double>>(into + at, from + at, scalars);
     if (fitted) return;
     for (std::size_t i = 0; i < count; ++i) *faults |= scalar::fixed_point_fault(from[i], scalars);
@@ -93,7 +112,7 @@ class Dense final : public DenseKernels {
 
   void add_squares(SquareSum* sum, const float* values, std::size_t count) override {
     for (std::size_t at = 0; at < count; at += scalar::kSquarePart) {
-      const auto term = scalar::square_term(squares_of_part(values + at, std::min(scalar::kSquarePart, count - at)));
+      const auto term = scalar::square_term(squares_of_part(values + at, count - at));
       sum->bins[term.bin] += term.significand;
     }
   }

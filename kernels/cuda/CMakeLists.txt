@@ -1,9 +1,13 @@
-lockstep_library(lockstep_cuda_kernels
-  SOURCES architectures.cpp cuda_device.cpp queue.cpp dense.cu ordering.cu rows.cu update.cu
-  PUBLIC lockstep_kernels PRIVATE lockstep::cudart)
-# IEEE arithmetic, whatever flags a user adds: the CPU must get the same bits.
-target_compile_options(lockstep_cuda_kernels PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--ftz=false --prec-div=true --prec-sqrt=true>)
+# The host's part stands alone, so that a test can link it to kernels that run on the CPU.
+add_library(lockstep_cuda_host OBJECT architectures.cpp cuda_device.cpp queue.cpp)
+target_link_libraries(lockstep_cuda_host PRIVATE lockstep_options)
+target_include_directories(lockstep_cuda_host SYSTEM PUBLIC ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 
 string(REPLACE ";" "$<SEMICOLON>" architectures "${CMAKE_CUDA_ARCHITECTURES}")
 file(GENERATE OUTPUT built_architectures.h CONTENT "#define LOCKSTEP_CUDA_ARCHITECTURES \"${architectures}\"\n")
-target_include_directories(lockstep_cuda_kernels PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
+target_include_directories(lockstep_cuda_host PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
+
+lockstep_library(lockstep_cuda_kernels SOURCES dense.cu ordering.cu rows.cu update.cu $<TARGET_OBJECTS:lockstep_cuda_host>
+  PUBLIC lockstep_kernels PRIVATE lockstep::cudart)
+# IEEE arithmetic, spelled out: the CPU must get the same bits.
+target_compile_options(lockstep_cuda_kernels PRIVATE --ftz=false --prec-div=true --prec-sqrt=true)

@@ -2,6 +2,8 @@
 // also what lets a count stay in device memory: the host needs only an upper bound.
 #pragma once
 
+#include <cuda_runtime.h>
+
 #include <algorithm>
 
 #include "kernels/cuda/queue.h"
@@ -32,8 +34,8 @@ void launch(const Queue& queue, void (*kernel)(Parameters...), std::size_t threa
   constexpr std::size_t kBlocksPerMultiprocessor = 32;
   const auto blocks = static_cast<unsigned>(
       std::min((threads + kBlock - 1) / kBlock, kBlocksPerMultiprocessor * queue.multiprocessors));
-  kernel<<<blocks, kBlock, 0, queue.stream.get()>>>(arguments...);
-  check(cudaGetLastError(), "start a kernel");
+  const cudaLaunchConfig_t config{.gridDim = {blocks}, .blockDim = {kBlock}, .stream = queue.stream.get()};
+  check(cudaLaunchKernelEx(&config, kernel, arguments...), "start a kernel");
 }
 
 }  // namespace lockstep::gpu

@@ -1,11 +1,14 @@
 # These need only the CUDA toolkit and NCCL, and report themselves skipped without a GPU.
-lockstep_library(lockstep_gpu_harness SOURCES processes.cpp PUBLIC lockstep_cuda_kernels lockstep_nccl lockstep_sparse)
+add_library(lockstep_gpu_harness OBJECT processes.cpp)
+target_link_libraries(lockstep_gpu_harness PUBLIC lockstep_nccl lockstep_sparse)
 
 foreach(program kernels_test kernels_bench nccl_test nccl_bench)
-  add_executable(gpu_${program} ${program}.cpp)
-  target_link_libraries(gpu_${program} PRIVATE lockstep_gpu_harness)
-  # The work is in the libraries, and these build faster unoptimised.
-  target_compile_options(gpu_${program} PRIVATE -O0)
+  # Objects, so that tests/cuda_stand_in can link them too. The work is in the libraries, so these go unoptimised.
+  add_library(gpu_${program}_main OBJECT ${program}.cpp)
+  target_link_libraries(gpu_${program}_main PUBLIC lockstep_gpu_harness)
+  target_compile_options(gpu_${program}_main PRIVATE -O0)
+  add_executable(gpu_${program})
+  target_link_libraries(gpu_${program} PRIVATE gpu_${program}_main lockstep_gpu_harness lockstep_cuda_kernels)
 endforeach()
 
 # lockstep_gpu_test(NAME command...)
@@ -21,10 +24,6 @@ lockstep_gpu_test(gpu_nccl_on_one_card gpu_nccl_test one-card)
 if(LOCKSTEP_GPU_CHECK)
   lockstep_gpu_test(gpu_kernels_bench gpu_kernels_bench)
   lockstep_gpu_test(gpu_nccl_bench gpu_nccl_bench cards)
-else()
-  add_test(NAME nccl_processes_on_stand_in COMMAND gpu_nccl_test cpu)
-  set_tests_properties(nccl_processes_on_stand_in PROPERTIES TIMEOUT 300
-    ENVIRONMENT "LD_PRELOAD=$<TARGET_FILE:nccl_stand_in>")
 endif()
 
 cmake_path(GET CMAKE_CUDA_COMPILER PARENT_PATH toolkit_programs)

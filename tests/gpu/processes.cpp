@@ -88,7 +88,6 @@ int run_children(int count, const std::function<int(int)>& body) {
 }
 
 int ranks_for(std::string_view placement) {
-  if (placement == "cpu") return 3;
   const int cards = run_children(1, [](int) { return std::min(static_cast<int>(visible_gpus().size()), kMostRanks); });
   return placement == "cards" || cards == 0 ? cards : 2;
 }
@@ -96,8 +95,8 @@ int ranks_for(std::string_view placement) {
 }  // namespace
 
 int run_processes(std::string_view placement, const std::function<void(Bootstrap&, const Connect&)>& body) {
-  if (placement != "cards" && placement != "one-card" && placement != "cpu") {
-    std::cerr << "say where the ranks run: cards, one-card or cpu\n";
+  if (placement != "cards" && placement != "one-card") {
+    std::cerr << "say where the ranks run: cards or one-card\n";
     return kExitBadInput;
   }
   const int size = ranks_for(placement);
@@ -107,8 +106,7 @@ int run_processes(std::string_view placement, const std::function<void(Bootstrap
   return run_children(size, [&](int rank) {
     BoardBootstrap bootstrap{*board, rank, size};
     const Connect connect = [&](Patience patience) {
-      auto device = placement == "cpu" ? make_cpu_device() : make_cuda_device(placement == "cards" ? rank : 0);
-      return connect_nccl(bootstrap, std::move(device), patience);
+      return connect_nccl(bootstrap, make_cuda_device(placement == "cards" ? rank : 0), patience);
     };
     return run(text(placement, ", rank ", rank, " of ", size), [&] {
       if (placement == "one-card") {

@@ -15,7 +15,6 @@ using Connect = std::function<std::unique_ptr<Communicator>(Patience)>;
 // Returns an exit status. The caller has made no CUDA call, since CUDA does not survive fork(). `placement` is one of:
 //   cards     a rank on each card, up to eight
 //   one-card  two ranks on the first card, skipped if NCCL refuses that
-//   cpu       three ranks on the CPU, for which the NCCL stand-in must be preloaded
 int run_processes(std::string_view placement, const std::function<void(Bootstrap&, const Connect&)>& body);
 
 }  // namespace lockstep::harness

@@ -1,0 +1,41 @@
+#include <gmock/gmock.h>
+
+#include "kernels/cuda/cuda_device.h"
+#include "kernels/cuda/launch.cuh"
+#include "kernels/self_check.h"
+
+namespace lockstep {
+namespace {
+
+// The stand-in's grids have at most 8,192 threads, so the default size makes them stride.
+TEST(CudaOnTheStandIn, EveryKernelMatchesItsCpuTwin) {
+  for (const CheckSize size : {CheckSize{}, CheckSize{1, 1}, CheckSize{5, 2100}, CheckSize{700, 2}}) {
+    EXPECT_NO_THROW(check_against_cpu(*make_cuda_device(0), size)) << size.rows << " x " << size.width;
+  }
+}
+
+TEST(CudaOnTheStandIn, DescribesTheCard) {
+  const std::vector<GpuInfo> gpus = visible_gpus();
+  ASSERT_EQ(gpus.size(), 3);
+  EXPECT_EQ(gpus[0].name, "CUDA stand-in");
+  EXPECT_EQ(gpus[0].uuid, "GPU-e0e1e2e3-e4e5-e6e7-e8e9-eaebecedeeef");
+  EXPECT_EQ(gpus[0].pci_bus_id, "0000:01:00.0");
+}
+
+TEST(CudaOnTheStandIn, FailuresAreThrown) {
+  EXPECT_THAT([] { make_cuda_device(3); },
+              testing::ThrowsMessage<std::runtime_error>(testing::HasSubstr("CUDA could not select the card")));
+  EXPECT_THROW((void)make_cuda_device(0)->allocate(std::size_t{1} << 40), std::bad_alloc);
+}
+
+void divergent_kernel() {
+  if (threadIdx.x != 3) __shfl_sync(gpu::kWholeWarp, 1, 0);
+}
+
+TEST(CudaStandIn, RejectsAShuffleThatALaneMisses) {
+  EXPECT_THAT([] { gpu::launch(gpu::Queue{0, nullptr}, divergent_kernel, 1); },
+              testing::ThrowsMessage<std::runtime_error>(testing::HasSubstr("stuck at a barrier")));
+}
+
+}  // namespace
+}  // namespace lockstep
