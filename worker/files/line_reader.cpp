@@ -15,6 +15,7 @@ namespace {
 using namespace std::string_view_literals;
 
 constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+constexpr int kMostStrayZeros = 2;
 constexpr std::size_t kChunkBytes = 1 << 16;
 
 // Without a mark, UTF-16 shows in its ASCII characters, whose upper byte is zero.
@@ -74,7 +75,7 @@ std::string place_in(const std::filesystem::path& path, std::int64_t line) {
 LineReader::LineReader(const std::filesystem::path& path) : file_(path) {
   if (const char* encoding = wide_encoding(file_.head())) {
     wide_ = std::make_unique<Recoder>(encoding);
-  } else if (file_.head().find('\0') != std::string_view::npos) {
+  } else if (std::ranges::count(file_.head(), '\0') > kMostStrayZeros) {
     throw InputError{text(named(path), " is not a text file")};
   }
 }

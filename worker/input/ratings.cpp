@@ -91,12 +91,19 @@ bool is_rounded_number(std::string_view id) {
          looks_numeric(id);
 }
 
+// pandas writes a column's whole numbers as 12.0 once one cell is missing, so two files may spell one id both ways.
+std::string_view without_point_zero(std::string_view id) {
+  const bool has_it = id.size() > 2 && id.ends_with(".0") && id.find_first_not_of("0123456789") == id.size() - 2;
+  return has_it ? id.substr(0, id.size() - 2) : id;
+}
+
 // Empty if the id will do.
 std::string_view fault_of(std::string_view id, const TableRow& row) {
-  constexpr std::array kMissing{"NA"sv,   "N/A"sv,  "n/a"sv,  "#N/A"sv, "NaN"sv, "nan"sv,
-                                "NULL"sv, "null"sv, "None"sv, "\\N"sv,  "-"sv};
-  if (id.empty() || (id.size() <= 4 && (id[0] < '0' || id[0] > '9') && std::ranges::count(kMissing, id) > 0))
-    return "is missing";
+  constexpr std::array kMissing{"NA"sv,    "N/A"sv,     "n/a"sv,    "NaN"sv,     "nan"sv,   "NULL"sv,
+                                "null"sv,  "None"sv,    "\\N"sv,    "-"sv,       "<NA>"sv,  "#N/A"sv,
+                                "#REF!"sv, "#VALUE!"sv, "#NAME?"sv, "#DIV/0!"sv, "#NUM!"sv, "#NULL!"sv};
+  const bool starts_with_digit = !id.empty() && id[0] >= '0' && id[0] <= '9';
+  if (id.empty() || (!starts_with_digit && std::ranges::count(kMissing, id) > 0)) return "is missing";
   if (row.has_stray_quote() && id.starts_with('"')) return "has a quote that is not closed";
   return is_rounded_number(id) ? "is a number that a spreadsheet has rounded" : "";
 }
@@ -140,8 +147,8 @@ Ratings read_ratings(const std::string& data, const std::string& eval_data, cons
       if (const std::string fault = fault_of(*row, positions, table.layout()); !fault.empty()) {
         bad.add(table.line(), fault);
       } else {
-        interactions.push_back(
-            {users.number_of(row->cells()[positions.user]), items.number_of(row->cells()[positions.item])});
+        interactions.push_back({users.number_of(without_point_zero(row->cells()[positions.user])),
+                                items.number_of(without_point_zero(row->cells()[positions.item]))});
       }
     }
     bad.report(std::ssize(interactions), log);

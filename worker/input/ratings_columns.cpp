@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
+#include <set>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -53,10 +55,21 @@ Side item_side() {
            {"artist", "album", "app", "title"}}};
 }
 
-std::optional<std::size_t> position_in(std::string_view setting) {
-  std::size_t position = 0;
-  const auto [end, problem] = std::from_chars(setting.data(), setting.data() + setting.size(), position);
-  return problem == std::errc{} && end == setting.data() + setting.size() ? std::optional{position} : std::nullopt;
+template <class Number>
+std::optional<Number> number_in(std::string_view cell) {
+  Number number{};
+  const auto [end, problem] = std::from_chars(cell.data(), cell.data() + cell.size(), number);
+  return problem == std::errc{} && end == cell.data() + cell.size() && looks_numeric(cell) ? std::optional{number}
+                                                                                           : std::nullopt;
+}
+
+std::optional<std::size_t> position_in(std::string_view setting) { return number_in<std::size_t>(setting); }
+
+// A fraction, a date or a time. NumPy writes whole numbers as 1.37e+02, and those can be ids.
+bool is_measure(std::string_view cell) {
+  if (const auto number = number_in<double>(cell)) return *number != std::floor(*number);
+  const bool is_date = cell.size() == 10 && cell[4] == '-' && cell[7] == '-';
+  return looks_numeric(cell) && (is_date || cell.find_first_of(",:/") != std::string_view::npos);
 }
 
 bool same_name(std::string_view heading, std::string_view setting) {
@@ -115,17 +128,14 @@ class ColumnFinder {
 
   // For a table with no header, where only custom says that the user comes first and the item second.
   void require_ids(const Side& side, std::size_t column) const {
-    const auto is_measure = [&](const std::vector<std::string>& row) {
-      const std::string& cell = row[column];
-      const std::size_t point = cell.find_first_of(".,:/");
-      return looks_numeric(cell) && point != std::string::npos &&
-             cell.find_first_not_of('0', point + 1) != std::string::npos;
+    const auto refuse = [&](std::string_view what) {
+      return unsettled(side, text("there is no header, and column ", column + 1, " looks like ", what, ", not ids"));
     };
-    const bool measures = std::ranges::count_if(rows_, is_measure) * 20 > std::ssize(rows_);
-    if (measures || (width() > 2 && column == 0 && counts_rows(column) && rows_.size() >= 20)) {
-      throw unsettled(side, text("there is no header, and column ", column + 1, " looks like ",
-                                 measures ? "ratings or times" : "row numbers", ", not ids"));
-    }
+    const auto measures = std::ranges::count_if(rows_, [&](const auto& row) { return is_measure(row[column]); });
+    if (measures * 20 > std::ssize(rows_)) throw refuse("ratings or times");
+    if (width() == 2 || rows_.size() < 20) return;
+    if (column == 0 && counts_rows(column)) throw refuse("row numbers");
+    if (column == 1 && holds_stars(column)) throw refuse("ratings");
   }
 
  private:
@@ -135,6 +145,13 @@ class ColumnFinder {
       if (!before || position_in(rows_[row][column]) != *before + 1) return false;
     }
     return rows_.size() > 1;
+  }
+
+  // Each of 1 to 5, and nothing else.
+  [[nodiscard]] bool holds_stars(std::size_t column) const {
+    std::set<double> values;
+    for (const std::vector<std::string>& row : rows_) values.insert(number_in<double>(row[column]).value_or(0));
+    return values == std::set<double>{1, 2, 3, 4, 5};
   }
 
   const TableReader& table_;

@@ -87,7 +87,10 @@ std::optional<std::size_t> header_by_names(const Sample& sample, const KnownHead
   };
   const std::size_t searched = std::min(sample.rows.size(), kMostRowsAbove);
   for (std::size_t row = 0; row < searched; ++row) {
-    if (names_in(row) >= 2) return row;
+    // Names that go on in the next row are values, such as a column that says "movie" or "book".
+    const bool ends_names =
+        row + 1 < sample.rows.size() ? names_in(row + 1) < names_in(row) : sample.rows[row].numeric == 0;
+    if (names_in(row) >= 2 && ends_names) return row;
   }
   // One name could be a word of the title, or a value. A header is also full, and comes before any data.
   for (std::size_t row = 0; row < searched; ++row) {
