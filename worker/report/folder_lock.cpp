@@ -7,18 +7,13 @@
 #include <cerrno>
 
 #include "base/error.h"
+#include "base/host.h"
 #include "base/text.h"
 #include "worker/files/atomic_file.h"
 #include "worker/files/folder.h"
 
 namespace lockstep {
 namespace {
-
-std::string this_process() {
-  std::array<char, 256> host{};
-  ::gethostname(host.data(), host.size() - 1);
-  return text("pid ", ::getpid(), " on ", host.data());
-}
 
 std::string holder_of(const FileDescriptor& lock) {
   std::array<char, 300> words{};
@@ -44,7 +39,7 @@ FileDescriptor lock_folder(const std::filesystem::path& folder, Log& log) {
     }
     log.warn(text("the file system of ", named(folder), " has no locks; take care that no other job uses it"));
   }
-  const std::string holder = this_process();
+  const std::string holder = text("pid ", ::getpid(), " on ", host_name());
   require(::ftruncate(lock.get(), 0) == 0 &&
           write_fully(lock.get(), std::as_bytes(std::span{holder})) == holder.size());
   return lock;

@@ -23,6 +23,12 @@ InputError unusable(const std::system_error& problem) {
   return InputError{text(problem.what(), ". --out must name a folder that this user can write to")};
 }
 
+bool is_ours(const fs::path& job_file) {
+  std::ifstream file{job_file};
+  std::string heading;
+  return std::getline(file, heading) && heading.starts_with(kJobHeading);
+}
+
 std::string model_named_in(const Layer& layer) {
   for (const Assignment& given : layer.assignments) {
     if (given.key == "model") return given.value;
@@ -50,6 +56,7 @@ struct RunFolder::State {
   std::optional<MetricsFile> metrics;  // From `begin` on.
 
   [[nodiscard]] fs::path job_file() const { return path / "job.toml"; }
+  [[nodiscard]] fs::path job_file_copy() const { return path / ".job.toml"; }
   [[nodiscard]] bool has_model() const { return is_present(path / "model.safetensors"); }
   [[nodiscard]] bool has_work() const { return has_model() || has_checkpoints(path / "checkpoints"); }
 
@@ -57,11 +64,17 @@ struct RunFolder::State {
     return InputError{text(named(path), " holds ", by, ". Choose another --out", remedy)};
   }
 
+  // Users edit job.toml and run it again, so the settings that the work was done with are read from a hidden copy.
+  [[nodiscard]] std::optional<Layer> settings_of_work() const {
+    if (!has_work()) return std::nullopt;
+    if (is_present(job_file_copy())) return read_job_file(job_file_copy());
+    if (is_ours(job_file())) return read_job_file(job_file());
+    return std::nullopt;
+  }
+
   // With `--out .` the job file may be the user's own, comments and all.
   void keep_users_job_file() const {
-    std::ifstream file{job_file()};
-    std::string heading;
-    if (!std::getline(file, heading) || heading == kJobHeading) return;
+    if (!is_present(job_file()) || is_ours(job_file())) return;
     fs::path copy = path / "job.original.toml";
     for (int number = 2; is_present(copy); ++number) copy = path / text("job.original-", number, ".toml");
     fs::copy_file(job_file(), copy);
@@ -87,11 +100,10 @@ RunFolder::~RunFolder() = default;
 const fs::path& RunFolder::path() const { return state_->path; }
 
 std::optional<Settings> RunFolder::stored_settings(const ModelInfo& model) const {
-  if (!state_->has_work() || !is_present(state_->job_file())) return std::nullopt;
   try {
-    const Layer stored = read_job_file(state_->job_file());
-    if (model_named_in(stored) != model.name) return std::nullopt;
-    return apply_layers({&stored, 1}, {&model, 1}).settings;
+    const std::optional<Layer> stored = state_->settings_of_work();
+    if (!stored || model_named_in(*stored) != model.name) return std::nullopt;
+    return apply_layers({&*stored, 1}, {&model, 1}).settings;
   } catch (const InputError& fault) {
     throw state_->occupied(text("a run whose settings cannot be read: ", fault.what()), ", or mend that file");
   }
@@ -101,12 +113,10 @@ void RunFolder::begin(const Settings& settings, const ModelInfo& model, std::int
   State& state = *state_;
   if (const std::optional<Settings> stored = stored_settings(model)) {
     if (const auto changes = differences(*stored, settings); !changes.empty()) {
-      throw state.occupied("a run of other settings: " + joined(changes, "; "),
-                           text(" for a new run; `worker ", state.job_file().string(), "` continues that one"));
+      throw state.occupied("a run of other settings: " + joined(changes, "; "), ", or go back to those to continue it");
     }
-  } else if (state.has_work() && is_present(state.job_file())) {
-    throw state.occupied(text("a run of other settings: model was ",
-                              in_quotes(model_named_in(read_job_file(state.job_file()))), " and is now ",
+  } else if (const std::optional<Layer> other = state.settings_of_work()) {
+    throw state.occupied(text("a run of other settings: model was ", in_quotes(model_named_in(*other)), " and is now ",
                               in_quotes(model.name)));
   } else if (step > 0) {
     state.log.warn(
@@ -119,7 +129,9 @@ void RunFolder::begin(const Settings& settings, const ModelInfo& model, std::int
 
   try {
     state.keep_users_job_file();
-    write_atomically(state.job_file(), text(kJobHeading, "\n\n", to_job_file(settings)));
+    const std::string job = text(kJobHeading, "\n\n", to_job_file(settings));
+    write_atomically(state.job_file_copy(), job);
+    write_atomically(state.job_file(), job);
     state.metrics.emplace(state.path / "metrics.jsonl", step, state.log);
   } catch (const std::system_error& problem) {
     throw unusable(problem);

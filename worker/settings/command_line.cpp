@@ -17,14 +17,13 @@ Command parse_command_line(std::span<const std::string> arguments, std::span<con
   }
 
   std::vector<Layer> layers;
-  if (flags.job_file || is_present(kDefaultJobFile)) {
-    layers.push_back(read_job_file(flags.job_file.value_or(kDefaultJobFile)));
-  }
+  if (!flags.job_file && is_present(kDefaultJobFile)) flags.job_file = kDefaultJobFile;
+  if (flags.job_file) layers.push_back(read_job_file(*flags.job_file));
   layers.push_back(std::move(flags.layer));
   LayeredSettings layered = apply_layers(layers, models);
   settle_combinations(layered);
 
-  Command command{std::move(layered.settings)};
+  Command command{.settings = std::move(layered.settings), .job_file = flags.job_file.value_or("")};
   for (const auto& [key, assignment] : layered.given) command.given.insert(key);
   return command;
 }

@@ -13,6 +13,7 @@ struct Command {
   Settings settings;
   std::set<std::string> given;          // The keys that a flag or the job file set.
   std::optional<std::string> printout;  // For --help and --version: print it and finish.
+  std::string job_file;                 // The one that was read, if any.
 };
 
 // The model's defaults, overridden by the job file (the one named, else ./lockstep.toml if there is one), overridden by

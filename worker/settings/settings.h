@@ -71,7 +71,7 @@ struct Settings {
   std::int64_t checkpoint_every = 0;  // Steps. Zero is by time.
   double checkpoint_seconds = 300;
   std::int64_t keep_checkpoints = 3;
-  std::int64_t check_replicas_every = 1000;
+  std::int64_t check_replicas_every = 1000;  // Steps. Zero is never.
 
   std::string coordinator;
   double timeout = 30;
