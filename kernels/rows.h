@@ -15,6 +15,13 @@ constexpr int owner_of(std::int64_t id, int owners) {
                           32);
 }
 
+// A run of rows in device memory, whose number the host knows.
+struct RowSpan {
+  std::int64_t* ids = nullptr;
+  std::byte* values = nullptr;
+  std::size_t count = 0;
+};
+
 // Sums rows of equal id, in the order in which they were given. Its memory only grows, so a steady load allocates
 // nothing.
 class RowMerger {
@@ -24,6 +31,9 @@ class RowMerger {
   virtual void clear() = 0;
   // Ids lie within the table. Later calls on the device may overwrite both arrays.
   virtual void add(const std::int64_t* ids, const void* values, std::size_t count) = 0;
+  // Straight after clear(), a merger may lend its own memory for `count` rows of distinct ids. Written there and then
+  // given to the first add(), they need not be copied. Empty if it has nothing to gain.
+  virtual RowSpan lend(std::size_t /*count*/) { return {}; }
   // Valid until the next clear(), which must precede any further add().
   virtual Rows finish() = 0;
 };

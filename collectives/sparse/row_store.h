@@ -7,13 +7,6 @@
 
 namespace lockstep {
 
-// A run of rows in device memory, whose number the host knows.
-struct RowSpan {
-  std::int64_t* ids = nullptr;
-  std::byte* values = nullptr;
-  std::size_t count = 0;
-};
-
 // Device memory for rows of one table, cut into consecutive parts. It only grows, and with room to spare, so that
 // counts which waver from step to step allocate nothing.
 class RowStore {

@@ -27,9 +27,9 @@ class SparseAllReduce {
   ~SparseAllReduce();
 
   // `mine` holds this rank's merged rows of each table; `Rows{}` is none. Returns each table's rows that any rank
-  // touched, with identical bits on all ranks. They may borrow from `mine`, and are valid from the communicator's
-  // wait() until the next call. Each result's capacity is at most the table's rows, and its arrays are at least that
-  // long.
+  // touched, with identical bits on all ranks, though not always in the same order. They may borrow from `mine`, and
+  // are valid from the communicator's wait() until the next call. Each result's capacity is at most the table's rows,
+  // and its arrays are at least that long.
   std::span<const Rows> operator()(std::span<const Rows> mine);
 
   [[nodiscard]] std::span<const SparseTraffic> traffic() const;

@@ -47,8 +47,10 @@ void TableReducer::plan(const Rows& mine, SparseScheme asked, Link link) {
     return;
   }
   traffic_.scheme = asked == SparseScheme::kAuto ? choose_scheme(load, link) : asked;
+  if (traffic_.scheme != SparseScheme::kDense) merger_->clear();
   if (traffic_.scheme == SparseScheme::kAllGather) {
-    inbox_.cut(counts.rows, rank_);
+    lent_ = ranks_ == 2 ? merger_->lend(static_cast<std::size_t>(counts.rows[1 - rank_])) : RowSpan{};
+    if (lent_.count == 0) inbox_.cut(counts.rows, rank_);
   } else if (traffic_.scheme == SparseScheme::kHashedOwners) {
     outbox_.cut(counts.to_owner);
     inbox_.cut(counts.from_rank, rank_);
@@ -60,12 +62,12 @@ void TableReducer::plan(const Rows& mine, SparseScheme asked, Link link) {
 void TableReducer::push_to_all(Round& round) {
   round.for_each_peer([&](int peer) {
     send(round, peer, mine_.ids, mine_.values, mine_.capacity);
-    receive(round, peer, inbox_.part(peer));
+    receive(round, peer, lent_.count != 0 ? lent_ : inbox_.part(peer));
   });
 }
 
 void TableReducer::merge_all() {
-  const Rows merged = merge_inbox(mine_.ids, mine_.values, mine_.capacity);
+  const Rows merged = lent_.count != 0 ? merge_into_lent() : merge_inbox(mine_.ids, mine_.values, mine_.capacity);
   device_.copy(counts_.union_count(index_), merged.count, sizeof(std::int64_t));
   set_result(merged.ids, merged.values, std::min(merged.capacity, static_cast<std::size_t>(table_.rows)));
 }
@@ -148,12 +150,18 @@ void TableReducer::receive(Round& round, int from, RowSpan into) const {
 
 // Rank order makes a float sum the same wherever it is taken.
 Rows TableReducer::merge_inbox(const std::int64_t* own_ids, const void* own_values, std::size_t own_count) {
-  merger_->clear();
   for (int rank = 0; rank < ranks_; ++rank) {
     const RowSpan theirs = inbox_.part(rank);
     if (theirs.count != 0) merger_->add(theirs.ids, theirs.values, theirs.count);
     if (rank == rank_ && own_count != 0) merger_->add(own_ids, own_values, own_count);
   }
+  return merger_->finish();
+}
+
+// Two numbers have one sum in either order, so each of two ranks adds its rows to the other's where those landed.
+Rows TableReducer::merge_into_lent() {
+  merger_->add(lent_.ids, lent_.values, lent_.count);
+  merger_->add(mine_.ids, mine_.values, mine_.capacity);
   return merger_->finish();
 }
 

@@ -46,6 +46,7 @@ class TableReducer {
   void send(Round& round, int to, const std::int64_t* ids, const void* values, std::size_t count);
   void receive(Round& round, int from, RowSpan into) const;
   Rows merge_inbox(const std::int64_t* own_ids, const void* own_values, std::size_t own_count);
+  Rows merge_into_lent();
   void set_result(const std::int64_t* ids, const void* values, std::size_t capacity);
 
   Device& device_;
@@ -61,6 +62,7 @@ class TableReducer {
   RowStore inbox_;
   RowStore sums_;
 
+  RowSpan lent_;  // By the merger, for the one peer's rows.
   Rows mine_;
   Rows owned_;
   Rows result_;

@@ -39,13 +39,19 @@ class HashMerger final : public RowMerger {
 
   // Finding a block's rows before moving any values tells the second loop which memory it is about to need.
   void add(const std::int64_t* ids, const void* values, std::size_t count) override {
+    const bool in_place = size_ == 0 && ids == ids_.data();
     for (std::size_t done = 0; done < count; done += kBlock) {
       const std::size_t block = std::min(kBlock, count - done);
       if (!holds(size_ + block)) grow(size_ + block);
       const std::size_t first_new = size_;
       find_rows({ids + done, block});
-      sum_rows(static_cast<const T*>(values) + done * width_, block, first_new);
+      if (!in_place) sum_rows(static_cast<const T*>(values) + done * width_, block, first_new);
     }
+  }
+
+  RowSpan lend(std::size_t count) override {
+    if (!holds(count)) grow(count);
+    return {ids_.data(), values_.data(), count};
   }
 
   Rows finish() override {

@@ -58,8 +58,10 @@ class Uncounted final : public Communicator {
   Communicator& real_;
 };
 
-TEST(SparseAllReduce, ASteadyStepLeavesTheHeapAlone) {
-  run_ranks(3, [](Communicator& real) {
+class SteadyStep : public testing::TestWithParam<int> {};
+
+TEST_P(SteadyStep, LeavesTheHeapAlone) {
+  run_ranks(GetParam(), [](Communicator& real) {
     Uncounted group{real};
     const TableShape table{20'000, 4};
     for (const SparseScheme scheme : kConcreteSparseSchemes) {
@@ -73,6 +75,8 @@ TEST(SparseAllReduce, ASteadyStepLeavesTheHeapAlone) {
     }
   });
 }
+
+INSTANTIATE_TEST_SUITE_P(Ranks, SteadyStep, testing::Values(2, 3));
 
 }  // namespace
 }  // namespace lockstep
