@@ -1,6 +1,6 @@
 // Fused optimizer steps: scaling, weight decay, the update and the weights' moving average in one pass over memory.
 // The rules are PyTorch's. Each gives the same bits on every CPU and GPU, so replicas on unequal hardware stay
-// identical.
+// identical. Weights, moments and averages that fall below 2^-100 become zero.
 #pragma once
 
 #include "kernels/types.h"

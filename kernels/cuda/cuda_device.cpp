@@ -79,8 +79,12 @@ class CudaDevice final : public Device {
 
   [[nodiscard]] bool idle() override {
     const cudaError_t state = cudaStreamQuery(queue_.stream.get());
-    if (state != cudaErrorNotReady) check(state, "finish the queued work");
-    return state == cudaSuccess;
+    if (state == cudaErrorNotReady) {
+      cudaGetLastError();  // So that LibTorch does not take it for the failure of its next launch.
+      return false;
+    }
+    check(state, "finish the queued work");
+    return true;
   }
 
   void synchronize() override { check(cudaStreamSynchronize(queue_.stream.get()), "finish the queued work"); }

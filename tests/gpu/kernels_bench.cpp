@@ -3,14 +3,18 @@
 #include <iomanip>
 
 #include "base/text.h"
+#include "cli/skewed_lookups.h"
 #include "kernels/cuda/cuda_device.h"
 #include "kernels/mirror.h"
 #include "kernels/self_check.h"
 #include "tests/gpu/harness.h"
-#include "tests/gpu/workload.h"
 
 namespace lockstep::harness {
 namespace {
+
+constexpr SkewedLookups kLoad;
+constexpr TableShape kTable = kLoad.table;
+constexpr std::size_t kLookups = kLoad.ids_per_rank;
 
 void time_kernels(Device& device) {
   check_against_cpu(device);
@@ -56,7 +60,7 @@ void time_kernels(Device& device) {
   };
   constexpr std::size_t kBatches = 16;
   for (std::size_t batch = 0; batch < kBatches; ++batch) {
-    lookups.push_back(mirror.upload(draw_lookups(batch)));
+    lookups.push_back(mirror.upload(kLoad.ids_of(static_cast<int>(batch))));
     merged.push_back(merge(*mergers.emplace_back(device.rows().make_merger(kTable)), lookups.back()));
   }
   const std::size_t row_bytes = mirror.download(merged[0].count, 1)[0] * kTable.row_bytes();

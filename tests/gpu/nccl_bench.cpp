@@ -1,11 +1,11 @@
 // Times the dense and sparse all-reduce over NCCL. gpu_nccl_test checks their results.
 #include "base/text.h"
+#include "cli/skewed_lookups.h"
 #include "collectives/link.h"
 #include "collectives/sparse/sparse_all_reduce.h"
 #include "kernels/mirror.h"
 #include "tests/gpu/harness.h"
 #include "tests/gpu/processes.h"
-#include "tests/gpu/workload.h"
 
 namespace lockstep::harness {
 namespace {
@@ -29,15 +29,17 @@ void run_rank(Bootstrap& bootstrap, const Connect& connect) {
            [&] { group->all_reduce(data.data(), bytes / sizeof(float), DType::kFloat32); });
   }
 
+  const SkewedLookups load;
+  const std::vector<std::int64_t> ids = load.ids_of(group->rank());
   Mirror mirror{group->device()};
-  const auto merger = group->device().rows().make_merger(kTable);
-  merger->add(mirror.upload(draw_lookups(group->rank())), mirror.zeros<float>(kLookups * kTable.width), kLookups);
+  const auto merger = group->device().rows().make_merger(load.table);
+  merger->add(mirror.upload(ids), mirror.zeros<float>(ids.size() * load.table.width), ids.size());
   const std::array mine{merger->finish()};
   const Link link = measure_link(*group);
   using enum SparseScheme;
   for (const auto& [name, scheme] :
        {std::pair{"auto", kAuto}, {"all-gather", kAllGather}, {"hashed owners", kHashedOwners}, {"dense", kDense}}) {
-    SparseAllReduce reduce{*group, {kTable}, link, scheme};
+    SparseAllReduce reduce{*group, {load.table}, link, scheme};
     report(text("sparse, 65,536 lookups a rank in 1M x 64, ", name), [&] { reduce(mine); });
   }
 }

@@ -15,7 +15,7 @@ namespace {
 template <class T>
 std::vector<T> pattern(std::size_t count, int factor) {
   std::vector<T> values(count);
-  for (std::size_t i = 0; i < count; ++i) values[i] = static_cast<T>(static_cast<int>(i % 1021 + 1) * factor);
+  for (std::size_t i = 0; i < count; ++i) values[i] = static_cast<T>(i % 1021 + 1) * static_cast<T>(factor);
   return values;
 }
 
