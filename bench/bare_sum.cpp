@@ -8,6 +8,7 @@
 #include <atomic>
 #include <cstring>
 #include <iostream>
+#include <span>
 #include <thread>
 #include <vector>
 
@@ -25,15 +26,28 @@ namespace lockstep {
 namespace {
 
 using Line = float __attribute__((vector_size(64)));
+constexpr std::size_t kAhead = 16;  // Lines.
 
+// Four stretches at once, each prefetched, keep more requests to memory under way than a plain loop does.
 LOCKSTEP_WIDEST_VECTORS void sum_lines(const std::vector<Line*>& copies, std::size_t first, std::size_t end) {
+  constexpr std::size_t kRun = 4;
+  const std::size_t stretch = (end - first) / 4 / kRun * kRun;
+  std::size_t done = first;
   if (copies.size() == 2) {
     Line* const left = copies[0];
     Line* const right = copies[1];
-    for (std::size_t at = first; at < end; ++at) left[at] = right[at] = left[at] + right[at];
-    return;
+    done += 4 * stretch;
+    for (std::size_t offset = first; offset < first + stretch; offset += kRun) {
+      for (std::size_t run = offset; run < done; run += stretch) {
+        for (std::size_t at = run; at < run + kRun; ++at) {
+          __builtin_prefetch(left + at + kAhead, 1);
+          __builtin_prefetch(right + at + kAhead, 1);
+          left[at] = right[at] = left[at] + right[at];
+        }
+      }
+    }
   }
-  for (std::size_t at = first; at < end; ++at) {
+  for (std::size_t at = done; at < end; ++at) {
     Line sum{};
     for (const Line* copy : copies) sum += copy[at];
     for (Line* copy : copies) copy[at] = sum;
@@ -53,7 +67,10 @@ class BareSum {
  public:
   BareSum(std::size_t bytes, std::size_t threads) : lines_(bytes / sizeof(Line)), threads_(threads) {
     for (std::size_t index = 0; index < threads; ++index) {
-      copies_.push_back(buffers_.emplace_back(allocate_on_cpu(std::max<std::size_t>(bytes, 4 << 20))).as<Line>());
+      // Copies that lie alike in their huge pages would compete for the same cache sets and memory banks.
+      const std::size_t skew = index * 1120;
+      buffers_.push_back(allocate_on_cpu(std::max<std::size_t>((skew + lines_ + kAhead) * sizeof(Line), 4 << 20)));
+      copies_.push_back(buffers_.back().as<Line>() + skew);
     }
   }
 
@@ -75,8 +92,9 @@ class BareSum {
 
   [[nodiscard]] bool is_right() const {
     const float sum = static_cast<float>(threads_ * (threads_ + 1)) / 2;
-    return std::ranges::all_of(buffers_, [&](const Buffer& buffer) {
-      return std::all_of(buffer.as<float>(), buffer.as<float>() + lines_ * 16, [&](float got) { return got == sum; });
+    return std::ranges::all_of(copies_, [&](const Line* copy) {
+      return std::ranges::all_of(std::span{reinterpret_cast<const float*>(copy), lines_ * 16},
+                                 [&](float got) { return got == sum; });
     });
   }
 

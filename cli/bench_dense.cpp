@@ -7,6 +7,7 @@
 
 #include "base/text.h"
 #include "collectives/bfloat16_all_reduce.h"
+#include "collectives/link.h"
 
 namespace lockstep {
 namespace {
@@ -102,8 +103,11 @@ BenchReport bench_dense(BenchHarness& harness, const DenseBenchOptions& options)
   // What each link of a ring must carry to match this time.
   const double ranks = harness.communicator().size();
   const double bus_bytes = static_cast<double>(options.bytes) * 2 * (ranks - 1) / ranks;
+  const Link link = measure_link(harness.communicator());
   report.facts = {{"bytes", static_cast<std::int64_t>(options.bytes)},
-                  {"bus_gbit_per_second", bus_bytes * 8 / (report.result.timing.median_ms * 1e6)}};
+                  {"bus_gbit_per_second", bus_bytes * 8 / (report.result.timing.median_ms * 1e6)},
+                  {"link_latency_us", link.latency_seconds * 1e6},
+                  {"link_gbit_per_second", link.bytes_per_second * 8 / 1e9}};
   return report;
 }
 

@@ -1,6 +1,6 @@
 #include "collectives/bfloat16_all_reduce.h"
 
-#include "collectives/partition.h"
+#include "collectives/extent.h"
 
 namespace lockstep {
 
@@ -15,15 +15,15 @@ void Bfloat16AllReduce::operator()(float* data, std::size_t count) {
 void Bfloat16AllReduce::reduce_block(float* data, std::size_t count) {
   const int rank = communicator_.rank();
   const int size = communicator_.size();
-  const auto part_of = [&](int owner) { return Range{0, count}.part(owner, size); };
+  const auto part_of = [&](int owner) { return Extent{0, count}.part(owner, size); };
   const std::size_t stride = part_of(0).count;  // The longest.
   if (const std::size_t room = stride * size * sizeof(Bfloat16); arrivals_.size() < room) {
     communicator_.wait();  // Queued work may still use the old ones.
     rounded_ = communicator_.device().allocate(room);
     arrivals_ = communicator_.device().allocate(room);
   }
-  const Range mine = part_of(rank);
-  const auto rounded = [&](Range range) { return std::span{rounded_.as<Bfloat16>() + range.first, range.count}; };
+  const Extent mine = part_of(rank);
+  const auto rounded = [&](Extent range) { return std::span{rounded_.as<Bfloat16>() + range.first, range.count}; };
   const auto arrived = [&](int peer) { return std::span{arrivals_.as<Bfloat16>() + peer * stride, mine.count}; };
   const auto exchange = [&](auto outgoing, auto incoming) {
     sends_.clear();

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "collectives/partition.h"
+#include "collectives/extent.h"
 #include "kernels/types.h"
 
 namespace lockstep {
@@ -13,9 +13,9 @@ struct Elements {
   std::size_t count = 0;
   DType type = DType::kFloat32;
 
-  [[nodiscard]] Range all() const { return {0, count}; }
+  [[nodiscard]] Extent all() const { return {0, count}; }
   [[nodiscard]] std::span<std::byte> bytes() const { return {data, count * size_of(type)}; }
-  [[nodiscard]] Elements operator[](Range range) const {
+  [[nodiscard]] Elements operator[](Extent range) const {
     return {data + range.first * size_of(type), range.count, type};
   }
 };

@@ -1,6 +1,7 @@
 #include "collectives/link.h"
 
 #include <algorithm>
+#include <numeric>
 #include <vector>
 
 #include "collectives/host_values.h"
@@ -11,7 +12,14 @@ namespace {
 constexpr std::size_t kKiB = 1024;
 constexpr std::size_t kMiB = 1024 * kKiB;
 
-// Each rank sends to the one half way round the group, which is on another host if there are several.
+// How far round the group each rank sends. Far, so that most transfers leave their host; and with no factor in common
+// with the group's size, so that they form one cycle, which must leave it however the ranks are dealt to hosts.
+int probe_distance(int size) {
+  int distance = size / 2;
+  while (std::gcd(distance, size) != 1) --distance;
+  return distance;
+}
+
 class Probe {
  public:
   explicit Probe(Communicator& communicator) : communicator_(communicator), values_(communicator) {}
@@ -25,8 +33,9 @@ class Probe {
     }
     const int rank = communicator_.rank();
     const int size = communicator_.size();
-    const Send send{(rank + size / 2) % size, {memory_.data(), bytes}};
-    const Receive receive{(rank + size - size / 2) % size, {memory_.data() + bytes, bytes}};
+    const int distance = probe_distance(size);
+    const Send send{(rank + distance) % size, {memory_.data(), bytes}};
+    const Receive receive{(rank + size - distance) % size, {memory_.data() + bytes, bytes}};
 
     values_.barrier();
     std::vector<double> times(repeats);
@@ -73,7 +82,7 @@ std::size_t bucket_bytes_for(Link link, int ranks) {
   constexpr double kWakeUpSeconds = 30e-6;
   constexpr double kBytesTimeOverLatency = 10;
   const double bytes = kBytesTimeOverLatency * ranks * (link.latency_seconds + kWakeUpSeconds) * link.bytes_per_second;
-  return static_cast<std::size_t>(std::clamp<double>(bytes, 256 * kKiB, 32 * kMiB)) / (4 * kKiB) * (4 * kKiB);
+  return static_cast<std::size_t>(std::clamp<double>(bytes, 512 * kKiB, 32 * kMiB)) / (4 * kKiB) * (4 * kKiB);
 }
 
 }  // namespace lockstep

@@ -1,5 +1,5 @@
 lockstep_library(lockstep_coordinator
-  SOURCES address.cpp client.cpp explanations.cpp membership.cpp server.cpp stream.cpp token.cpp
+  SOURCES address.cpp client.cpp explanations.cpp membership.cpp server.cpp stream.cpp
   PUBLIC lockstep_base PRIVATE lockstep_proto)
 # Never on a step's path, and gRPC's templates are slow to optimise.
 target_compile_options(lockstep_coordinator PRIVATE -O1)

@@ -15,7 +15,7 @@ void Courier::exchange(std::span<const Send> sends, std::span<const Receive> rec
     load_next(place);
   }
   for (int peer = unfinished_peer(); peer >= 0; peer = unfinished_peer()) {
-    room_.await(peer, Room::WokenBy::kAnyPeer, [&] { return advance() || unfinished_peer() != peer; });
+    room_.await(peer, Room::WokenBy::kAnyPeer, room_.spin(), [&] { return advance() || unfinished_peer() != peer; });
   }
 }
 

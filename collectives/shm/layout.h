@@ -31,7 +31,7 @@ struct Lane {
 // A Lane for each rank follows it.
 struct Desk {
   static constexpr std::size_t kSmallBytes = 16 << 10;
-  static constexpr std::size_t kStageBytes = 512 << 10;
+  static constexpr std::size_t kStageBytes = 128 << 10;
   static constexpr std::size_t kSlotBytes = 64 << 10;
   static constexpr std::size_t kSlots = 32;
 

@@ -38,13 +38,13 @@ void Reducer::one_shot(Elements elements, std::uint64_t signature) {
 
 // Each rank owns a part, which it reads from all copies and writes back to all, in one pass.
 void Reducer::in_place(Elements elements, SharedRange where, std::uint64_t signature) {
-  const Range mine = elements.all().part(room_.place(), room_.size());
+  const Extent mine = elements.all().part(room_.place(), room_.size());
   for (int place = 0; place < room_.size(); ++place) {
     operands_[place] = where.buffer->copies[place].data() + where.offset + mine.first * size_of(elements.type);
   }
   room_.barrier(signature);
   cpu_sum(operands_, operands_, mine.count, elements.type);
-  room_.barrier(signature);
+  room_.rejoin(signature);
 }
 
 // The same, a block at a time, through the desks: a rank stages the parts that it does not own, their owners replace
@@ -61,8 +61,8 @@ void Reducer::staged(Elements elements, std::uint64_t signature) {
     return Elements{stages[index % stages.size()].data(), block_at(index).count, elements.type};
   };
   const auto copy_others_parts = [&](Elements to, Elements from) {
-    const Range mine = from.all().part(me, room_.size());
-    for (const Range range : {Range{0, mine.first}, from.all().window(mine.first + mine.count, from.count)}) {
+    const Extent mine = from.all().part(me, room_.size());
+    for (const Extent range : {Extent{0, mine.first}, from.all().window(mine.first + mine.count, from.count)}) {
       std::memcpy(to[range].data, from[range].data, from[range].bytes().size());
     }
   };
@@ -70,15 +70,16 @@ void Reducer::staged(Elements elements, std::uint64_t signature) {
   for (std::size_t round = 0; round <= blocks + 1; ++round) {
     if (round >= 2) copy_others_parts(block_at(round - 2), stage_of(me, round - 2));
     if (round < blocks) copy_others_parts(stage_of(me, round), block_at(round));
+    if (round == 0) room_.barrier(signature);
     if (round >= 1 && round <= blocks) {
       const Elements block = block_at(round - 1);
-      const Range mine = block.all().part(me, room_.size());
+      const Extent mine = block.all().part(me, room_.size());
       for (int place = 0; place < room_.size(); ++place) {
         operands_[place] = (place == me ? block : stage_of(place, round - 1))[mine].data;
       }
       cpu_sum(operands_, operands_, mine.count, elements.type);
+      room_.rejoin(signature);
     }
-    if (round <= blocks) room_.barrier(signature);
   }
 }
 

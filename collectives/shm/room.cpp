@@ -7,7 +7,7 @@
 
 namespace lockstep::shm {
 
-void Room::barrier(std::uint64_t signature) {
+void Room::meet(std::uint64_t signature, Seconds spin) {
   const std::uint64_t number = ++barriers_;
   desk(place()).signatures[number % 2] = signature;
   desk(place()).barriers.store(number);
@@ -17,7 +17,7 @@ void Room::barrier(std::uint64_t signature) {
   for (int peer = 0; peer < size(); ++peer) {
     if (peer == place()) continue;
     const Desk& theirs = desk(peer);
-    await(peer, WokenBy::kThatPeer, [&] { return theirs.barriers.load() >= number; });
+    await(peer, WokenBy::kThatPeer, spin, [&] { return theirs.barriers.load() >= number; });
     if (theirs.signatures[number % 2] != signature) {
       throw GroupError{text("rank ", rank_at(place()), " and rank ", rank_at(peer),
                             " are in all-reduces that differ in size, type or buffer. Check that all workers run the "

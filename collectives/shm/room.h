@@ -24,19 +24,24 @@ class Room {
   [[nodiscard]] int size() const { return static_cast<int>(desks_.size()); }
   [[nodiscard]] int rank_at(int place) const { return options_.ranks[place]; }
   [[nodiscard]] const Patience& patience() const { return options_.patience; }
+  [[nodiscard]] Seconds spin() const { return options_.spin; }
   [[nodiscard]] Desk& desk(int place) const { return *reinterpret_cast<Desk*>(desks_[place].data()); }
 
   // Throws GroupError if a peer brings another signature, which means that it is making a different call.
-  void barrier(std::uint64_t signature);
+  void barrier(std::uint64_t signature) { meet(signature, options_.spin); }
+
+  // A further barrier of the same call. The peers are known to be on their way, so it spins for longer.
+  void rejoin(std::uint64_t signature) { meet(signature, 4 * options_.spin); }
+
   [[nodiscard]] std::size_t next_barrier_parity() const { return (barriers_ + 1) % 2; }
 
   enum class WokenBy : std::uint8_t { kThatPeer, kAnyPeer };
 
   // Returns once `ready()` does, which must read with sequential consistency. A failure is put down to `peer`.
   template <class Ready>
-  void await(int peer, WokenBy woken_by, Ready ready) {
+  void await(int peer, WokenBy woken_by, Seconds spin, Ready ready) {
     if (ready()) return;
-    Wait wait{options_.patience, options_.spin};
+    Wait wait{options_.patience, spin};
     while (wait.spin()) {
       if (ready()) return;
     }
@@ -58,6 +63,7 @@ class Room {
   static constexpr std::uint32_t kAnyPeer = 1;
   static constexpr std::uint32_t token_of(int place) { return place + 2; }
 
+  void meet(std::uint64_t signature, Seconds spin);
   [[nodiscard]] bool sleep(int peer, std::uint32_t token) const;  // Returns whether that peer is gone.
 
   Options options_;

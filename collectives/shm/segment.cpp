@@ -39,6 +39,9 @@ Segment Segment::create(std::size_t bytes) {
   if (rlimit limit{}; ::getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < bytes) {
     fail(EFBIG, text(what, " while `ulimit -f` allows ", byte_size(limit.rlim_cur)));
   }
+  // The kernel would try, page by page, until it had to kill something.
+  const auto memory = static_cast<std::size_t>(::sysconf(_SC_PHYS_PAGES)) * ::sysconf(_SC_PAGESIZE);
+  if (bytes > memory) fail(ENOMEM, text(what, " on a host with ", byte_size(memory)));
   FileDescriptor file{::memfd_create("lockstep", MFD_CLOEXEC)};
   struct flock lock = presence();
   if (!file || ::fchmod(file.get(), S_IRUSR | S_IWUSR) != 0 || ::fcntl(file.get(), F_OFD_SETLK, &lock) != 0) {

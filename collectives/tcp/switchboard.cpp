@@ -11,9 +11,9 @@
 #include <cstring>
 #include <iterator>
 #include <list>
-#include <random>
 
 #include "base/host.h"
+#include "base/secret.h"
 #include "base/text.h"
 
 namespace lockstep {
@@ -26,19 +26,6 @@ using boost::system::error_code;
 // Each of a peer's addresses gets this head start over the next, so the preferred one wins if it works.
 constexpr std::chrono::milliseconds kHeadStart{200};
 constexpr std::size_t kMostUnknownCallers = 256;  // Beyond the group's size. The oldest is dropped.
-
-std::string random_name() {
-  std::random_device random;
-  std::string name(16, ' ');
-  for (char& letter : name) letter = static_cast<char>('a' + random() % 26);
-  return name;
-}
-
-bool equal_in_constant_time(std::string_view left, std::string_view right) {
-  unsigned difference = 0;
-  for (std::size_t index = 0; index < left.size(); ++index) difference |= left[index] ^ right[index];
-  return difference == 0;
-}
 
 // A connection that is not yet known to lead to a peer.
 struct Call {
@@ -138,7 +125,7 @@ class Switchboard::State {
       if (failure || !call->socket.is_open()) return;
       int rank = 0;
       std::memcpy(&rank, call->heard.data(), sizeof rank);
-      if (equal_in_constant_time(token_, std::string_view{call->heard}.substr(sizeof rank)) && rank > rank_ &&
+      if (same_token(std::string_view{call->heard}.substr(sizeof rank), token_) && rank > rank_ &&
           rank < std::ssize(peers_) && !peers_[rank].connected) {
         establish(rank, *call);
       } else {
@@ -196,7 +183,7 @@ class Switchboard::State {
 
   int rank_;
   std::string token_;
-  std::string name_ = random_name();
+  std::string name_ = random_token();
   Log& log_;
   asio::io_context context_{1};
   tcp::acceptor acceptor_{context_};

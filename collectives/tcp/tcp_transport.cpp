@@ -20,6 +20,7 @@ class TcpTransport final : public Transport {
       : rank_(bootstrap.rank()),
         patience_(options.patience),
         spin_(placement.spin),
+        loopbacks_(placement.loopbacks),
         switchboard_(bootstrap, placement, options, log),
         peers_(bootstrap.size()) {}
 
@@ -32,6 +33,7 @@ class TcpTransport final : public Transport {
     Connection connection;
     TransferQueue<std::span<const std::byte>> sends;
     TransferQueue<std::span<std::byte>> receives;
+    int low_water = 1;  // The bytes that must have arrived to end a sleep.
 
     [[nodiscard]] bool idle() const { return sends.empty() && receives.empty(); }
   };
@@ -57,12 +59,16 @@ class TcpTransport final : public Transport {
     const auto finished = [&] {
       return transfer.outgoing ? peer.sends.has_finished(transfer.number) : peer.receives.has_finished(transfer.number);
     };
+    // Between hosts, bytes trickle in packet by packet. Spinning anew after each would never let go of the core.
+    const bool on_loopback = loopbacks_[transfer.peer] == loopbacks_[rank_];
+    bool may_spin = true;
     Wait wait{patience_, spin_};
     while (!finished()) {
       throw_if_aborted(patience_);
       if (advance()) {
         wait.note_progress();
-      } else if (!wait.spin()) {
+        may_spin = on_loopback;
+      } else if (!may_spin || !wait.spin()) {
         wait.check(rank_, transfer.peer);
         sleep();
       }
@@ -110,12 +116,23 @@ class TcpTransport final : public Transport {
     return true;
   }
 
+  // Each wake-up interrupts the thread that shares this core, so it should bring more than a packet.
+  static void wake_only_for(Peer& peer, std::size_t awaited_bytes) {
+    const int bytes = static_cast<int>(std::min<std::size_t>(awaited_bytes, 256 << 10));
+    if (std::exchange(peer.low_water, bytes) == bytes) return;
+    ::setsockopt(peer.connection.socket.get(), SOL_SOCKET, SO_RCVLOWAT, &bytes, sizeof bytes);
+  }
+
   void sleep() {
     int milliseconds = static_cast<int>(Wait::kLongestSleep.count() * 1000);
     watched_.clear();
     for (const int rank : busy_) {
-      const Peer& peer = peers_[rank];
-      if (!peer.connection.socket) milliseconds = 1;  // The switchboard has to be asked.
+      Peer& peer = peers_[rank];
+      if (!peer.connection.socket) {
+        milliseconds = 1;  // The switchboard has to be asked.
+        continue;
+      }
+      if (!peer.receives.empty()) wake_only_for(peer, peer.receives.front().size());
       const int events = (peer.sends.empty() ? 0 : POLLOUT) | (peer.receives.empty() ? 0 : POLLIN);
       watched_.push_back({.fd = peer.connection.socket.get(), .events = static_cast<short>(events)});
     }
@@ -125,6 +142,7 @@ class TcpTransport final : public Transport {
   int rank_;
   Patience patience_;
   Seconds spin_;
+  std::vector<std::string> loopbacks_;
   Switchboard switchboard_;
   std::vector<Peer> peers_;
   std::vector<int> busy_;  // The peers that may have unfinished transfers.

@@ -5,13 +5,13 @@
 // leaves kDepth messages later, so the link stays busy while a piece is summed, and the piece is still in the cache.
 #pragma once
 
-#include "collectives/partition.h"
+#include "collectives/extent.h"
 
 namespace lockstep {
 
 struct RingMessage {
-  Range give;         // Goes to the next rank.
-  Range take;         // Comes from the previous rank.
+  Extent give;        // Goes to the next rank.
+  Extent take;        // Comes from the previous rank.
   bool adds = false;  // Whether what comes is added, rather than final.
 };
 
@@ -27,10 +27,10 @@ class RingPlan {
 
   [[nodiscard]] constexpr RingMessage operator[](std::size_t index) const {
     const std::size_t step = index / kDepth % steps();
-    const Range lap = Range{0, count_}.part(index / kDepth / steps(), laps());
+    const Extent lap = Extent{0, count_}.part(index / kDepth / steps(), laps());
     const auto piece = [&](std::size_t behind) {
       // A short chunk leaves its last pieces empty, and so takes fewer transfers.
-      const Range chunk = lap.part((place_ + 2 * ranks_ - behind) % ranks_, ranks_);
+      const Extent chunk = lap.part((place_ + 2 * ranks_ - behind) % ranks_, ranks_);
       return chunk.window(index % kDepth * piece_limit_, piece_limit_);
     };
     return {.give = piece(step), .take = piece(step + 1), .adds = step + 1 < ranks_};

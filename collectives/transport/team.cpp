@@ -113,7 +113,7 @@ void Team::chain_broadcast(std::span<std::byte> bytes, int root_place) {
   const bool forwards = member(place_ + 1) != member(root_place);
   std::array<Transfer, RingPlan::kDepth> sends{};
   for (std::size_t index = 0; index * kPieceBytes < bytes.size(); ++index) {
-    const Range range = Range{0, bytes.size()}.window(index * kPieceBytes, kPieceBytes);
+    const Extent range = Extent{0, bytes.size()}.window(index * kPieceBytes, kPieceBytes);
     const std::span<std::byte> piece = bytes.subspan(range.first, range.count);
     if (place_ != root_place) transport_.wait(transport_.receive(member(place_ - 1), piece));
     if (!forwards) continue;

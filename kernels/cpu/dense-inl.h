@@ -28,11 +28,18 @@ template <class T>
 void sum_as(std::span<void* const> targets, std::span<const void* const> sources, std::size_t count) {
   constexpr std::size_t kVectors = 4;
   constexpr std::size_t kBlock = kVectors * Lanes<T>::kCount;
-  std::size_t at = 0;
-  for (; at + kBlock <= count; at += kBlock) {
+  const auto sum_block = [&](std::size_t at) {
     for (const void* source : sources) prefetch_ahead<kBlock>(static_cast<const T*>(source), at, count);
     sum_at<Lanes<T>, kVectors, T>(targets, sources, at);
+  };
+  // One core fills the path to memory only by walking several stretches at once.
+  constexpr std::size_t kStretches = 4;
+  const std::size_t stretch = count * sizeof(T) < (32 << 10) ? 0 : count / kStretches / kBlock * kBlock;
+  for (std::size_t offset = 0; offset < stretch; offset += kBlock) {
+    for (std::size_t at = offset; at < kStretches * stretch; at += stretch) sum_block(at);
   }
+  std::size_t at = kStretches * stretch;
+  for (; at + kBlock <= count; at += kBlock) sum_block(at);
   for (; at < count; ++at) sum_at<OneLane<T>, 1, T>(targets, sources, at);
 }
 

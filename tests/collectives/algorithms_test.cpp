@@ -11,12 +11,12 @@
 namespace lockstep {
 namespace {
 
-TEST(Range, PartsTileTheWholeBeyond32Bits) {
+TEST(Extent, PartsTileTheWholeBeyond32Bits) {
   for (const std::size_t count : {std::size_t{0}, std::size_t{5}, (std::size_t{1} << 33) + 7}) {
     for (const std::size_t parts : {1, 3, 1024}) {
       std::size_t next = 0;
       for (std::size_t index = 0; index < parts; ++index) {
-        const Range part = Range{0, count}.part(index, parts);
+        const Extent part = Extent{0, count}.part(index, parts);
         ASSERT_EQ(part.first, next);
         ASSERT_LE(part.count, count / parts + 32);
         next += part.count;

@@ -1,4 +1,4 @@
-#include "coordinator/token.h"
+#include "base/secret.h"
 
 #include <unistd.h>
 
