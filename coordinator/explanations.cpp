@@ -35,7 +35,11 @@ std::string whereabouts(std::span<const Sighting> ranks) {
   return joined(places, "; ");
 }
 
-std::string as_sentence(const std::string& words) { return words.ends_with('.') ? words : words + '.'; }
+// What follows it is advice about the rank that was awaited, which may itself be only waiting.
+std::string first_sentence(const std::string& error) {
+  const std::size_t stop = error.find(". ");
+  return stop == std::string::npos ? error : error.substr(0, stop + 1);
+}
 
 }  // namespace
 
@@ -68,10 +72,11 @@ proto::Ending explain_stall(std::span<const Sighting> ranks, int complainant, co
       named.push_back(text(describe(rank->worker), " is alive but behind, in ", describe(rank->progress)));
     }
   }
-  ending.set_explanation(text(
-      named.empty() ? "all ranks are alive and none is behind" : joined(named, "; "), ". Rank ", complainant,
-      " gave up: ", as_sentence(error), " Positions: ", whereabouts(ranks),
-      named.empty() ? ". Check the network between them." : ". If that work is only slow, raise --stall-timeout."));
+  const std::string gave_up = text("Positions: ", whereabouts(ranks), ". Rank ", complainant, " gave up: ");
+  ending.set_explanation(named.empty()
+                             ? text("all ranks are alive and none is behind. ", gave_up, error)
+                             : text(joined(named, "; "), ". If that work is only slow, raise --stall-timeout. ",
+                                    gave_up, first_sentence(error)));
   return ending;
 }
 

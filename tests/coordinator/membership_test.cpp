@@ -187,8 +187,8 @@ TEST_F(MembershipTest, AStallNamesWhoIsBehindRatherThanWhoWasAwaited) {
   beat(1, 8, "input", true);
   beat(2, 8, "reduce", true);
   membership.advance(Membership::kShortestInquiry);
-  expect_ending(2, Cause::STALLED, "rank 1 (node, pid 401) is alive but behind, in step 8 (input). Rank 0 gave up");
-  expect_ending(2, Cause::STALLED, "ranks 0, 2 in step 8 (reduce)");
+  expect_ending(2, Cause::STALLED, "rank 1 (node, pid 401) is alive but behind, in step 8 (input)");
+  expect_ending(2, Cause::STALLED, "ranks 0, 2 in step 8 (reduce). Rank 0 gave up: nothing from rank 2");
   EXPECT_EQ(membership.ending()->at_fault_size(), 1);
 }
 
