@@ -32,7 +32,7 @@ struct SkewedLookups {
       const std::int64_t run = std::min(1 + k / 1000, table.rows + 1 - k);  // Of ids about equally frequent.
       const auto length = static_cast<double>(run);
       const double chance = std::log1p(length / static_cast<double>(k)) / log_range() / length;
-      rows -= draws == 0 ? 0 : length * std::expm1(draws * std::log1p(-std::min(chance, 1.0)));
+      rows -= length * std::expm1(draws * std::log1p(-std::min(chance, 1.0)));
       k += run;
     }
     return rows;

@@ -40,7 +40,7 @@ def measure(seconds: float, rows: int, dim: int, count: int) -> dict[str, object
         )
 
     times = time_calls(backward, lambda: dist.all_reduce(gradient), seconds)
-    touched, uses = torch.cat(ids).unique(return_counts=True)
+    touched, uses = torch.unique(torch.cat(ids), return_counts=True)
     sums = gradient.coalesce()
     if not torch.equal(sums.indices()[0], touched) or not bool((sums.values() == uses[:, None]).all()):
         sys.exit("Gloo's sum is wrong")
