@@ -2,10 +2,11 @@
 // `Lanes<T>`. The conversions and the checksum are plain loops, which the compiler vectorises for that set.
 
 // The hardware's prefetcher stops at each 4 KiB boundary. This asks for the `kCount` elements that lie that far beyond
-// `at`, if they are within the array: what follows it may be another core's to write.
-template <std::size_t kCount, class T>
+// `at`, if they are within the array: what follows it may be another core's to write. Stretches that are walked
+// at once share that distance, or they would push each other out of the first-level cache.
+template <std::size_t kCount, std::size_t kStretches = 1, class T>
 LOCKSTEP_FORMULA void prefetch_ahead(const T* array, std::size_t at, std::size_t count) {
-  constexpr std::size_t kAhead = 4096 / sizeof(T);
+  constexpr std::size_t kAhead = 4096 / kStretches / sizeof(T);
   if (at + kAhead + kCount > count) return;
   for (std::size_t i = 0; i < kCount; i += 64 / sizeof(T)) __builtin_prefetch(array + at + kAhead + i);
 }
@@ -28,12 +29,12 @@ template <class T>
 void sum_as(std::span<void* const> targets, std::span<const void* const> sources, std::size_t count) {
   constexpr std::size_t kVectors = 4;
   constexpr std::size_t kBlock = kVectors * Lanes<T>::kCount;
-  const auto sum_block = [&](std::size_t at) {
-    for (const void* source : sources) prefetch_ahead<kBlock>(static_cast<const T*>(source), at, count);
-    sum_at<Lanes<T>, kVectors, T>(targets, sources, at);
-  };
   // One core fills the path to memory only by walking several stretches at once.
   constexpr std::size_t kStretches = 4;
+  const auto sum_block = [&](std::size_t at) {
+    for (const void* source : sources) prefetch_ahead<kBlock, kStretches>(static_cast<const T*>(source), at, count);
+    sum_at<Lanes<T>, kVectors, T>(targets, sources, at);
+  };
   const std::size_t stretch = count * sizeof(T) < (32 << 10) ? 0 : count / kStretches / kBlock * kBlock;
   for (std::size_t offset = 0; offset < stretch; offset += kBlock) {
     for (std::size_t at = offset; at < kStretches * stretch; at += stretch) sum_block(at);
