@@ -24,7 +24,7 @@ std::size_t cell_length(std::string_view rest, std::string_view separator) {
 }
 
 void skip_padding(std::string_view& rest, std::string_view separator) {
-  while (!rest.empty() && is_blank(rest.front()) && !(rest.front() == '\t' && separator == "\t")) rest.remove_prefix(1);
+  while (!rest.empty() && is_blank(rest.front()) && (rest.front() == ' ' || separator != "\t")) rest.remove_prefix(1);
 }
 
 }  // namespace

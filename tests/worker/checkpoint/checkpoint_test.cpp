@@ -131,6 +131,10 @@ class CheckpointTest : public testing::Test {
     const TensorBytes tensor{"state", "I64", {count}, std::as_bytes(std::span{state})};
     store.save(step, {&tensor, 1}, {{"data", "abc"}}, best);
   }
+  // For a forked child, which must never return into the test program.
+  [[noreturn]] void save_until_killed(std::int64_t step, std::int64_t count) noexcept {
+    for (;; ++step) save(store_, step, /*best=*/step % 3 == 0, count);
+  }
   static std::string name(int step) { return text("step-0000000", step, ".safetensors"); }
   void cut_short(const std::string& file) { folder_.write(file, folder_.read(file).substr(0, 50)); }
   std::string refusal() {
@@ -231,7 +235,7 @@ TEST_F(CheckpointTest, AKilledWriterLeavesAWholeCheckpointAndNoLitterForLong) {
     const std::int64_t before = store_.newest().value().step;
     const pid_t writer = ::fork();
     ASSERT_GE(writer, 0);
-    for (std::int64_t step = before + 1; writer == 0; ++step) save(store_, step, step % 3 == 0, kCount);
+    if (writer == 0) save_until_killed(before + 1, kCount);
     std::this_thread::sleep_for(std::chrono::microseconds{random.below(10'000)});
     ::kill(writer, SIGKILL);
     ::waitpid(writer, nullptr, 0);

@@ -59,8 +59,7 @@ TEST_F(RatingsTest, EveryWayOfSavingGivesTheSameRatings) {
       "sep=;\nRating;MOVIE ID;User_ID\n4,5;30;7\n3;20;7\n1,5;30;5\n",
       "user,item,rating\n7,30,4,5\n7,20,3,0\n5,30,1,5\n",
       "\"user\",\"item\"\n\"7\",\"30\"\n \"7\" , \"20\"\n\"5\",\"30\"\n",
-      "\n\nuser, item,\n7, 30,\n,,\n\n7, 20,\n  \n5,\xc2\xa0"
-      "30,\n\n",
+      "\n\nuser, item,\n7, 30,\n,,\n\n7, 20,\n  \n5,\u00a030,\n\n",
       "Ratings by user,,\nExported,2024-05-01,\n,,\nuser,item,stars\n7,30,4\n7,20,3\n5,30,1\n",
       "# a comment\n# user,item\n7,30\n7,20\n5,30\n",
       ",customer,title,product_id\n0,7,a,30\n1,7,b,20\n2,5,a,30\n",
