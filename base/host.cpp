@@ -6,11 +6,11 @@
 #include <netinet/in.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <array>
 #include <climits>
 #include <filesystem>
 #include <fstream>
+#include <map>
 #include <memory>
 #include <tuple>
 
@@ -63,13 +63,12 @@ std::vector<std::string> outward_addresses() {
   ifaddrs* first = nullptr;
   if (::getifaddrs(&first) != 0) return {};
   const std::unique_ptr<ifaddrs, FreeInterfaces> owner{first};
-  std::vector<const ifaddrs*> outward;
+  std::multimap<std::tuple<bool, bool, int>, const ifaddrs*, std::greater<>> outward;
   for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
-    if (leads_outward(*entry)) outward.push_back(entry);
+    if (leads_outward(*entry)) outward.emplace(merit_of(*entry), entry);
   }
-  std::ranges::stable_sort(outward, std::greater{}, [](const ifaddrs* entry) { return merit_of(*entry); });
   std::vector<std::string> addresses;
-  for (const ifaddrs* entry : outward) {
+  for (const auto& [merit, entry] : outward) {
     const socklen_t length = entry->ifa_addr->sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
     std::array<char, NI_MAXHOST> spelled{};
     if (::getnameinfo(entry->ifa_addr, length, spelled.data(), spelled.size(), nullptr, 0, NI_NUMERICHOST) == 0) {

@@ -9,7 +9,6 @@
 #include <boost/asio/steady_timer.hpp>
 #include <boost/asio/write.hpp>
 #include <cstring>
-#include <iterator>
 #include <list>
 
 #include "base/host.h"
@@ -63,10 +62,11 @@ class Switchboard::State {
       Peer& peer = peers_[rank];
       std::istringstream card{cards[rank]};
       card >> peer.name >> peer.port;
-      peer.addresses.assign(std::istream_iterator<std::string>{card}, {});
-      // An address that this host has too, as every Docker host has 172.17.0.1, goes last: it leads back here.
-      std::ranges::stable_partition(peer.addresses,
-                                    [&](const auto& one) { return std::ranges::count(mine, one) == 0; });
+      std::vector<std::string> also_mine;  // Every Docker host has 172.17.0.1, say. These go last: they lead back here.
+      for (std::string address; card >> address;) {
+        (std::ranges::count(mine, address) == 0 ? peer.addresses : also_mine).push_back(address);
+      }
+      peer.addresses.insert(peer.addresses.end(), also_mine.begin(), also_mine.end());
       if (placement.loopbacks[rank] == my_loopback) peer.addresses = {"127.0.0.1"};
     }
     accept();
@@ -88,8 +88,7 @@ class Switchboard::State {
  private:
   void listen(bool on_loopback) {
     error_code no_ipv6;
-    if (!on_loopback) acceptor_.open(tcp::v6(), no_ipv6);
-    if (acceptor_.is_open()) {
+    if (!on_loopback && !acceptor_.open(tcp::v6(), no_ipv6)) {
       acceptor_.set_option(asio::ip::v6_only{false});
       acceptor_.bind({tcp::v6(), 0});
     } else {
