@@ -87,8 +87,10 @@ fs::path locate(const fs::path& path, std::string_view flag) {
 
 // What a spreadsheet makes of a long number, such as 9.78031E+12: many ids would then pass for one.
 bool is_rounded_number(std::string_view id) {
-  return id.size() >= 7 && (id[1] == '.' || id[1] == ',') && id.substr(id.size() - 4).starts_with("E+") &&
-         looks_numeric(id);
+  if (id.size() < 7 || !id.substr(id.size() - 4).starts_with("E+") || !looks_numeric(id)) return false;
+  const auto decimals = std::ssize(id) - std::ssize("9.E+12"sv);
+  const int exponent = (id[id.size() - 2] - '0') * 10 + (id.back() - '0');
+  return (id[1] == '.' || id[1] == ',') && exponent > decimals;
 }
 
 // pandas writes a column's whole numbers as 12.0 once one cell is missing, so two files may spell one id both ways.

@@ -133,7 +133,8 @@ std::optional<TableLayout> find_layout(std::span<const std::string_view> lines, 
     return layout;
   }
   const auto first = std::ranges::find_if(sample.rows, [&](const SampleRow& row) {
-    return row.cells.size() == sample.width && row.filled >= 2 && !row.cells.front().starts_with('#');
+    return row.cells.size() == sample.width && row.filled >= 2 &&
+           (row.numeric > 0 || !row.cells.front().starts_with('#'));
   });
   if (first != sample.rows.end()) layout.first_row = first->line;
   return layout;

@@ -80,6 +80,7 @@ std::string_view trimmed(std::string_view cell) {
   while (!cell.empty() && (is_blank(cell.front()) || cell.starts_with(kNoBreakSpace))) {
     cell.remove_prefix(is_blank(cell.front()) ? 1 : kNoBreakSpace.size());
   }
+  while (cell.ends_with('\0')) cell.remove_suffix(1);  // Fixed-width exports pad with zero bytes.
   while (!cell.empty() && (is_blank(cell.back()) || cell.ends_with(kNoBreakSpace))) {
     cell.remove_suffix(is_blank(cell.back()) ? 1 : kNoBreakSpace.size());
   }

@@ -80,6 +80,7 @@ TEST_F(RatingsTest, EveryWayOfSavingGivesTheSameRatings) {
 
 TEST_F(RatingsTest, IdsAreText) {
   EXPECT_EQ(pairs("user,item\n\"Doe, \"\"J\"\"\",007\nZoë,7\nZo\xeb,1.10\n"), "Doe, \"J\">007 Zoë>7 Zoë>1.10");
+  EXPECT_EQ(pairs(text("user,item\n3.61E+02,tea", '\0', "\n")), "3.61E+02>tea");
   EXPECT_EQ(pairs("ann,tea\nbob,jam\n"), "ann>tea bob>jam");
   EXPECT_TRUE(mentions(log_.lines(), {"has no header", "--user-column"}));
 }
@@ -136,6 +137,8 @@ TEST_F(RatingsTest, BadRowsAreNamedSkippedAndCounted) {
                               "line 4: the item '\"2' has a quote", "line 5: it has 4 cells",
                               "line 6: the item '9.78031E+12'", "line 207: it has 2 cells", "skipped 6 of 206 rows"}));
 }
+
+TEST_F(RatingsTest, ABadFirstRowIsNotTakenForAComment) { EXPECT_EQ(pairs("#REF!,30\n7,20\n"), "7>20 skipped 1"); }
 
 TEST_F(RatingsTest, TooManyBadRowsAreAnError) {
   EXPECT_EQ(read("user,item\n" + repeated("1,2\n", 95) + repeated("1,\n", 5)).skipped_rows, 5);
