@@ -15,8 +15,10 @@ def draw(results: Sequence[Comparison], machine: str, path: Path) -> None:
     figure = Figure(figsize=(10, 1.2 + 0.3 * len(results)), layout="constrained")
     axes = figure.add_subplot()
     rows = range(len(results))
-    bars = axes.barh(rows, [one.advantage - 1 for one in results], left=1, color=[COLOURS[one.met] for one in results])
-    axes.bar_label(bars, [f"{one.advantage:.2f}x" for one in results], padding=6, fontsize=8)
+    axes.barh(rows, [one.advantage - 1 for one in results], left=1, color=[COLOURS[one.met] for one in results])
+    for row, one in enumerate(results):
+        clear_of_marks = max(one.advantage, one.least_advantage or 1, 1)
+        axes.text(1.04 * clear_of_marks, row, f"{one.advantage:.2f}x", va="center", fontsize=8)
     targets = [(one.least_advantage, row) for row, one in enumerate(results) if one.least_advantage]
     axes.scatter([x for x, _ in targets], [row for _, row in targets], s=120, marker="|", c="black", label="target")
     axes.axvline(1, color="#666666", linewidth=0.8)
