@@ -109,8 +109,8 @@ std::optional<Settings> RunFolder::stored_settings(const ModelInfo& model) const
   }
 }
 
-void RunFolder::begin(const Settings& settings, const ModelInfo& model, std::int64_t step) {
-  State& state = *state_;
+void RunFolder::require_same_settings(const Settings& settings, const ModelInfo& model) const {
+  const State& state = *state_;
   if (const std::optional<Settings> stored = stored_settings(model)) {
     if (const auto changes = differences(*stored, settings); !changes.empty()) {
       throw state.occupied("a run of other settings: " + joined(changes, "; "), ", or go back to those to continue it");
@@ -118,7 +118,13 @@ void RunFolder::begin(const Settings& settings, const ModelInfo& model, std::int
   } else if (const std::optional<Layer> other = state.settings_of_work()) {
     throw state.occupied(text("a run of other settings: model was ", in_quotes(model_named_in(*other)), " and is now ",
                               in_quotes(model.name)));
-  } else if (step > 0) {
+  }
+}
+
+void RunFolder::begin(const Settings& settings, const ModelInfo& model, std::int64_t step) {
+  State& state = *state_;
+  require_same_settings(settings, model);
+  if (step > 0 && !is_present(state.job_file())) {
     state.log.warn(
         text(named(state.job_file()), " is missing, so the settings cannot be compared with the checkpoint's"));
   }

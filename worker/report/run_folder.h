@@ -23,7 +23,9 @@ class RunFolder {
   [[nodiscard]] std::optional<Settings> stored_settings(const ModelInfo& model) const;
 
   // Throws InputError, naming the keys, if the folder holds work (a checkpoint or a model) of other defining settings.
-  // Otherwise writes job.toml, and cuts metrics.jsonl back to `step`, so that each step appears once.
+  void require_same_settings(const Settings& settings, const ModelInfo& model) const;
+
+  // Checks that, writes job.toml, and cuts metrics.jsonl back to `step`, so that each step appears once.
   void begin(const Settings& settings, const ModelInfo& model, std::int64_t step);
 
   // These never throw: a full disk is reported once, and training goes on.

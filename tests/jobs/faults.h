@@ -1,0 +1,52 @@
+// Faults that the probe brings on itself, named in the environment so that they are no part of a run's settings.
+//   PROBE_FAULT  which one    PROBE_RANK  on which rank (default: all)    PROBE_AT  in which of its passes, from 1
+#pragma once
+
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdlib>
+#include <fstream>
+#include <string>
+
+namespace lockstep::probe {
+
+inline std::string variable(const char* name, const char* otherwise = "") {
+  const char* const value = std::getenv(name);
+  return value != nullptr ? value : otherwise;
+}
+
+inline std::string own_rank() { return variable("LOCKSTEP_RANK", variable("OMPI_COMM_WORLD_RANK", "0").c_str()); }
+
+inline bool has_fault(const std::string& name) {
+  return variable("PROBE_FAULT") == name && variable("PROBE_RANK", own_rank().c_str()) == own_rank();
+}
+
+inline bool has_fault(const std::string& name, std::int64_t pass) {
+  return has_fault(name) && pass == std::stoll(variable("PROBE_AT", "1"));
+}
+
+inline void lower_limit(int resource, rlim_t most) {
+  const rlimit limit{most, most};
+  if (setrlimit(resource, &limit) != 0) std::abort();
+}
+
+// From here on, the system really refuses memory beyond this much more.
+inline void leave_address_space(rlim_t bytes) {
+  rlim_t pages = 0;
+  std::ifstream{"/proc/self/statm"} >> pages;
+  lower_limit(RLIMIT_AS, (pages * static_cast<rlim_t>(getpagesize())) + bytes);
+}
+
+inline void bring_on_process_faults(std::int64_t pass) {
+  if (has_fault("sigterm", pass)) kill(getpid(), SIGTERM);
+  if (has_fault("sigint", pass)) kill(getpid(), SIGINT);
+  if (has_fault("sigusr1", pass)) kill(getpid(), SIGUSR1);
+  if (has_fault("sigkill", pass)) kill(getpid(), SIGKILL);
+  if (has_fault("throw", pass)) throw std::runtime_error{"the probe was told to throw"};
+  if (has_fault("disk-full", pass)) lower_limit(RLIMIT_FSIZE, 16 << 10);
+  if (has_fault("address-space", pass)) leave_address_space(rlim_t{3} << 30);
+}
+
+}  // namespace lockstep::probe

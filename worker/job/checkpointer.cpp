@@ -1,0 +1,98 @@
+#include "worker/job/checkpointer.h"
+
+#include <ATen/ops/from_blob.h>
+#include <sys/mman.h>
+
+#include <cstring>
+
+#include "base/text.h"
+#include "worker/job/tensor_files.h"
+
+namespace lockstep {
+namespace {
+
+std::size_t padded(std::size_t bytes) { return (bytes + 63) / 64 * 64; }
+
+// Its own mapping, so that freeing it gives the memory back. Empty if there is none to be had.
+Buffer map_and_fault_in(std::size_t bytes) {
+  void* const data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (data == MAP_FAILED) return {};
+  madvise(data, bytes, MADV_HUGEPAGE);
+  std::memset(data, 0, bytes);
+  return {data, bytes, [bytes](std::byte* mapped) { munmap(mapped, bytes); }};
+}
+
+}  // namespace
+
+Checkpointer::Checkpointer(CheckpointStore& store, const Registry& registry, Device& compute, Metadata metadata,
+                           Log& log)
+    : store_(store), registry_(registry), compute_(compute), metadata_(std::move(metadata)), log_(log) {
+  for (const NamedTensor& entry : registry.entries()) bytes_ += padded(entry.tensor.nbytes());
+}
+
+Checkpointer::~Checkpointer() { wait(); }
+
+bool Checkpointer::busy() const {
+  return task_.valid() && task_.wait_for(std::chrono::seconds{0}) != std::future_status::ready;
+}
+
+void Checkpointer::wait() {
+  if (task_.valid()) task_.wait();
+}
+
+void Checkpointer::prepare() {
+  if (prepared_ || busy()) return;
+  prepared_ = true;
+  task_ = std::async(std::launch::async, [this] { staging_ = map_and_fault_in(bytes_); });
+}
+
+std::vector<NamedTensor> Checkpointer::copy_to_staging() {
+  std::vector<NamedTensor> copies;
+  std::byte* next = staging_.data();
+  for (const auto& [name, tensor] : registry_.entries()) {
+    copies.push_back({name, at::from_blob(next, tensor.sizes(), tensor.scalar_type())});
+    if (tensor.is_contiguous()) {
+      compute_.copy(next, tensor.const_data_ptr(), tensor.nbytes());
+    } else {
+      copies.back().tensor.copy_(tensor);  // From channels-last, say.
+    }
+    next += padded(tensor.nbytes());
+  }
+  compute_.synchronize();
+  return copies;
+}
+
+void Checkpointer::save_in_background(std::int64_t step, bool best, Then then) {
+  wait();
+  prepare();
+  wait();
+  const auto report = [this, step](const std::exception& error) {
+    log_.error(text("the checkpoint of step ", step, " was not saved: ", error.what(),
+                    ". Earlier checkpoints are whole, and training goes on."));
+  };
+  try {
+    prepared_ = staging_.size() > 0 && then == Then::kKeepMemory;
+    if (staging_.size() == 0) {  // No memory for a copy, so training has to wait for the disk.
+      save_now(step, best);
+      return;
+    }
+    auto tensors = std::make_unique<TensorsAsBytes>(copy_to_staging());
+    task_ = std::async(std::launch::async, [this, step, best, then, report, tensors = std::move(tensors)] {
+      try {
+        store_.save(step, tensors->bytes(), metadata_, best);
+      } catch (const std::exception& error) {
+        report(error);
+      }
+      if (then == Then::kFreeMemory) staging_ = {};
+    });
+  } catch (const std::system_error& error) {
+    report(error);
+  }
+}
+
+void Checkpointer::save_now(std::int64_t step, bool best) {
+  wait();
+  store_.save(step, TensorsAsBytes{registry_.entries()}.bytes(), metadata_, best);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,47 @@
+// Saves the registry. Training waits only for one copy in memory; hashing and writing go on in the background.
+#pragma once
+
+#include <future>
+
+#include "worker/checkpoint/checkpoint_store.h"
+#include "worker/trainer/registry.h"
+
+namespace lockstep {
+
+class Checkpointer {
+ public:
+  // `compute` is the queue in which the registry's tensors are written.
+  Checkpointer(CheckpointStore& store, const Registry& registry, Device& compute, Metadata metadata, Log& log);
+  Checkpointer(const Checkpointer&) = delete;
+  Checkpointer& operator=(const Checkpointer&) = delete;
+  ~Checkpointer();
+
+  [[nodiscard]] bool busy() const;
+
+  // Readies the copy's memory in the background: faulting it in would take several times as long as the copy.
+  void prepare();
+
+  enum class Then : std::uint8_t { kKeepMemory, kFreeMemory };
+
+  // Waits for the last save first. A failure is logged, and training goes on.
+  void save_in_background(std::int64_t step, bool best, Then then);
+
+  // Straight from the tensors, and durable on return. Throws std::system_error.
+  void save_now(std::int64_t step, bool best);
+
+ private:
+  void wait();
+  std::vector<NamedTensor> copy_to_staging();
+
+  CheckpointStore& store_;
+  const Registry& registry_;
+  Device& compute_;
+  Metadata metadata_;
+  Log& log_;
+  std::size_t bytes_ = 0;
+  Buffer staging_;  // The background task's, while there is one.
+  bool prepared_ = false;
+  std::future<void> task_;
+};
+
+}  // namespace lockstep

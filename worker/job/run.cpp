@@ -1,0 +1,202 @@
+#include "worker/job/run.h"
+
+#include "base/median.h"
+#include "base/text.h"
+#include "worker/trainer/together.h"
+
+namespace lockstep {
+namespace {
+
+constexpr std::size_t kStepsInTheMedian = 4096;
+
+}  // namespace
+
+Run::Run(Trainer& trainer, Surroundings around)
+    : trainer_(trainer),
+      around_(around),
+      replica_(trainer.replica()),
+      settings_(replica_.settings),
+      counters_(replica_.counters),
+      stop_wanted_([&signals = around.signals] { return signals.raised(); }) {
+  replica_.clock.listen([&member = around.member, &counters = counters_](const char* phase) {
+    member.set_progress(counters.step + 1, phase);
+  });
+}
+
+void Run::tell(const std::string& message) {
+  if (around_.files != nullptr) around_.console.info(message);
+}
+
+bool Run::out_of_patience() const {
+  return settings_.patience > 0 && counters_.evaluations_since_best >= settings_.patience;
+}
+
+bool Run::at_the_end() const { return counters_.step >= trainer_.last_step() || out_of_patience(); }
+
+bool Run::evaluation_due() const {
+  if (replica_.task.eval_data() == nullptr || counters_.step == 0) return false;
+  if (at_the_end()) return counters_.evaluated_at != counters_.step || !evaluation_;
+  const std::int64_t every = settings_.eval_every > 0 ? settings_.eval_every : trainer_.plan().steps_per_epoch();
+  return counters_.step % every == 0 && counters_.evaluated_at != counters_.step;
+}
+
+ExitStatus Run::to_the_end() {
+  if (already_finished()) return kExitFinished;
+  announce();
+  if (around_.files != nullptr) progress_.emplace(around_.console, around_.terminal, trainer_.last_step());
+  replica_.clock.restart();
+
+  const std::int64_t first = counters_.step;
+  while (true) {
+    if (trainer_.stop_agreed() || (evaluation_due() && !evaluate())) return stop("a signal asked for it");
+    if (at_the_end()) return finish();
+    // The same command must get past the step at which it stopped the first time.
+    if (counters_.step == settings_.stop_at && counters_.step > first) return stop("--stop-at asked for it");
+    if (around_.files != nullptr) around_.files->save_if_due(std::exchange(best_unsaved_, false));
+    step();
+  }
+}
+
+bool Run::already_finished() {
+  std::int64_t has_model = around_.files != nullptr && around_.files->has_model() ? 1 : 0;
+  trainer_.host().sum(std::span{&has_model, 1});
+  if (!at_the_end() || counters_.finished_at != counters_.step || has_model == 0) return false;
+  tell(text("The run in ", in_quotes(settings_.out), " is already finished, after ", counted(counters_.step, "step"),
+            ". Raise ", out_of_patience() ? "--patience" : "--epochs or --steps",
+            " to extend it, or choose another --out to start anew."));
+  return true;
+}
+
+void Run::announce() {
+  std::int64_t parameters = 0;
+  for (const auto* kind : {&replica_.model.dense(), &replica_.model.tables()}) {
+    for (const Parameter& parameter : *kind) parameters += parameter.tensor.numel();
+  }
+  const Communicator& communicator = trainer_.communicator();
+  tell(text("Training ", settings_.model, " (", counted(parameters, "parameter"), ") on ",
+            counted(trainer_.plan().samples, "sample"), ": ", counted(trainer_.last_step(), "step"), " of ",
+            settings_.batch, settings_.exact ? text(", exact in micro-batches of ", settings_.micro_batch) : ""));
+  tell(text(counted(communicator.size(), "worker"), " on ", replica_.compute.device().type(),
+            communicator.size() > 1 ? " over " + communicator.transport() : "", ", ",
+            counted(settings_.threads, "thread"), communicator.size() > 1 ? " each" : "", "; writing to ",
+            in_quotes(settings_.out)));
+  if (counters_.step > 0) tell(text("Continuing after step ", counters_.step, "."));
+  if (settings_.patience > 0 && replica_.task.eval_data() == nullptr && around_.files != nullptr) {
+    around_.console.warn("--patience has no effect, as there is no evaluation data");
+  }
+}
+
+void Run::step() {
+  const StepRecord record = trainer_.step(stop_wanted_);
+  if (settings_.check_replicas_every > 0 && record.step % settings_.check_replicas_every == 0)
+    trainer_.check_replicas();
+
+  if (step_ms_.size() < kStepsInTheMedian) {
+    step_ms_.push_back(record.step_ms);
+  } else {
+    step_ms_[record.step % kStepsInTheMedian] = record.step_ms;
+  }
+  step_seconds_ += record.step_ms / 1e3;
+  samples_ += record.samples;
+  if (around_.files == nullptr) return;
+  around_.files->folder().append(record);
+  progress_->show(record);
+}
+
+// False if a request to stop cut it short. It is then made again when the run continues.
+bool Run::evaluate() {
+  if (around_.files != nullptr && !at_the_end()) around_.files->expect_a_save();
+  std::optional<Evaluation> evaluation = trainer_.evaluate(stop_wanted_);
+  if (!evaluation) return false;
+  evaluation_ = std::move(evaluation);
+  if (std::exchange(counters_.evaluated_at, counters_.step) == counters_.step) return true;
+
+  if (const auto loss = evaluation_->metrics.find("loss"); loss != evaluation_->metrics.end()) {
+    best_unsaved_ = loss->second < counters_.best_loss;
+    counters_.evaluations_since_best = best_unsaved_ ? 0 : counters_.evaluations_since_best + 1;
+    if (best_unsaved_) counters_.best_loss = loss->second;
+  }
+  if (around_.files != nullptr) {
+    around_.files->folder().append(counters_.step, *evaluation_);
+    progress_->show(counters_.step, *evaluation_);
+  }
+  return true;
+}
+
+ExitStatus Run::finish() {
+  progress_.reset();
+  if (settings_.check_replicas_every > 0) trainer_.check_replicas();
+  const std::string reason =
+      out_of_patience() ? text("the evaluation loss did not improve in ", counted(settings_.patience, "evaluation"))
+                        : "";
+  const Summary all = summary_of_all(RunStatus::kFinished, reason);
+  // The checkpoint that says "finished" is written last, so a run killed in between finishes again.
+  counters_.finished_at = counters_.step;
+  replica_.clock.enter(Phase::kSaving);
+  together(trainer_.host(), [&] {
+    if (around_.files == nullptr) return;
+    around_.files->write_model();
+    around_.files->folder().write_summary(all);
+    around_.files->save_now(best_unsaved_);
+  });
+  if (out_of_patience()) tell(text("Stopped early: ", reason, ". The best state is checkpoints/best.safetensors."));
+  tell(text("Finished ", counted(counters_.step, "step"), ". The model is ",
+            in_quotes((std::filesystem::path{settings_.out} / "model.safetensors").string()), "."));
+  return kExitFinished;
+}
+
+ExitStatus Run::stop(const std::string& reason) {
+  progress_.reset();
+  const Summary all = summary_of_all(RunStatus::kStopped, reason);
+  replica_.clock.enter(Phase::kSaving);
+  // No rank leaves before the save is durable, since a launcher ends the whole job when the first one does.
+  together(trainer_.host(), [&] {
+    if (around_.files == nullptr) return;
+    around_.files->save_now(best_unsaved_);
+    around_.files->folder().write_summary(all);
+  });
+  tell(text("Saved step ", counters_.step, " and stopped, as ", reason, ". Run the same command to continue."));
+  return kExitStopped;
+}
+
+Summary Run::summary(RunStatus status, std::string reason) const {
+  return {.status = status,
+          .reason = std::move(reason),
+          .steps = counters_.step,
+          .workers = around_.member.size(),
+          .device = c10::DeviceTypeName(replica_.compute.device().type(), /*lower_case=*/true),
+          .transport = trainer_.communicator().transport(),
+          .step_ms = median(step_ms_),
+          .samples_per_second = step_seconds_ > 0 ? static_cast<double>(samples_) / step_seconds_ : 0,
+          .train_samples = trainer_.plan().samples,
+          .skipped_samples = replica_.task.skipped_samples() + counters_.skipped_samples,
+          .skipped_steps = counters_.step - counters_.updates,
+          .eval = evaluation_};
+}
+
+Summary Run::summary_of_all(RunStatus status, std::string reason) {
+  Summary all = summary(status, std::move(reason));
+  const auto by_rank = [&](auto mine) {
+    std::vector<decltype(mine)> values(all.workers);
+    values[around_.member.rank()] = mine;
+    trainer_.host().sum(values);
+    return values;
+  };
+  const auto bytes = by_rank(static_cast<std::int64_t>(trainer_.communicator().bytes_sent()));
+  const auto samples = by_rank(trainer_.own_samples());
+  const auto peaks = by_rank(replica_.compute.memory().peak);
+  for (int rank = 0; rank < all.workers; ++rank) {
+    all.ranks.push_back({.rank = rank,
+                         .host = around_.member.host(rank),
+                         .samples = samples[rank],
+                         .bytes_sent = static_cast<std::uint64_t>(bytes[rank]),
+                         .peak_memory_bytes = static_cast<std::uint64_t>(peaks[rank])});
+  }
+  for (std::size_t phase = 0; phase < kPhaseNames.size(); ++phase) {
+    const auto seconds = by_rank(replica_.clock.seconds(static_cast<Phase>(phase)));
+    for (RankRecord& rank : all.ranks) rank.seconds[kPhaseNames[phase]] = seconds[rank.rank];
+  }
+  return all;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,89 @@
+#include "worker/job/run_files.h"
+
+#include "base/error.h"
+#include "base/text.h"
+#include "worker/job/tensor_files.h"
+
+namespace lockstep {
+namespace {
+
+constexpr std::string_view kModelFile = "model.safetensors";
+constexpr double kPrepareSeconds = 10;     // Ahead of a save by time.
+constexpr double kKeepMemorySeconds = 60;  // Saves further apart than this give the copy's memory back between them.
+
+std::string value_of(const Metadata& metadata, const std::string& key) {
+  const auto found = metadata.find(key);
+  return found != metadata.end() ? found->second : "";
+}
+
+}  // namespace
+
+std::string describe_data(const Dataset& data) {
+  return text(counted(data.size(), "sample"), " (fingerprint ", std::hex, data.fingerprint(), ")");
+}
+
+RunFiles::RunFiles(RunFolder& folder, const Settings& to_store, const ModelInfo& model, Replica& replica, Log& log)
+    : folder_(folder),
+      replica_(replica),
+      log_(log),
+      metadata_{{"data", describe_data(replica.task.train_data())}, {"hardware", hardware_and_build(replica.compute)}},
+      store_(folder.path() / "checkpoints", replica.settings.keep_checkpoints, log),
+      checkpointer_(store_, replica.registry, replica.compute.kernels(), metadata_, log) {
+  if (const std::optional<Checkpoint> newest = store_.newest()) {
+    folder.require_same_settings(to_store, model);
+    resume(*newest);
+  } else if (!replica.settings.init.empty()) {
+    load_weights(replica.model.state_dict(), replica.settings.init, log);
+    replica.updater->restart_averages();
+  }
+  // Last, so that a start that is refused changes nothing in the folder.
+  folder.begin(to_store, model, replica.counters.step);
+  saved_step_ = replica.counters.step;
+}
+
+void RunFiles::resume(const Checkpoint& checkpoint) {
+  const Metadata& stored = checkpoint.file.metadata();
+  if (value_of(stored, "data") != metadata_["data"]) {
+    throw InputError{text(in_quotes(folder_.path().string()),
+                          " holds a run on other data: ", in_quotes(value_of(stored, "data")), ", and now ",
+                          metadata_["data"], ". Choose another --out; --init takes over its weights.")};
+  }
+  if (replica_.settings.exact && value_of(stored, "hardware") != metadata_["hardware"]) {
+    log_.warn(text("this run began on ", in_quotes(value_of(stored, "hardware")), " and goes on on ",
+                   metadata_["hardware"], ", so its last bits may differ from an unbroken run's"));
+  }
+  restore(replica_.registry, checkpoint.file, checkpoint.path.string());
+}
+
+bool RunFiles::has_model() const { return std::filesystem::exists(folder_.path() / kModelFile); }
+
+void RunFiles::save_if_due(bool best) {
+  const Settings& settings = replica_.settings;
+  const std::int64_t step = replica_.counters.step;
+  const bool by_steps = settings.checkpoint_every > 0;
+  const double seconds_left = settings.checkpoint_seconds - since_save_.seconds();
+  // A disk slower than the timer delays the save, not the training.
+  const bool due = by_steps ? step % settings.checkpoint_every == 0 : seconds_left <= 0 && !checkpointer_.busy();
+  if (!best && (!due || step == saved_step_)) {
+    if (by_steps || seconds_left < kPrepareSeconds) checkpointer_.prepare();
+    return;
+  }
+  replica_.clock.enter(Phase::kSaving);
+  const bool often = by_steps || settings.checkpoint_seconds < kKeepMemorySeconds;
+  checkpointer_.save_in_background(step, best,
+                                   often ? Checkpointer::Then::kKeepMemory : Checkpointer::Then::kFreeMemory);
+  saved_step_ = step;
+  since_save_.lap();
+  replica_.clock.enter(Phase::kOther);
+}
+
+void RunFiles::save_now(bool best) { checkpointer_.save_now(replica_.counters.step, best); }
+
+void RunFiles::write_model() {
+  const AveragedWeights averaged{*replica_.updater, replica_.counters.updates};
+  // The marker that PyTorch's tools look for. Nothing of the run goes in, so the bytes depend on the weights alone.
+  write_safetensors(folder_.path() / kModelFile, TensorsAsBytes{replica_.model.state_dict()}.bytes(),
+                    {{"format", "pt"}});
+}
+
+}  // namespace lockstep

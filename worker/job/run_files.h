@@ -1,0 +1,41 @@
+// All that a run reads from and writes to --out. Only rank 0 has one, so only rank 0 needs to see the folder.
+#pragma once
+
+#include "worker/job/checkpointer.h"
+#include "worker/report/run_folder.h"
+#include "worker/trainer/replica.h"
+
+namespace lockstep {
+
+class RunFiles {
+ public:
+  // Fills the replica from the newest whole checkpoint, or else from --init. Throws InputError.
+  RunFiles(RunFolder& folder, const Settings& to_store, const ModelInfo& model, Replica& replica, Log& log);
+
+  [[nodiscard]] RunFolder& folder() { return folder_; }
+  [[nodiscard]] bool has_model() const;
+
+  // Between steps. Saves in the background if it is time to, or if these are the best weights so far.
+  void save_if_due(bool best);
+  void expect_a_save() { checkpointer_.prepare(); }
+
+  void save_now(bool best);
+  void write_model();  // With averaged weights, if the run keeps them.
+
+ private:
+  void resume(const Checkpoint& checkpoint);
+
+  RunFolder& folder_;
+  Replica& replica_;
+  Log& log_;
+  Metadata metadata_;
+  CheckpointStore store_;
+  Checkpointer checkpointer_;
+  std::int64_t saved_step_ = 0;
+  Stopwatch since_save_;
+};
+
+// A data set's size and fingerprint, as one line.
+std::string describe_data(const Dataset& data);
+
+}  // namespace lockstep

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <csignal>
+#include <map>
+
+namespace lockstep {
+
+// Turns signals into a request to save and stop, while it lives. Signals belong to the process, so there is one at a
+// time.
+class StopSignals {
+ public:
+  StopSignals();  // Catches SIGUSR1. Until training starts there is nothing to save, and the others just end the
+                  // process.
+  StopSignals(const StopSignals&) = delete;
+  StopSignals& operator=(const StopSignals&) = delete;
+  ~StopSignals();
+
+  // A later SIGINT, two seconds or more after the first, ends the process at once.
+  void catch_interrupt_and_terminate();
+
+  [[nodiscard]] bool raised() const;
+
+ private:
+  void handle(int signal);
+
+  std::map<int, struct sigaction> replaced_;
+};
+
+}  // namespace lockstep

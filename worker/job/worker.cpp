@@ -1,0 +1,90 @@
+#include "worker/job/worker.h"
+
+#include <algorithm>
+#include <iostream>
+
+#include "base/text.h"
+#include "worker/job/job.h"
+#include "worker/settings/command_line.h"
+#include "worker/trainer/together.h"
+
+namespace lockstep {
+namespace {
+
+struct Process {
+  StopSignals signals;  // First: mpirun may forward SIGUSR1 at any time.
+  Console console;
+  Launch launch;
+};
+
+// The job outlives the handlers, so that peers are told and its own waits are aborted before anything is torn down.
+int train(const Settings& settings, const ModelEntry& model, Process& process) {
+  Member member{process.launch, settings, process.console};
+  Job job{settings, model, member, process.console};
+  const auto fail_as_one = [&](const std::string& message, ExitStatus status) {
+    if (member.rank() == 0) process.console.error(message);
+    job.record_failure(message);
+    member.leave();
+    return status;
+  };
+  const auto fail_alone = [&](const std::string& message) {
+    process.console.error(text("rank ", member.rank(), " of ", member.size(), ": ", message));
+    job.record_failure(message);
+    return kExitFailed;
+  };
+  try {
+    const ExitStatus status = job.run(process.signals, process.launch.output_is_terminal());
+    member.leave();
+    return status;
+  } catch (const AgreedFailure& failure) {
+    return fail_as_one(failure.what(), failure.status());
+  } catch (const InputError& error) {
+    return fail_as_one(error.what(), kExitBadInput);
+  } catch (const GroupError& error) {
+    return fail_alone(member.explain(error));
+  } catch (const std::exception& error) {
+    member.fail(message_of(error));
+    return fail_alone(message_of(error));
+  }
+}
+
+int read_command_and_train(std::span<const std::string> arguments, std::span<const ModelEntry> models,
+                           Process& process) {
+  std::vector<ModelInfo> infos;
+  for (const ModelEntry& model : models) infos.push_back(model.info);
+  Command command;
+  std::optional<std::string> problem;
+  try {
+    command = parse_command_line(arguments, infos);
+  } catch (const InputError& error) {
+    problem = error.what();
+  }
+  if (!process.launch.agree_to_start(problem, process.console)) return kExitBadInput;
+  if (command.printout) {
+    if (process.launch.speaks_for_the_job()) std::cout << *command.printout << std::flush;
+    return kExitFinished;
+  }
+  process.console.show_details(command.settings.verbose);
+  const ModelEntry& model = models[std::ranges::find(infos, command.settings.model, &ModelInfo::name) - infos.begin()];
+  try {
+    return train(command.settings, model, process);
+  } catch (const InputError& error) {
+    if (process.launch.speaks_for_the_job()) process.console.error(error.what());
+    return kExitBadInput;
+  }
+}
+
+}  // namespace
+
+int run_worker(int argc, const char* const* argv, std::span<const ModelEntry> models) {
+  try {
+    Process process;
+    return read_command_and_train(std::vector<std::string>{argv + 1, argv + argc}, models, process);
+  } catch (const std::exception& error) {
+    const Problem problem = problem_of(error);
+    Console{}.error(problem.message);
+    return problem.status;
+  }
+}
+
+}  // namespace lockstep
