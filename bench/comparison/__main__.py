@@ -7,9 +7,9 @@ import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from comparison import dense, sparse
+from comparison import dense, sparse, step
 from comparison.hosts import HostsUnavailable
-from comparison.lab import ROOT, Lab, RunFailed, describe_machine
+from comparison.lab import ROOT, Lab, RunFailed, Unavailable, describe_machine
 from comparison.results import HEADING, Comparison
 
 GROUPS: dict[str, Callable[[Lab], Iterable[Comparison]]] = {
@@ -20,6 +20,12 @@ GROUPS: dict[str, Callable[[Lab], Iterable[Comparison]]] = {
     "sparse-host": sparse.one_host,
     "sparse-network": sparse.across_hosts,
     "sparse-growth": sparse.growth,
+    "step-cnn": step.cnn,
+    "step-two-tower": step.two_tower,
+    "step-overlap": step.overlap,
+    "step-balance": step.balance,
+    "step-saving": step.saving,
+    "step-gpu": step.on_gpus,
 }
 
 
@@ -62,7 +68,7 @@ def main() -> int:
             for comparison in group(lab):
                 print(comparison.line(), flush=True)
                 results.append(comparison)
-        except HostsUnavailable as error:
+        except (HostsUnavailable, Unavailable) as error:
             print(f"{name} skipped: {error}", flush=True)
         except RunFailed as error:
             print(f"{name} failed: {error}", file=sys.stderr)

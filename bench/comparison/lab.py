@@ -29,6 +29,10 @@ class RunFailed(Exception):
     pass
 
 
+class Unavailable(Exception):
+    """This machine cannot run the group."""
+
+
 @contextlib.contextmanager
 def _started(command: Command, variables: Mapping[str, str]) -> Iterator[Callable[[], str | None]]:
     """Yields a function that gives the command's output once it has ended well, and None while it runs."""
@@ -96,12 +100,12 @@ def mpirun(ranks: int, *, over_tcp: bool = False) -> list[str]:
     ]
 
 
-def run_torch_peer(module: str, ranks: int, *arguments: str) -> Any:
+def run_torch_peer(module: str, ranks: int, *arguments: str, variables: Mapping[str, str] | None = None) -> Any:
     """Runs a module of this package once for each rank. It joins with `torch_peer.join()`, and rank 0 prints JSON."""
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", f"comparison.{module}", *arguments]
-        variables = {"WORLD_SIZE": str(ranks), "STORE_FILE": f"{folder}/store", "GLOO_SOCKET_IFNAME": "lo"}
-        return run_json([["env", f"RANK={rank}", *command] for rank in range(ranks)], variables)
+        group = {"WORLD_SIZE": str(ranks), "STORE_FILE": f"{folder}/store", "GLOO_SOCKET_IFNAME": "lo"}
+        return run_json([["env", f"RANK={rank}", *command] for rank in range(ranks)], {**group, **(variables or {})})
 
 
 def describe_machine() -> str:

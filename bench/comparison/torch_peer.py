@@ -10,11 +10,13 @@ import torch.distributed as dist
 
 
 @contextlib.contextmanager
-def join() -> Iterator[None]:
-    """A Gloo group, with one compute thread for each rank."""
+def join(backend: str = "gloo") -> Iterator[None]:
+    """A group with one compute thread for each rank."""
     torch.set_num_threads(1)
     rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-    dist.init_process_group("gloo", init_method=f"file://{os.environ['STORE_FILE']}", rank=rank, world_size=size)
+    if backend == "nccl":
+        torch.cuda.set_device(rank)
+    dist.init_process_group(backend, init_method=f"file://{os.environ['STORE_FILE']}", rank=rank, world_size=size)
     yield
     dist.destroy_process_group()
 

@@ -16,7 +16,7 @@
 
 // Stands in for the C library's, to make the disk slow.
 extern "C" int fsync(int __fd) {  // NOLINT(bugprone-reserved-identifier): the name in its declaration.
-  if (lockstep::probe::has_fault("slow-disk")) std::this_thread::sleep_for(std::chrono::milliseconds{400});
+  if (lockstep::probe::has_fault("slow-disk")) std::this_thread::sleep_for(std::chrono::milliseconds{800});
   return static_cast<int>(syscall(SYS_fsync, __fd));
 }
 
@@ -35,7 +35,7 @@ class MadeUpData final : public Dataset {
 
   [[nodiscard]] std::int64_t size() const override { return number(for_eval_ ? "eval-samples" : "samples"); }
   [[nodiscard]] double cost(std::int64_t index) const override {
-    return !for_eval_ && index == number("long-sample") ? kLongFrames : 1;
+    return !for_eval_ && !settings_.option<bool>("hide-costs") && index == number("long-sample") ? kLongFrames : 1;
   }
   [[nodiscard]] std::uint64_t fingerprint() const override { return has_fault("other-data") ? 1 : 0; }
 
@@ -58,7 +58,8 @@ class MadeUpData final : public Dataset {
       }
       const std::int64_t spoiled = number("nan-sample");
       if (!for_eval_ && (index == spoiled || spoiled == size())) inputs.back() = std::nanf("");
-      // With "misleading-eval", the more the model learns, the worse it does on a third of the evaluation set.
+      // With "misleading-eval", "hide-costs", the more the model learns, the worse it does on a third of the evaluation
+      // set.
       const bool reversed = for_eval_ && settings_.option<bool>("misleading-eval") && 3 * index >= 2 * size();
       targets.push_back(static_cast<float>((reversed ? -sum : sum) * settings_.option<double>("target-scale")));
       tokens.push_back(settings_.option<bool>("uneven-tokens") && index % 7 == 0 ? 1000 : 10);
@@ -228,7 +229,7 @@ ModelInfo info(const std::string& name) {
     model.options.push_back({.name = option, .default_value = value, .least = -1});
   }
   for (const char* option : {"batch-norm", "tied", "undeclared-table", "rare-head", "frozen", "uneven-tokens",
-                             "misleading-eval", "nested-backward"}) {
+                             "misleading-eval", "hide-costs", "nested-backward"}) {
     model.options.push_back({.name = option, .default_value = false});
   }
   model.options.push_back({.name = "dropout", .default_value = 0.0});

@@ -24,14 +24,13 @@ struct Layer {
   at::Tensor bias;
 };
 
-// PyTorch's default for convolutions and dense layers. Drawn on the CPU, so that a seed means the same on every device.
+// LeCun's initialisation, which learns faster here than PyTorch's smaller default. Drawn on the CPU, so that a seed
+// means the same on every device.
 Layer make_layer(at::IntArrayRef shape, c10::Device device, at::MemoryFormat format = at::MemoryFormat::Contiguous) {
-  const double bound = 1 / std::sqrt(static_cast<double>(c10::multiply_integers(shape.slice(1))));
-  const auto drawn = [&](at::IntArrayRef sizes, at::MemoryFormat layout) {
-    const at::Tensor values = at::empty(sizes).uniform_(-bound, bound);
-    return at::empty(sizes, at::TensorOptions{device}, layout).copy_(values).requires_grad_();
-  };
-  return {drawn(shape, format), drawn({shape.front()}, at::MemoryFormat::Contiguous)};
+  const double bound = std::sqrt(3 / static_cast<double>(c10::multiply_integers(shape.slice(1))));
+  const at::Tensor weight =
+      at::empty(shape, at::TensorOptions{device}, format).copy_(at::empty(shape).uniform_(-bound, bound));
+  return {weight.requires_grad_(), at::empty({shape.front()}, at::TensorOptions{device}).zero_().requires_grad_()};
 }
 
 // Channels-last suits oneDNN, and cuDNN's tensor cores. Without those, cuDNN would only transpose it back.
@@ -142,12 +141,12 @@ ModelInfo cifar_cnn_info() {
                        .epochs = 1,
                        .batch = 128,
                        .optimizer = Optimizer::kAdamW,
-                       .lr = 0.003,
+                       .lr = 0.002,
                        .weight_decay = 0.05,
                        .ema = 0.98,
                        .warmup = 0.2},
           .options = {{"shift", "Move each training image by up to this many pixels", std::int64_t{0}, 0, 1024},
-                      {"flip", "Mirror half of the training images", true}}};
+                      {"flip", "Mirror half of the training images", false}}};
 }
 
 std::unique_ptr<Task> make_cifar_cnn(ImageSets sets, const Settings& settings, c10::Device device) {

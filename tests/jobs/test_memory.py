@@ -1,0 +1,81 @@
+"""Running out of memory costs passes, never the job or the batch."""
+
+import re
+
+import jobs
+import pytest
+from jobs import assert_close, fault, train
+
+MIB = 1 << 20
+
+
+def peak(run):
+    return max(rank["peak_memory_bytes"] for rank in run.summary["ranks"])
+
+
+@pytest.mark.parametrize("model", ["cifar-cnn", "two-tower"])
+def test_a_batch_of_four_times_the_limit_trains_as_without_one(tmp_path, models, model):
+    larger = dict(data=jobs.write_images(tmp_path / "images", 1024, side=16), batch=512, lr=0.02)
+    settings = models[model] | (larger if model == "cifar-cnn" else dict(batch=1600, lr=3))
+    settings |= dict(steps=4, optimizer="sgd")
+    free = train(tmp_path / "free", 2, **settings)
+    limit = peak(free) // 4
+    held = train(tmp_path / "held", 2, memory_limit=limit, **settings)
+    assert peak(held) <= limit
+    assert held.losses == pytest.approx(free.losses, rel=1e-5)
+    assert held.summary["eval"] == pytest.approx(free.summary["eval"], rel=1e-3)
+    assert held.log.count("ran out of memory") == 1
+
+
+@pytest.mark.parametrize("where", ["forward_bytes", "backward_bytes"])
+@pytest.mark.parametrize(("hide_costs", "short"), [(True, r"rank \d"), (False, "ranks 0-1")])
+def test_one_long_sample_brings_smaller_passes(tmp_path, alone, where, hide_costs, short):
+    # Where costs are known, the other rank takes most of the samples, and is short of memory too.
+    settings = dict(samples=64, batch=32, epochs=2, long_sample=5, optimizer="sgd", table_rows=50, **{where: MIB})
+    run = train(tmp_path, 2, memory_limit="20MiB", hide_costs=hide_costs, **settings)
+    assert re.search(f"{short} ran out of memory", run.log)
+    assert run.log.count("ran out of memory") == 1
+    assert [line["samples"] for line in run.steps] == [32] * 4
+    assert_close(run.weights, alone(**settings).weights)
+
+
+def test_a_redo_leaves_no_trace_in_the_statistics(tmp_path, alone):
+    settings = dict(samples=64, batch=16, batch_norm=True, dropout=0.2, backward_bytes=MIB)
+    redone = train(tmp_path, memory_limit="6MiB", **settings)
+    assert redone.hash == alone(micro_batch=4, **settings).hash
+
+
+def test_a_real_allocation_failure_is_survived(tmp_path, alone):
+    settings = dict(samples=64, batch=32, optimizer="sgd")
+    run = train(tmp_path, 2, backward_bytes=256 * MIB, env=fault("address-space", rank=1), **settings)
+    assert "rank 1 ran out of memory" in run.log or "ranks 0-1 ran out of memory" in run.log
+    assert_close(run.weights, alone(**settings).weights)
+
+
+def test_a_sample_that_cannot_fit_alone_is_named_and_skipped(tmp_path):
+    settings = dict(samples=32, batch=8, long_sample=5, backward_bytes=MIB, memory_limit="6MiB")
+    run = train(tmp_path / "auto", 2, **settings)
+    assert run.log.count("sample 5 does not fit in the memory of rank 0") == 1
+    assert run.summary["skipped_samples"] == 1
+    assert sum(line["samples"] for line in run.steps) == 31
+
+    exact = train(tmp_path / "exact", 2, status=2, exact=True, **settings)
+    assert "sample 5 does not fit" in exact.log
+
+
+def test_a_fixed_micro_batch_that_does_not_fit_names_one_that_does(tmp_path):
+    settings = dict(batch=32, backward_bytes=MIB, memory_limit="6MiB")
+    assert "--micro-batch 4 does." in train(tmp_path, 2, status=2, micro_batch=16, **settings).log
+    assert train(tmp_path, 2, micro_batch=4, **settings).summary["status"] == "finished"
+
+
+def test_a_limit_that_nothing_fits_in_is_an_error(tmp_path):
+    assert "too few others do" in train(tmp_path, 2, status=2, backward_bytes=8 * MIB, memory_limit="6MiB").log
+    assert "Raise --memory-limit" in train(tmp_path, 2, status=2, table_rows=10**6, memory_limit="6MiB").log
+
+
+def test_a_batch_wide_loss_replays_forward_when_its_graphs_do_not_fit(tmp_path, alone):
+    settings = dict(model="matching", exact=True, steps=6, batch=32, micro_batch=4, batch_norm=True, dropout=0.2)
+    run = train(tmp_path, 2, forward_bytes=MIB, memory_limit="6MiB", **settings)
+    assert run.log.count("forward is now run again") == 1
+    assert run.hash == alone(**settings).hash

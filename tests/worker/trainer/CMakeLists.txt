@@ -1,0 +1,1 @@
+lockstep_test(trainer_test SOURCES trainer_test.cpp LINK lockstep_trainer lockstep_test_support)
