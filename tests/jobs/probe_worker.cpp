@@ -35,9 +35,12 @@ class MadeUpData final : public Dataset {
 
   [[nodiscard]] std::int64_t size() const override { return number(for_eval_ ? "eval-samples" : "samples"); }
   [[nodiscard]] double cost(std::int64_t index) const override {
+    if (index == number("costless-sample")) return 0;
     return !for_eval_ && !settings_.option<bool>("hide-costs") && index == number("long-sample") ? kLongFrames : 1;
   }
-  [[nodiscard]] std::uint64_t fingerprint() const override { return has_fault("other-data") ? 1 : 0; }
+  [[nodiscard]] std::uint64_t fingerprint() const override {
+    return has_fault(for_eval_ ? "other-eval-data" : "other-data") ? 1 : 0;
+  }
 
   [[nodiscard]] Batch load(std::span<const Sample> samples) const override {
     std::vector<float> inputs;
@@ -58,8 +61,8 @@ class MadeUpData final : public Dataset {
       }
       const std::int64_t spoiled = number("nan-sample");
       if (!for_eval_ && (index == spoiled || spoiled == size())) inputs.back() = std::nanf("");
-      // With "misleading-eval", "hide-costs", the more the model learns, the worse it does on a third of the evaluation
-      // set.
+      // With "misleading-eval", "hide-costs", "mask", the more the model learns, the worse it does on a third of the
+      // evaluation set.
       const bool reversed = for_eval_ && settings_.option<bool>("misleading-eval") && 3 * index >= 2 * size();
       targets.push_back(static_cast<float>((reversed ? -sum : sum) * settings_.option<double>("target-scale")));
       tokens.push_back(settings_.option<bool>("uneven-tokens") && index % 7 == 0 ? 1000 : 10);
@@ -95,6 +98,7 @@ class Probe : public Task, public torch::nn::Module {
       register_module("unused", torch::nn::Linear{kHidden, 1});
     }
     last_ = register_module("last", torch::nn::Linear{kHidden, 1});
+    if (flag("mask")) register_buffer("mask", at::full({2}, -std::numeric_limits<float>::infinity()));
     if (flag("frozen")) first_->weight.requires_grad_(false);
     if (const std::string folder = variable("PROBE_TRACE"); !folder.empty())
       trace_.open(folder + "/" + own_rank(), std::ios::app);
@@ -112,6 +116,7 @@ class Probe : public Task, public torch::nn::Module {
 
   Tallies evaluate(const Batch& batch) override {
     if (has_fault("sigusr1-in-eval", ++evaluations_)) kill(getpid(), SIGUSR1);
+    if (has_fault("throw-in-eval")) throw std::runtime_error{"the probe was told to throw"};
     const Loss loss = regress(batch, hidden(batch));
     return {{"loss", {loss.sum.item<double>(), loss.weight}},
             {"mean_index",
@@ -223,13 +228,14 @@ ModelInfo info(const std::string& name) {
                                                                          {"id-range", 50},
                                                                          {"long-sample", -1},
                                                                          {"nan-sample", -1},
+                                                                         {"costless-sample", -1},
                                                                          {"unreadable-sample", -1},
                                                                          {"forward-bytes", 0},
                                                                          {"backward-bytes", 0}}) {
     model.options.push_back({.name = option, .default_value = value, .least = -1});
   }
   for (const char* option : {"batch-norm", "tied", "undeclared-table", "rare-head", "frozen", "uneven-tokens",
-                             "misleading-eval", "hide-costs", "nested-backward"}) {
+                             "misleading-eval", "hide-costs", "mask", "nested-backward"}) {
     model.options.push_back({.name = option, .default_value = false});
   }
   model.options.push_back({.name = "dropout", .default_value = 0.0});

@@ -84,6 +84,23 @@ def test_saving_just_after_an_evaluation_keeps_raw_and_averaged_weights_apart(tm
     assert train(evaluated.out, 3, eval_every=5, **JOB).hash == train(plain.out, 1, eval_every=1000, **JOB).hash
 
 
+@pytest.mark.parametrize(("name", "saved"), [("throw", 2), ("throw-in-eval", 40)])
+def test_a_failure_in_the_task_loses_no_finished_step(tmp_path, alone, name, saved):
+    settings = JOB | dict(eval_every=1000, batch=20, micro_batch=10)
+    train(tmp_path, 2, status=1, env=fault(name, rank=1, at=3), **settings)
+    run = train(tmp_path, 2, **settings)
+    assert f"Continuing after step {saved}." in run.log
+    assert run.hash == alone(**settings).hash
+
+
+def test_losses_on_other_evaluation_data_are_not_compared_with_the_old(tmp_path):
+    settings = dict(steps=30, eval_every=3, eval_samples=36, lr=0, patience=3)
+    train(tmp_path, status=75, stop_at=9, **settings)
+    run = train(tmp_path, env=fault("other-eval-data"), **settings)
+    assert "the evaluation data has changed" in run.log
+    assert run.summary["steps"] == 9 + 4 * 3
+
+
 def test_an_unwritable_folder_is_refused_before_the_first_step(tmp_path):
     (tmp_path / "file").touch()
     run = train(tmp_path / "file/run", 2, status=2)

@@ -69,6 +69,11 @@ def test_a_fixed_micro_batch_that_does_not_fit_names_one_that_does(tmp_path):
     assert train(tmp_path, 2, micro_batch=4, **settings).summary["status"] == "finished"
 
 
+def test_a_run_may_continue_with_a_smaller_micro_batch(tmp_path):
+    train(tmp_path, status=75, stop_at=2, micro_batch=16)
+    assert "Continuing after step 2" in train(tmp_path, micro_batch=4).log
+
+
 def test_a_limit_that_nothing_fits_in_is_an_error(tmp_path):
     assert "too few others do" in train(tmp_path, 2, status=2, backward_bytes=8 * MIB, memory_limit="6MiB").log
     assert "Raise --memory-limit" in train(tmp_path, 2, status=2, table_rows=10**6, memory_limit="6MiB").log

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import resource
 import subprocess
 
 import jobs
@@ -113,6 +114,28 @@ def test_an_exception_in_a_task_is_told_once_with_its_rank(tmp_path, model):
     assert run.log.count("error: ") == 1
     assert "rank 1: in step 3: the probe was told to throw" in run.log
     assert run.summary.items() >= dict(status="failed", steps=2).items()
+
+
+def test_a_bad_cost_hint_is_told_once(tmp_path):
+    run = train(tmp_path, 2, status=2, batch=6, micro_batch=2, costless_sample=17)
+    assert run.log.count("error: sample 17 has the cost 0") == run.log.count("error: ") == 1
+
+
+def test_a_mask_of_infinities_is_no_fault(tmp_path):
+    run = train(tmp_path, 2, mask=True, batch_norm=True)
+    assert run.summary["skipped_steps"] == 0
+    assert (run.weights["mask"] == -np.inf).all()
+
+
+@each_model
+def test_a_steady_step_takes_no_page_faults(tmp_path, models, model):
+    def faults(steps):
+        before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt
+        train(tmp_path / str(steps), 2, steps=steps, eval_every=steps, balance=False, **models[model] | dict(batch=120))
+        return resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt - before
+
+    # Handing freed memory back to the system would cost thousands a step. Start-up varies by a few thousand in all.
+    assert faults(110) - faults(10) < 100 * 50
 
 
 def test_an_exception_in_a_loader_thread_is_told_too(tmp_path):

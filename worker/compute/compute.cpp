@@ -7,6 +7,8 @@
 #include <ATen/autocast_mode.h>
 #include <torch/version.h>
 
+#include <algorithm>
+#include <array>
 #include <mutex>
 
 #include "base/text.h"
@@ -40,6 +42,7 @@ class CpuCompute final : public Compute {
 
   void charge(std::int64_t bytes) override { memory_.charge(bytes); }
   [[nodiscard]] MemoryUse memory() const override { return memory_.use(); }
+  void release_cache() override {}  // All share one heap.
 
  private:
   HostMemory& memory_;
@@ -81,11 +84,11 @@ Autocast::~Autocast() {
 bool is_out_of_memory(const std::exception& error) {
   if (dynamic_cast<const c10::OutOfMemoryError*>(&error) != nullptr) return true;
   if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) return true;
-  // LibTorch's own CPU allocator, cuDNN and cuBLAS have no type of their own for it.
+  // LibTorch's own CPU allocator, CUDA, cuDNN and cuBLAS have no type of their own for it.
   const std::string message = message_of(error);
-  return message.find("can't allocate memory") != std::string::npos ||
-         message.find("_STATUS_ALLOC_FAILED") != std::string::npos ||
-         message.find("_ALLOCATION_FAILED") != std::string::npos;
+  constexpr std::array kSigns{"can't allocate memory", "CUDA error: out of memory", "_STATUS_ALLOC_FAILED",
+                              "_ALLOCATION_FAILED"};
+  return std::ranges::any_of(kSigns, [&](const char* sign) { return message.find(sign) != std::string::npos; });
 }
 
 std::string message_of(const std::exception& error) {

@@ -35,6 +35,7 @@ class Compute {
 
   virtual void charge(std::int64_t bytes) = 0;  // Counts memory that is not LibTorch's against the limit.
   [[nodiscard]] virtual MemoryUse memory() const = 0;
+  virtual void release_cache() = 0;  // Lets others have the memory that LibTorch keeps for reuse.
 };
 
 // Both also apply the settings that LibTorch keeps for the whole process: threads, determinism, TF32 and autotuning.

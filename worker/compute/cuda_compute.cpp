@@ -20,12 +20,23 @@ cudaDeviceProp properties_of(int gpu) {
   return properties;
 }
 
+// LibTorch's cache would grow until the card is full. NCCL, kernels that load on first use and the buffers of sparse
+// rows allocate beside it, at moments when a step can no longer be redone.
+std::int64_t limit_with_room_to_spare(c10::DeviceIndex gpu, std::uint64_t asked) {
+  const c10::cuda::CUDAGuard on_card{gpu};
+  std::size_t free = 0;
+  std::size_t total = 0;
+  C10_CUDA_CHECK(cudaMemGetInfo(&free, &total));
+  const std::uint64_t most = free - (free / 16);
+  return static_cast<std::int64_t>(asked == 0 ? most : std::min(asked, most));
+}
+
 class CudaCompute final : public Compute {
  public:
   // The model runs on a stream of its own, since the default one can neither be recorded nor overlap with the others.
   CudaCompute(c10::DeviceIndex gpu, std::uint64_t memory_limit)
       : properties_(properties_of(gpu)),
-        memory_limit_(static_cast<std::int64_t>(memory_limit)),
+        memory_limit_(limit_with_room_to_spare(gpu, memory_limit)),
         stream_(c10::cuda::getStreamFromPool(/*isHighPriority=*/false, gpu)),
         upload_stream_(c10::cuda::getStreamFromPool(/*isHighPriority=*/false, gpu)),
         on_our_stream_(stream_),
@@ -75,9 +86,10 @@ class CudaCompute final : public Compute {
     return {.now = allocated.current + charged_, .peak = allocated.peak + charged_};
   }
 
+  void release_cache() override { c10::cuda::CUDACachingAllocator::emptyCache(); }
+
  private:
   void apply_memory_limit() {
-    if (memory_limit_ == 0) return;
     const double share =
         static_cast<double>(memory_limit_ - charged_) / static_cast<double>(properties_.totalGlobalMem);
     c10::cuda::CUDACachingAllocator::setMemoryFraction(std::clamp(share, 0.0, 1.0), stream_.device_index());

@@ -66,19 +66,23 @@ class HostMemory::Ledger final : public c10::Allocator {
   // Each block starts with its size, which LibTorch does not pass to the deleter.
   std::byte* take(std::size_t bytes) {
     const auto size = static_cast<std::int64_t>(bytes);
-    const std::int64_t total = in_use += size;
-    const bool allowed = total <= limit - (size > kSmallBytes ? kReservedForSmall : 0);
+    const std::int64_t most = limit - (size > kSmallBytes ? kReservedForSmall : 0);
+    std::int64_t before = in_use;
+    do {
+      if (size > most - before) refuse(size, before);
+    } while (!in_use.compare_exchange_weak(before, before + size));
     void* block = nullptr;
-    if (!allowed || posix_memalign(&block, kAlignment, kAlignment + bytes) != 0) {
-      in_use -= size;
-      C10_THROW_ERROR(OutOfMemoryError, text("out of memory: ", byte_size(bytes), " more were needed, with ",
-                                             byte_size(total - size), " of tensors in use"));
-    }
-    note_peak(total);
+    if (posix_memalign(&block, kAlignment, kAlignment + bytes) != 0) refuse(size, in_use -= size);
+    note_peak(before + size);
     *static_cast<std::int64_t*>(block) = size;
     std::byte* const data = static_cast<std::byte*>(block) + kAlignment;
     prefer_huge_pages(data, bytes);
     return data;
+  }
+
+  [[noreturn]] static void refuse(std::int64_t wanted, std::int64_t used) {
+    C10_THROW_ERROR(OutOfMemoryError, text("out of memory: ", byte_size(wanted), " more were needed, with ",
+                                           byte_size(used), " of tensors in use"));
   }
 
   static void give_back(void* data) {

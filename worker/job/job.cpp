@@ -18,6 +18,7 @@ std::map<std::string, std::string> shared_settings(const Settings& settings) {
   std::map<std::string, std::string> shared = defining_settings(settings);
   shared.insert({{"epochs", text(settings.epochs)},
                  {"steps", text(settings.steps)},
+                 {"micro-batch", text(settings.micro_batch)},
                  {"stop-at", text(settings.stop_at)},
                  {"eval-every", text(settings.eval_every)},
                  {"patience", text(settings.patience)},
@@ -116,10 +117,9 @@ void Job::make_replica() {
 }
 
 void Job::require_same_replica(HostValues& host) {
-  const Dataset* const eval = task_->eval_data();
   const char* const same_files = "Give every host the same files.";
-  require_alike(host, "their training data", describe_data(task_->train_data()), same_files);
-  require_alike(host, "their evaluation data", eval != nullptr ? describe_data(*eval) : "none", same_files);
+  require_alike(host, "their training data", describe_data(&task_->train_data()), same_files);
+  require_alike(host, "their evaluation data", describe_data(task_->eval_data()), same_files);
   require_alike(host, "the names or shapes of the model's tensors",
                 text("layout ", std::hex, trainer_->replica().registry.layout_hash()),
                 "Run the same build everywhere.");

@@ -45,7 +45,23 @@ ExitStatus Run::to_the_end() {
   announce();
   if (around_.files != nullptr) progress_.emplace(around_.console, around_.terminal, trainer_.last_step());
   replica_.clock.restart();
+  try {
+    return loop();
+  } catch (const AgreedFailure&) {
+    // A step that fails changes nothing, so the state is that of the last whole one.
+    progress_.reset();
+    if (around_.files != nullptr && !replicas_in_doubt_) around_.files->save_after_failure(best_unsaved_);
+    throw;
+  }
+}
 
+void Run::check_replicas() {
+  replicas_in_doubt_ = true;
+  trainer_.check_replicas();
+  replicas_in_doubt_ = false;
+}
+
+ExitStatus Run::loop() {
   const std::int64_t first = counters_.step;
   while (true) {
     if (trainer_.stop_agreed() || (evaluation_due() && !evaluate())) return stop("a signal asked for it");
@@ -88,8 +104,7 @@ void Run::announce() {
 
 void Run::step() {
   const StepRecord record = trainer_.step(stop_wanted_);
-  if (settings_.check_replicas_every > 0 && record.step % settings_.check_replicas_every == 0)
-    trainer_.check_replicas();
+  if (settings_.check_replicas_every > 0 && record.step % settings_.check_replicas_every == 0) check_replicas();
 
   if (step_ms_.size() < kStepsInTheMedian) {
     step_ms_.push_back(record.step_ms);
@@ -125,18 +140,18 @@ bool Run::evaluate() {
 
 ExitStatus Run::finish() {
   progress_.reset();
-  if (settings_.check_replicas_every > 0) trainer_.check_replicas();
+  if (settings_.check_replicas_every > 0) check_replicas();
   const std::string reason =
       out_of_patience() ? text("the evaluation loss did not improve in ", counted(settings_.patience, "evaluation"))
                         : "";
   const Summary all = summary_of_all(RunStatus::kFinished, reason);
-  // The checkpoint that says "finished" is written last, so a run killed in between finishes again.
-  counters_.finished_at = counters_.step;
   replica_.clock.enter(Phase::kSaving);
   together(trainer_.host(), [&] {
     if (around_.files == nullptr) return;
     around_.files->write_model();
     around_.files->folder().write_summary(all);
+    // The checkpoint that says "finished" is written last, so a run that is killed before it finishes again.
+    counters_.finished_at = counters_.step;
     around_.files->save_now(best_unsaved_);
   });
   if (out_of_patience()) tell(text("Stopped early: ", reason, ". The best state is checkpoints/best.safetensors."));

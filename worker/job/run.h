@@ -33,6 +33,8 @@ class Run {
   [[nodiscard]] bool evaluation_due() const;
   bool already_finished();
   void announce();
+  ExitStatus loop();
+  void check_replicas();
   void step();
   bool evaluate();
   ExitStatus finish();
@@ -49,6 +51,7 @@ class Run {
   std::optional<Progress> progress_;
   std::optional<Evaluation> evaluation_;
   bool best_unsaved_ = false;
+  bool replicas_in_doubt_ = false;
   std::vector<double> step_ms_;  // Of the latest steps.
   double step_seconds_ = 0;
   std::int64_t samples_ = 0;

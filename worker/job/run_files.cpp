@@ -18,15 +18,18 @@ std::string value_of(const Metadata& metadata, const std::string& key) {
 
 }  // namespace
 
-std::string describe_data(const Dataset& data) {
-  return text(counted(data.size(), "sample"), " (fingerprint ", std::hex, data.fingerprint(), ")");
+std::string describe_data(const Dataset* data) {
+  if (data == nullptr) return "none";
+  return text(counted(data->size(), "sample"), " (fingerprint ", std::hex, data->fingerprint(), ")");
 }
 
 RunFiles::RunFiles(RunFolder& folder, const Settings& to_store, const ModelInfo& model, Replica& replica, Log& log)
     : folder_(folder),
       replica_(replica),
       log_(log),
-      metadata_{{"data", describe_data(replica.task.train_data())}, {"hardware", hardware_and_build(replica.compute)}},
+      metadata_{{"data", describe_data(&replica.task.train_data())},
+                {"eval_data", describe_data(replica.task.eval_data())},
+                {"hardware", hardware_and_build(replica.compute)}},
       store_(folder.path() / "checkpoints", replica.settings.keep_checkpoints, log),
       checkpointer_(store_, replica.registry, replica.compute.kernels(), metadata_, log) {
   if (const std::optional<Checkpoint> newest = store_.newest()) {
@@ -53,6 +56,11 @@ void RunFiles::resume(const Checkpoint& checkpoint) {
                    metadata_["hardware"], ", so its last bits may differ from an unbroken run's"));
   }
   restore(replica_.registry, checkpoint.file, checkpoint.path.string());
+  if (value_of(stored, "eval_data") != metadata_["eval_data"]) {
+    log_.warn("the evaluation data has changed, so the search for the best checkpoint and --patience start over");
+    replica_.counters.best_loss = Counters{}.best_loss;
+    replica_.counters.evaluations_since_best = 0;
+  }
 }
 
 bool RunFiles::has_model() const { return std::filesystem::exists(folder_.path() / kModelFile); }
@@ -78,6 +86,16 @@ void RunFiles::save_if_due(bool best) {
 }
 
 void RunFiles::save_now(bool best) { checkpointer_.save_now(replica_.counters.step, best); }
+
+void RunFiles::save_after_failure(bool best) {
+  if (replica_.counters.step == saved_step_) return;
+  try {
+    save_now(best);
+    log_.info(text("Saved step ", replica_.counters.step, ", from which the same command continues."));
+  } catch (const std::exception& error) {
+    log_.warn(text("step ", replica_.counters.step, " could not be saved: ", message_of(error)));
+  }
+}
 
 void RunFiles::write_model() {
   const AveragedWeights averaged{*replica_.updater, replica_.counters.updates};

@@ -20,7 +20,8 @@ class RunFiles {
   void expect_a_save() { checkpointer_.prepare(); }
 
   void save_now(bool best);
-  void write_model();  // With averaged weights, if the run keeps them.
+  void save_after_failure(bool best);  // If there is anything new, and as far as that still works.
+  void write_model();                  // With averaged weights, if the run keeps them.
 
  private:
   void resume(const Checkpoint& checkpoint);
@@ -36,6 +37,6 @@ class RunFiles {
 };
 
 // A data set's size and fingerprint, as one line.
-std::string describe_data(const Dataset& data);
+std::string describe_data(const Dataset* data);
 
 }  // namespace lockstep

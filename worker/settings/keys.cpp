@@ -121,7 +121,8 @@ std::vector<Key> common_keys() {
 
   group = "Batch";
   add("batch", kDefining, whole(&S::batch, {1, 1e9}), "Samples in a step, over all workers");
-  add("micro-batch", kDefining, zero_is("auto", whole(&S::micro_batch, kAmount)), "Samples in one pass of a worker");
+  add("micro-batch", kDefiningExact, zero_is("auto", whole(&S::micro_batch, kAmount)),
+      "Samples in one pass of a worker");
   add("exact", kDefining, on_or_off(&S::exact), "The same bits on any number of workers");
   add("seed", kDefining, whole(&S::seed, {0, 0x1p63}), "Seeds the weights, the order of samples and augmentation");
   add("threads", kDefiningExact, zero_is("auto", whole(&S::threads, kThreads)), "Compute threads of a worker");

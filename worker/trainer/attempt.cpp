@@ -42,6 +42,7 @@ void Attempt::for_each_of_mine(const std::function<void(std::size_t)>& pass) {
       mishap_ = {micro_batch, is_out_of_memory(error), problem_of(error)};
       mishap_->problem.message = text("in step ", work_->step, ": ", mishap_->problem.message);
       replica_.model.statistics().restore();
+      if (mishap_->out_of_memory) replica_.compute.release_cache();
     }
   }
 }

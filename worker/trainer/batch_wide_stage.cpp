@@ -38,6 +38,7 @@ class BatchWideStage final : public LossStage {
     const float* const totals = replica_.accumulator->totals(sums_.data(), count, totals_);
     attempt.for_each_of_mine([&](std::size_t micro_batch) { backward(attempt, micro_batch, totals); });
     held_.clear();
+    if (attempt.mishap()) replica_.compute.release_cache();  // The kept graphs went only now.
 
     could_replay_ = keeps_graphs_ && attempt.mine().size() > 1;
     graphs_weigh_ = 2 * (after.now - before) > replica_.compute.memory().peak - before;
@@ -66,6 +67,7 @@ class BatchWideStage final : public LossStage {
       sums_ = group_.communicator->allocate(sum_bytes);
       group_.communicator->wait();
       shared_ = device_.allocate(count * sizeof(float));
+      device_.zero(shared_.data(), shared_.size());  // A rank that fails sends its rows unwritten.
       const auto held = static_cast<std::int64_t>(sums_.size() + shared_.size());
       replica_.compute.charge(held - std::exchange(charged_, held));
     }

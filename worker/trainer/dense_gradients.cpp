@@ -42,6 +42,7 @@ DenseGradients::DenseGradients(Model& model, Accumulator& accumulator, Compute& 
                         [this, parameter](const at::Tensor& gradient) { on_gradient(parameter, gradient); });
   }
   compute.charge(static_cast<std::int64_t>(bytes_));
+  totals();  // Makes its scratch now, while memory is not yet short.
 }
 
 DenseGradients::~DenseGradients() {

@@ -60,10 +60,11 @@ std::int64_t MemoryFitter::settle(const StepWork& work) {
 
   std::ranges::sort(ranks);
   if (before->fixed_size > 0) {
-    throw AgreedFailure{kExitBadInput,
-                        text("--micro-batch ", before->fixed_size, " does not fit in the memory of ", name_ranks(ranks),
-                             " (step ", work.step, "); --micro-batch ", planner_.rule().fixed_size, " does. ",
-                             exact_ ? "Use that." : "Use that, or --micro-batch auto.")};
+    throw AgreedFailure{
+        kExitBadInput,
+        text("--micro-batch ", before->fixed_size, " does not fit in the memory of ", name_ranks(ranks), " (step ",
+             work.step, "); --micro-batch ", planner_.rule().fixed_size, " does. ",
+             exact_ ? "Use that, with another --out if this run has been saved." : "Use that, or --micro-batch auto.")};
   }
   const auto passes = std::ranges::count(work.micro_batches, ranks.front(), &MicroBatch::rank);
   log_.write(

@@ -38,7 +38,9 @@ std::vector<NamedTensor> checked_state_dict(const ModelTensors& tensors, c10::De
 std::vector<ModelBuffer> averaged_buffers(const ModelTensors& tensors) {
   std::vector<ModelBuffer> buffers = each_once(tensors.buffers);
   std::erase_if(buffers, [](const ModelBuffer& buffer) {
-    return !buffer.tensor.defined() || buffer.tensor.scalar_type() == at::kBool;  // Masks have no average.
+    // Masks, of booleans or of infinities, have no average.
+    const at::Tensor& tensor = buffer.tensor;
+    return !tensor.defined() || tensor.scalar_type() == at::kBool || !tensor.isfinite().all().item<bool>();
   });
   return buffers;
 }

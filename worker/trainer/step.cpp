@@ -65,7 +65,12 @@ void Step::read_ahead(std::int64_t step) {
   upcoming_.clear();
   std::size_t wanted = 0;
   for (std::int64_t ahead = 0; ahead <= static_cast<std::int64_t>(loader_.depth()); ++ahead) {
-    const std::shared_ptr<const StepWork> work = planner_.work(step + ahead);
+    std::shared_ptr<const StepWork> work;
+    try {
+      work = planner_.work(step + ahead);
+    } catch (const InputError&) {
+      break;  // Ranks look unequally far ahead. They all meet this again, together, when that step comes.
+    }
     for (const MicroBatch& micro_batch : work->micro_batches) {
       if (micro_batch.rank == group_.rank()) upcoming_.emplace_back(work, &micro_batch);
     }

@@ -189,11 +189,12 @@ TEST_F(SettingsTest, OnlyWhatChangesTheResultDefinesARun) {
   };
   EXPECT_EQ(defining({"--steps=5", "--data=x", "--out=y", "--transport=tcp", "--threads=3", "--memory-limit=1GiB"}),
             defining({}));
-  for (const char* change : {"--batch=512", "--micro-batch=4", "--exact", "--seed=1", "--optimizer=sgd", "--lr=1",
-                             "--ema=0.9", "--schedule=step", "--precision=bf16", "--eval-share=0.2", "--dim=8"}) {
+  for (const char* change : {"--batch=512", "--exact", "--seed=1", "--optimizer=sgd", "--lr=1", "--ema=0.9",
+                             "--schedule=step", "--precision=bf16", "--eval-share=0.2", "--dim=8"}) {
     EXPECT_NE(defining({change}), defining({})) << change;
   }
   EXPECT_NE(defining({"--exact", "--threads=3"}), defining({"--exact", "--threads=2"}));
+  EXPECT_NE(defining({"--exact", "--micro-batch=4"}), defining({"--exact", "--micro-batch=2"}));
   EXPECT_EQ(defining({}).at("optimizer"), "\"adamw\"");
 }
 
