@@ -13,6 +13,7 @@ from torch import nn
 from torch.nn import functional
 
 STEPS = 6
+ROWS = 700  # Enough for each worker's scores to span a whole tile and a part of one.
 PLAIN = dict(steps=STEPS, schedule="constant", warmup=0, eval_share=0, program=jobs.WORKER)
 
 
@@ -67,7 +68,7 @@ def test_the_classifier_follows_pytorch_with_decay_clipping_and_averaging(tmp_pa
 
 
 def test_the_recommender_follows_pytorch_and_ranks_as_it_does(tmp_path):
-    ratings = jobs.write_ratings(tmp_path / "ratings.csv", rows=500, users=30)
+    ratings = jobs.write_ratings(tmp_path / "ratings.csv", rows=ROWS, users=30)
     numbers = [{}, {}]
     rows = list(csv.reader(ratings.read_text().splitlines()))[1:]
     users, items = torch.tensor(
@@ -77,7 +78,7 @@ def test_the_recommender_follows_pytorch_and_ranks_as_it_does(tmp_path):
     model = nn.Module()
     model.users, model.items = (nn.Embedding(len(ids), 8) for ids in numbers)
     save_file(model.state_dict(), tmp_path / "start.safetensors")
-    settings = dict(model="two-tower", data=ratings, eval_data=ratings, batch=500, dim=8, history=500, lr=0.1)
+    settings = dict(model="two-tower", data=ratings, eval_data=ratings, batch=ROWS, dim=8, history=ROWS, lr=0.1)
     run = train(tmp_path / "run", 2, init=tmp_path / "start.safetensors", **settings, **PLAIN)
 
     def user_vectors(in_history):
@@ -89,8 +90,8 @@ def test_the_recommender_follows_pytorch_and_ranks_as_it_does(tmp_path):
     losses = []
     for _ in range(STEPS):
         optimizer.zero_grad()
-        scores = user_vectors(same_user & ~torch.eye(500, dtype=torch.bool)) @ model.items(items).T
-        loss = functional.cross_entropy(scores - (counts[items] / 500).log(), torch.arange(500))
+        scores = user_vectors(same_user & ~torch.eye(ROWS, dtype=torch.bool)) @ model.items(items).T
+        loss = functional.cross_entropy(scores - (counts[items] / ROWS).log(), torch.arange(ROWS))
         loss.backward()
         optimizer.step()
         losses.append(loss.item())
@@ -102,7 +103,7 @@ def test_the_recommender_follows_pytorch_and_ranks_as_it_does(tmp_path):
 
     scores = user_vectors(same_user) @ model.items.weight.T
     order = scores.argsort(descending=True)
-    expected = {"samples": 500, "loss": functional.cross_entropy(scores, items).item()}
+    expected = {"samples": ROWS, "loss": functional.cross_entropy(scores, items).item()}
     expected |= {"recall@10": recall(order, 10), "recall@100": recall(order, 100)}
     expected["popularity_recall@100"] = recall(counts.argsort(descending=True, stable=True), 100)
     assert run.summary["eval"] == pytest.approx(expected, abs=2.1e-3)

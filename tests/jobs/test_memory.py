@@ -16,7 +16,7 @@ def peak(run):
 @pytest.mark.parametrize("model", ["cifar-cnn", "two-tower"])
 def test_a_batch_of_four_times_the_limit_trains_as_without_one(tmp_path, models, model):
     larger = dict(data=jobs.write_images(tmp_path / "images", 1024, side=16), batch=512, lr=0.02)
-    settings = models[model] | (larger if model == "cifar-cnn" else dict(batch=1600, lr=3))
+    settings = models[model] | (larger if model == "cifar-cnn" else dict(batch=1600, lr=3, dim=64, history=48))
     settings |= dict(steps=4, optimizer="sgd")
     free = train(tmp_path / "free", 2, **settings)
     limit = peak(free) // 4

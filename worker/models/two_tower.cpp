@@ -1,13 +1,12 @@
 #include "worker/models/two_tower.h"
 
-#include <ATen/ops/addmm.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
-#include <ATen/ops/cross_entropy_loss.h>
 #include <ATen/ops/embedding.h>
 #include <ATen/ops/embedding_bag.h>
 #include <ATen/ops/empty.h>
 
+#include "worker/models/in_batch_softmax.h"
 #include "worker/models/interactions.h"
 
 namespace lockstep {
@@ -52,10 +51,7 @@ class TwoTower final : public Task, public BatchWideLoss {
   // An item is a negative as often as it is popular. Subtracting its log share undoes that, so the scores estimate a
   // softmax over all items (Yi et al., RecSys 2019).
   Loss block_loss(const at::Tensor& own, const at::Tensor& all_shared, std::int64_t first) override {
-    const at::Tensor correction = all_shared.detach().select(1, width_).neg();
-    const at::Tensor scores = at::addmm(correction, own, all_shared.narrow(1, 0, width_).t());
-    const at::Tensor targets = at::arange(first, first + own.size(0), own.options().dtype(at::kLong));
-    return {at::cross_entropy_loss(scores, targets, {}, at::Reduction::Sum), static_cast<double>(own.size(0))};
+    return {in_batch_softmax_loss(own, all_shared, first), static_cast<double>(own.size(0))};
   }
 
   // Ranks each sample's item among all items, a block of them at a time. A tie counts against it.
