@@ -16,36 +16,36 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 JOB = EVERYTHING | dict(exact=True, steps=40, batch=32, micro_batch=4)
-KILLS = int(os.environ.get("LOCKSTEP_TEST_KILLS", 8))
+KILLS = int(os.environ.get("LOCKSTEP_TEST_KILLS", 10))
+KILLS_A_RUN = 10
 
 
 def is_unlocked(out):
     return subprocess.run(["flock", "--nonblock", out / ".lock", "true"]).returncode == 0
 
 
-def test_a_job_killed_at_random_moments_ends_as_an_unbroken_one(tmp_path, alone):
-    settings = JOB | dict(steps=max(200, 8 * KILLS), checkpoint_every=1)
-    draw = random.Random(5)
-    metrics = tmp_path / "metrics.jsonl"
-    resumed = []
-    for _ in range(KILLS):
-        with subprocess.Popen(
-            command(tmp_path, draw.randint(1, 3), **settings), stderr=subprocess.PIPE, text=True
-        ) as job:
-            log = ""
-            while "writing to" not in log:
-                line = job.stderr.readline()
-                assert line, log
-                log += line
-            lines = metrics.read_text().count("\n") + draw.randint(1, 4)
-            Run(tmp_path).wait_for_step(lines)
-            time.sleep(draw.random() * 0.004)
-            job.kill()  # `lockstep run` takes its workers with it.
-            resumed.append("Continuing after step" in job.stderr.read())
-        assert job.returncode == -signal.SIGKILL
-        wait_until(lambda: is_unlocked(tmp_path))
+def kill_at_a_random_moment(out, draw, settings):
+    """Returns what the job logged."""
+    metrics = out / "metrics.jsonl"
+    with subprocess.Popen(command(out, draw.randint(1, 3), **settings), stderr=subprocess.PIPE, text=True) as job:
+        log = job.stderr.readline()  # By now it has cut the metrics back to its checkpoint.
+        Run(out).wait_for_step(metrics.read_text().count("\n") + draw.randint(0, 12))
+        time.sleep(draw.random() * 0.004)
+        job.kill()  # `lockstep run` takes its workers with it.
+        log += job.stderr.read()
+    wait_until(lambda: is_unlocked(out))
+    assert job.returncode == -signal.SIGKILL, log
+    return log
+
+
+@pytest.mark.parametrize("seed", range(KILLS // KILLS_A_RUN))
+def test_a_job_killed_at_random_moments_ends_as_an_unbroken_one(tmp_path, alone, seed):
+    settings = JOB | dict(steps=200)
+    draw = random.Random(seed)
+    logs = [kill_at_a_random_moment(tmp_path, draw, settings | dict(checkpoint_every=1)) for _ in range(KILLS_A_RUN)]
     run = train(tmp_path, 2, **settings)
-    assert sum(resumed) > KILLS / 2
+    assert "Continuing after step" in run.log, "it should neither have finished nor have started over"
+    assert not any(".safetensors" in log for log in logs), "no checkpoint is damaged or passed over"
     assert run.hash == alone(**settings).hash
     assert run.losses == alone(**settings).losses
 
