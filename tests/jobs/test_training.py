@@ -3,8 +3,8 @@
 import json
 import os
 import re
-import resource
 import subprocess
+from pathlib import Path
 
 import jobs
 import numpy as np
@@ -127,15 +127,22 @@ def test_a_mask_of_infinities_is_no_fault(tmp_path):
     assert (run.weights["mask"] == -np.inf).all()
 
 
-@each_model
-def test_a_steady_step_takes_no_page_faults(tmp_path, models, model):
-    def faults(steps):
-        before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt
-        train(tmp_path / str(steps), 2, steps=steps, eval_every=steps, balance=False, **models[model] | dict(batch=120))
-        return resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt - before
+def test_a_steady_step_takes_no_page_faults(tmp_path):
+    images = jobs.write_images(tmp_path / "images", train=256, side=28)
+    worker = command(tmp_path, program=jobs.WORKER, data=images, batch=128, steps=10**6, eval_every=10**6)
 
-    # Handing freed memory back to the system would cost thousands a step. Start-up varies by a few thousand in all.
-    assert faults(110) - faults(10) < 100 * 50
+    def faults_at(step):
+        jobs.Run(tmp_path).wait_for_step(step)
+        return int(Path(f"/proc/{job.pid}/stat").read_text().split()[9])
+
+    with subprocess.Popen(worker, stderr=subprocess.DEVNULL) as job:
+        try:
+            settled = faults_at(30)
+            faults = faults_at(60) - settled
+        finally:
+            job.kill()
+    # The heap may still grow once. Handing freed memory back would cost thousands.
+    assert faults < 1000
 
 
 def test_an_exception_in_a_loader_thread_is_told_too(tmp_path):
