@@ -1,0 +1,1 @@
+# The extension module, built from python/src.

@@ -1,0 +1,1 @@
+target_sources(lockstep_python PRIVATE bind_fit.cpp)
