@@ -2,6 +2,7 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <cstdlib>
 #include <filesystem>
 
 #include "base/console.h"
@@ -20,7 +21,9 @@ int run_command(std::span<const std::string> arguments) {
   app.add_option("-n,--workers", workers, "How many workers (default: one a GPU, else one)")
       ->check(CLI::Range(1, kMostWorkers));
   app.add_option("--program", program, "What to start (default: the worker next to this program)")->type_name("PATH");
-  app.footer("All other arguments, and all after --, go to each worker. See worker --help.");
+  app.footer(
+      "All other arguments, and all after --, go to each worker. See worker --help.\n"
+      "If the first of them ends in .py, each worker is that script, run by $LOCKSTEP_PYTHON or else python3.");
   app.allow_extras();
 
   const auto divider = std::ranges::find(arguments, "--");
@@ -32,6 +35,12 @@ int run_command(std::span<const std::string> arguments) {
     throw InputError{text(error.what(), ". See lockstep run --help.")};
   }
   std::vector<std::string> command = app.remaining();
+  if (app.count("--program") == 0 && !command.empty() && command.front().ends_with(".py")) {
+    const char* const python = std::getenv("LOCKSTEP_PYTHON");
+    program = python != nullptr ? python : "python3";
+    if (!std::filesystem::exists(command.front()))
+      throw InputError{text("there is no script ", in_quotes(command.front()))};
+  }
   command.insert(command.begin(), program);
   if (divider != arguments.end()) command.insert(command.end(), divider + 1, arguments.end());
 

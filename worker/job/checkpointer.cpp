@@ -13,6 +13,12 @@ namespace {
 
 std::size_t padded(std::size_t bytes) { return (bytes + 63) / 64 * 64; }
 
+std::size_t staging_bytes(const Registry& registry) {
+  std::size_t bytes = 0;
+  for (const NamedTensor& entry : registry.entries()) bytes += padded(entry.tensor.nbytes());
+  return bytes;
+}
+
 // Its own mapping, so that freeing it gives the memory back. Empty if there is none to be had.
 Buffer map_and_fault_in(std::size_t bytes) {
   void* const data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -26,9 +32,12 @@ Buffer map_and_fault_in(std::size_t bytes) {
 
 Checkpointer::Checkpointer(CheckpointStore& store, const Registry& registry, Device& compute, Metadata metadata,
                            Log& log)
-    : store_(store), registry_(registry), compute_(compute), metadata_(std::move(metadata)), log_(log) {
-  for (const NamedTensor& entry : registry.entries()) bytes_ += padded(entry.tensor.nbytes());
-}
+    : store_(store),
+      registry_(registry),
+      compute_(compute),
+      metadata_(std::move(metadata)),
+      log_(log),
+      bytes_(staging_bytes(registry)) {}
 
 Checkpointer::~Checkpointer() { wait(); }
 
@@ -64,6 +73,11 @@ std::vector<NamedTensor> Checkpointer::copy_to_staging() {
 
 void Checkpointer::save_in_background(std::int64_t step, bool best, Then then) {
   wait();
+  if (const std::size_t bytes = staging_bytes(registry_); bytes > bytes_) {  // An optimizer's state has grown.
+    bytes_ = bytes;
+    staging_ = {};
+    prepared_ = false;
+  }
   prepare();
   wait();
   const auto report = [this, step](const std::exception& error) {

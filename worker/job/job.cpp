@@ -112,6 +112,7 @@ void Job::make_replica() {
   }
   compute_->seed(derive_seed(running_.seed, SeedUse::kWeights));
   task_ = model_.make_task(running_, compute_->device(), log_once_);
+  if (auto* const observer = dynamic_cast<RunObserver*>(task_.get())) observer->at_start(member_.rank());
   trainer_.emplace(running_, *task_, *compute_, console_);
 }
 

@@ -1,5 +1,7 @@
 #include "worker/job/run.h"
 
+#include <array>
+
 #include "base/median.h"
 #include "base/text.h"
 #include "worker/trainer/together.h"
@@ -17,7 +19,8 @@ Run::Run(Trainer& trainer, Surroundings around)
       replica_(trainer.replica()),
       settings_(replica_.settings),
       counters_(replica_.counters),
-      stop_wanted_([&signals = around.signals] { return signals.raised(); }) {
+      stop_wanted_([&signals = around.signals] { return signals.raised(); }),
+      observer_(dynamic_cast<RunObserver*>(&replica_.task)) {
   replica_.clock.listen([&member = around.member, &counters = counters_](const char* phase) {
     member.set_progress(counters.step + 1, phase);
   });
@@ -41,6 +44,40 @@ bool Run::evaluation_due() const {
 }
 
 ExitStatus Run::to_the_end() {
+  const ExitStatus status = train();
+  if (observer_ == nullptr) return status;
+  if (status == kExitFinished && evaluation_due()) evaluate();  // A run that was already finished has yet to.
+  together(trainer_.host(), [&] {
+    const bool finished = status == kExitFinished;
+    if (finished) {
+      for (const auto& [weights, average] : replica_.updater->averages(counters_.updates))
+        weights.variable_data().copy_(average);
+    }
+    replica_.compute.kernels().synchronize();
+    observer_->at_end(summary(finished ? RunStatus::kFinished : RunStatus::kStopped, ""), observer_stops_);
+  });
+  return status;
+}
+
+// One small sum in the usual case, in which no rank has anything to say.
+void Run::consult_observer(const std::function<bool()>& call) {
+  if (observer_ == nullptr || !observer_->watches_progress()) return;
+  std::optional<Problem> problem;
+  std::array<std::int64_t, 2> votes{};
+  auto& [stops, failures] = votes;
+  try {
+    stops = call() ? 1 : 0;
+  } catch (const std::exception& error) {
+    problem = problem_of(error);
+    problem->message = text("after step ", counters_.step, ": ", problem->message);
+    failures = 1;
+  }
+  trainer_.host().sum(votes);
+  if (failures > 0) agree_on(trainer_.host(), problem);
+  if (stops > 0) observer_stops_ = true;
+}
+
+ExitStatus Run::train() {
   if (already_finished()) return kExitFinished;
   announce();
   if (around_.files != nullptr) progress_.emplace(around_.console, around_.terminal, trainer_.last_step());
@@ -50,6 +87,7 @@ ExitStatus Run::to_the_end() {
   while (true) {
     if (trainer_.stop_agreed() || (evaluation_due() && !evaluate())) return stop("a signal asked for it");
     if (at_the_end()) return finish();
+    if (observer_stops_) return stop("a callback asked for it");
     // The same command must get past the step at which it stopped the first time.
     if (counters_.step == settings_.stop_at && counters_.step > first) return stop("--stop-at asked for it");
     if (around_.files != nullptr) around_.files->save_if_due(std::exchange(best_unsaved_, false));
@@ -88,6 +126,7 @@ void Run::announce() {
 
 void Run::step() {
   const StepRecord record = trainer_.step(stop_wanted_);
+  consult_observer([&] { return observer_->after_step(record); });
   if (settings_.check_replicas_every > 0 && record.step % settings_.check_replicas_every == 0)
     trainer_.check_replicas();
 
@@ -120,6 +159,7 @@ bool Run::evaluate() {
     around_.files->folder().append(counters_.step, *evaluation_);
     progress_->show(counters_.step, *evaluation_);
   }
+  consult_observer([&] { return observer_->after_evaluation(counters_.step, *evaluation_); });
   return true;
 }
 

@@ -3,6 +3,7 @@
 
 #include "base/console.h"
 #include "worker/job/run_files.h"
+#include "worker/job/run_observer.h"
 #include "worker/job/stop_signals.h"
 #include "worker/launch/launch.h"
 #include "worker/report/progress.h"
@@ -31,7 +32,9 @@ class Run {
   [[nodiscard]] bool out_of_patience() const;
   [[nodiscard]] bool at_the_end() const;
   [[nodiscard]] bool evaluation_due() const;
+  ExitStatus train();
   bool already_finished();
+  void consult_observer(const std::function<bool()>& call);
   void announce();
   void step();
   bool evaluate();
@@ -46,6 +49,8 @@ class Run {
   const Settings& settings_;
   Counters& counters_;
   Trainer::StopWanted stop_wanted_;
+  RunObserver* observer_;  // The task, if it is one.
+  bool observer_stops_ = false;
   std::optional<Progress> progress_;
   std::optional<Evaluation> evaluation_;
   bool best_unsaved_ = false;

@@ -51,7 +51,12 @@ TensorsAsBytes::TensorsAsBytes(std::span<const NamedTensor> tensors) {
 }
 
 void restore(const Registry& registry, const SafetensorsFile& file, const std::string& file_name) {
-  for (const auto& [name, tensor] : registry.entries()) {
+  std::string outline;
+  if (const TensorBytes* const stored = file.find(Registry::kOutlineName)) {
+    outline.assign(reinterpret_cast<const char*>(stored->bytes.data()), stored->bytes.size());
+  }
+  registry.overwrite(outline, [&](const NamedTensor& entry) {
+    const auto& [name, tensor] = entry;
     const at::Tensor stored = view_of(file.find(name), tensor.sizes());
     if (!stored.defined()) {
       throw InputError{
@@ -59,7 +64,7 @@ void restore(const Registry& registry, const SafetensorsFile& file, const std::s
                ", so it is of another model. Choose another --out; --init takes over the weights that fit.")};
     }
     tensor.copy_(stored);
-  }
+  });
 }
 
 void load_weights(std::span<const NamedTensor> state_dict, const std::string& path, Log& log) {

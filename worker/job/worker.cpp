@@ -5,20 +5,15 @@
 
 #include "base/text.h"
 #include "worker/job/job.h"
-#include "worker/settings/command_line.h"
+#include "worker/job/torch_store.h"
+#include "worker/job/worker_process.h"
 #include "worker/trainer/together.h"
 
 namespace lockstep {
 namespace {
 
-struct Process {
-  StopSignals signals;  // First: mpirun may forward SIGUSR1 at any time.
-  Console console;
-  Launch launch;
-};
-
 // The job outlives the handlers, so that peers are told and its own waits are aborted before anything is torn down.
-int train(const Settings& settings, const ModelEntry& model, Process& process) {
+int train(const Settings& settings, const ModelEntry& model, const WorkerProcess& process) {
   Member member{process.launch, settings, process.console};
   Job job{settings, model, member, process.console};
   const auto fail_as_one = [&](const std::string& message, ExitStatus status) {
@@ -48,14 +43,15 @@ int train(const Settings& settings, const ModelEntry& model, Process& process) {
   }
 }
 
-int read_command_and_train(std::span<const std::string> arguments, std::span<const ModelEntry> models,
-                           Process& process) {
+}  // namespace
+
+int run_job(const CommandReader& read_command, std::span<const ModelEntry> models, const WorkerProcess& process) {
   std::vector<ModelInfo> infos;
   for (const ModelEntry& model : models) infos.push_back(model.info);
   Command command;
   std::optional<std::string> problem;
   try {
-    command = parse_command_line(arguments, infos);
+    command = read_command(infos);
   } catch (const InputError& error) {
     problem = error.what();
   }
@@ -74,12 +70,14 @@ int read_command_and_train(std::span<const std::string> arguments, std::span<con
   }
 }
 
-}  // namespace
-
 int run_worker(int argc, const char* const* argv, std::span<const ModelEntry> models) {
   try {
-    Process process;
-    return read_command_and_train(std::vector<std::string>{argv + 1, argv + argc}, models, process);
+    StopSignals signals;  // First: mpirun may forward SIGUSR1 at any time.
+    Console console;
+    Launch launch{LaunchOptions{.open_store = open_torch_store}};
+    const std::vector<std::string> arguments{argv + 1, argv + argc};
+    return run_job([&](std::span<const ModelInfo> infos) { return parse_command_line(arguments, infos); }, models,
+                   {signals, console, launch});
   } catch (const std::exception& error) {
     const Problem problem = problem_of(error);
     Console{}.error(problem.message);

@@ -1,5 +1,6 @@
 lockstep_library(lockstep_launch
   SOURCES cores.cpp gpus.cpp launch.cpp launcher.cpp member.cpp placement.cpp process.cpp rendezvous.cpp
+    store_address.cpp
   PUBLIC lockstep_collectives PRIVATE lockstep_connect lockstep_coordinator lockstep_mpi)
 target_compile_options(lockstep_launch PRIVATE -O1)
 if(LOCKSTEP_HAS_CUDA)

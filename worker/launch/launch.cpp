@@ -18,7 +18,8 @@ constexpr Seconds kFarewell{3};
 
 }  // namespace
 
-Launch::State::State(Environment variables) : environment(std::move(variables)) {
+Launch::State::State(Environment variables, LaunchOptions chosen)
+    : environment(std::move(variables)), options(std::move(chosen)) {
   try {
     launcher = detect_launcher(environment);
     speaks = launcher.rank == 0;
@@ -71,22 +72,30 @@ bool Launch::State::launcher_has_coordinator() const {
 
 void Launch::State::join_launchers_coordinator(Log& log) {
   if (client) return;
-  ClientOptions options{.addresses = {Address::parse(variable(kCoordinatorVariable))},
+  ClientOptions joining{.addresses = {Address::parse(variable(kCoordinatorVariable))},
                         .token = variable(kTokenVariable),
                         .host = host_name(),
                         .claim = RankClaim{launcher.rank, launcher.size}};
-  options.timeouts.start = options.timeouts.stall;  // The launcher reports a rank that dies, so the rest are only slow.
-  client = std::make_unique<CoordinatorClient>(options, log);
+  joining.timeouts.start = joining.timeouts.stall;  // The launcher reports a rank that dies, so the rest are only slow.
+  client = std::make_unique<CoordinatorClient>(joining, log);
 }
 
-Launch::Launch() : Launch(read_environment()) {}
+Bootstrap* Launch::State::meet_at_store(Seconds timeout) {
+  if (store || !options.open_store || launcher.meeting != Meeting::kAtStoreOrNamedCoordinator) return store.get();
+  if (const auto address = find_store_address(environment)) store = options.open_store(*address, launcher, timeout);
+  return store.get();
+}
 
-Launch::Launch(Environment environment) : state_(std::make_unique<State>(std::move(environment))) {}
+Launch::Launch(LaunchOptions options) : Launch(read_environment(), std::move(options)) {}
+
+Launch::Launch(Environment environment, LaunchOptions options)
+    : state_(std::make_unique<State>(std::move(environment), std::move(options))) {}
 
 Launch::~Launch() = default;
 
 bool Launch::agree_to_start(const std::optional<std::string>& problem, Log& log) {
   State& state = *state_;
+  state.left_well = false;
   const std::string mine = state.flaw.value_or(problem.value_or(""));
   if (state.launcher_has_coordinator()) state.join_launchers_coordinator(log);
 
@@ -101,6 +110,10 @@ bool Launch::agree_to_start(const std::optional<std::string>& problem, Log& log)
     for (const std::string& distinct : problems) log.error(distinct);
   }
   return problems.empty();
+}
+
+void Launch::abandon() {
+  if (state_->mpi) state_->give_up_on_mpi();
 }
 
 bool Launch::speaks_for_the_job() const { return state_->speaks; }

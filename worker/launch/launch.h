@@ -1,30 +1,42 @@
 // How a worker process becomes a rank of a job. Free of LibTorch; gRPC and MPI stay behind these classes.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 
 #include "base/log.h"
+#include "collectives/bootstrap.h"
 #include "collectives/communicator.h"
 #include "worker/launch/launcher.h"
+#include "worker/launch/store_address.h"
 #include "worker/settings/settings.h"
 
 namespace lockstep {
 
 class Gpus;
 
+struct LaunchOptions {
+  // How ranks meet under torchrun and srun. Without it they need --coordinator there.
+  std::function<std::unique_ptr<Bootstrap>(const StoreAddress&, const Launcher&, Seconds timeout)> open_store;
+  bool several_jobs = false;  // Whether one Member may follow another.
+};
+
 // What started this process. Under mpirun it holds MPI, so it is made first and outlives all else.
 class Launch {
  public:
-  Launch();  // Reads the environment, once.
-  explicit Launch(Environment environment);
+  explicit Launch(LaunchOptions options = {});  // Reads the environment, once.
+  explicit Launch(Environment environment, LaunchOptions options = {});
   ~Launch();
 
   // All ranks report what is wrong with their command line, if anything. If any has a problem, each distinct one is
   // logged once for the whole job, and all ranks get false. Call it before making a Member. Throws GroupError if a
   // rank is lost meanwhile.
   bool agree_to_start(const std::optional<std::string>& problem, Log& log);
+
+  // This process ends badly outside any job, so its end must not wait for the others'.
+  void abandon();
 
   [[nodiscard]] bool speaks_for_the_job() const;  // The launcher's rank 0, or a process with no rank yet.
   [[nodiscard]] bool output_is_terminal() const;  // Sees through mpirun's and `lockstep run`'s pipes.

@@ -13,15 +13,17 @@
 namespace lockstep {
 
 struct Launch::State {
-  explicit State(Environment variables);
+  State(Environment variables, LaunchOptions chosen);
   ~State();
 
   [[nodiscard]] std::string variable(const char* name) const;  // Empty if it is not set.
   [[nodiscard]] bool launcher_has_coordinator() const;
   void join_launchers_coordinator(Log& log);  // Once; later calls do nothing.
+  Bootstrap* meet_at_store(Seconds timeout);  // Null if the launcher offers none.
   void give_up_on_mpi();                      // Some rank will never reach its end, so none is waited for.
 
   Environment environment;
+  LaunchOptions options;
   Launcher launcher;
   std::optional<std::string> flaw;  // In the launcher's variables or in MPI. Reported once there is a log.
   bool speaks = true;
@@ -31,7 +33,8 @@ struct Launch::State {
   std::unique_ptr<MpiRuntime> mpi;  // Only with several ranks.
   AbortSignal farewell_overdue;
   std::unique_ptr<MpiBootstrap> farewell;
-  std::unique_ptr<CoordinatorClient> client;  // Until a Member takes it over.
+  std::unique_ptr<CoordinatorClient> client;  // Until a Member takes it over, unless there are several jobs.
+  std::unique_ptr<Bootstrap> store;
 
  private:
   void start_mpi();

@@ -27,14 +27,14 @@ constexpr std::array kConventions{
                kRankVariable},
     Convention{"mpirun", Meeting::kOverMpi, "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
                "OMPI_COMM_WORLD_LOCAL_RANK"},
-    Convention{"torchrun", Meeting::kOnlyAtNamedCoordinator, "RANK", "RANK", "WORLD_SIZE", "LOCAL_RANK"},
-    Convention{"another MPI's mpirun", Meeting::kOnlyAtNamedCoordinator, "MPI_LOCALRANKID", "PMI_RANK", "PMI_SIZE",
+    Convention{"torchrun", Meeting::kAtStoreOrNamedCoordinator, "RANK", "RANK", "WORLD_SIZE", "LOCAL_RANK"},
+    Convention{"another MPI's mpirun", Meeting::kAtStoreOrNamedCoordinator, "MPI_LOCALRANKID", "PMI_RANK", "PMI_SIZE",
                "MPI_LOCALRANKID"},
-    Convention{"Slurm's srun", Meeting::kOnlyAtNamedCoordinator, "SLURM_STEP_ID", "SLURM_PROCID",
+    Convention{"Slurm's srun", Meeting::kAtStoreOrNamedCoordinator, "SLURM_STEP_ID", "SLURM_PROCID",
                "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"},
-    Convention{"Slurm's srun", Meeting::kOnlyAtNamedCoordinator, "SLURM_STEP_ID", "SLURM_PROCID", "SLURM_NTASKS",
+    Convention{"Slurm's srun", Meeting::kAtStoreOrNamedCoordinator, "SLURM_STEP_ID", "SLURM_PROCID", "SLURM_NTASKS",
                "SLURM_LOCALID"},
-    Convention{"another MPI's mpirun", Meeting::kOnlyAtNamedCoordinator, "PMI_RANK", "PMI_RANK", "PMI_SIZE", ""},
+    Convention{"another MPI's mpirun", Meeting::kAtStoreOrNamedCoordinator, "PMI_RANK", "PMI_RANK", "PMI_SIZE", ""},
 };
 
 int read_number(const Environment& environment, std::string_view launcher, std::string_view variable, int least,
@@ -74,7 +74,10 @@ std::string explain_strangers(const Launcher& launcher) {
   return text(launcher.name, " started ", launcher.size, " ranks", why,
               ". They would train separately, so none does. Start them with the mpirun of the Open MPI that Lockstep "
               "was built with, or with `lockstep run`; or run `coordinator --listen HOST:PORT --workers ",
-              launcher.size, "` and give them --coordinator HOST:PORT.");
+              launcher.size, "` and give them --coordinator HOST:PORT.",
+              launcher.meeting == Meeting::kOverMpi
+                  ? ""
+                  : " Or set MASTER_ADDR to rank 0's host and MASTER_PORT to a free port there.");
 }
 
 }  // namespace lockstep

@@ -21,12 +21,12 @@ inline constexpr const char* kCoordinatorVariable = "LOCKSTEP_COORDINATOR";
 enum class Meeting : std::uint8_t {
   kOverMpi,
   kAtLaunchersCoordinator,
-  kOnlyAtNamedCoordinator,
+  kAtStoreOrNamedCoordinator,
 };
 
 struct Launcher {
   std::string_view name;  // Empty if there is none.
-  Meeting meeting = Meeting::kOnlyAtNamedCoordinator;
+  Meeting meeting = Meeting::kAtStoreOrNamedCoordinator;
   int rank = 0;
   int size = 1;
   std::optional<int> local_rank;

@@ -63,27 +63,35 @@ void Member::State::register_with_coordinator() {
   if (launch.flaw) throw InputError{*launch.flaw};
   if (launch.launcher_has_coordinator()) {
     launch.join_launchers_coordinator(log);
-    client = std::move(launch.client);
-    client->set_timeouts(timeouts());
-    if (settings.coordinator.empty()) return;
-    throw InputError{
-        "`lockstep run` has a coordinator of its own, so it cannot go with --coordinator. Start each "
-        "worker by itself, or with mpirun."};
+    launch.client->set_timeouts(timeouts());
+    // A coordinator serves one job, so for several the launcher's is only where the ranks meet.
+    if (!launch.options.several_jobs) client = std::move(launch.client);
+    if (!settings.coordinator.empty()) {
+      throw InputError{
+          "`lockstep run` has a coordinator of its own, so it cannot go with --coordinator. Start each "
+          "worker by itself, or with mpirun."};
+    }
+    if (client) return;
   }
 
   ClientOptions options{.host = host_name(), .timeouts = timeouts()};
   if (launcher.size > 1) options.claim = RankClaim{launcher.rank, launcher.size};
-  if (!settings.coordinator.empty()) {
-    options.addresses = {Address::parse(settings.coordinator)};
-  } else if (launch.mpi) {
-    MpiBootstrap bootstrap{*launch.mpi, patience()};
-    Rendezvous rendezvous = host_coordinator_in_rank_zero(bootstrap, launch.silence);
+  const auto host_in_rank_zero = [&](Bootstrap& bootstrap, const std::string& secret) {
+    Rendezvous rendezvous = host_coordinator_in_rank_zero(bootstrap, secret, launch.silence);
     server = std::move(rendezvous.server);
     token = rendezvous.token;
     options.addresses = rendezvous.addresses;
     options.hosted_by_rank_zero = true;
+  };
+  if (!settings.coordinator.empty()) {
+    options.addresses = {Address::parse(settings.coordinator)};
+  } else if (launch.mpi) {
+    MpiBootstrap bootstrap{*launch.mpi, patience()};
+    host_in_rank_zero(bootstrap, "");
   } else if (launcher.size > 1) {
-    throw InputError{explain_strangers(launcher)};
+    Bootstrap* const bootstrap = launch.client ? launch.client.get() : launch.meet_at_store(timeouts().stall);
+    if (bootstrap == nullptr) throw InputError{explain_strangers(launcher)};
+    host_in_rank_zero(*bootstrap, launch.variable(kTokenVariable));
   } else {
     return;
   }

@@ -16,7 +16,8 @@ struct Rendezvous {
 };
 
 // Starts a coordinator inside rank 0, on a free port, and tells all ranks how to get in. It listens on loopback alone
-// unless some rank is on another host. Collective.
-Rendezvous host_coordinator_in_rank_zero(Bootstrap& bootstrap, Log& log);
+// unless some rank is on another host. The token is random, and ends in `secret`, which all ranks know and none sends.
+// Collective.
+Rendezvous host_coordinator_in_rank_zero(Bootstrap& bootstrap, const std::string& secret, Log& log);
 
 }  // namespace lockstep

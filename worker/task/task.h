@@ -79,6 +79,9 @@ class SampleLoss {
   // Whether batches of equal shapes run the same kernels and have the same weight, with no read by the host. CUDA
   // graphs need that.
   [[nodiscard]] virtual bool replayable() const { return false; }
+
+  // Called when backward has thrown. It may throw something more telling instead, such as a Python traceback.
+  virtual void explain_failed_backward() {}
 };
 
 // A loss in which each sample is compared with the whole global batch, as with in-batch negatives.

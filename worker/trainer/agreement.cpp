@@ -1,6 +1,7 @@
 #include "worker/trainer/agreement.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/text.h"
 
@@ -21,10 +22,16 @@ void agree_on(HostValues& host, const std::optional<Problem>& mine) {
       factions_of(host.all_gather(mine ? static_cast<char>(mine->status) + mine->message : ""));
   std::vector<std::string> lines;
   ExitStatus status = kExitFailed;
+  bool traceback_shown = false;
   for (const Faction& faction : factions) {
     if (faction.value.empty()) continue;
     if (faction.value.front() == kExitBadInput) status = kExitBadInput;
-    lines.push_back(text(factions.size() > 1 ? name_ranks(faction.ranks) + ": " : "", faction.value.substr(1)));
+    // A message of several lines is a traceback. One is shown whole, and of any other its last line.
+    std::string message = faction.value.substr(1);
+    const std::size_t last_break = message.rfind('\n');
+    const bool traceback = last_break != std::string::npos;
+    if (traceback && std::exchange(traceback_shown, true)) message.erase(0, last_break + 1);
+    lines.push_back(text(factions.size() > 1 || traceback ? name_ranks(faction.ranks) + ": " : "", message));
   }
   if (!lines.empty()) throw AgreedFailure{status, joined(lines, "\n")};
 }

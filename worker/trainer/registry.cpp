@@ -6,9 +6,29 @@
 
 #include "base/random.h"
 #include "base/text.h"
-#include "worker/trainer/agreement.h"
+#include "worker/trainer/together.h"
 
 namespace lockstep {
+namespace {
+
+std::vector<std::uint64_t> checksums(const std::vector<NamedTensor>& entries, Device& compute) {
+  std::vector<std::uint64_t> sums(entries.size());
+  const Buffer on_device = compute.allocate(sums.size() * sizeof(std::uint64_t));
+  compute.zero(on_device.data(), on_device.size());
+  const auto hash_those = [&](bool on_host, Device& device, std::uint64_t* into) {
+    for (std::size_t at = 0; at < entries.size(); ++at) {
+      const at::Tensor& tensor = entries[at].tensor;
+      if (tensor.is_cpu() == on_host) device.dense().add_checksum(into + at, tensor.data_ptr(), tensor.nbytes());
+    }
+  };
+  hash_those(false, compute, on_device.as<std::uint64_t>());
+  compute.copy(sums.data(), on_device.data(), sums.size() * sizeof(std::uint64_t));
+  compute.synchronize();
+  hash_those(true, *make_cpu_device(), sums.data());
+  return sums;
+}
+
+}  // namespace
 
 void Registry::add(std::string name, const at::Tensor& tensor) {
   TORCH_INTERNAL_ASSERT(tensor.is_non_overlapping_and_dense(), name, " has gaps in its memory");
@@ -35,6 +55,21 @@ void Registry::add(Counters& counters) {
   add("run/finished_at", counters.finished_at);
 }
 
+void Registry::add(VaryingState& state) {
+  TORCH_INTERNAL_ASSERT(varying_ == nullptr, "a registry has one varying state");
+  varying_ = &state;
+}
+
+// The outline precedes its tensors, so the check of replicas stops there if ranks differ in how many they have.
+std::vector<NamedTensor> Registry::entries() const {
+  std::vector<NamedTensor> all = entries_;
+  if (varying_ == nullptr) return all;
+  VaryingState::Snapshot state = varying_->snapshot();
+  all.push_back({kOutlineName, at::from_blob(state.outline.data(), {std::ssize(state.outline)}, at::kByte).clone()});
+  all.insert(all.end(), state.tensors.begin(), state.tensors.end());
+  return all;
+}
+
 std::uint64_t Registry::layout_hash() const {
   std::uint64_t hash = 0;
   for (const auto& [name, tensor] : entries_) {
@@ -45,44 +80,53 @@ std::uint64_t Registry::layout_hash() const {
   return hash;
 }
 
-void Registry::broadcast(Communicator& communicator, Device& compute, int root) {
-  HostValues host{communicator};
-  compute.synchronize();
-  for (const auto& [name, tensor] : entries_) {
-    auto* const data = static_cast<char*>(tensor.data_ptr());
-    if (tensor.is_cpu() && !compute.is_host()) {
-      host.broadcast({data, tensor.nbytes()}, root).copy(data, tensor.nbytes());
-    } else {
-      communicator.broadcast(std::as_writable_bytes(std::span{data, tensor.nbytes()}), root);
-    }
-  }
-  communicator.wait();
+void Registry::overwrite(const std::string& outline, const std::function<void(const NamedTensor&)>& fill) const {
+  const std::vector<NamedTensor> room = varying_ != nullptr ? varying_->make_room(outline) : std::vector<NamedTensor>{};
+  std::ranges::for_each(entries_, fill);
+  std::ranges::for_each(room, fill);
+  if (varying_ != nullptr) varying_->adopt();
 }
 
-std::vector<std::uint64_t> Registry::checksums(Device& compute) const {
-  std::vector<std::uint64_t> sums(entries_.size());
-  const Buffer on_device = compute.allocate(sums.size() * sizeof(std::uint64_t));
-  compute.zero(on_device.data(), on_device.size());
-  const auto hash_those = [&](bool on_host, Device& device, std::uint64_t* into) {
-    for (std::size_t at = 0; at < entries_.size(); ++at) {
-      const at::Tensor& tensor = entries_[at].tensor;
-      if (tensor.is_cpu() == on_host) device.dense().add_checksum(into + at, tensor.data_ptr(), tensor.nbytes());
+void Registry::broadcast(Communicator& communicator, Device& compute, int root) {
+  HostValues host{communicator};
+  const auto send = [&](const std::vector<NamedTensor>& entries) {
+    compute.synchronize();
+    for (const auto& [name, tensor] : entries) {
+      auto* const data = static_cast<char*>(tensor.data_ptr());
+      if (tensor.is_cpu() && !compute.is_host()) {
+        host.broadcast({data, tensor.nbytes()}, root).copy(data, tensor.nbytes());
+      } else {
+        communicator.broadcast(std::as_writable_bytes(std::span{data, tensor.nbytes()}), root);
+      }
     }
+    communicator.wait();
   };
-  hash_those(false, compute, on_device.as<std::uint64_t>());
-  compute.copy(sums.data(), on_device.data(), sums.size() * sizeof(std::uint64_t));
-  compute.synchronize();
-  hash_those(true, *make_cpu_device(), sums.data());
-  return sums;
+  send(entries_);
+  if (varying_ == nullptr) return;
+
+  const bool is_root = communicator.rank() == root;
+  VaryingState::Snapshot state;
+  together(host, [&] {
+    if (is_root) state = varying_->snapshot();
+  });
+  state.outline = host.broadcast(state.outline, root);
+  together(host, [&] {
+    if (!is_root) state.tensors = varying_->make_room(state.outline);
+  });
+  send(state.tensors);
+  together(host, [&] {
+    if (!is_root) varying_->adopt();
+  });
 }
 
 void Registry::check_replicas(HostValues& host, Device& compute, std::int64_t step) const {
-  const std::vector<std::uint64_t> sums = checksums(compute);
+  const std::vector<NamedTensor> all = entries();
+  const std::vector<std::uint64_t> sums = checksums(all, compute);
   std::uint64_t of_all = 0;
   for (const std::uint64_t sum : sums) of_all = derive_seed(of_all, sum);
   if (factions_of(host.all_gather(std::to_string(of_all))).size() == 1) return;
 
-  for (std::size_t at = 0; at < entries_.size(); ++at) {
+  for (std::size_t at = 0; at < all.size(); ++at) {
     const std::vector<Faction> factions = factions_of(host.all_gather(std::to_string(sums[at])));
     if (factions.size() == 1) continue;
     std::vector<int> odd_ones;
@@ -91,7 +135,7 @@ void Registry::check_replicas(HostValues& host, Device& compute, std::int64_t st
     }
     std::ranges::sort(odd_ones);
     throw AgreedFailure{kExitFailed,
-                        text("after step ", step, ", ", in_quotes(entries_[at].name), " on ", name_ranks(odd_ones),
+                        text("after step ", step, ", ", in_quotes(all[at].name), " on ", name_ranks(odd_ones),
                              " differs from that on ", name_ranks(factions.front().ranks),
                              ". Either the model changes its own weights, or that hardware is faulty. "
                              "Run the same command to continue from the last checkpoint.")};

@@ -4,6 +4,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -17,18 +18,40 @@ struct NamedTensor {
   at::Tensor tensor;
 };
 
+// State whose tensors come and go, as a torch.optim optimizer's do.
+class VaryingState {
+ public:
+  struct Snapshot {
+    std::string outline;               // All but the tensors' contents. Equal states have equal outlines.
+    std::vector<NamedTensor> tensors;  // Dense in memory, and valid until the next update.
+  };
+
+  virtual ~VaryingState() = default;
+
+  virtual Snapshot snapshot() = 0;
+
+  // New tensors for the outline, in a snapshot's order. Throws InputError if it is of another kind of state.
+  virtual std::vector<NamedTensor> make_room(const std::string& outline) = 0;
+  virtual void adopt() = 0;  // Those tensors, once they are filled.
+};
+
 class Registry {
  public:
   static constexpr std::string_view kModelPrefix = "model/";
+  static constexpr const char* kOutlineName = "varying/outline";
 
   // The tensor's memory is dense, and stays where it is. The names are those of the checkpoint format.
   void add(std::string name, const at::Tensor& tensor);
   void add(std::string name, std::int64_t& value);
   void add(std::string name, double& value);
   void add(Counters& counters);
+  void add(VaryingState& state);  // One at most.
 
-  [[nodiscard]] const std::vector<NamedTensor>& entries() const { return entries_; }
-  [[nodiscard]] std::uint64_t layout_hash() const;  // Of names, types and shapes.
+  [[nodiscard]] std::vector<NamedTensor> entries() const;  // As of now, with the varying state and its outline.
+  [[nodiscard]] std::uint64_t layout_hash() const;         // Of the names, types and shapes that do not vary.
+
+  // Takes on another copy's state: `fill` writes to each tensor that a copy with this outline has.
+  void overwrite(const std::string& outline, const std::function<void(const NamedTensor&)>& fill) const;
 
   // Collective. `compute` is the queue in which the tensors are written.
   void broadcast(Communicator& communicator, Device& compute, int root);
@@ -37,9 +60,8 @@ class Registry {
   void check_replicas(HostValues& host, Device& compute, std::int64_t step) const;
 
  private:
-  [[nodiscard]] std::vector<std::uint64_t> checksums(Device& compute) const;
-
   std::vector<NamedTensor> entries_;
+  VaryingState* varying_ = nullptr;
 };
 
 }  // namespace lockstep

@@ -36,7 +36,12 @@ class SampleStage final : public LossStage {
       loss = task_.loss(batch);
     }
     check_loss(loss);
-    run_backward({loss.sum}, {attempt.loss_scale()});
+    try {
+      run_backward({loss.sum}, {attempt.loss_scale()});
+    } catch (const std::exception&) {
+      task_.explain_failed_backward();
+      throw;
+    }
     return {loss.sum.detach(), loss.weight};
   }
 

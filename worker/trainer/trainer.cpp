@@ -39,7 +39,7 @@ Replica::Replica(const Settings& run_settings, Task& run_task, Compute& own_comp
       model(task.tensors(), compute.device()),
       accumulator(settings.exact ? make_fixed_point_accumulator(compute.kernels(), counters)
                                  : make_float_accumulator(compute.kernels())),
-      updater(make_fused_updater(settings, model, compute.kernels())) {
+      updater(make_updater_for(task, settings, model, compute.kernels())) {
   registry.add(counters);
   model.register_in(registry);
   updater->register_in(registry);
@@ -93,7 +93,7 @@ void Trainer::join(std::unique_ptr<Communicator> communicator) {
 StepRecord Trainer::step(const StopWanted& stop_wanted) {
   const Stopwatch stopwatch;
   const std::int64_t step = replica_.counters.step + 1;
-  const double rate = learning_rate(replica_.settings, step, last_step_);
+  const double rate = replica_.updater->learning_rate(learning_rate(replica_.settings, step, last_step_));
   const StepOutcome outcome = in_group_->step.run(rate, stop_wanted);
   const StepWork& work = *outcome.work;
   for (const MicroBatch& micro_batch : work.micro_batches) {

@@ -129,4 +129,10 @@ std::unique_ptr<Updater> make_fused_updater(const Settings& settings, const Mode
   return std::make_unique<FusedUpdater>(settings, model, device);
 }
 
+std::unique_ptr<Updater> make_updater_for(Task& task, const Settings& settings, const Model& model, Device& device) {
+  auto* const source = dynamic_cast<UpdaterSource*>(&task);
+  return source != nullptr ? source->make_updater(settings, model, device)
+                           : make_fused_updater(settings, model, device);
+}
+
 }  // namespace lockstep

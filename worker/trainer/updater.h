@@ -21,6 +21,7 @@ class Updater {
 
   virtual void register_in(Registry& registry) = 0;
   virtual void apply(const Update& update) = 0;
+  [[nodiscard]] virtual double learning_rate(double scheduled) const { return scheduled; }  // Of the next update.
 
   // The moving average of each trained parameter after `updates` updates; empty if none is kept.
   virtual std::vector<std::pair<at::Tensor, at::Tensor>> averages(std::int64_t updates) = 0;
@@ -31,6 +32,16 @@ class Updater {
 
 // SGD, AdamW or Adagrad, by our own kernels.
 std::unique_ptr<Updater> make_fused_updater(const Settings& settings, const Model& model, Device& device);
+
+// A task that derives from this too may bring its own optimizer.
+class UpdaterSource {
+ public:
+  virtual ~UpdaterSource() = default;
+
+  virtual std::unique_ptr<Updater> make_updater(const Settings& settings, const Model& model, Device& device) = 0;
+};
+
+std::unique_ptr<Updater> make_updater_for(Task& task, const Settings& settings, const Model& model, Device& device);
 
 // While it lives, the model computes with its averaged weights. The raw ones are set aside, not written to.
 class AveragedWeights {

@@ -47,6 +47,31 @@ TEST(Launcher, NonsenseNamesTheVariable) {
               refused_with("OMPI_COMM_WORLD_RANK is not set"));
 }
 
+TEST(StoreAddress, IsTorchrunsOwnEvenInsideASlurmStep) {
+  Environment environment = slurm_step();
+  environment.insert({{"MASTER_ADDR", "node-a"},
+                      {"MASTER_PORT", "29500"},
+                      {"TORCHELASTIC_USE_AGENT_STORE", "True"},
+                      {"TORCHELASTIC_RESTART_COUNT", "2"}});
+  const StoreAddress address = find_store_address(environment).value_or(StoreAddress{});
+  EXPECT_EQ(std::tuple(address.host, address.port, address.served_by_launcher, address.attempt),
+            std::tuple("node-a", 29500, true, "2"));
+  EXPECT_FALSE(find_store_address({{"MASTER_ADDR", "node-a"}}));
+  EXPECT_THAT([] { find_store_address({{"MASTER_PORT", "70000"}}); }, refused_with("MASTER_PORT is"));
+}
+
+TEST(StoreAddress, IsOnSlurmsFirstNodeAtAPortOfTheStep) {
+  const auto address_of = [](const char* nodes, const char* step) {
+    return find_store_address({{"SLURM_JOB_ID", "7"}, {"SLURM_STEP_ID", step}, {"SLURM_STEP_NODELIST", nodes}})
+        .value_or(StoreAddress{});
+  };
+  EXPECT_EQ(address_of("r[0-3]n[008-011,020],login", "0").host, "r0n008");
+  EXPECT_EQ(address_of("gpu-a,gpu-[1-2]", "0").host, "gpu-a");
+  EXPECT_EQ(address_of("gpu-[3,5]-ib", "0").host, "gpu-3-ib");
+  EXPECT_NE(address_of("a", "0").port, address_of("a", "1").port);
+  EXPECT_THAT([&] { address_of("a[1-2", "0"); }, refused_with("closing bracket"));
+}
+
 TEST(ChooseGpu, FollowsTheLocalRank) {
   EXPECT_EQ(choose_gpu({}, 2, 4), 2);
   EXPECT_EQ(choose_gpu({}, 3, 1), 0);

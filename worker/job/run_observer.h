@@ -1,0 +1,25 @@
+#pragma once
+
+#include "worker/report/records.h"
+
+namespace lockstep {
+
+// A task that derives from this too follows its run, on every rank. What it throws on any rank ends the job, and is
+// told once. When a run finishes, such a task's parameters hold what model.safetensors does, averaged if need be.
+class RunObserver {
+ public:
+  virtual ~RunObserver() = default;
+
+  virtual void at_start(int rank) = 0;
+
+  // Whether to make the two calls below, which cost a small collective each. All ranks answer alike.
+  [[nodiscard]] virtual bool watches_progress() const = 0;
+
+  // True, on any rank, saves the run and stops it.
+  virtual bool after_step(const StepRecord& record) = 0;
+  virtual bool after_evaluation(std::int64_t step, const Evaluation& evaluation) = 0;
+
+  virtual void at_end(const Summary& summary, bool asked_to_stop) = 0;  // Not after a failure.
+};
+
+}  // namespace lockstep

@@ -1,0 +1,19 @@
+// Where the ranks of torchrun or srun meet, since neither gives them a channel as MPI does.
+#pragma once
+
+#include "worker/launch/launcher.h"
+
+namespace lockstep {
+
+struct StoreAddress {
+  std::string host;
+  std::uint16_t port = 0;
+  bool served_by_launcher = false;  // Otherwise by rank 0.
+  std::string attempt;              // Tells this start from earlier ones that used the same store.
+};
+
+// From MASTER_ADDR and MASTER_PORT. In a Slurm step they default to its first node and a port that follows from its id.
+// None if the variables do not tell. Throws InputError.
+std::optional<StoreAddress> find_store_address(const Environment& environment);
+
+}  // namespace lockstep
