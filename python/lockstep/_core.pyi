@@ -1,1 +1,22 @@
 # The extension module, built from python/src.
+from collections.abc import Callable
+
+import torch
+
+class Worker:
+    def run(
+        self,
+        name: str,
+        keywords: dict[str, bytes],
+        arguments: list[bytes],
+        own_optimizer: bool,
+        make_task: Callable[..., object],
+        /,
+    ) -> int: ...
+    def close(self, crashed: bool, /) -> None: ...
+
+class LoaderPool:
+    def __init__(self, sockets: list[int], /) -> None: ...
+    def load(self, source: int, indices_and_seeds: list[tuple[int, int]], /) -> list[torch.Tensor]: ...
+
+def serve_loads(socket: int, load: Callable[[int, list[tuple[int, int]]], list[torch.Tensor]], /) -> None: ...

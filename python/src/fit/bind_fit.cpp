@@ -1,7 +1,88 @@
 #include "python/src/bindings.h"
+#include "python/src/fit/fit_command.h"
+#include "python/src/fit/python_task.h"
+#include "worker/compute/compute.h"
+#include "worker/job/torch_store.h"
+#include "worker/job/worker_process.h"
 
 namespace lockstep {
+namespace {
 
-void bind_fit(pybind11::module_& /*module*/) {}
+namespace py = pybind11;
+
+using IndicesAndSeeds = std::vector<std::pair<std::int64_t, std::uint64_t>>;
+
+// This process as a worker. MPI can start only once in a process, so this lasts from the first job to the exit.
+class Worker {
+ public:
+  // `make_task` is called with the settings as they apply here, and a function that warns. Returns the exit status.
+  int run(const std::string& name, const FitRequest& request, const py::object& make_task) {
+    py::object task;
+    ModelEntry entry{{.name = name, .summary = "the script's module", .defaults = {.eval_share = 0}}};
+    entry.make_task = [&](const Settings& settings, c10::Device device, Log& log) -> std::unique_ptr<Task> {
+      return call_python([&] {
+        using namespace py::literals;
+        task = make_task("device"_a = device.str(), "seed"_a = settings.seed, "loaders"_a = settings.loader_threads,
+                         "eval_share"_a = settings.eval_share, "limited"_a = settings.memory_limit > 0,
+                         "out"_a = py::bytes{settings.out});
+        for (const py::handle warning : task.attr("warnings")) log.warn(warning.cast<std::string>());
+        return std::make_unique<PythonTask>(task, task.attr("pool").cast<std::shared_ptr<LoaderPool>>());
+      });
+    };
+
+    const py::gil_scoped_release without_gil;
+    try {
+      StopSignals signals;
+      if (!launch_) launch_.emplace(LaunchOptions{.open_store = open_torch_store, .several_jobs = true});
+      return run_job([&](std::span<const ModelInfo> infos) { return read_fit_command(request, infos); }, {&entry, 1},
+                     {signals, console_, *launch_});
+    } catch (const std::exception& error) {
+      console_.error(message_of(error));
+      return kExitFailed;
+    }
+  }
+
+  void close(bool crashed) {
+    if (launch_ && crashed) launch_->abandon();
+    launch_.reset();
+  }
+
+ private:
+  Console console_;
+  std::optional<Launch> launch_;
+};
+
+std::vector<at::Tensor> load(LoaderPool& pool, std::int64_t source, const IndicesAndSeeds& wanted) {
+  std::vector<Sample> samples;
+  for (const auto& [index, seed] : wanted) samples.push_back({index, seed});
+  return pool.load(source, samples);
+}
+
+void serve(int socket, const py::object& load_in_python) {
+  const py::gil_scoped_release without_gil;
+  serve_loads(socket, [&](std::int64_t source, std::span<const Sample> samples) {
+    IndicesAndSeeds wanted;
+    for (const auto& [index, seed] : samples) wanted.emplace_back(index, seed);
+    return call_python([&] { return load_in_python(source, wanted).cast<std::vector<at::Tensor>>(); });
+  });
+}
+
+}  // namespace
+
+void bind_fit(py::module_& module) {
+  py::class_<Worker>(module, "Worker")
+      .def(py::init())
+      .def("run",
+           [](Worker& worker, const std::string& name, std::map<std::string, std::string> keywords,
+              std::vector<std::string> arguments, bool own_optimizer, const py::object& make_task) {
+             return worker.run(name, {std::move(keywords), std::move(arguments), own_optimizer}, make_task);
+           })
+      .def("close", &Worker::close, py::call_guard<py::gil_scoped_release>());
+
+  py::class_<LoaderPool, std::shared_ptr<LoaderPool>>(module, "LoaderPool")
+      .def(py::init<const std::vector<int>&>())
+      .def("load", &load, py::call_guard<py::gil_scoped_release>());
+  module.def("serve_loads", &serve);
+}
 
 }  // namespace lockstep

@@ -1,0 +1,131 @@
+"""Runs Lockstep's trainer on a PyTorch module."""
+
+import atexit
+import functools
+import os
+import sys
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, Literal, TypeVar, Unpack
+
+import torch
+from torch import nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
+from torch.utils.data import default_collate
+
+from lockstep import _core
+from lockstep._fit_data import Cost
+from lockstep._fit_errors import STOPPED, Failed, Stopped
+from lockstep._fit_loaders import Collate, Loaders
+from lockstep._fit_model import name_of
+from lockstep._fit_state import process_state_kept
+from lockstep._fit_task import Script, Task
+from lockstep._fit_types import Callback, MapStyleData, Measure, Result, Settings
+
+ModuleT = TypeVar("ModuleT", bound=nn.Module)
+ItemT = TypeVar("ItemT")
+
+
+def fit(
+    model: ModuleT,
+    data: MapStyleData,
+    loss: Callable[[ModuleT, Any], Measure],
+    *,
+    eval_data: MapStyleData | None = None,
+    collate: Collate = default_collate,
+    metrics: Callable[[ModuleT, Any], Mapping[str, Measure]] | None = None,
+    cost: Cost | None = None,
+    callbacks: Callback | Sequence[Callback] = (),
+    optimizer: Literal["sgd", "adamw", "adagrad"] | Optimizer | Sequence[Optimizer] = "adamw",
+    scheduler: LRScheduler | Sequence[LRScheduler] = (),
+    tables: Collection[str] = (),
+    constant_buffers: Collection[str] = (),
+    argv: Sequence[str] = (),
+    **settings: Unpack[Settings],
+) -> Result:
+    """Trains `model` in place, as one worker of the job that the launcher started. Every rank makes the same call.
+
+    Args:
+        model: On any device. All ranks start from rank 0's weights, or from the newest checkpoint in `out`.
+        data: The whole data set, the same on every rank. `__getitem__` runs in loader processes, with the generators
+            of torch, numpy and random seeded for each sample.
+        loss: Takes the model and a collated micro-batch, whose tensors are on the model's device. Returns the mean
+            over its samples, or a `Sum`.
+        eval_data: Evaluated after each epoch. Without it, `eval_share` splits a part off `data`.
+        collate: Makes a micro-batch, of any structure, from a list of samples.
+        metrics: Like `loss`, but for evaluation, and returns a dict. If that has "loss", `loss` is not called too.
+        cost: For each index of `data`, a number that time and memory are roughly in proportion to.
+        callbacks: Called after each step and each evaluation.
+        optimizer: The name of a built-in one, or the script's own.
+        scheduler: Of the script's own optimizers. Stepped after every update; ReduceLROnPlateau after evaluations.
+        tables: Patterns for parameters with sparse gradients, beside those of `Embedding(sparse=True)` and its kin.
+        constant_buffers: Patterns for buffers that forward never changes, and that so need no averaging.
+        argv: A job file and flags as `worker` takes them, which override the keywords: `sys.argv[1:]`, say.
+        settings: The flags of `worker`, with underscores. None leaves one at its default.
+
+    Raises:
+        Stopped: A signal or `stop_at` stopped the run.
+        Failed: The job failed, and has said why.
+    """
+    keywords = {key: _spelled(value) for key, value in settings.items() if value is not None}
+    optimizers: list[Optimizer] = []
+    if isinstance(optimizer, str):
+        keywords["optimizer"] = _spelled(optimizer)
+    else:
+        optimizers = _listed(optimizer)
+    script = Script(
+        module=model,
+        data=data,
+        eval_data=eval_data,
+        loss=loss,
+        metrics=metrics,
+        cost=cost,
+        callbacks=_listed(callbacks),
+        optimizers=optimizers,
+        schedulers=_listed(scheduler),
+        tables=tables,
+        constant_buffers=constant_buffers,
+    )
+    status, result = _run(script, collate, keywords, [os.fsencode(word) for word in argv])
+    if result is not None and status in (0, STOPPED):
+        return result
+    if status == 0:
+        sys.exit(0)  # The command line asked for --help or --version.
+    raise (Stopped if status == STOPPED else Failed)(status)
+
+
+def _run(script: Script, collate: Collate, keywords: dict[str, bytes], argv: list[bytes]) -> tuple[int, Result | None]:
+    task: Task | None = None
+
+    def make_task(**settings: Any) -> Task:
+        nonlocal task
+        task = Task(script, loaders, **settings)
+        return task
+
+    sources = [script.data] if script.eval_data is None else [script.data, script.eval_data]
+    with Loaders(sources, collate) as loaders, process_state_kept(), torch.enable_grad():
+        status = _worker().run(name_of(script.module), keywords, argv, bool(script.optimizers), make_task)
+    if task is None:
+        return status, None
+    task.model.separate_buffers()
+    return status, task.result
+
+
+@functools.cache
+def _worker() -> _core.Worker:
+    """One for the process, because MPI can start only once."""
+    worker = _core.Worker()
+    atexit.register(lambda: worker.close(hasattr(sys, "last_value")))  # Which an uncaught exception sets.
+    return worker
+
+
+def _spelled(value: object) -> bytes:
+    if isinstance(value, bool):
+        return b"true" if value else b"false"
+    return os.fsencode(value if isinstance(value, os.PathLike) else str(value))
+
+
+def _listed(items: ItemT | Sequence[ItemT] | None) -> list[ItemT]:
+    if items is None:
+        return []
+    return list(items) if isinstance(items, Sequence) else [items]

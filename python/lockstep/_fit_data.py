@@ -1,0 +1,88 @@
+"""What the trainer must know of a script's data sets: their sizes, costs and fingerprints."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch.utils.data import DataLoader, IterableDataset
+
+from lockstep import _core
+from lockstep._fit_errors import Refusal
+from lockstep._fit_types import MapStyleData
+
+Cost = Callable[[int], float] | Sequence[float] | torch.Tensor
+
+_PROBED_SAMPLES = 8
+_PROBED_VALUES = 61  # Of each tensor.
+
+
+@dataclass(frozen=True)
+class Data:
+    source: int  # Which of the loaders' data sets.
+    size: int
+    fingerprint: int
+    indices: torch.Tensor | None = None  # If this is a part of that set.
+    costs: torch.Tensor | None = None
+
+
+def survey(name: str, data: MapStyleData, source: int, pool: _core.LoaderPool, warnings: list[str]) -> Data:
+    size = _checked_size(name, data)
+    if isinstance(declared := getattr(data, "fingerprint", None), str | int):
+        return Data(source, size, _hash(str(declared)))
+    first, second = (_probe(pool, source, size) for _ in range(2))
+    if first == second:
+        return Data(source, size, first)
+    warnings.append(
+        f"`{name}` gives different samples for one index and seed, so the run cannot be repeated. In __getitem__, "
+        "draw from the global generators of torch, numpy or random, which are seeded for each sample."
+    )
+    return Data(source, size, 0)
+
+
+def with_costs(data: Data, cost: Cost) -> Data:
+    values = [float(cost(index)) for index in range(data.size)] if callable(cost) else cost
+    costs = torch.as_tensor(values, dtype=torch.float64, device="cpu").contiguous()
+    if costs.shape != (data.size,):
+        raise Refusal(f"`cost` has the shape {list(costs.shape)}; give one number for each of {data.size} samples")
+    if len(wrong := (~(costs.isfinite() & (costs > 0))).nonzero()):
+        index = int(wrong[0])
+        raise Refusal(f"`cost` is {float(costs[index])} for sample {index}; it must be a positive number")
+    return replace(data, costs=costs)
+
+
+def split(data: Data, share: float, seed: int) -> tuple[Data, Data]:
+    """The parts for training and for evaluation."""
+    order = torch.randperm(data.size, generator=torch.Generator().manual_seed(seed), device="cpu")
+    held = max(1, round(data.size * share))
+    train, held_out = order[held:].sort().values, order[:held].sort().values
+    return replace(data, size=len(train), indices=train), replace(data, size=held, indices=held_out)
+
+
+def _checked_size(name: str, data: object) -> int:
+    if isinstance(data, DataLoader):
+        raise Refusal(f"`{name}` is a DataLoader. Pass its .dataset, and its batch size and collate_fn as keywords.")
+    if isinstance(data, IterableDataset) or not (hasattr(data, "__len__") and hasattr(data, "__getitem__")):
+        raise Refusal(
+            f"`{name}` is a {type(data).__name__}, which cannot be read by index, as resuming and redoing a step need. "
+            "Give it __len__ and __getitem__ (over a list of files or offsets, say), or keep your own loop with "
+            'init_process_group("lockstep").'
+        )
+    if (size := len(data)) == 0:
+        raise Refusal(f"`{name}` is empty")
+    return size
+
+
+def _probe(pool: _core.LoaderPool, source: int, size: int) -> int:
+    """Hashes a little of a few samples. Floats are rounded, since an augmentation's last bits differ between hosts."""
+    indices = sorted({(size - 1) * place // (_PROBED_SAMPLES - 1) for place in range(_PROBED_SAMPLES)})
+    seen = []
+    for index in indices:
+        for tensor in pool.load(source, [(index, index)])[:-1]:
+            values = tensor.flatten()[:: max(1, tensor.numel() // _PROBED_VALUES)]
+            seen.append((tuple(tensor.shape), (values.bfloat16() if values.is_floating_point() else values).tolist()))
+    return _hash(repr(seen))
+
+
+def _hash(words: str) -> int:
+    return int.from_bytes(hashlib.blake2b(words.encode(), digest_size=8).digest(), "little")

@@ -1,0 +1,43 @@
+"""How `fit` ends other than well, and how an exception reaches the trainer."""
+
+import traceback
+from pathlib import Path
+from types import TracebackType
+
+import torch
+
+STOPPED = 75
+
+
+class Failed(SystemExit):
+    """The job failed, and the reason has been printed. `code` is 2 if the job or its input is wrong, and otherwise 1.
+
+    Left uncaught, it ends the process with that status and no second traceback.
+    """
+
+
+class Stopped(SystemExit):
+    """A signal or `stop_at` stopped the run, with its state saved. `code` is 75: run the same command again."""
+
+
+class Refusal(Exception):
+    """What `fit` was given cannot be trained. The message says what to do, and is shown without a traceback."""
+
+
+def describe(error: BaseException, trace: TracebackType | None) -> tuple[str, str]:
+    """The kind of failure, and its text."""
+    if isinstance(error, Refusal):
+        kind, message = "refusal", str(error)
+    elif isinstance(error, torch.OutOfMemoryError | MemoryError):
+        kind, message = "memory", str(error) or "out of memory"
+    else:
+        lines = traceback.format_exception(type(error), error, _without_our_frames(trace))
+        kind, message = "failure", "Python code raised an exception.\n" + "".join(lines).rstrip()
+    traceback.clear_frames(trace)  # They hold activations, and a retry needs that memory.
+    return kind, message.encode(errors="backslashreplace").decode()
+
+
+def _without_our_frames(trace: TracebackType | None) -> TracebackType | None:
+    while trace and trace.tb_next and Path(trace.tb_frame.f_code.co_filename).parent == Path(__file__).parent:
+        trace = trace.tb_next
+    return trace

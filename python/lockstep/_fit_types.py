@@ -1,0 +1,119 @@
+"""The values that pass between `fit` and a script."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Protocol, TypedDict
+
+import torch
+
+
+class MapStyleData(Protocol):
+    def __len__(self) -> int: ...
+    def __getitem__(self, index: int, /) -> Any: ...
+
+
+class Sum(NamedTuple):
+    """A loss or metric summed over a micro-batch, and how many things (tokens, say) it is summed over."""
+
+    total: torch.Tensor | float
+    weight: torch.Tensor | float
+
+
+Measure = torch.Tensor | float | Sum
+"""A bare number is the mean over the micro-batch's samples."""
+
+
+@dataclass(frozen=True)
+class Step:
+    rank: int
+    step: int  # From 1, as is the epoch.
+    epoch: int
+    loss: float  # Over the whole batch. NaN if the step was skipped.
+    lr: float
+    samples: int
+    skipped: bool
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    rank: int
+    step: int
+    metrics: Mapping[str, float]
+
+
+class Callback:
+    """Override either method. Each runs on every rank; True from any of them saves the run and makes `fit` return."""
+
+    def on_step(self, step: Step) -> bool | None:
+        return None
+
+    def on_evaluation(self, evaluation: Evaluation) -> bool | None:
+        return None
+
+
+@dataclass(frozen=True)
+class Result:
+    finished: bool  # False if a callback stopped the run.
+    steps: int
+    metrics: Mapping[str, float]  # Of the last evaluation.
+    rank: int
+    workers: int
+    out: Path
+
+
+class Settings(TypedDict, total=False):
+    """The flags of `worker`, but for those that are parameters of `fit`. docs/settings.md describes them."""
+
+    eval_share: float
+    out: str | PathLike[str]
+    init: str | PathLike[str]
+
+    epochs: int
+    steps: int
+    stop_at: int | Literal["never"]
+
+    batch: int
+    micro_batch: int | Literal["auto"]
+    exact: bool
+    seed: int
+    threads: int | Literal["auto"]
+    loader_threads: int | Literal["auto"]
+
+    lr: float
+    momentum: float
+    beta2: float
+    epsilon: float
+    weight_decay: float
+    ema: float
+    clip_norm: float
+    schedule: Literal["constant", "step", "cosine"]
+    warmup: float
+    decay_every: int | Literal["auto"]
+    decay_factor: float
+
+    precision: Literal["fp32", "bf16", "fp16"]
+    device: Literal["auto", "cpu", "cuda"]
+    tf32: bool
+    cudnn_autotune: bool
+    cuda_graphs: bool
+    memory_limit: int | str
+
+    transport: Literal["auto", "nccl", "shm", "tcp", "mpi"]
+    wire: Literal["fp32", "bf16"]
+    bucket_size: int | str
+    sparse_scheme: Literal["auto", "all-gather", "hashed-owners", "dense"]
+    balance: bool
+
+    eval_every: int | Literal["auto"]
+    patience: int | Literal["never"]
+    checkpoint_every: int | Literal["auto"]
+    checkpoint_seconds: float
+    keep_checkpoints: int
+    check_replicas_every: int | Literal["never"]
+
+    coordinator: str
+    timeout: float
+    stall_timeout: float
+    verbose: bool

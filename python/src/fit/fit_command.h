@@ -1,0 +1,16 @@
+#pragma once
+
+#include "worker/settings/command_line.h"
+
+namespace lockstep {
+
+struct FitRequest {
+  std::map<std::string, std::string> keywords;  // Spelled as in a job file.
+  std::vector<std::string> arguments;           // A command line as `worker` takes it.
+  bool own_optimizer = false;
+};
+
+// The keywords, overridden by the job file if the arguments name one, overridden by their flags. Throws InputError.
+Command read_fit_command(const FitRequest& request, std::span<const ModelInfo> models);
+
+}  // namespace lockstep

@@ -1,0 +1,128 @@
+"""Usage: fit_scenarios.py FOLDER SCENARIO... Each is a fit, whose outcome goes to FOLDER/SCENARIO.RANK.json."""
+
+import json
+import os
+import sys
+import time
+from pathlib import Path
+
+import torch
+from fit_models import Sentences, Tagger, digest, fit_tagger, tagging_loss, two_optimizers
+
+import lockstep
+
+RANK = next((os.environ[name] for name in ("LOCKSTEP_RANK", "OMPI_COMM_WORLD_RANK", "RANK", "SLURM_PROCID")
+             if name in os.environ), "0")  # fmt: skip
+
+
+def exact(out, own=False, **keywords):
+    model, data = Tagger(rough=True), Sentences(noisy=True)
+    if RANK != "0":
+        torch.nn.init.zeros_(model.head.weight)  # Rank 0's weights count.
+    keywords |= two_optimizers(model) if own else {"lr": 0.02}
+    keywords |= {"exact": True, "micro_batch": 4, "ema": 0.9, "clip_norm": 1, "check_replicas_every": 2}
+    result = fit_tagger(model, data, eval_share=0.2, cost=data.length, out=out, checkpoint_every=1, **keywords)
+    return {"digest": digest(model), "metrics": result.metrics, "workers": result.workers, "rank": result.rank}
+
+
+def own(out, **keywords):
+    return exact(out, own=True, **keywords)
+
+
+def stopped(out):
+    return own(out.with_name("resumed"), stop_at=3)
+
+
+def resumed(out):
+    return own(out)
+
+
+def finished(out):
+    return own(out.with_name("resumed"))
+
+
+def weights_after(out, model, fitted=None):
+    fit_tagger(fitted or model, out=out, optimizer="sgd", lr=0.1, bucket_size=64)
+    return {name: each.tolist() for name, each in model.named_parameters()}
+
+
+def plain(out):
+    return weights_after(out, Tagger())
+
+
+def reentrant(out):
+    return weights_after(out, Tagger(reentrant=True))
+
+
+def not_reentrant(out):
+    return weights_after(out, Tagger(reentrant=False))
+
+
+def compiled(out):
+    model = Tagger()
+    return weights_after(out, model, torch.compile(model, backend="aot_eager", dynamic=True))
+
+
+def bad_loss(out):
+    def loss_that_raises(model, batch):
+        if RANK == "1":
+            raise ValueError("a mistake in the loss")
+        return tagging_loss(model, batch)
+
+    fit_tagger(Tagger(), loss=loss_that_raises, out=out)
+
+
+def bad_sample(out):
+    class Damaged(Sentences):
+        def __getitem__(self, index):
+            if index in (13, 14, 15, 16, 17):
+                raise OSError(f"file {index} is damaged")
+            return super().__getitem__(index)
+
+    fit_tagger(Tagger(), Damaged(), out=out, batch=45)
+
+
+def bad_optimizer(out):
+    class Broken(torch.optim.SGD):
+        def step(self):
+            raise ZeroDivisionError("a mistake in the optimizer")
+
+    model = Tagger()
+    fit_tagger(model, optimizer=Broken(model.parameters()), out=out)
+
+
+def other_data(out):
+    fit_tagger(Tagger(), [torch.tensor([int(RANK), index]) for index in range(20)], out=out)
+
+
+def callback_stops(out):
+    class StopOnRankOne(lockstep.Callback):
+        def on_step(self, step):
+            return step.rank == 1 and step.step == 2
+
+    result = fit_tagger(Tagger(), callbacks=StopOnRankOne(), out=out)
+    return {"finished": result.finished, "steps": result.steps}
+
+
+def endless(out):
+    class Announce(lockstep.Callback):
+        def on_step(self, step):
+            if step.step == 1:
+                os.write(1, f"{os.getpid()}\n".encode())
+            time.sleep(0.01)
+
+    fit_tagger(Tagger(), callbacks=Announce(), out=out, steps=10**6, loader_threads=2)
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    for scenario in sys.argv[2:]:
+        if RANK == "0":
+            os.write(2, f"<{scenario}>\n".encode())
+        try:
+            outcome = globals()[scenario](folder / scenario)
+        except (lockstep.Failed, lockstep.Stopped) as ending:
+            if scenario == sys.argv[-1]:
+                raise
+            outcome = {"status": ending.code}
+        (folder / f"{scenario}.{RANK}.json").write_text(json.dumps(outcome))

@@ -1,0 +1,185 @@
+"""lockstep.fit on several processes, under each launcher. A launch holds many fits, since importing torch is slow."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import fit_scenarios
+import pytest
+import torch
+from safetensors.torch import load_file
+
+ROOT = Path(__file__).resolve().parents[2]
+LOCKSTEP = ROOT / "build/bin/lockstep"
+SCENARIOS = fit_scenarios.__file__
+ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT / "build/python"), "LOCKSTEP_PYTHON": sys.executable}
+PATIENCE = 180
+
+
+class Launch:
+    def __init__(self, folder, launcher, *scenarios):
+        self.folder = folder
+        command = [*map(str, launcher), SCENARIOS, str(folder), *scenarios]
+        ended = subprocess.run(command, env=ENVIRONMENT, capture_output=True, text=True, timeout=PATIENCE)
+        self.status, self.errors = ended.returncode, ended.stderr
+
+    def outcomes(self, scenario):
+        paths = sorted(self.folder.glob(f"{scenario}.*.json"))
+        assert paths, self.errors
+        return [json.loads(path.read_text()) for path in paths]
+
+    def said_in(self, scenario):
+        return self.errors.split(f"<{scenario}>\n")[1].split("\n<")[0]
+
+    def assert_matches(self, scenario, alone, workers):
+        expected = [alone | {"workers": workers, "rank": rank} for rank in range(workers)]
+        assert self.outcomes(scenario) == expected
+
+
+@pytest.fixture(scope="module")
+def alone(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("alone")
+    return {name: getattr(fit_scenarios, name)(folder / name) for name in ("exact", "own", "plain")}
+
+
+@pytest.fixture(scope="module")
+def three(tmp_path_factory):
+    scenarios = ["exact", "own", "stopped", "resumed", "finished", "plain", "reentrant", "not_reentrant"]
+    scenarios += ["bad_sample", "bad_optimizer", "other_data", "callback_stops", "bad_loss"]
+    return Launch(tmp_path_factory.mktemp("three"), [LOCKSTEP, "run", "-n", 3], *scenarios)
+
+
+@pytest.fixture(scope="module")
+def over_mpi(tmp_path_factory):
+    mpirun = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-np", 2, sys.executable]
+    return Launch(tmp_path_factory.mktemp("mpi"), mpirun, "exact", "stopped", "resumed", "compiled")
+
+
+@pytest.fixture
+def own_network():
+    """PyTorch's store listens on every interface, so these jobs get a network that has loopback alone."""
+    prefix = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    if subprocess.run([*prefix, "true"], capture_output=True).returncode != 0:
+        pytest.skip("needs network namespaces")
+    return prefix
+
+
+@pytest.mark.parametrize("scenario", ["exact", "own"])
+def test_exact_mode_gives_every_rank_the_bits_of_one_worker(three, alone, scenario):
+    three.assert_matches(scenario, alone[scenario], workers=3)
+
+
+def test_a_resumed_or_finished_run_gives_every_rank_the_same_weights(three, alone):
+    assert three.outcomes("stopped") == [{"status": 75}] * 3
+    assert "Continuing after step 3" in three.said_in("resumed")
+    three.assert_matches("resumed", alone["own"], workers=3)
+    assert "already finished" in three.said_in("finished")
+    three.assert_matches("finished", alone["own"], workers=3)
+
+
+def assert_same_weights(outcomes, expected):
+    for outcome in outcomes:
+        torch.testing.assert_close(outcome, expected, rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("scenario", ["plain", "reentrant", "not_reentrant"])
+def test_activation_checkpointing_and_ragged_batches_change_only_rounding(three, alone, scenario):
+    assert_same_weights(three.outcomes(scenario), alone["plain"])
+
+
+def test_an_exception_on_one_rank_ends_the_job_with_one_traceback(three):
+    said = three.said_in("bad_loss")
+    assert three.status == 1
+    assert said.count("Traceback") == 1
+    assert "rank 1: in step 1" in said and "in loss_that_raises" in said and "ValueError: a mistake" in said
+
+
+@pytest.mark.parametrize(
+    ("scenario", "words"), [("bad_sample", "while loading sample 1"), ("bad_optimizer", "ranks 0-2: after step 1")]
+)
+def test_exceptions_on_several_ranks_show_one_traceback(three, scenario, words):
+    assert three.outcomes(scenario) == [{"status": 1}] * 3
+    assert three.said_in(scenario).count("Traceback") == 1
+    assert words in three.said_in(scenario)
+
+
+def test_ranks_with_different_data_are_refused(three):
+    assert three.outcomes("other_data") == [{"status": 2}] * 3
+    assert "differ in their training data" in three.said_in("other_data")
+
+
+def test_one_ranks_callback_stops_all(three):
+    assert three.outcomes("callback_stops") == [{"finished": False, "steps": 2}] * 3
+
+
+def test_mpirun_runs_one_fit_after_another(over_mpi, alone):
+    assert over_mpi.status == 0, over_mpi.errors
+    over_mpi.assert_matches("exact", alone["exact"], workers=2)
+    over_mpi.assert_matches("resumed", alone["own"], workers=2)
+
+
+def test_a_compiled_module_trains_and_saves_as_the_plain_one(over_mpi, alone):
+    assert_same_weights(over_mpi.outcomes("compiled"), alone["plain"])
+    assert set(alone["plain"]) < set(load_file(over_mpi.folder / "compiled/model.safetensors"))
+
+
+def test_torchrun_needs_no_coordinator(tmp_path, alone, own_network):
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2, "--master-addr", "127.0.0.1"]
+    launch = Launch(tmp_path, [*own_network, *torchrun, "--master-port", 29500], "exact", "plain")
+    assert launch.status == 0, launch.errors
+    launch.assert_matches("exact", alone["exact"], workers=2)
+
+
+def test_slurms_variables_are_enough(tmp_path, alone, own_network):
+    stand_in_for_srun = """
+        export SLURM_JOB_ID=41 SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=2 SLURM_STEP_NODELIST='127.0.0.[1-2]'
+        SLURM_PROCID=1 SLURM_LOCALID=1 "$@" &
+        SLURM_PROCID=0 SLURM_LOCALID=0 "$@" && wait $!
+    """
+    launch = Launch(tmp_path, [*own_network, "sh", "-c", stand_in_for_srun, "sh", sys.executable], "exact")
+    assert launch.status == 0, launch.errors
+    launch.assert_matches("exact", alone["exact"], workers=2)
+
+
+def descendants(pid):
+    children = [int(word) for path in Path(f"/proc/{pid}/task").glob("*/children") for word in path.read_text().split()]
+    return children + [each for child in children for each in descendants(child)]
+
+
+def is_running(pid):
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        return Path(f"/proc/{pid}/stat").read_text().rsplit(") ", 1)[1][0] != "Z"
+    return False
+
+
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, 75), (signal.SIGKILL, -signal.SIGKILL)])
+def test_a_signal_leaves_no_loader_behind(tmp_path, number, status):
+    command = [sys.executable, SCENARIOS, tmp_path, "endless"]
+    with subprocess.Popen(command, env=ENVIRONMENT, stdout=subprocess.PIPE, start_new_session=True) as worker:
+        try:
+            assert int(worker.stdout.readline()) == worker.pid
+            loaders = descendants(worker.pid)
+            assert len(loaders) == 3  # Two, and the one that forked them.
+            (os.killpg if number == signal.SIGTERM else os.kill)(worker.pid, number)
+            assert worker.wait(PATIENCE) == status
+        finally:
+            worker.kill()
+    deadline = time.monotonic() + PATIENCE
+    while any(map(is_running, loaders)):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def test_the_example_learns(tmp_path):
+    example = ROOT / "examples/fit.py"
+    command = [LOCKSTEP, "run", "-n", "2", example, "--exact"]
+    ended = subprocess.run(command, env=ENVIRONMENT, cwd=tmp_path, capture_output=True, text=True, timeout=PATIENCE)
+    assert ended.returncode == 0, ended.stderr
+    assert "exact in micro-batches" in ended.stderr
+    assert float(ended.stdout.removeprefix("accuracy ")) > 0.95
+    assert len(example.read_text().splitlines()) < 40
