@@ -7,12 +7,14 @@ import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from comparison import dense, sparse
+from comparison import backend, dense, sparse
 from comparison.hosts import HostsUnavailable
 from comparison.lab import ROOT, Lab, RunFailed, describe_machine
 from comparison.results import HEADING, Comparison
 
 GROUPS: dict[str, Callable[[Lab], Iterable[Comparison]]] = {
+    "backend-sparse": backend.sparse_all_reduce,
+    "backend-ddp": backend.dense_ddp,
     "dense-host": dense.one_host,
     "dense-tcp": dense.over_tcp,
     "dense-network": dense.across_hosts,

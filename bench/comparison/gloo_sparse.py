@@ -1,4 +1,4 @@
-"""One rank of Gloo's sparse all-reduce. Arguments: the seconds to measure, the table's rows and width, and lookups."""
+"""One rank of torch's sparse all-reduce. Arguments: the seconds to measure, the table's rows and width, and lookups."""
 
 import json
 import sys
@@ -43,7 +43,7 @@ def measure(seconds: float, rows: int, dim: int, count: int) -> dict[str, object
     touched, uses = torch.unique(torch.cat(ids), return_counts=True)
     sums = gradient.coalesce()
     if not torch.equal(sums.indices()[0], touched) or not bool((sums.values() == uses[:, None]).all()):
-        sys.exit("Gloo's sum is wrong")
+        sys.exit(f"{dist.get_backend()}'s sum is wrong")
     return {"times": times, "union_rows": len(touched)}
 
 

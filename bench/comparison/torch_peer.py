@@ -11,10 +11,13 @@ import torch.distributed as dist
 
 @contextlib.contextmanager
 def join() -> Iterator[None]:
-    """A Gloo group, with one compute thread for each rank."""
+    """A group of the back end that $BACKEND names, else Gloo, with one compute thread for each rank."""
+    backend = os.environ.get("BACKEND", "gloo")
+    if backend == "lockstep":
+        import lockstep  # noqa: F401
     torch.set_num_threads(1)
     rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-    dist.init_process_group("gloo", init_method=f"file://{os.environ['STORE_FILE']}", rank=rank, world_size=size)
+    dist.init_process_group(backend, init_method=f"file://{os.environ['STORE_FILE']}", rank=rank, world_size=size)
     yield
     dist.destroy_process_group()
 

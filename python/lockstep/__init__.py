@@ -3,9 +3,12 @@
 from lockstep import _torch_check  # noqa: F401 (before anything loads the extension)
 
 # isort: split
+from lockstep import _backend
 from lockstep._build import VERSION as __version__
 from lockstep._fit import fit
 from lockstep._fit_errors import Failed, Stopped
 from lockstep._fit_types import Callback, Evaluation, Result, Settings, Step, Sum
 
 __all__ = ["Callback", "Evaluation", "Failed", "Result", "Settings", "Step", "Stopped", "Sum", "__version__", "fit"]
+
+_backend.register()
