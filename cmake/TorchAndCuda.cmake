@@ -4,13 +4,20 @@
 # The libraries that came with torch win over the system's: torch is linked to those, and a process must hold one of each.
 # find_package(Torch) is avoided, as it overrides the CUDA architectures and needs a system toolkit.
 
-if(NOT LOCKSTEP_PYTHON AND EXISTS "${PROJECT_SOURCE_DIR}/.venv/bin/python")
+if(SKBUILD AND NOT LOCKSTEP_PYTHON)
+  set(LOCKSTEP_PYTHON "${Python_EXECUTABLE}")
+elseif(NOT LOCKSTEP_PYTHON AND EXISTS "${PROJECT_SOURCE_DIR}/.venv/bin/python")
   set(LOCKSTEP_PYTHON "${PROJECT_SOURCE_DIR}/.venv/bin/python")
 elseif(NOT LOCKSTEP_PYTHON)
   set(LOCKSTEP_PYTHON python3)
 endif()
 execute_process(COMMAND "${LOCKSTEP_PYTHON}" "${CMAKE_CURRENT_LIST_DIR}/locate_torch.py"
   OUTPUT_VARIABLE located ERROR_VARIABLE problem RESULT_VARIABLE failed)
+if(SKBUILD AND failed)
+  # pip's build isolation hides the user's packages through variables that -E ignores. Theirs is the torch to build for.
+  execute_process(COMMAND "${LOCKSTEP_PYTHON}" -E "${CMAKE_CURRENT_LIST_DIR}/locate_torch.py"
+    OUTPUT_VARIABLE located ERROR_VARIABLE problem RESULT_VARIABLE failed)
+endif()
 
 set(LOCKSTEP_HAS_TORCH OFF)
 if(NOT failed)
@@ -23,7 +30,10 @@ if(NOT failed)
     set(problem "${LOCKSTEP_PYTHON} has torch ${torch_version}")
   endif()
 endif()
-if(NOT LOCKSTEP_HAS_TORCH AND NOT LOCKSTEP_GPU_CHECK)
+if(NOT LOCKSTEP_HAS_TORCH AND SKBUILD)
+  message(FATAL_ERROR "Lockstep is built against your own torch, 2.11 or later: ${problem}\n"
+    "Install torch first. If it is there, install scikit-build-core too and build with --no-build-isolation.")
+elseif(NOT LOCKSTEP_HAS_TORCH AND NOT LOCKSTEP_GPU_CHECK)
   message(FATAL_ERROR "Lockstep needs torch 2.11 or later: ${problem}\n"
     "Run scripts/setup, or name an interpreter that has it with -DLOCKSTEP_PYTHON=...")
 endif()

@@ -15,7 +15,7 @@ STAND_INS = {
     "id": 'echo "$USER_ID"',
     "dpkg-query": 'if [[ $4 == base-files ]]; then echo "$BASE_FILES"; else [[ -e $STATE/$4 ]] && echo installed; fi',
     "apt-get": 'for word; do touch -- "$STATE/$word"; done',
-    "python3": 'mkdir -p "$3/bin" && cp "$STATE"/../venv/* "$3/bin"',
+    "python3": 'mkdir -p "$3/bin" "$3/lib/python3.11/site-packages" && cp "$STATE"/../venv/* "$3/bin"',
     "mpirun": "",
 }
 VENV_STAND_INS = {
@@ -76,12 +76,20 @@ def test_demo_installs_only_what_the_programs_need_and_only_once(machine):
     assert all(name in installed for name in ("python3-venv", "libhwy-dev", "torch==", "cmake=="))
     assert not any(name in installed for name in ("gtest", "iperf3", "clang-tidy", "pytest"))
     assert "-DLOCKSTEP_TESTS=OFF" in machine.calls("cmake --preset")
+    assert machine.calls("cmake --build").endswith("--target worker coordinator lockstep")
     first = machine.calls("mpirun")
     assert re.search(r"-np 2 .*--allow-run-as-root .*/worker --model cifar-cnn --out .*/runs/\S+ --steps 3$", first)
 
     assert machine.run("demo", "--steps", "3").returncode == 0
     assert machine.calls("apt-get|python3|cmake --preset|python (?!.*--dry-run)") == ""
     assert machine.calls("mpirun") not in ("", first)
+
+
+def test_build_makes_the_package_importable(machine):
+    assert machine.run("setup").returncode == machine.run("build").returncode == 0
+    assert "lockstep_python" in machine.calls("cmake --build")
+    path_file = machine.project / ".venv/lib/python3.11/site-packages/lockstep.pth"
+    assert path_file.read_text() == f"{machine.project}/build/python\n"
 
 
 def test_demo_yields_to_the_users_flags(machine):
@@ -100,7 +108,9 @@ def test_without_root_the_missing_packages_are_listed(machine):
     (machine.folder / "state" / "g++").touch()
     result = machine.run("setup", USER_ID="1000")
     assert result.returncode == 1
-    assert "apt-get install --no-install-recommends python3-venv ca-certificates ninja-build" in result.stderr
+    assert (
+        "apt-get install --no-install-recommends python3-venv ca-certificates python3-dev ninja-build" in result.stderr
+    )
     assert machine.calls("apt-get|python") == ""
 
 

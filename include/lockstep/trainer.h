@@ -1,0 +1,7 @@
+// The public header of Lockstep::trainer: implement Task, and call run_worker() from main.
+#pragma once
+
+#include "base/error.h"
+#include "base/random.h"
+#include "worker/job/worker.h"
+#include "worker/task/module_tensors.h"
