@@ -90,7 +90,7 @@ def interaction_batches(count: int, rows: int) -> Iterator[tuple[Tensor, ...]]:
 
 def measure(arguments: argparse.Namespace) -> dict[str, object]:
     torch.manual_seed(0)
-    device = torch.device("cuda", dist.get_rank()) if arguments.gpu else torch.device("cpu")
+    device = torch.device("cuda", dist.get_rank()) if dist.get_backend() == "nccl" else torch.device("cpu")
     count = arguments.batch // dist.get_world_size()
     model: nn.Module
     optimizer: torch.optim.Optimizer
@@ -124,10 +124,9 @@ if __name__ == "__main__":
     parser.add_argument("model", choices=["cifar-cnn", "two-tower"])
     for number in ("--batch", "--steps", "--rows"):
         parser.add_argument(number, type=int)
-    for switch in ("--tuned", "--gpu"):
-        parser.add_argument(switch, action="store_true")
+    parser.add_argument("--tuned", action="store_true")
     arguments = parser.parse_args()
-    with join("nccl" if arguments.gpu else "gloo"):
+    with join():
         report = measure(arguments)
         if dist.get_rank() == 0:
             print(json.dumps(report))

@@ -67,9 +67,9 @@ def _train(worker: Command, ranks: int = RANKS) -> Trained:
         return Trained.in_folder(out, int(run_together([command])[0]))
 
 
-def _ddp(model: str, *flags: str, tuned: bool = False, ranks: int = RANKS) -> Trained:
+def _ddp(model: str, *flags: str, tuned: bool = False, ranks: int = RANKS, backend: str = "gloo") -> Trained:
     variables = KEEP_FREED_MEMORY if tuned else {}
-    report = run_torch_peer("ddp_step", ranks, model, *flags, *["--tuned"] * tuned, variables=variables)
+    report = run_torch_peer("ddp_step", ranks, model, *flags, *["--tuned"] * tuned, BACKEND=backend, **variables)
     return Trained(report["times"], report["losses"], report["max_resident_bytes"])
 
 
@@ -226,7 +226,7 @@ def on_gpus(lab: Lab) -> Iterator[Comparison]:
         figures = lab.in_turn(
             lambda: _train(worker, cards).figures("ours"),
             lambda: _train([*worker, "--cuda-graphs", "--cudnn-autotune"], cards).figures("graphs"),
-            lambda: _ddp("cifar-cnn", *length, "--gpu", ranks=cards).figures("DDP"),
+            lambda: _ddp("cifar-cnn", *length, ranks=cards, backend="nccl").figures("DDP"),
         )
     _require_same_loss(figures, "DDP", "graphs")
     yield Comparison(f"cifar-cnn step, {cards} GPUs", figures["ours"], "DDP on NCCL", figures["DDP"])

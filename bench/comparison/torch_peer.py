@@ -10,8 +10,11 @@ import torch.distributed as dist
 
 
 @contextlib.contextmanager
-def join(backend: str = "gloo") -> Iterator[None]:
-    """A group with one compute thread for each rank."""
+def join() -> Iterator[None]:
+    """A group of the back end that $BACKEND names, else Gloo, with one compute thread for each rank."""
+    backend = os.environ.get("BACKEND", "gloo")
+    if backend == "lockstep":
+        import lockstep  # noqa: F401
     torch.set_num_threads(1)
     rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     if backend == "nccl":
