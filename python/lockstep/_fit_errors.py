@@ -24,15 +24,22 @@ class Refusal(Exception):
     """What `fit` was given cannot be trained. The message says what to do, and is shown without a traceback."""
 
 
+class SampleFailure(Exception):
+    """Says which sample was being loaded when its cause was raised."""
+
+
 def describe(error: BaseException, trace: TracebackType | None) -> tuple[str, str]:
     """The kind of failure, and its text."""
+    heading = "Python code raised an exception."
+    if isinstance(error, SampleFailure) and error.__cause__:
+        heading, error, trace = str(error), error.__cause__, error.__cause__.__traceback__
     if isinstance(error, Refusal):
         kind, message = "refusal", str(error)
     elif isinstance(error, torch.OutOfMemoryError | MemoryError):
         kind, message = "memory", str(error) or "out of memory"
     else:
         lines = traceback.format_exception(type(error), error, _without_our_frames(trace))
-        kind, message = "failure", "Python code raised an exception.\n" + "".join(lines).rstrip()
+        kind, message = "failure", heading + "\n" + "".join(lines).rstrip()
     traceback.clear_frames(trace)  # They hold activations, and a retry needs that memory.
     return kind, message.encode(errors="backslashreplace").decode()
 

@@ -20,6 +20,7 @@ from typing import Any, Self
 import torch
 
 from lockstep import _core
+from lockstep._fit_errors import SampleFailure
 from lockstep._fit_state import seed_random_and_numpy
 from lockstep._fit_types import MapStyleData
 
@@ -133,8 +134,7 @@ class Loaders:
             try:
                 samples.append(self._sources[source][index])
             except Exception as error:
-                error.add_note(f"({type(error).__name__} while loading sample {index})")
-                raise
+                raise SampleFailure(f"the data set raised an exception while loading sample {index}.") from error
         structure = io.BytesIO()
         packer = _Packer(structure)
         packer.dump((self._collate(samples), len(samples)))
