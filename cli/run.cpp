@@ -13,6 +13,15 @@
 #include "worker/launch/gpus.h"
 
 namespace lockstep {
+namespace {
+
+// pip puts the programs into the folder of the interpreter that has the package, which need not be on the path.
+std::string python_beside(std::filesystem::path program) {
+  if (const char* const named = std::getenv("LOCKSTEP_PYTHON")) return named;
+  return std::filesystem::exists(program.replace_filename("python3")) ? program.string() : "python3";
+}
+
+}  // namespace
 
 int run_command(std::span<const std::string> arguments) {
   CLI::App app{"Starts a job on this host, without MPI.", "lockstep run"};
@@ -36,8 +45,7 @@ int run_command(std::span<const std::string> arguments) {
   }
   std::vector<std::string> command = app.remaining();
   if (app.count("--program") == 0 && !command.empty() && command.front().ends_with(".py")) {
-    const char* const python = std::getenv("LOCKSTEP_PYTHON");
-    program = python != nullptr ? python : "python3";
+    program = python_beside(program);
     if (!std::filesystem::exists(command.front()))
       throw InputError{text("there is no script ", in_quotes(command.front()))};
   }
