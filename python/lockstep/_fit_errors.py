@@ -31,8 +31,8 @@ class SampleFailure(Exception):
 def describe(error: BaseException, trace: TracebackType | None) -> tuple[str, str]:
     """The kind of failure, and its text."""
     heading = "Python code raised an exception."
-    if isinstance(error, SampleFailure) and error.__cause__:
-        heading, error, trace = str(error), error.__cause__, error.__cause__.__traceback__
+    if isinstance(error, SampleFailure) and (cause := error.__cause__):
+        heading, error, trace = str(error), cause, cause.__traceback__
     if isinstance(error, Refusal):
         kind, message = "refusal", str(error)
     elif isinstance(error, torch.OutOfMemoryError | MemoryError):
