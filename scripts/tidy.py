@@ -24,7 +24,8 @@ def preprocessor_flags(command: list[str]) -> Iterator[str]:
 
 
 def clang_flags(source: Path, command: list[str]) -> list[str]:
-    flags = ["-std=c++20", *preprocessor_flags(command)]
+    # Clang reports what GCC 12's own std::stable_sort calls. The build catches deprecated calls of ours.
+    flags = ["-std=c++20", "-Wno-deprecated-declarations", *preprocessor_flags(command)]
     if source.suffix != ".cu":
         return flags
     toolkit = next(Path(word) for word in command if word.endswith("nvcc")).parent.parent

@@ -111,7 +111,7 @@ class Probe : public Task, public torch::nn::Module {
   }
   void set_training(bool training) override { train(training); }
   [[nodiscard]] const Dataset& train_data() const override { return train_; }
-  [[nodiscard]] const Dataset* eval_data() const override { return eval_.size() > 0 ? &eval_ : nullptr; }
+  [[nodiscard]] const Dataset* eval_data() const override { return &eval_; }
   [[nodiscard]] std::int64_t least_micro_batch() const override { return flag("batch-norm") ? 2 : 1; }
 
   Tallies evaluate(const Batch& batch) override {

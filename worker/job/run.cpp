@@ -36,8 +36,13 @@ bool Run::out_of_patience() const {
 
 bool Run::at_the_end() const { return counters_.step >= trainer_.last_step() || out_of_patience(); }
 
+bool Run::can_evaluate() const {
+  const Dataset* const data = replica_.task.eval_data();
+  return data != nullptr && data->size() > 0;
+}
+
 bool Run::evaluation_due() const {
-  if (replica_.task.eval_data() == nullptr || counters_.step == 0) return false;
+  if (!can_evaluate() || counters_.step == 0) return false;
   if (at_the_end()) return counters_.evaluated_at != counters_.step || !evaluation_;
   const std::int64_t every = settings_.eval_every > 0 ? settings_.eval_every : trainer_.plan().steps_per_epoch();
   return counters_.step % every == 0 && counters_.evaluated_at != counters_.step;
@@ -87,15 +92,19 @@ ExitStatus Run::train() {
   } catch (const AgreedFailure&) {
     // A step that fails changes nothing, so the state is that of the last whole one.
     progress_.reset();
-    if (around_.files != nullptr && !replicas_in_doubt_) around_.files->save_after_failure(best_unsaved_);
+    if (around_.files != nullptr && !state_in_doubt_) around_.files->save_after_failure(best_unsaved_);
     throw;
   }
 }
 
+void Run::vouch_for_state(const std::function<void()>& check) {
+  state_in_doubt_ = true;
+  check();
+  state_in_doubt_ = false;
+}
+
 void Run::check_replicas() {
-  replicas_in_doubt_ = true;
-  trainer_.check_replicas();
-  replicas_in_doubt_ = false;
+  vouch_for_state([this] { trainer_.check_replicas(); });
 }
 
 ExitStatus Run::loop() {
@@ -135,7 +144,7 @@ void Run::announce() {
             counted(settings_.threads, "thread"), communicator.size() > 1 ? " each" : "", "; writing to ",
             in_quotes(settings_.out)));
   if (counters_.step > 0) tell(text("Continuing after step ", counters_.step, "."));
-  if (settings_.patience > 0 && replica_.task.eval_data() == nullptr && around_.files != nullptr) {
+  if (settings_.patience > 0 && !can_evaluate() && around_.files != nullptr) {
     around_.console.warn("--patience has no effect, as there is no evaluation data");
   }
 }
@@ -155,7 +164,8 @@ void Run::step() {
     around_.files->folder().append(record);
     progress_->show(record);
   }
-  consult_observer([&] { return observer_->after_step(record); });
+  // This is also where a user's optimizer reports that it failed, perhaps half way through its update.
+  vouch_for_state([&] { consult_observer([&] { return observer_->after_step(record); }); });
 }
 
 // False if a request to stop cut it short. It is then made again when the run continues.

@@ -31,12 +31,14 @@ class Run {
  private:
   [[nodiscard]] bool out_of_patience() const;
   [[nodiscard]] bool at_the_end() const;
+  [[nodiscard]] bool can_evaluate() const;
   [[nodiscard]] bool evaluation_due() const;
   ExitStatus train();
   bool already_finished();
   void consult_observer(const std::function<bool()>& call);
   void announce();
   ExitStatus loop();
+  void vouch_for_state(const std::function<void()>& check);  // If it throws, the state is not saved.
   void check_replicas();
   void step();
   bool evaluate();
@@ -56,7 +58,7 @@ class Run {
   std::optional<Progress> progress_;
   std::optional<Evaluation> evaluation_;
   bool best_unsaved_ = false;
-  bool replicas_in_doubt_ = false;
+  bool state_in_doubt_ = false;
   std::vector<double> step_ms_;  // Of the latest steps.
   double step_seconds_ = 0;
   std::int64_t samples_ = 0;

@@ -61,6 +61,9 @@ int run_job(const CommandReader& read_command, std::span<const ModelEntry> model
     return kExitFinished;
   }
   process.console.show_details(command.settings.verbose);
+  if (!command.job_file.empty() && process.launch.speaks_for_the_job()) {
+    process.console.info(text("Settings are from ", in_quotes(command.job_file), "."));
+  }
   const ModelEntry& model = models[std::ranges::find(infos, command.settings.model, &ModelInfo::name) - infos.begin()];
   try {
     return train(command.settings, model, process);
