@@ -163,7 +163,7 @@ class Probe : public Task, public torch::nn::Module {
     if (has_fault("corrupt", passes_)) last_->weight.data()[0][3] += 1;
     if (has_fault("slow")) std::this_thread::sleep_for(std::chrono::milliseconds{2} * indices.numel());
     for (std::int64_t at = 0; trace_.is_open() && at < indices.numel(); ++at)
-      trace_ << indices[at].item<std::int64_t>() << std::endl;
+      trace_ << indices[at].item<std::int64_t>() << '\n' << std::flush;
   }
 
   // Memory in proportion to the padded micro-batch: held by the graph, or taken for a moment in backward.

@@ -5,6 +5,7 @@ import os
 import random
 import re
 import threading
+from pathlib import Path
 
 import numpy
 import pytest
@@ -250,6 +251,19 @@ def test_a_run_is_not_continued_with_another_optimizer(failure):
     assert "was SGD and is now Adam" in failure(lambda: run(optim.Adam), 2)
     assert "was 0.1 and is now 0.2" in failure(lambda: run(lambda parameters: optim.SGD(parameters, lr=0.2)), 2)
     assert "of another model" in failure(lambda: run(lambda _: "adamw"), 2)
+
+
+def test_an_update_that_failed_half_way_is_not_saved(failure):
+    class Spoiling(optim.SGD):
+        def step(self):
+            super().step()
+            raise ValueError("half way")
+
+    model = Tagger()
+    assert "half way" in failure(
+        lambda: fit_tagger(model, out="spoiled", optimizer=Spoiling(dense_parameters(model))), 1
+    )
+    assert not list(Path("spoiled").rglob("*.safetensors"))
 
 
 class Stream(IterableDataset):

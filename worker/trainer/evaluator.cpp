@@ -20,6 +20,7 @@ std::int64_t chunk_size(const Settings& settings) {
 
 std::vector<MicroBatch> chunks_of(const Dataset& data, const Settings& settings, int ranks) {
   std::vector<CostedSample> samples;
+  samples.reserve(data.size());
   for (std::int64_t index = 0; index < data.size(); ++index) {
     samples.push_back({{index, derive_seed(settings.seed, SeedUse::kAugmentation, 0, index)}, data.cost(index)});
   }

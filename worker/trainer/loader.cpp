@@ -33,7 +33,7 @@ Batch Loader::take(const MicroBatch& micro_batch) {
     const auto found =
         std::ranges::find(entries_, &micro_batch, [](const auto& entry) { return entry->request.get(); });
     if (found != entries_.end()) {
-      const std::shared_ptr<Entry> entry = *found;
+      const std::shared_ptr<Entry> entry = std::move(*found);
       entries_.erase(found);
       wanted_.notify_one();
       ended_.wait(lock, [&] { return entry->ended || !entry->begun; });
