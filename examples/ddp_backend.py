@@ -12,10 +12,11 @@ device = torch.device(f"cuda:{os.environ['LOCAL_RANK']}" if torch.cuda.is_availa
 dist.init_process_group("lockstep")
 
 torch.manual_seed(dist.get_rank())
-layers = nn.Sequential(nn.EmbeddingBag(100_000, 16, sparse=True), nn.Linear(16, 1))
-nn.init.zeros_(layers.get_parameter("0.weight"))
-model = nn.parallel.DistributedDataParallel(layers.to(device))
-optimizer = torch.optim.SGD([{"params": layers[0].parameters(), "lr": 100}, {"params": layers[1].parameters()}], lr=0.1)
+table, head = nn.EmbeddingBag(100_000, 16, sparse=True), nn.Linear(16, 1)
+nn.init.zeros_(table.weight)
+model = nn.parallel.DistributedDataParallel(nn.Sequential(table, head).to(device))
+optimizer = torch.optim.SGD(head.parameters(), lr=0.1)
+optimizer.add_param_group({"params": table.parameters(), "lr": 100})
 
 for step in range(1, 101):
     bags = torch.randint(1000, (256, 4), device=device)

@@ -2,6 +2,7 @@
 from collections.abc import Callable
 
 import torch
+from torch._C._distributed_c10d import Store
 
 class Worker:
     def run(
@@ -20,6 +21,4 @@ class LoaderPool:
     def load(self, source: int, indices_and_seeds: list[tuple[int, int]], /) -> list[torch.Tensor]: ...
 
 def serve_loads(socket: int, load: Callable[[int, list[tuple[int, int]]], list[torch.Tensor]], /) -> None: ...
-def create_backend(
-    store: torch.distributed.Store, rank: int, size: int, timeout: float, tcp_only: bool, /
-) -> object: ...
+def create_backend(store: Store, rank: int, size: int, timeout: float, tcp_only: bool, /) -> object: ...

@@ -137,10 +137,12 @@ def compare_dense(rank, size):
 def compare_sparse(rank, size):
     gloo = dist.new_group(backend="gloo")
     random = torch.Generator().manual_seed(rank)
-    layouts = [((100_000,), (5,)), ((9,), (2, 3)), ((50,), ()), ((6, 7), (2,))]
+    # Tables that are mostly touched and hardly, rows that fill several pieces, and ids of more than 32 bits.
+    layouts = [((100_000,), (5,)), ((100_000,), (1001,)), ((2**40,), (2,)), ((9,), (2, 3)), ((50,), ()), ((6, 7), (2,))]
     counts = [0, 40 * rank, 300]
     for dtype, (sparse, dense), count in itertools.product([*FLOATS, torch.int64], layouts, counts):
         indices = torch.stack([torch.randint(length, (count,), generator=random) for length in sparse])
+        indices[:, ::3] %= 5  # Popular rows.
         values = torch.randint(-1, 2, (*dense, count), generator=random).to(dtype).movedim(-1, 0)
         ours = torch.sparse_coo_tensor(indices, values, sparse + dense, check_invariants=True)
         theirs = ours.to(torch.float32 if dtype.itemsize == 2 else dtype, copy=True)  # Gloo cannot sum those.
@@ -187,7 +189,7 @@ def test_dense_collectives(size, transport):
     run_ranks(size, compare_dense, transport=transport)
 
 
-@pytest.mark.parametrize(("size", "transport"), [(1, "auto"), (2, "auto"), (3, "tcp")])
+@pytest.mark.parametrize(("size", "transport"), [(1, "auto"), (2, "auto"), (3, "tcp"), (4, "auto")])
 def test_sparse_all_reduce(size, transport):
     run_ranks(size, compare_sparse, transport=transport)
 

@@ -107,6 +107,15 @@ def refusals_leave_the_group_usable(rank, size):
     assert one.item() == 3
 
 
+def a_group_can_be_made_again_over_one_store(rank, size):
+    store = dist.PrefixStore("again", dist.distributed_c10d._get_default_store())
+    for _ in range(3):
+        dist.destroy_process_group()
+        dist.init_process_group("lockstep", store=store, rank=rank, world_size=size)
+        dist.all_reduce(total := torch.tensor(rank))
+        assert total.item() == 3
+
+
 def an_open_receive_does_not_hold_up_the_end(rank, size):
     work = dist.irecv(torch.ones(1), (rank + 1) % size)
     dist.barrier()
@@ -125,6 +134,7 @@ def an_open_receive_does_not_hold_up_the_end(rank, size):
         sub_groups,
         objects_and_special_tensors,
         refusals_leave_the_group_usable,
+        a_group_can_be_made_again_over_one_store,
         an_open_receive_does_not_hold_up_the_end,
     ],
 )

@@ -21,16 +21,13 @@ class StoreBootstrap final : public Bootstrap {
  public:
   StoreBootstrap(Group& group, Route route)
       : group_(group), prefix_(text(group.prefix, route.device, '/', route.from, '/', route.to, '/')) {
-    if (route.from != Route::kEveryone) {
-      members_ = {route.from, route.to};
-      rank_ = group.rank == route.from ? 0 : 1;
-      return;
-    }
-    for (int rank = 0; rank < group.size; ++rank) members_.push_back(rank);
+    if (route.from == Route::kEveryone) return;
+    rank_ = group.rank == route.from ? 0 : 1;
+    size_ = 2;
   }
 
   [[nodiscard]] int rank() const override { return rank_; }
-  [[nodiscard]] int size() const override { return static_cast<int>(members_.size()); }
+  [[nodiscard]] int size() const override { return size_; }
 
   std::vector<std::string> all_gather(const std::string& mine) override { return share(mine, size()); }
   std::string broadcast(const std::string& rank_zeros) override { return share(rank_zeros, 1).front(); }
@@ -56,9 +53,9 @@ class StoreBootstrap final : public Bootstrap {
     for (Seconds pause{1e-4}; !group_.store->check(keys); pause = std::min(1.5 * pause, kLongestPause)) {
       group_.abort.throw_if_raised();
       if (deadline.passed()) {
-        std::vector<int> missing;
+        std::vector<std::size_t> missing;
         for (std::size_t rank = 0; rank < keys.size(); ++rank) {
-          if (!group_.store->check({keys[rank]})) missing.push_back(members_[rank]);
+          if (!group_.store->check({keys[rank]})) missing.push_back(rank);
         }
         if (missing.empty()) return;
         throw GroupError{text("waited ", group_.timeout.count(), " s for rank ", joined(missing, " and rank "),
@@ -70,8 +67,8 @@ class StoreBootstrap final : public Bootstrap {
 
   Group& group_;
   std::string prefix_;
-  std::vector<int> members_;
   int rank_ = group_.rank;
+  int size_ = group_.size;
   int round_ = 0;
 };
 

@@ -188,10 +188,17 @@ std::string Lane::blame(const Operation& operation, std::string problem) const {
   if (const std::size_t at = problem.find(kWorkersFlag); at != std::string::npos) {
     problem.replace(at, kWorkersFlag.size(), "the group's timeout");
   }
-  const std::string pair = route_.from == Route::kEveryone
-                               ? ""
-                               : text(", from rank ", route_.from, " to rank ", route_.to, " (a pair's ranks 0 and 1)");
-  return text(operation.title, " on rank ", group_.rank, " of ", group_.size, pair, ": ", problem);
+  if (route_.from != Route::kEveryone) {
+    // The two ranks' communicator knows them as 0 and 1.
+    constexpr std::string_view kRank = "rank ";
+    for (std::size_t at = 0; (at = problem.find(kRank, at)) != std::string::npos;) {
+      at += kRank.size();
+      if (problem[at] == '0' || problem[at] == '1') {
+        problem.replace(at, 1, std::to_string(problem[at] == '0' ? route_.from : route_.to));
+      }
+    }
+  }
+  return text(operation.title, " on rank ", group_.rank, " of ", group_.size, ": ", problem);
 }
 
 }  // namespace lockstep::backend

@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstring>
 #include <numeric>
+#include <utility>
 
 #include "base/text.h"
 
@@ -12,9 +13,16 @@ namespace lockstep::backend {
 namespace {
 
 constexpr int kHalf = 32;
+constexpr std::size_t kRowsAhead = 16;
 
 std::int64_t id_of(std::uint64_t lookup) { return static_cast<std::int64_t>(lookup >> kHalf); }
 std::size_t place_of(std::uint64_t lookup) { return static_cast<std::uint32_t>(lookup); }
+
+// The hardware's own prefetching stops at each page. Inlined by force, as a compiler may drop a call that only does
+// this.
+[[gnu::always_inline]] inline void prefetch_row(const float* row, std::size_t width) {
+  for (std::size_t at = 0; at < width; at += 64 / sizeof(float)) __builtin_prefetch(row + at);
+}
 
 void put_row(float* __restrict into, const float* __restrict from, std::size_t width, bool first) {
   if (first) {
@@ -51,8 +59,13 @@ std::span<const std::int64_t> OrderedGather::count(std::span<const std::int64_t>
   shares_.resize(communicator_.size());
   std::vector<std::int64_t>& own = shares_[communicator_.rank()].ids;
   own.resize(lookups_.size());
-  std::ranges::transform(lookups_, own.begin(), id_of);
-  own.erase(std::ranges::unique(own).begin(), own.end());
+  std::size_t distinct = 0;
+  std::int64_t last = -1;
+  for (const std::uint64_t lookup : lookups_) {  // std::unique would branch on what no CPU can predict.
+    own[distinct] = id_of(lookup);
+    distinct += static_cast<std::size_t>(std::exchange(last, id_of(lookup)) != id_of(lookup));
+  }
+  own.resize(distinct);
 
   counts_.assign(shares_.size(), 0);
   counts_[communicator_.rank()] = std::ssize(own);
@@ -88,14 +101,17 @@ std::span<const std::int64_t> OrderedGather::unite() {
 
 void OrderedGather::sum(float* sums, const float* values, std::size_t width, std::size_t piece_bytes) {
   const std::size_t piece_rows = std::max<std::size_t>(1, piece_bytes / (width * sizeof(float)));
+  const std::size_t most_bytes = std::min(piece_rows, united_.size()) * width * sizeof(float);
+  if (own_rows_.size() < most_bytes) own_rows_ = communicator_.allocate(std::bit_ceil(most_bytes));
+  const Share& own = shares_[communicator_.rank()];
   for (Share& share : shares_) share.next = 0;
   std::size_t lookup = 0;
   for (std::size_t first = 0; first < united_.size(); first += piece_rows) {
     const auto ids = std::span{united_}.subspan(first, std::min(piece_rows, united_.size() - first));
     for (Share& share : shares_) {
       share.end = std::ranges::upper_bound(share.ids, ids.back()) - share.ids.begin();
-      share.rows.resize(std::max(share.rows.size(), (share.end - share.next) * width));
-      share.next_row = share.rows.data();
+      if (&share != &own) share.received.resize(std::max(share.received.size(), (share.end - share.next) * width));
+      share.next_row = &share == &own ? own_rows_.as<float>() : share.received.data();
     }
     lookup = merge_own(lookup, values, width);
     swap_rows(width);
@@ -105,15 +121,13 @@ void OrderedGather::sum(float* sums, const float* values, std::size_t width, std
 
 // Sums this rank's repeated ids, from `lookup` to the end of its share. Returns the next lookup.
 std::size_t OrderedGather::merge_own(std::size_t lookup, const float* values, std::size_t width) {
-  constexpr std::size_t kRowsAhead = 16;
-  constexpr std::size_t kCacheLine = 64 / sizeof(float);
   Share& own = shares_[communicator_.rank()];
-  float* into = own.rows.data();
+  float* into = own.next_row;
   for (std::size_t row = own.next; row < own.end; ++row, into += width) {
     const std::size_t first = lookup;
     for (; lookup < lookups_.size() && id_of(lookups_[lookup]) == own.ids[row]; ++lookup) {
       const float* ahead = values + place_of(lookups_[std::min(lookup + kRowsAhead, lookups_.size() - 1)]) * width;
-      for (std::size_t at = 0; at < width; at += kCacheLine) __builtin_prefetch(ahead + at, 0, 2);
+      prefetch_row(ahead, width);
       put_row(into, values + place_of(lookups_[lookup]) * width, width, lookup == first);
     }
   }
@@ -123,13 +137,15 @@ std::size_t OrderedGather::merge_own(std::size_t lookup, const float* values, st
 void OrderedGather::swap_rows(std::size_t width) {
   all_gather(communicator_, [&](int rank) {
     Share& share = shares_[rank];
-    return std::as_writable_bytes(std::span{share.rows}.first((share.end - share.next) * width));
+    return std::as_writable_bytes(std::span{share.next_row, (share.end - share.next) * width});
   });
 }
 
 // Rank order makes a sum the same on every rank.
 void OrderedGather::add_shares(float* sums, std::span<const std::int64_t> ids, std::size_t width) {
+  const float* const end = sums + ids.size() * width;
   for (const std::int64_t id : ids) {
+    if (static_cast<std::size_t>(end - sums) > kRowsAhead * width) prefetch_row(sums + kRowsAhead * width, width);
     bool first = true;
     for (Share& share : shares_) {
       if (share.next == share.end || share.ids[share.next] != id) continue;

@@ -33,8 +33,8 @@ class OrderedGather {
     std::vector<std::int64_t> ids;  // All its distinct ones.
     std::size_t next = 0;
     std::size_t end = 0;
-    std::vector<float> rows;
-    const float* next_row = nullptr;
+    std::vector<float> received;
+    float* next_row = nullptr;
   };
 
   void sort_lookups(std::int64_t rows);
@@ -48,6 +48,7 @@ class OrderedGather {
   std::vector<std::uint64_t> spare_;
   std::vector<std::int64_t> counts_;
   std::vector<Share> shares_;
+  Buffer own_rows_;  // The communicator's, so that peers on this host read them in place.
   std::vector<std::int64_t> united_;
   std::vector<std::int64_t> uniting_;
 };
