@@ -1,30 +1,17 @@
 #include "collectives/placement.h"
 
-#include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <map>
 #include <set>
 
+#include "base/affinity.h"
 #include "base/host.h"
 #include "base/text.h"
 #include "collectives/waiting.h"
 
 namespace lockstep {
-namespace {
-
-std::vector<int> usable_cores() {
-  cpu_set_t set{};
-  ::sched_getaffinity(0, sizeof set, &set);
-  std::vector<int> cores;
-  for (int core = 0; core < CPU_SETSIZE; ++core) {
-    if (CPU_ISSET(core, &set)) cores.push_back(core);
-  }
-  return cores;
-}
-
-}  // namespace
 
 const std::vector<int>& Placement::ranks_on_host_of(int rank) const {
   return *std::ranges::find_if(hosts, [&](const auto& ranks) { return std::ranges::binary_search(ranks, rank); });
@@ -39,7 +26,7 @@ Placement survey_placement(Bootstrap& bootstrap) {
   const std::string my_kernel = kernel_identity();
   const std::vector<std::string> reports =
       bootstrap.all_gather(text(my_kernel, '\n', network_identity(), '\n', namespace_identity("pid"), ::geteuid(), '\n',
-                                joined(usable_cores(), " ")));
+                                joined(allowed_cores(), " ")));
 
   Placement placement;
   std::map<std::string, std::size_t> host_indices;

@@ -29,7 +29,11 @@ def clang_flags(source: Path, command: list[str]) -> list[str]:
     if source.suffix != ".cu":
         return flags
     toolkit = next(Path(word) for word in command if word.endswith("nvcc")).parent.parent
-    return ["-x", "cuda", "--cuda-host-only", f"--cuda-path={toolkit}", "-Wno-unknown-cuda-version", *flags]
+    # Clang's own CUDA header includes one of cuRAND's, which nothing here uses and the wheels lack.
+    (empty := BUILD / "tidy-headers").mkdir(exist_ok=True)
+    (empty / "curand_mtgp32_kernel.h").touch()
+    cuda = ["-x", "cuda", "--cuda-host-only", f"--cuda-path={toolkit}", "-Wno-unknown-cuda-version"]
+    return [*cuda, f"-I{empty}", *flags]
 
 
 def nearest(source: Path, built: list[Path]) -> Path:

@@ -160,9 +160,9 @@ def test_checkpoints_are_made_by_time_and_only_the_last_few_and_the_best_stay(tm
     )
     run = train(tmp_path, env=fault("slow"), **settings)
     assert len(run.checkpoints) == 2
-    assert load_file(run.checkpoints[0])["run/step"] > 50
     best = min((line for line in run.lines if "eval" in line), key=lambda line: line["eval"]["loss"])
-    assert load_file(tmp_path / "checkpoints/best.safetensors")["run/step"] == best["step"] < 50
+    assert load_file(tmp_path / "checkpoints/best.safetensors")["run/step"] == best["step"]
+    assert best["step"] < load_file(run.checkpoints[0])["run/step"] < 60, "one made by time"
 
 
 def test_a_finished_run_says_so_and_can_be_extended(tmp_path):

@@ -1,9 +1,6 @@
 #include "worker/launch/cores.h"
 
-#include <sched.h>
-
 #include <algorithm>
-#include <array>
 #include <cctype>
 #include <fstream>
 #include <iterator>
@@ -13,9 +10,6 @@ namespace lockstep {
 namespace {
 
 namespace fs = std::filesystem;
-
-using Mask = std::array<cpu_set_t, 8>;  // One cpu_set_t is too short for a kernel built for over 1,024 cores.
-constexpr int kMostCores = 8 * sizeof(Mask);
 
 // Zero if there is none: version 2 then says "max", and version 1 says -1.
 double quota_in(const fs::path& group) {
@@ -41,22 +35,6 @@ CoreSet parse_core_list(std::string_view list) {
     for (int core = std::max(first, 0); core <= std::min(last, kMostCores - 1); ++core) cores.insert(core);
   }
   return cores;
-}
-
-CoreSet allowed_cores(pid_t process) {
-  Mask mask{};
-  CoreSet cores;
-  if (::sched_getaffinity(process, sizeof mask, mask.data()) != 0) return cores;
-  for (int core = 0; core < kMostCores; ++core) {
-    if (CPU_ISSET_S(core, sizeof mask, mask.data())) cores.insert(core);
-  }
-  return cores;
-}
-
-void confine_this_thread(const CoreSet& cores) {
-  Mask mask{};
-  for (const int core : cores) CPU_SET_S(core, sizeof mask, mask.data());
-  ::sched_setaffinity(0, sizeof mask, mask.data());  // A refusal costs only speed.
 }
 
 CpuQuota read_cpu_quota(const fs::path& root) {

@@ -1,17 +1,14 @@
-// Which cores a rank may use, and how many of them are its share. A core is whatever the kernel numbers as a CPU.
+// Which cores a rank may use, and how many of them are its share.
 #pragma once
 
-#include <sys/types.h>
-
 #include <filesystem>
-#include <set>
 #include <span>
 #include <string>
 #include <string_view>
 
-namespace lockstep {
+#include "base/affinity.h"
 
-using CoreSet = std::set<int>;
+namespace lockstep {
 
 struct CpuQuota {
   double cores = 0;   // Zero is no limit.
@@ -24,9 +21,6 @@ struct CoreAllowance {
 };
 
 CoreSet parse_core_list(std::string_view list);  // "0-3,8". Stops at what it cannot read.
-
-CoreSet allowed_cores(pid_t process = 0);        // Zero is the calling thread. Empty if it cannot be read.
-void confine_this_thread(const CoreSet& cores);  // Threads that it starts later inherit this.
 
 // These two read /proc and /sys under `root`.
 CpuQuota read_cpu_quota(const std::filesystem::path& root = "/");
