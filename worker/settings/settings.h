@@ -28,6 +28,8 @@ struct Settings {
   double eval_share = 0.1;  // Split off the data when there is no evaluation set.
   std::string out;          // runs/<model> by default.
   std::string init;
+  double max_bad_share = 0.05;
+  std::string cache;  // Empty is the user's cache folder.
 
   std::int64_t epochs = 1;
   std::int64_t steps = 0;  // If not zero, the run's length in place of `epochs`.
@@ -76,6 +78,16 @@ struct Settings {
   std::string coordinator;
   double timeout = 30;
   double stall_timeout = 600;
+  std::int64_t min_workers = 0;  // Zero is all: any loss ends the job.
+  bool startup_test = true;
+  std::string token_file;
+  std::string tls_ca;
+  std::string tls_cert;
+  std::string tls_key;
+
+  std::string status_listen = "127.0.0.1:0";
+  bool tensorboard = true;
+  std::string trace;
   bool verbose = false;
 
   template <class T>
