@@ -3,3 +3,6 @@ lockstep_library(lockstep_input
           table_row.cpp
   PUBLIC lockstep_base
   PRIVATE lockstep_files Boost::headers)
+
+target_sources(lockstep_input PRIVATE file_index.cpp index_cache.cpp)
+target_link_libraries(lockstep_input PRIVATE PkgConfig::XxHash Threads::Threads)

@@ -111,6 +111,8 @@ std::vector<Key> common_keys() {
   add("data", kPath, words("PATH", &S::data), "Training data: a file or a folder");
   add("eval-data", kPath, words("PATH", &S::eval_data), "Evaluation data, if it is not found beside the training data");
   add("eval-share", kDefining, number(&S::eval_share, kShare), "Share split off when there is no evaluation data");
+  add("max-bad-share", kFree, number(&S::max_bad_share, {0, 1}), "Largest share of samples that may be skipped as bad");
+  add("cache", kPath, words("FOLDER", &S::cache), "Where indexes of data are kept; the default is ~/.cache/lockstep");
   add("out", kPath, words("FOLDER", &S::out), "The run's folder; the same command continues the run in it");
   add("init", kPath, words("FILE", &S::init), "Start from the weights in this safetensors file");
 
