@@ -104,6 +104,19 @@ def test_sudo_is_used_where_it_works(machine):
     assert "as-root" not in machine.calls("mpirun")
 
 
+@pytest.mark.parametrize("apt_status", [0, 1])
+def test_only_the_services_that_came_with_a_package_are_turned_off(machine, apt_status):
+    machine.stand_in("apt-get", f'[[ $* != *slurm-wlm* ]] || {{ touch "$STATE/slurm"; exit {apt_status}; }}')
+    listing = "echo ssh.service enabled; [[ ! -e $STATE/slurm ]] || echo munge.service enabled"
+    machine.stand_in("systemctl", f"if [[ $1 == list-unit-files ]]; then {listing}; fi")
+    result = machine.run("setup", "--tests")
+    assert result.returncode == apt_status
+    assert "does not use: munge.service\n" in result.stderr
+    assert (
+        machine.calls("systemctl (?!list)") == "systemctl --quiet disable munge.service\nsystemctl stop munge.service"
+    )
+
+
 def test_without_root_the_missing_packages_are_listed(machine):
     (machine.folder / "state" / "g++").touch()
     result = machine.run("setup", USER_ID="1000")
