@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <array>
-#include <deque>
+#include <memory>
 #include <set>
 
 #include "base/clock.h"
@@ -16,10 +16,11 @@
 namespace lockstep {
 namespace {
 
-// How long the rest get to report and exit after one has failed. Bad input is reported by rank 0 alone, which may reach
-// it later than the others.
+// How long the rest get to exit after one has failed. Bad input is reported by rank 0 alone, which may reach it later
+// than the others. Survivors of a loss first save the run, and leave together.
 constexpr Seconds kGraceAfterFailure{5};
 constexpr Seconds kGraceAfterBadInput{30};
+constexpr Seconds kGraceForSaving{600};
 
 constexpr std::array kByGravity{kExitFinished, kExitStopped, kExitFailed, kExitBadInput};
 
@@ -30,79 +31,120 @@ ExitStatus status_of(const ChildProcess::Exit& exit) {
 
 class LocalJob {
  public:
-  LocalJob(std::span<const std::string> command, int size, const HeldSignals& signals, Log& log)
-      : signals_(signals), log_(log) {
-    Environment environment = read_environment();
-    environment[kSizeVariable] = text(size);
-    if (size > 1) {
-      const ServerOptions options{.workers = size, .token = random_token()};
-      server_.emplace(options, silence_);
-      environment[kCoordinatorVariable] = Address::loopback(server_->port()).spelled();
-      environment[kTokenVariable] = options.token;
+  LocalJob(const LocalJobOptions& options, const HeldSignals& signals, Log& log)
+      : options_(options), signals_(signals), log_(log), workers_(options.workers) {
+    environment_[kSizeVariable] = text(options.workers);
+    if (options.workers > 1) {
+      const ServerOptions serving{.workers = options.workers, .token = random_token()};
+      server_.emplace(serving, silence_);
+      environment_[kCoordinatorVariable] = Address::loopback(server_->port()).spelled();
+      environment_[kTokenVariable] = serving.token;
     }
-    for (int rank = 0; rank < size; ++rank) {
-      environment[kRankVariable] = text(rank);
-      workers_.emplace_back(command, environment, signals.mask_before());
-    }
+    for (int rank = 0; rank < options.workers; ++rank) start(rank);
   }
 
   ExitStatus supervise() {
-    while (std::ranges::any_of(workers_, &ChildProcess::running)) {
+    while (std::ranges::any_of(workers_, [](const auto& worker) { return worker->running(); })) {
       if (const std::optional<int> signal = signals_.take()) pass_on(*signal);
-      for (int rank = 0; rank < std::ssize(workers_); ++rank) {
-        if (const auto exit = workers_[rank].reap()) note_exit(rank, *exit);
-      }
       kill_those_that_will_not_exit();
+      for (int rank = 0; rank < options_.workers; ++rank) {
+        if (const auto exit = workers_[rank]->reap()) note_exit(rank, *exit);
+      }
     }
-    return status_;
+    // A death is made good by survivors that saved the run, or that finished it without the dead.
+    const bool made_good = status_ == kExitStopped || (status_ && server_ && server_->survives());
+    return status_ && (!any_killed_ || made_good || status_ != kExitFinished) ? *status_ : kExitFailed;
   }
 
  private:
+  void start(int rank) {
+    environment_[kRankVariable] = text(rank);
+    workers_[rank] = std::make_unique<ChildProcess>(options_.command, environment_, signals_.mask_before());
+    killed_.erase(rank);
+  }
+
   void pass_on(int signal) {
     if (signal == SIGCHLD) return;
-    for (const ChildProcess& worker : workers_) worker.signal(signal);
+    for (const auto& worker : workers_) worker->signal(signal);
     if (signal == SIGTSTP) static_cast<void>(std::raise(SIGSTOP));
+    stopping_ = stopping_ || (signal != SIGTSTP && signal != SIGCONT);
   }
 
   void note_exit(int rank, const ChildProcess::Exit& exit) {
     if (server_) server_->process_ended(rank, exit.described());
     const ExitStatus status = status_of(exit);
-    if (std::ranges::find(kByGravity, status) > std::ranges::find(kByGravity, status_)) status_ = status;
     const bool could_explain_itself = exit.signal == 0 && exit.status == status;
     if (!could_explain_itself && !killed_.contains(rank)) log_.error(text(name(rank), " ", exit.described(), "."));
-    if (!grace_ && status == kExitFailed) grace_ = Deadline::after(kGraceAfterFailure);
-    if (!grace_ && status == kExitBadInput) grace_ = Deadline::after(kGraceAfterBadInput);
+    if (server_ && server_->survives() && !server_->outcome()) {
+      if (!stopping_ && (status == kExitFailed || status == kExitStopped)) restart(rank);
+      return;
+    }
+    if (exit.signal != 0) {
+      any_killed_ = true;
+    } else if (!status_ || std::ranges::find(kByGravity, status) > std::ranges::find(kByGravity, *status_)) {
+      status_ = status;
+    }
+    if (status == kExitBadInput) allow(kGraceAfterBadInput);
+    const bool survivors_save = server_ && server_->has_begun() && (exit.signal != 0 || ++exits_ == 1);
+    if (status == kExitFailed) allow(survivors_save ? kGraceForSaving : kGraceAfterFailure);
+  }
+
+  void restart(int rank) {
+    if (restarts_ == options_.max_restarts) {
+      if (restarts_ > 0) log_.warn(text(name(rank), " is not started again: --max-restarts is ", restarts_, "."));
+      return;
+    }
+    log_.info(text("Starting a worker in place of ", name(rank), ": restart ", ++restarts_, " of at most ",
+                   options_.max_restarts, "."));
+    kill_those_that_will_not_exit();  // What is still to be said of the old process must not befall the new one.
+    try {
+      start(rank);
+    } catch (const std::exception& error) {
+      log_.error(error.what());
+    }
+  }
+
+  void allow(Seconds wait) {
+    const Deadline deadline = Deadline::after(wait);
+    if (!grace_ || deadline.when() < grace_->when()) grace_ = deadline;
   }
 
   void kill_those_that_will_not_exit() {
-    const std::optional<JobOutcome> outcome = server_ ? server_->outcome() : std::nullopt;
-    if (outcome && outcome->silent_rank) kill(*outcome->silent_rank, "which has stopped answering");
+    for (const int rank : server_ ? server_->take_unwanted() : std::vector<int>{}) {
+      if (rank < options_.workers) kill(rank, "which the job has left behind");
+    }
     if (!grace_ || !grace_->passed()) return;
-    for (int rank = 0; rank < std::ssize(workers_); ++rank) kill(rank, "which did not exit after the job had failed");
+    for (int rank = 0; rank < options_.workers; ++rank) kill(rank, "which did not exit after the job had failed");
   }
 
   void kill(int rank, std::string_view why) {
-    if (!workers_[rank].running() || !killed_.insert(rank).second) return;
+    if (!workers_[rank]->running() || !killed_.insert(rank).second) return;
     log_.warn(text("killing ", name(rank), ", ", why, "."));
-    workers_[rank].signal(SIGKILL);
+    workers_[rank]->signal(SIGKILL);
   }
 
-  [[nodiscard]] std::string name(int rank) const { return text("rank ", rank, " (pid ", workers_[rank].pid(), ")"); }
+  [[nodiscard]] std::string name(int rank) const { return text("rank ", rank, " (pid ", workers_[rank]->pid(), ")"); }
 
+  const LocalJobOptions& options_;
   const HeldSignals& signals_;
   Log& log_;
   SilentLog silence_;  // The workers tell the story themselves.
+  Environment environment_ = read_environment();
   std::optional<CoordinatorServer> server_;
-  std::deque<ChildProcess> workers_;
+  std::vector<std::unique_ptr<ChildProcess>> workers_;  // By the rank that each was started as.
   std::set<int> killed_;
   std::optional<Deadline> grace_;
-  ExitStatus status_ = kExitFinished;
+  int restarts_ = 0;
+  int exits_ = 0;
+  bool stopping_ = false;
+  bool any_killed_ = false;
+  std::optional<ExitStatus> status_;  // Of those that ended with the job.
 };
 
 }  // namespace
 
-int run_local_job(std::span<const std::string> command, int workers, const HeldSignals& signals, Log& log) {
-  return LocalJob{command, workers, signals, log}.supervise();
+int run_local_job(const LocalJobOptions& options, const HeldSignals& signals, Log& log) {
+  return LocalJob{options, signals, log}.supervise();
 }
 
 }  // namespace lockstep

@@ -1,15 +1,21 @@
 #pragma once
 
-#include <span>
 #include <string>
+#include <vector>
 
 #include "base/log.h"
 #include "cli/held_signals.h"
 
 namespace lockstep {
 
-// Runs `command` as each rank of a job, with the coordinator in this process, and passes signals on. Returns when all
-// have ended, with the gravest of their statuses: 2, then 1, then 75, then 0.
-int run_local_job(std::span<const std::string> command, int workers, const HeldSignals& signals, Log& log);
+struct LocalJobOptions {
+  std::vector<std::string> command;
+  int workers = 1;
+  int max_restarts = 0;  // In all. Only a job that outlives a loss has any use for them.
+};
+
+// Starts the workers and their coordinator, passes signals on, and returns the gravest of the workers' exit statuses.
+// No worker outlives this process.
+int run_local_job(const LocalJobOptions& options, const HeldSignals& signals, Log& log);
 
 }  // namespace lockstep

@@ -30,6 +30,10 @@ int run_command(std::span<const std::string> arguments) {
   app.add_option("-n,--workers", workers, "How many workers (default: one a GPU, else one)")
       ->check(CLI::Range(1, kMostWorkers));
   app.add_option("--program", program, "What to start (default: the worker next to this program)")->type_name("PATH");
+  int max_restarts = 3;
+  app.add_option("--max-restarts", max_restarts, "How many lost workers to start again, in a job with --min-workers")
+      ->check(CLI::NonNegativeNumber)
+      ->capture_default_str();
   app.footer(
       "All other arguments, and all after --, go to each worker. See worker --help.\n"
       "If the first of them ends in .py, each worker is that script, run by $LOCKSTEP_PYTHON or else python3.");
@@ -55,7 +59,7 @@ int run_command(std::span<const std::string> arguments) {
   Console console;
   const HeldSignals signals;  // Before CUDA or gRPC starts a thread.
   if (workers == 0) workers = std::max(1, static_cast<int>(system_gpus()->visible().size()));
-  return run_local_job(command, workers, signals, console);
+  return run_local_job({command, workers, max_restarts}, signals, console);
 }
 
 }  // namespace lockstep

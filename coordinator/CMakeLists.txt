@@ -1,5 +1,6 @@
 lockstep_library(lockstep_coordinator
-  SOURCES address.cpp client.cpp explanations.cpp membership.cpp server.cpp stream.cpp
+  SOURCES address.cpp admission.cpp attendance.cpp client.cpp explanations.cpp inquiry.cpp membership.cpp
+    server.cpp stream.cpp
   PUBLIC lockstep_base PRIVATE lockstep_proto)
 # Never on a step's path, and gRPC's templates are slow to optimise.
 target_compile_options(lockstep_coordinator PRIVATE -O1)

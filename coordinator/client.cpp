@@ -1,259 +1,239 @@
 #include "coordinator/client.h"
 
-#include <unistd.h>
-
-#include <algorithm>
-#include <condition_variable>
-#include <mutex>
 #include <utility>
 
 #include "base/text.h"
-#include "coordinator/explanations.h"
-#include "coordinator/membership.h"
-#include "coordinator/stream.h"
-#include "coordinator/token.h"
+#include "coordinator/attendance.h"
+#include "coordinator/ticker.h"
 
 namespace lockstep {
 namespace {
 
-constexpr Seconds kLongestBeat{0.5};
-constexpr int kBeatsPerTimeout = 5;
+using Lock = Attendance::Lock;
+
 constexpr Seconds kWaitForReceipt{1};
 constexpr Seconds kQuietWait{5};
 constexpr std::size_t kLongestReason = 8192;
+constexpr std::size_t kLongestReport = 1 << 20;
 
-proto::FromWorker registration_of(const ClientOptions& options) {
+[[noreturn]] void throw_ending(const proto::Ending& ending) {
+  if (ending.cause() == proto::Ending::REFUSED) throw InputError{ending.explanation()};
+  throw GroupError{ending.explanation()};
+}
+
+proto::FromWorker readiness() {
   proto::FromWorker message;
-  proto::Registration& registration = *message.mutable_registration();
-  registration.set_version(proto::VERSION_CURRENT);
-  registration.set_host(options.host);
-  registration.set_pid(::getpid());
-  registration.set_timeout_seconds(options.timeouts.silence.count());
-  registration.set_patience_seconds(options.timeouts.start.count());
-  if (options.claim) {
-    registration.mutable_claim()->set_rank(options.claim->rank);
-    registration.mutable_claim()->set_size(options.claim->size);
-  }
+  message.mutable_ready();
   return message;
+}
+
+Fate fate_at_the_end(const Attendance& state) {
+  const proto::Ending& ending = *state.ending;
+  if (ending.cause() == proto::Ending::FINISHED) {
+    return {Fate::Kind::kConcluded, ending.explanation(), static_cast<ExitStatus>(ending.status())};
+  }
+  return {state.outside || state.is_blamed() ? Fate::Kind::kCastOut : Fate::Kind::kStranded, ending.explanation()};
+}
+
+Fate move_on(Attendance& state) {
+  state.move_to_offered_group();
+  return {Fate::Kind::kRegrouped, state.offered.reason()};
 }
 
 }  // namespace
 
-class CoordinatorClient::State final : public CoordinatorStream::Listener {
- public:
-  using Lock = std::unique_lock<std::mutex>;
-
-  State(const ClientOptions& options, Log& log)
-      : timeouts(options.timeouts),
-        hosted_by_rank_zero(options.hosted_by_rank_zero),
-        stream(options.addresses, options.timeouts.start, log) {
-    stream.open(options.token, registration_of(options), *this);
-  }
-
-  void send(proto::FromWorker message) {
-    message.set_generation(generation);
-    stream.send(std::move(message));
-  }
-
-  void beat(bool answers_roll_call = false) {
-    since_beat = {};
-    proto::FromWorker message;
-    proto::Heartbeat& heartbeat = *message.mutable_heartbeat();
-    heartbeat.mutable_progress()->set_step(step);
-    heartbeat.mutable_progress()->set_phase(phase);
-    heartbeat.set_timeout_seconds(timeouts.silence.count());
-    heartbeat.set_answers_roll_call(answers_roll_call);
-    send(std::move(message));
-  }
-
-  bool wait_for_ending(Lock& lock, Seconds wait) {
-    return changed.wait_for(lock, wait, [&] { return ending.has_value(); });
-  }
-
-  [[noreturn]] void throw_ending() const {
-    if (ending->cause() == proto::Ending::REFUSED) throw InputError{ending->explanation()};
-    throw GroupError{ending->explanation()};
-  }
-
-  std::mutex mutex;
-  std::condition_variable changed;
-  AbortSignal abort;
-  Timeouts timeouts;
-  bool hosted_by_rank_zero;
-
-  std::int64_t step = 0;
-  const char* phase = "";
-  Seconds since_beat{};
-  Seconds silence{};
-
-  std::uint64_t incarnation = 0;
-  std::uint64_t generation = 0;
-  int rank = 0;
-  int size = 0;
-  Sighting rank_zero;
-  std::optional<std::vector<std::string>> gathered;
-  std::optional<proto::Ending> ending;
-
-  CoordinatorStream stream;  // Last, so that its thread stops first.
-
- private:
-  void on_message(const proto::ToWorker& message) override {
-    const Lock lock{mutex};
-    silence = {};
-    if (ending) return;
-    if (message.has_incarnation()) incarnation = message.incarnation();
-    if (message.has_group()) join(message.group(), message.generation());
-    if (message.has_pulse()) rank_zero.progress = message.pulse().rank_zero();
-    if (message.has_roll_call()) beat(/*answers_roll_call=*/true);
-    if (message.has_gathered()) {
-      const auto& contributions = message.gathered().contributions();
-      gathered.emplace(contributions.begin(), contributions.end());
-    }
-    if (message.has_ending()) end(message.ending().cause(), message.ending().explanation());
-    changed.notify_all();
-  }
-
-  void on_tick(Seconds elapsed) override {
-    const Lock lock{mutex};
-    if (ending) return;
-    since_beat += elapsed;
-    silence += elapsed;
-    if (since_beat >= std::min(kLongestBeat, timeouts.silence / kBeatsPerTimeout)) beat();
-    if (silence <= timeouts.silence) return;
-    end(proto::Ending::SILENT,
-        knows_the_host() ? explain_silence(coordinator(), rank_zero.progress, silence)
-                         : text(coordinator(), " has been silent for ", decimal(silence.count(), 1),
-                                " s. It is frozen or cut off; if its host is only overloaded, raise --timeout."));
-  }
-
-  void on_closed(bool token_refused) override {
-    const Lock lock{mutex};
-    if (ending) return;
-    if (token_refused) {
-      end(proto::Ending::REFUSED, text(coordinator(), " refused this worker's token. Set ", kTokenVariable,
-                                       " as it is set for the coordinator; if it is, the port is another job's."));
-    } else if (knows_the_host()) {
-      end(proto::Ending::DIED, explain_death(coordinator(), rank_zero.progress));
-    } else {
-      end(proto::Ending::DIED, text(coordinator(), " is gone. Read its output, then start the job again."));
-    }
-  }
-
-  void join(const proto::Group& group, std::uint64_t its_generation) {
-    const auto me = std::ranges::find(group.workers(), incarnation, &proto::Worker::incarnation);
-    if (me == group.workers().end()) return;
-    generation = its_generation;
-    rank = me->rank();
-    size = group.workers_size();
-    rank_zero.worker = group.workers(0);
-  }
-
-  void end(proto::Ending::Cause cause, const std::string& explanation) {
-    ending.emplace();
-    ending->set_cause(cause);
-    ending->set_explanation(explanation);
-    if (cause != proto::Ending::FINISHED) abort.raise(explanation);
-    stream.hang_up();
-    changed.notify_all();
-  }
-
-  [[nodiscard]] bool knows_the_host() const { return hosted_by_rank_zero && size > 0; }
-
-  [[nodiscard]] std::string coordinator() const {
-    if (knows_the_host()) return text(describe(rank_zero.worker), ", which hosts the coordinator,");
-    return text(hosted_by_rank_zero ? "rank 0's" : "the", " coordinator at ", stream.address().spelled());
-  }
-};
-
 CoordinatorClient::CoordinatorClient(const ClientOptions& options, Log& log)
-    : state_(std::make_unique<State>(options, log)) {
-  State::Lock lock{state_->mutex};
-  const auto answered = [&] { return state_->size > 0 || state_->ending; };
-  if (!state_->changed.wait_for(lock, kQuietWait, answered)) {
+    : attendance_(std::make_unique<Attendance>(options, log)) {
+  Attendance& state = *attendance_;
+  Lock lock{state.mutex};
+  state.heeds = true;
+  const auto answered = [&] { return state.group_is_over(); };
+  if (!state.changed.wait_for(lock, kQuietWait, answered)) {
     if (!options.claim || options.claim->rank == 0) log.info("waiting for the other workers to register.");
-    state_->changed.wait(lock, answered);  // The coordinator keeps the deadline, and its own silence has one.
+    state.changed.wait(lock, answered);  // The coordinator keeps the deadline, and its own silence has one.
   }
-  if (state_->size == 0) state_->throw_ending();
+  state.heeds = false;
+  if (state.offered.generation() > 0) {
+    state.move_to_offered_group();
+    if (state.ending) state.abort->raise(state.ending->explanation());
+  } else if (state.ending) {
+    throw_ending(*state.ending);
+  }
 }
 
 CoordinatorClient::~CoordinatorClient() { fail("it quit before the job's end. Read its output."); }
 
-int CoordinatorClient::rank() const { return state_->rank; }
-int CoordinatorClient::size() const { return state_->size; }
-const Address& CoordinatorClient::address() const { return state_->stream.address(); }
-const AbortSignal& CoordinatorClient::abort_signal() const { return state_->abort; }
+int CoordinatorClient::rank() const { return attendance_->rank; }
+int CoordinatorClient::size() const { return attendance_->size; }
+GroupId CoordinatorClient::group() const { return attendance_->id; }
+const AbortSignal& CoordinatorClient::abort_signal() const { return *attendance_->abort; }
+
+Address CoordinatorClient::address() const {
+  const Lock lock{attendance_->mutex};
+  return attendance_->address;
+}
 
 bool CoordinatorClient::lost_a_process() const {
-  const State::Lock lock{state_->mutex};
-  const auto& ending = state_->ending;
+  const Lock lock{attendance_->mutex};
+  const auto& ending = attendance_->ending;
   return ending && ending->cause() != proto::Ending::FINISHED && ending->cause() != proto::Ending::FAILED;
 }
 
+bool CoordinatorClient::survives() const {
+  const Lock lock{attendance_->mutex};
+  return attendance_->outside || attendance_->offered.min_workers() > 0 || attendance_->options.demands.min_workers > 0;
+}
+
+bool CoordinatorClient::is_outside() const {
+  const Lock lock{attendance_->mutex};
+  return attendance_->outside;
+}
+
+bool CoordinatorClient::newcomer_waits() const {
+  const Lock lock{attendance_->mutex};
+  return attendance_->newcomer_waits && attendance_->in_touch();
+}
+
+Admission CoordinatorClient::admission() const {
+  const Lock lock{attendance_->mutex};
+  return attendance_->admission;
+}
+
+std::vector<std::string> CoordinatorClient::events() const {
+  const Lock lock{attendance_->mutex};
+  return {attendance_->events.begin(), attendance_->events.end()};
+}
+
 std::vector<std::string> CoordinatorClient::all_gather(const std::string& mine) {
-  State::Lock lock{state_->mutex};
+  Attendance& state = *attendance_;
+  Lock lock{state.mutex};
+  const Seconds wait = state.options.demands.timeouts.stall;
+  const Deadline deadline = Deadline::after(wait);
+  state.changed.wait_until(lock, deadline.when(), [&] { return state.in_touch() || state.group_is_over(); });
   proto::FromWorker message;
   message.set_contribution(mine);
-  state_->send(std::move(message));
-  const Seconds wait = state_->timeouts.stall;
-  state_->changed.wait_for(lock, wait, [&] { return state_->gathered || state_->ending; });
+  state.send(std::move(message));
+  const std::uint64_t calls_lost = state.calls_lost;
+  const bool in_time = state.changed.wait_until(
+      lock, deadline.when(), [&] { return state.gathered || state.group_is_over() || state.calls_lost != calls_lost; });
   // A result counts even if the job has ended since, so that all ranks draw the same conclusion from it.
-  if (state_->gathered) return *std::exchange(state_->gathered, std::nullopt);
-  if (state_->ending) state_->throw_ending();
-  throw GroupError{text("not all ranks took part in the start-up within ", wait.count(), " s.")};
+  if (state.gathered) return *std::exchange(state.gathered, std::nullopt);
+  if (state.ending) throw_ending(*state.ending);
+  state.abort->throw_if_raised();
+  if (in_time) throw GroupError{text(state.coordinator(), " went away while the ranks were meeting.")};
+  throw GroupError{text("not all ranks came to meet within ", wait.count(), " s.")};
 }
 
 std::string CoordinatorClient::broadcast(const std::string& rank_zeros) {
   return all_gather(rank() == 0 ? rank_zeros : "").front();
 }
 
-void CoordinatorClient::set_timeouts(const Timeouts& timeouts) {
-  const State::Lock lock{state_->mutex};
-  state_->timeouts = timeouts;
-  state_->silence = {};
-  state_->beat();
+void CoordinatorClient::set_demands(const Demands& demands) {
+  const Lock lock{attendance_->mutex};
+  attendance_->options.demands = demands;
+  attendance_->beat();
 }
 
 void CoordinatorClient::set_progress(std::int64_t step, const char* phase) {
-  const State::Lock lock{state_->mutex};
-  const bool first = *state_->phase == '\0';
-  state_->step = step;
-  state_->phase = phase;
-  if (first) state_->beat();  // Or a crash in the first step would be blamed on the start-up.
+  Attendance& state = *attendance_;
+  const Lock lock{state.mutex};
+  const bool first = *state.phase == '\0';
+  state.step = step;
+  state.phase = phase;
+  state.since_progress.lap();
+  if (first) state.beat();  // Or a crash in the first step would be blamed on the start-up.
 }
 
-void CoordinatorClient::leave() {
-  State::Lock lock{state_->mutex};
-  state_->phase = "leaving";
+void CoordinatorClient::set_terms(const std::string& terms) {
+  const Lock lock{attendance_->mutex};
+  attendance_->admission.terms = terms;
   proto::FromWorker message;
-  message.mutable_leave();
-  state_->send(std::move(message));
-  const Seconds wait = state_->timeouts.stall;
-  if (!state_->wait_for_ending(lock, wait)) {
-    throw GroupError{text("not all ranks reached the job's end within ", wait.count(), " s.")};
+  message.set_terms(terms);
+  if (attendance_->rank == 0) attendance_->send(std::move(message));
+}
+
+void CoordinatorClient::publish(const std::string& report) {
+  const Lock lock{attendance_->mutex};
+  proto::FromWorker message;
+  message.set_report(report);
+  if (report.size() <= kLongestReport && attendance_->in_touch()) attendance_->send(std::move(message));
+}
+
+void CoordinatorClient::quit_group(const std::optional<std::string>& error) {
+  Attendance& state = *attendance_;
+  const Lock lock{state.mutex};
+  state.heeds = true;
+  state.abort->raise(error.value_or("the group is making room for a newcomer"));
+  if (state.group_is_over()) return;
+  if (!error) return state.plead(readiness());
+  proto::FromWorker message;
+  message.mutable_trouble()->set_error(error->substr(0, kLongestReason));
+  // The wait may have begun a phase earlier, on the thread that sends buckets.
+  message.mutable_trouble()->set_stalled(Seconds{state.since_progress.seconds()} >=
+                                         state.options.demands.timeouts.stall / 2);
+  state.plead(std::move(message));
+}
+
+// The coordinator answers within an inquiry's time, and its own absence has a deadline.
+Fate CoordinatorClient::regroup() {
+  Attendance& state = *attendance_;
+  Lock lock{state.mutex};
+  state.changed.wait(lock, [&] { return state.group_is_over(); });
+  if (state.ending) return fate_at_the_end(state);
+  return state.outside ? Fate{Fate::Kind::kDismissed, state.dismissal} : move_on(state);
+}
+
+Fate CoordinatorClient::enter(const std::function<bool()>& give_up) {
+  Attendance& state = *attendance_;
+  Lock lock{state.mutex};
+  state.heeds = true;
+  while (!state.ending && state.offered.generation() == 0) {
+    if (give_up()) return {Fate::Kind::kCastOut, "a signal asked this worker to stop before it had joined."};
+    if (state.in_touch()) state.send(readiness());  // Again and again, as a new coordinator has not heard it.
+    state.changed.wait_for(lock, Ticker::kPeriod, [&] { return state.ending || state.offered.generation() > 0; });
   }
-  if (state_->ending->cause() != proto::Ending::FINISHED) state_->throw_ending();
+  return state.ending ? fate_at_the_end(state) : move_on(state);
+}
+
+// The job's end is agreed and on disk, so nothing that goes wrong from here on matters.
+void CoordinatorClient::leave(ExitStatus status) {
+  Attendance& state = *attendance_;
+  Lock lock{state.mutex};
+  state.phase = "leaving";
+  state.heeds = true;
+  proto::FromWorker message;
+  message.mutable_leave()->set_status(status);
+  state.plead(message);
+  state.changed.wait_for(lock, kWaitForReceipt, [&] { return state.ending || state.outside || state.in_touch(); });
+  state.changed.wait_for(lock, state.options.demands.timeouts.stall,
+                         [&] { return state.ending || state.outside || !state.in_touch(); });
+  if (!state.ending) state.ending = make_ending(proto::Ending::FINISHED, "this worker has left.");
 }
 
 void CoordinatorClient::fail(const std::string& why) {
-  State::Lock lock{state_->mutex};
-  if (state_->ending) return;
-  state_->beat();
+  Attendance& state = *attendance_;
+  Lock lock{state.mutex};
+  state.heeds = true;
+  state.abort->raise(why);
+  if (state.ending || !state.in_touch()) return;
+  state.beat();
   proto::FromWorker message;
   message.set_failure(why.substr(0, kLongestReason));
-  state_->send(std::move(message));
-  state_->wait_for_ending(lock, kWaitForReceipt);
+  state.send(std::move(message));
+  state.changed.wait_for(lock, kWaitForReceipt, [&] { return state.ending || !state.in_touch(); });
+  if (!state.ending) state.ending = make_ending(proto::Ending::FAILED, why);
 }
 
-std::string CoordinatorClient::explain(const std::string& error) {
-  State::Lock lock{state_->mutex};
-  proto::FromWorker message;
-  message.set_trouble(error.substr(0, kLongestReason));
-  state_->send(std::move(message));
-  if (state_->wait_for_ending(lock, Membership::kLongestInquiry + kWaitForReceipt)) {
-    return state_->ending->cause() == proto::Ending::FINISHED ? error : state_->ending->explanation();
-  }
-  return text(error, " The coordinator at ", address().spelled(), state_->hosted_by_rank_zero ? ", in rank 0," : "",
-              " does not answer either.");
+void CoordinatorClient::wait_for_rank_zero() {
+  Attendance& state = *attendance_;
+  Lock lock{state.mutex};
+  if (state.rank == 0 || !state.ending || state.is_blamed()) return;
+  const auto gone = [&] { return !state.in_touch() || !state.rank_zero; };
+  const auto saves = [&] { return !gone() && state.rank_zero->progress.phase() == "saving"; };
+  const Timeouts& timeouts = state.options.demands.timeouts;
+  state.beat();
+  state.changed.wait_for(lock, timeouts.silence, gone);
+  state.changed.wait_for(lock, timeouts.stall, [&] { return !saves(); });
 }
 
 }  // namespace lockstep

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -11,6 +12,7 @@
 #include "base/log.h"
 #include "collectives/bootstrap.h"
 #include "coordinator/address.h"
+#include "coordinator/fate.h"
 
 namespace lockstep {
 
@@ -25,41 +27,71 @@ struct Timeouts {
   Seconds stall{600};   // The wait for live ranks to join a collective.
 };
 
+// What a worker knows only once it has read its settings, which may be after it has registered.
+struct Demands {
+  Timeouts timeouts;
+  int min_workers = 0;
+  // Called, on another thread, if the job has moved on and this worker's own thread has long failed to notice.
+  std::function<void(const std::string& explanation)> on_stuck;
+};
+
+enum class CoordinatorPlace : std::uint8_t {
+  kLauncher,
+  kRankZero,
+  kStandalone,  // The one kind that may come back.
+};
+
 struct ClientOptions {
   std::vector<Address> addresses;  // Of one coordinator. The first that answers is used.
   std::string token;
   std::string host;
   std::optional<RankClaim> claim;  // Without one, the coordinator assigns a rank.
-  bool hosted_by_rank_zero = false;
-  Timeouts timeouts;
+  CoordinatorPlace place = CoordinatorPlace::kLauncher;
+  Demands demands;
 };
+
+class Attendance;
 
 // One worker's dealings with the coordinator. Heartbeats leave from a thread of their own, so a busy rank stays alive.
 class CoordinatorClient final : public Bootstrap {
  public:
-  // Returns once all ranks have registered. Throws InputError if this one is refused, and otherwise GroupError.
+  // Returns once the worker is in the first group, or knows that it is late. Throws InputError if it is refused, and
+  // otherwise GroupError.
   CoordinatorClient(const ClientOptions& options, Log& log);
-  ~CoordinatorClient() override;  // Fails the job, unless it has ended.
+  ~CoordinatorClient() override;  // The worker counts as failed, unless the job has ended.
 
+  // These are of the group that the worker is in, which changes in `regroup` and `enter` alone.
   [[nodiscard]] int rank() const override;
   [[nodiscard]] int size() const override;
   std::vector<std::string> all_gather(const std::string& mine) override;
   std::string broadcast(const std::string& rank_zeros) override;
+  [[nodiscard]] GroupId group() const;
+  [[nodiscard]] const AbortSignal& abort_signal() const;  // Raised, with the explanation, when the group is no more.
 
-  [[nodiscard]] const Address& address() const;
-  [[nodiscard]] const AbortSignal& abort_signal() const;  // Raised, with the explanation, when the job ends badly.
-  [[nodiscard]] bool lost_a_process() const;              // Whether it ended with one dead, frozen or stuck.
+  [[nodiscard]] Address address() const;
+  [[nodiscard]] bool lost_a_process() const;  // Whether the job ended with one dead, frozen or stuck.
+  [[nodiscard]] bool survives() const;        // Whether the job goes on after a loss.
+  [[nodiscard]] bool is_outside() const;      // Late or dismissed, and not yet let in.
+  [[nodiscard]] bool newcomer_waits() const;
+  [[nodiscard]] Admission admission() const;
+  [[nodiscard]] std::vector<std::string> events() const;
 
-  void set_timeouts(const Timeouts& timeouts);
+  void set_demands(const Demands& demands);
   void set_progress(std::int64_t step, const char* phase);  // `phase` is a string literal.
+  void set_terms(const std::string& terms);
+  void publish(const std::string& report);
 
-  void leave();  // Collective. Throws GroupError.
+  // Gives up the present group, after `error` or else at a step's edge. Its waits end, so that it can be torn down.
+  void quit_group(const std::optional<std::string>& error);
+  [[nodiscard]] Fate regroup();                                    // After that.
+  [[nodiscard]] Fate enter(const std::function<bool()>& give_up);  // From outside.
+
+  void leave(ExitStatus status = kExitFinished);  // Collective.
   void fail(const std::string& why);
-  [[nodiscard]] std::string explain(const std::string& error);  // Ends the job, if it has not ended.
+  void wait_for_rank_zero();  // After a bad end, since a launcher may kill it while it saves if another exits.
 
  private:
-  class State;
-  std::unique_ptr<State> state_;
+  std::unique_ptr<Attendance> attendance_;
 };
 
 }  // namespace lockstep

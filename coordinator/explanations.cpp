@@ -12,18 +12,6 @@ namespace {
 
 constexpr std::size_t kMostNamed = 4;
 
-// Those in the earliest step, unless they are just where the complainant is, and so wait as it does.
-std::vector<const Sighting*> laggards(std::span<const Sighting> ranks, const proto::Progress& waiting) {
-  std::int64_t earliest = waiting.step();
-  for (const Sighting& rank : ranks) earliest = std::min(earliest, rank.progress.step());
-  std::vector<const Sighting*> found;
-  for (const Sighting& rank : ranks) {
-    const bool waits_too = rank.progress.step() == waiting.step() && rank.progress.phase() == waiting.phase();
-    if (rank.progress.step() == earliest && !waits_too) found.push_back(&rank);
-  }
-  return found;
-}
-
 std::string whereabouts(std::span<const Sighting> ranks) {
   std::map<std::pair<std::int64_t, std::string>, std::vector<int>> by_place;
   for (const Sighting& rank : ranks) {
@@ -44,6 +32,7 @@ std::string first_sentence(const std::string& error) {
 }  // namespace
 
 std::string describe(const proto::Worker& worker) {
+  if (worker.rank() < 0) return text("the worker on ", worker.host(), " (pid ", worker.pid(), ")");
   return text("rank ", worker.rank(), " (", worker.host(), ", pid ", worker.pid(), ")");
 }
 
@@ -62,14 +51,29 @@ std::string explain_silence(const std::string& who, const proto::Progress& last,
               ". It is frozen or cut off; if its host is only overloaded, raise --timeout.");
 }
 
-proto::Ending explain_stall(std::span<const Sighting> ranks, int complainant, const std::string& error) {
+proto::Ending make_ending(proto::Ending::Cause cause, const std::string& explanation) {
+  proto::Ending ending;
+  ending.set_cause(cause);
+  ending.set_explanation(explanation);
+  return ending;
+}
+
+proto::ToWorker announcing(proto::Ending ending) {
+  proto::ToWorker message;
+  *message.mutable_ending() = std::move(ending);
+  return message;
+}
+
+proto::Ending explain_stall(std::span<const Sighting> ranks, std::span<const int> late, int complainant,
+                            const std::string& error) {
   proto::Ending ending;
   ending.set_cause(proto::Ending::STALLED);
   std::vector<std::string> named;
-  for (const Sighting* rank : laggards(ranks, ranks[complainant].progress)) {
-    *ending.add_at_fault() = rank->worker;
+  for (const int rank : late) {
+    const auto& [worker, progress] = ranks[rank];
+    *ending.add_at_fault() = worker;
     if (named.size() < kMostNamed) {
-      named.push_back(text(describe(rank->worker), " is alive but behind, in ", describe(rank->progress)));
+      named.push_back(text(describe(worker), " is alive but behind, in ", describe(progress)));
     }
   }
   const std::string gave_up = text("Positions: ", whereabouts(ranks), ". Rank ", complainant, " gave up: ");

@@ -21,6 +21,10 @@ std::string explain_death(const std::string& who, const proto::Progress& last);
 std::string explain_silence(const std::string& who, const proto::Progress& last, Seconds silence);
 
 // All ranks live, yet `complainant` gave up on a collective with `error`. `ranks` is by rank.
-proto::Ending explain_stall(std::span<const Sighting> ranks, int complainant, const std::string& error);
+proto::Ending explain_stall(std::span<const Sighting> ranks, std::span<const int> late, int complainant,
+                            const std::string& error);
+
+proto::Ending make_ending(proto::Ending::Cause cause, const std::string& explanation);
+proto::ToWorker announcing(proto::Ending ending);
 
 }  // namespace lockstep

@@ -10,15 +10,16 @@
 namespace lockstep {
 namespace {
 
-int serve(const std::string& listen, int workers, Log& log) {
+int serve(const std::string& listen, int workers, int min_workers, Log& log) {
+  if (min_workers > workers) throw InputError{text("--min-workers is ", min_workers, ", but --workers only ", workers)};
   const char* token = std::getenv(kTokenVariable);
-  const ServerOptions options{Address::parse(listen), workers, token == nullptr ? "" : token};
+  const ServerOptions options{Address::parse(listen), workers, token == nullptr ? "" : token, min_workers};
   CoordinatorServer server{options, log};
   log.info(text("listening on ", Address{options.listen.host, server.port()}.spelled(),
                 is_loopback(options.listen) ? " (this host only)" : "", " for ", counted(workers, "worker"), "."));
   const JobOutcome outcome = server.wait_for_outcome();
   log.write(outcome.finished ? Severity::kInfo : Severity::kError, outcome.explanation);
-  return outcome.finished ? kExitFinished : kExitFailed;
+  return outcome.status;
 }
 
 int run(int argc, char** argv) {
@@ -28,11 +29,14 @@ int run(int argc, char** argv) {
   int workers = 0;
   app.add_option("--listen", listen, "Where to listen; port 0 is any free one")->type_name("HOST:PORT")->required();
   app.add_option("--workers", workers, "How many workers the job has")->check(CLI::Range(1, kMostWorkers))->required();
+  int min_workers = 0;
+  app.add_option("--min-workers", min_workers, "Go on after a loss while this many are left, and let new ones join")
+      ->check(CLI::Range(1, kMostWorkers));
   app.set_version_flag("--version", "coordinator " LOCKSTEP_VERSION);
   app.footer(text("Unless it listens on loopback, it and the workers need the same secret in ", kTokenVariable, "."));
   try {
     app.parse(argc, argv);
-    return serve(listen, workers, console);
+    return serve(listen, workers, min_workers, console);
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {

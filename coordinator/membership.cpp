@@ -1,272 +1,274 @@
 #include "coordinator/membership.h"
 
 #include <algorithm>
-#include <set>
 #include <utility>
 
-#include "base/ranks.h"
 #include "base/text.h"
 
 namespace lockstep {
-namespace {
-
-constexpr int kNoRank = -1;
-
-proto::Ending make_ending(proto::Ending::Cause cause, const std::string& explanation) {
-  proto::Ending ending;
-  ending.set_cause(cause);
-  ending.set_explanation(explanation);
-  return ending;
-}
-
-proto::ToWorker announcing(proto::Ending ending) {
-  proto::ToWorker message;
-  *message.mutable_ending() = std::move(ending);
-  return message;
-}
-
-}  // namespace
 
 void Membership::receive(ConnectionId from, const proto::FromWorker& message) {
-  const auto found = attendees_.find(from);
-  if (found == attendees_.end()) {
+  const auto found = connected_.find(from);
+  if (found == connected_.end()) {
     if (message.has_registration()) admit(from, message.registration());
     return;
   }
-  if (ending_) return;
-  Attendee& attendee = found->second;
+  Attendee& attendee = *found->second;
   attendee.silence = {};
-  if (message.has_heartbeat()) hear(from, attendee, message.heartbeat());
-  if (!formed() || message.generation() != generation_) return;
+  if (message.has_heartbeat()) hear(attendee, message.heartbeat());
+  if (ending_) return;
+  if (attendee.is_member()) {
+    hear_member(attendee, message);
+  } else if (message.has_ready()) {
+    attendee.ready = true;
+    note_newcomers();
+  } else if (message.has_failure()) {
+    log_.warn(text(describe(attendee.seen.worker), " will not join: ", message.failure()));
+    dismiss(attendee, message.failure());
+  }
+}
 
-  if (message.has_contribution()) contribute(attendee, message.contribution());
-  if (message.has_trouble()) open_inquiry(attendee, message.trouble());
-  if (message.has_leave()) leave(attendee);
+// A worker that leaves or fails may not yet have moved to the present group.
+void Membership::hear_member(Attendee& attendee, const proto::FromWorker& message) {
+  if (message.has_leave()) return leave(attendee, message);
   if (message.has_failure()) {
-    lose(
+    return lose(
         attendee, proto::Ending::FAILED,
         text(describe(attendee.seen.worker), " failed in ", describe(attendee.seen.progress), ": ", message.failure()));
   }
+  if (message.has_terms()) terms_ = message.terms();
+  if (message.generation() != group_.generation()) return;
+  if (departures_ > 0 && (message.has_contribution() || message.has_trouble())) return go_on_after({});
+  if (message.has_contribution()) contribute(attendee, message.contribution());
+  if (message.has_trouble()) open_inquiry(attendee, message.trouble());
+  if (message.has_ready() && survives()) go_on_after({});
 }
 
 void Membership::disconnect(ConnectionId connection) {
-  const auto found = attendees_.find(connection);
-  if (found == attendees_.end()) return;
-  Attendee& attendee = found->second;
-  attendee.connected = false;
+  const auto found = connected_.find(connection);
+  if (found == connected_.end()) return;
+  Attendee& attendee = *found->second;
+  connected_.erase(found);
+  attendee.connection.reset();
   if (ending_ || attendee.left) return;
-  const proto::Worker& worker = attendee.seen.worker;
-  if (worker.rank() == kNoRank) {  // Nothing depends on it yet, so another may take its place.
-    log_.warn(text("the worker on ", worker.host(), " (pid ", worker.pid(), ") went away before the job began."));
-    attendees_.erase(found);
-    return;
-  }
-  lose(attendee, proto::Ending::DIED, explain_death(describe(worker), attendee.seen.progress));
+  lose(attendee, proto::Ending::DIED, explain_death(describe(attendee.seen.worker), attendee.seen.progress));
 }
 
-void Membership::process_ended(int rank, const std::string& how) {
-  if (ending_ || holder_of(rank) != nullptr) return;
-  end(make_ending(proto::Ending::DIED, text("rank ", rank, " ", how, " before it registered.")));
+// The launcher knows sooner than the stream, which a child that the worker left behind may even keep open.
+void Membership::process_ended(int claim, const std::string& how) {
+  if (ending_) return;
+  if (const Attendee* const claimant = claimant_of(claim)) {
+    if (claimant->connection) disconnect(*claimant->connection);
+  } else if (!formed()) {
+    end(make_ending(proto::Ending::DIED, text("rank ", claim, " ", how, " before it registered.")));
+  }
 }
 
 void Membership::advance(Seconds elapsed) {
   if (ending_) return;
   since_last_arrival_ += elapsed;
-  for (auto& [connection, attendee] : attendees_) {
-    if (!attendee.connected) continue;
-    attendee.silence += elapsed;
-    if (attendee.silence > attendee.timeout) {
-      lose_to_silence(attendee);
-      return;
-    }
-    if (!formed() && since_last_arrival_ > attendee.patience) {
-      give_up_forming();
-      return;
-    }
+  for (Attendee& attendee : attendees_) attendee.silence += elapsed;
+  const auto is_silent = [](const Attendee& attendee) { return !attendee.left && attendee.silence > attendee.timeout; };
+  while (!ending_) {
+    const auto silent = std::ranges::find_if(attendees_, is_silent);
+    if (silent == attendees_.end()) break;
+    lose_to_silence(*silent);
   }
-  if (inquiry_) {
+  if (ending_) return;
+  const bool enough = std::ssize(attendees_) >= min_workers();
+  const auto is_impatient = [&](const Attendee& attendee) {
+    return since_last_arrival_ > (enough ? attendee.patience : attendee.long_patience);
+  };
+  if (!formed() && std::ranges::any_of(attendees_, is_impatient)) {
+    survives() && enough ? form_first_group() : give_up_forming();
+  } else if (inquiry_) {
     inquiry_->age += elapsed;
     close_inquiry_if_due();
   }
 }
 
 std::vector<Delivery> Membership::take_deliveries() { return std::exchange(deliveries_, {}); }
+std::vector<int> Membership::take_unwanted() { return std::exchange(unwanted_, {}); }
 
-bool Membership::anyone_listens() const {
-  return std::ranges::any_of(attendees_, [](const auto& entry) { return entry.second.connected; });
+bool Membership::anyone_listens() const { return !connected_.empty(); }
+
+bool Membership::is_member(ConnectionId connection) const {
+  const auto found = connected_.find(connection);
+  return found != connected_.end() && found->second->is_member();
 }
 
-const Membership::Attendee* Membership::holder_of(int rank) const {
-  for (const auto& [connection, attendee] : attendees_) {
-    if (attendee.seen.worker.rank() == rank) return &attendee;
+Membership::Attendee* Membership::find(std::uint64_t incarnation) {
+  for (Attendee& attendee : attendees_) {
+    if (attendee.seen.worker.incarnation() == incarnation) return &attendee;
   }
   return nullptr;
 }
 
-std::optional<std::string> Membership::reason_to_refuse(const proto::Registration& registration) const {
-  if (registration.version() != proto::VERSION_CURRENT) {
-    return text("it speaks version ", +proto::VERSION_CURRENT, " of the protocol, and the worker version ",
-                +registration.version(), ". Use one release of Lockstep for both.");
-  }
-  if (registration.has_claim()) {
-    const auto& claim = registration.claim();
-    if (claim.size() != size_ || claim.rank() < 0 || claim.rank() >= size_) {
-      return text("it expects ", counted(size_, "worker"), ", but the worker was launched as rank ", claim.rank(),
-                  " of ", claim.size(), ". Make --workers agree with the launcher.");
-    }
-    if (const Attendee* holder = holder_of(claim.rank())) {
-      return text(describe(holder->seen.worker), " has already claimed that rank. Give each job its own coordinator.");
-    }
-  }
-  if (formed()) {
-    return text("its job already has its ", counted(size_, "worker"), ". Give each job its own coordinator.");
-  }
-  return std::nullopt;
+const Membership::Attendee* Membership::claimant_of(int claim) const {
+  const auto found = std::ranges::find(attendees_, claim, &Attendee::claim);
+  return found != attendees_.end() ? &*found : nullptr;
 }
 
-void Membership::admit(ConnectionId connection, const proto::Registration& registration) {
-  const std::string who = text("the worker on ", registration.host(), " (pid ", registration.pid(), ")");
-  if (const auto reason = reason_to_refuse(registration)) {
-    const std::string refusal = text("the coordinator refused ", who, ": ", *reason);
-    log_.warn(refusal);
-    send(connection, announcing(make_ending(proto::Ending::REFUSED, refusal)));
-    return;
-  }
-  if (ending_) {
-    send(connection, announcing(*ending_));
-    return;
-  }
-  Attendee& attendee = attendees_[connection];
-  attendee.timeout = Seconds{registration.timeout_seconds()};
-  attendee.patience = Seconds{registration.patience_seconds()};
-  proto::Worker& worker = attendee.seen.worker;
-  worker.set_rank(registration.has_claim() ? registration.claim().rank() : kNoRank);
-  worker.set_incarnation(++incarnations_);
-  worker.set_host(registration.host());
-  worker.set_pid(registration.pid());
-  since_last_arrival_ = {};
-  proto::ToWorker welcome;
-  welcome.set_incarnation(worker.incarnation());
-  send(connection, std::move(welcome));
-  log_.info(text(who, " registered: ", attendees_.size(), " of ", size_, "."));
-  if (std::ssize(attendees_) == size_) form_group();
-}
-
-// A host's workers get neighbouring ranks, so that a ring crosses the network once a host.
-void Membership::assign_ranks() {
-  std::set<int> taken;
-  std::multimap<std::string, proto::Worker*> unranked;
-  for (auto& [connection, attendee] : attendees_) {
-    proto::Worker& worker = attendee.seen.worker;
-    if (worker.rank() == kNoRank) unranked.emplace(worker.host(), &worker);
-    taken.insert(worker.rank());
-  }
-  int next = 0;
-  for (const auto& [host, worker] : unranked) {
-    while (taken.contains(next)) ++next;
-    worker->set_rank(next++);
-  }
-}
-
-void Membership::form_group() {
-  assign_ranks();
-  ++generation_;
-  ranks_.resize(attendees_.size());
-  for (auto& [connection, attendee] : attendees_) ranks_[attendee.seen.worker.rank()] = &attendee;
-  proto::ToWorker message;
-  for (const Attendee* attendee : ranks_) *message.mutable_group()->add_workers() = attendee->seen.worker;
-  send_to_all(std::move(message));
-}
-
-void Membership::give_up_forming() {
-  assign_ranks();
-  std::vector<int> missing;
-  for (int rank = 0; rank < size_; ++rank) {
-    if (holder_of(rank) == nullptr) missing.push_back(rank);
-  }
-  std::set<std::string> hosts;
-  for (const auto& [connection, attendee] : attendees_) hosts.insert(attendee.seen.worker.host());
-  end(make_ending(proto::Ending::MISSING,
-                  text(name_ranks(missing), " never registered: ", attendees_.size(), " of ", counted(size_, "worker"),
-                       " came (from ", joined(hosts), "), then none for ", decimal(since_last_arrival_.count(), 1),
-                       " s. Start the rest; if they are only slow to start, raise --timeout.")));
-}
-
-void Membership::hear(ConnectionId from, Attendee& attendee, const proto::Heartbeat& heartbeat) {
+void Membership::hear(Attendee& attendee, const proto::Heartbeat& heartbeat) {
   attendee.seen.progress = heartbeat.progress();
   attendee.timeout = Seconds{heartbeat.timeout_seconds()};
   attendee.answered = attendee.answered || heartbeat.answers_roll_call();
+  if (attendee.is_member() && workers_min_workers_ == 0) workers_min_workers_ = std::max(0, heartbeat.min_workers());
+  if (heartbeat.progress().step() > furthest_step_) {
+    furthest_step_ = heartbeat.progress().step();
+    fruitless_groups_ = 0;
+  }
   proto::ToWorker reply;
   proto::Pulse& pulse = *reply.mutable_pulse();
-  if (formed()) *pulse.mutable_rank_zero() = ranks_.front()->seen.progress;
-  send(from, std::move(reply));
+  if (formed() && ranks_.front()->connection) *pulse.mutable_rank_zero() = ranks_.front()->seen.progress;
+  pulse.set_newcomer_waits(newcomer_waits_);
+  send(*attendee.connection, std::move(reply));
+}
+
+void Membership::note_newcomers() {
+  newcomer_waits_ = std::ssize(ranks_) < size_ &&
+                    std::ranges::any_of(attendees_, [](const Attendee& one) { return one.ready && !one.is_member(); });
 }
 
 void Membership::contribute(Attendee& attendee, const std::string& contribution) {
   if (attendee.contribution) return;
   attendee.contribution = contribution;
-  if (++contributions_ < size_) return;
+  if (++contributions_ < std::ssize(ranks_)) return;
   contributions_ = 0;
   proto::ToWorker message;
   for (Attendee* rank : ranks_) message.mutable_gathered()->add_contributions(*std::exchange(rank->contribution, {}));
-  send_to_all(std::move(message));
+  send_to_members(std::move(message));
 }
 
-// A roll call tells a dead rank, whose stream breaks, from a frozen one and from one that is alive but late.
-void Membership::open_inquiry(const Attendee& complainant, const std::string& error) {
-  if (inquiry_) return;
-  inquiry_ = Inquiry{complainant.seen.worker.rank(), error};
-  for (Attendee* rank : ranks_) rank->answered = !rank->connected;
-  proto::ToWorker message;
-  message.mutable_roll_call();
-  send_to_all(std::move(message));
-}
-
-void Membership::close_inquiry_if_due() {
-  if (inquiry_->age < kShortestInquiry) return;
-  if (const auto mute = std::ranges::find(ranks_, false, &Attendee::answered); mute != ranks_.end()) {
-    if (inquiry_->age >= kLongestInquiry) lose_to_silence(**mute);
-    return;
-  }
-  std::vector<Sighting> sightings;
-  sightings.reserve(ranks_.size());
-  for (const Attendee* rank : ranks_) sightings.push_back(rank->seen);
-  end(explain_stall(sightings, inquiry_->complainant, inquiry_->error));
-}
-
-void Membership::leave(Attendee& attendee) {
+// Ranks leave only once all know how the job ends, so the first to do so settles that, whatever befalls the rest.
+void Membership::leave(Attendee& attendee, const proto::FromWorker& message) {
   if (std::exchange(attendee.left, true)) return;
-  if (++departures_ == size_) end(make_ending(proto::Ending::FINISHED, "all workers have left."));
+  parting_status_ = message.leave().status();
+  const bool group_is_broken = message.generation() != group_.generation() || inquiry_ || contributions_ > 0;
+  if (++departures_ == std::ssize(ranks_) || group_is_broken) go_on_after({});
 }
 
 void Membership::lose_to_silence(Attendee& attendee) {
-  assign_ranks();
+  if (attendee.claim != kNone) unwanted_.push_back(attendee.claim);
   lose(attendee, proto::Ending::SILENT,
        explain_silence(describe(attendee.seen.worker), attendee.seen.progress, attendee.silence));
-  attendee.connected = false;  // It is told, in case it wakes, but not waited for.
 }
 
 void Membership::lose(Attendee& attendee, proto::Ending::Cause cause, const std::string& explanation) {
-  proto::Ending ending = make_ending(cause, explanation);
-  *ending.add_at_fault() = attendee.seen.worker;
-  end(std::move(ending));
+  // Before the start, another may take its place, unless a launcher started a fixed set.
+  if (!attendee.is_member() && (survives() || attendee.claim == kNone)) {
+    log_.warn(text(describe(attendee.seen.worker), " went away before it had joined."));
+    return dismiss(attendee, explanation);
+  }
+  proto::Ending loss = make_ending(cause, explanation);
+  *loss.add_at_fault() = attendee.seen.worker;
+  formed() ? go_on_after(std::move(loss)) : end(std::move(loss));
+}
+
+// Replaces the group by one without those at fault, and with the newcomers; or else ends the job.
+void Membership::go_on_after(proto::Ending loss) {
+  if (departures_ > 0) {
+    proto::Ending finished = make_ending(proto::Ending::FINISHED, "all workers have left.");
+    finished.set_status(parting_status_);
+    return end(std::move(finished));
+  }
+  if (!survives()) return end(std::move(loss));
+
+  std::vector<Attendee*> next = ranks_;
+  for (const proto::Worker& worker : loss.at_fault()) std::erase(next, ranks_[worker.rank()]);
+  std::vector<std::string> reasons;
+  if (!loss.explanation().empty()) reasons.push_back(loss.explanation());
+  for (Attendee& attendee : attendees_) {
+    if (attendee.is_member() || !attendee.ready || std::ssize(next) >= size_) continue;
+    reasons.push_back(text(describe(attendee.seen.worker), " joins as rank ", next.size(), "."));
+    next.push_back(&attendee);
+  }
+  if (std::ssize(next) < std::min(min_workers(), size_) && !loss.at_fault().empty()) {
+    *loss.mutable_explanation() +=
+        text(" That leaves ", counted(std::ssize(next), "worker"), ", and --min-workers is ", min_workers(), ".");
+    return end(std::move(loss));
+  }
+  if (next != ranks_) {
+    fruitless_groups_ = 0;
+  } else if (loss.cause() == proto::Ending::STALLED && ++fruitless_groups_ >= kMostFruitlessGroups) {
+    *loss.mutable_explanation() += " New groups of the same workers fared no better.";
+    return end(std::move(loss));
+  }
+
+  const std::vector<Attendee*> before = std::exchange(ranks_, {});
+  for (const proto::Worker& worker : loss.at_fault()) dismiss(*before[worker.rank()], loss.explanation());
+  form_group(std::move(next), joined(reasons, " "));
+}
+
+void Membership::dismiss(Attendee& attendee, const std::string& explanation) {
+  if (attendee.connection) {
+    proto::ToWorker message;
+    message.set_dismissal(explanation);
+    send(*attendee.connection, std::move(message));
+  }
+  forget(attendee);
+}
+
+void Membership::forget(const Attendee& attendee) {
+  if (attendee.connection) connected_.erase(*attendee.connection);
+  attendees_.remove_if([&](const Attendee& other) { return &other == &attendee; });
+  note_newcomers();
+}
+
+void Membership::form_group(std::vector<Attendee*> ranks, const std::string& reason) {
+  seat_group(std::move(ranks));
+  if (group_.generation() == 0) group_.set_job(ranks_.front()->seen.worker.incarnation());
+  group_.set_generation(group_.generation() + 1);
+  group_.set_min_workers(min_workers());
+  group_.set_reason(reason);
+  group_.clear_workers();
+  for (const Attendee* rank : ranks_) *group_.add_workers() = rank->seen.worker;
+  log_.info(text(reason, reason.empty() ? "" : " ", "Group ", group_.generation(), " has ",
+                 counted(std::ssize(ranks_), "worker"), "."));
+  proto::ToWorker message;
+  *message.mutable_group() = group_;
+  send_to_members(std::move(message));
+}
+
+void Membership::seat_group(std::vector<Attendee*> ranks) {
+  ranks_ = std::move(ranks);
+  for (int rank = 0; Attendee* attendee : ranks_) {
+    attendee->seen.worker.set_rank(rank++);
+    attendee->contribution.reset();
+    attendee->complained = false;
+  }
+  contributions_ = 0;
+  inquiry_.reset();
+  note_newcomers();
 }
 
 void Membership::end(proto::Ending ending) {
   ending_ = std::move(ending);
-  send_to_all(announcing(*ending_));
+  inquiry_.reset();
+  proto::ToWorker message = announcing(*ending_);
+  message.set_generation(group_.generation());
+  const auto shared = std::make_shared<const proto::ToWorker>(std::move(message));
+  for (const auto& [connection, attendee] : connected_) deliveries_.push_back({connection, shared});
+  for (const Attendee& attendee : attendees_) {
+    if (formed() && !attendee.is_member() && attendee.claim != kNone) unwanted_.push_back(attendee.claim);
+  }
+  // They have been told, in case they wake, but nobody is to wait for them.
+  for (const proto::Worker& worker : ending_->at_fault()) {
+    Attendee& culprit = *find(worker.incarnation());
+    if (culprit.connection) connected_.erase(*std::exchange(culprit.connection, std::nullopt));
+  }
 }
 
 void Membership::send(ConnectionId to, proto::ToWorker message) {
-  message.set_generation(generation_);
+  message.set_generation(group_.generation());
   deliveries_.push_back({to, std::make_shared<const proto::ToWorker>(std::move(message))});
 }
 
-void Membership::send_to_all(proto::ToWorker message) {
-  message.set_generation(generation_);
+void Membership::send_to_members(proto::ToWorker message) {
+  message.set_generation(group_.generation());
   const auto shared = std::make_shared<const proto::ToWorker>(std::move(message));
-  for (const auto& [connection, attendee] : attendees_) {
-    if (attendee.connected) deliveries_.push_back({connection, shared});
+  for (const Attendee* rank : ranks_) {
+    if (rank->connection) deliveries_.push_back({*rank->connection, shared});
   }
 }
 

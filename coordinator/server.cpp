@@ -9,6 +9,7 @@
 #include <mutex>
 #include <thread>
 #include <unordered_map>
+#include <utility>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -26,15 +27,40 @@ using Reactor = grpc::ServerBidiReactor<proto::FromWorker, proto::ToWorker>;
 
 class Call;
 
+// Passes what the membership logs on to whoever shows events.
+class EventLog final : public Log {
+ public:
+  EventLog(Log& log, std::function<void(const std::string&)> on_event) : log_(log), on_event_(std::move(on_event)) {}
+
+  void write(Severity severity, std::string_view message) override {
+    log_.write(severity, message);
+    note(std::string{message});
+  }
+
+  void note(const std::string& event) const {
+    if (on_event_) on_event_(event);
+  }
+
+ private:
+  Log& log_;
+  std::function<void(const std::string&)> on_event_;
+};
+
 // Feeds events to the membership one at a time, and hands its messages to the calls. One mutex guards it and them.
 struct Switchboard {
   std::mutex mutex;
   std::condition_variable job_ended;
+  EventLog events;
+  std::function<void(const std::string&)> on_report;
   Membership membership;
   std::unordered_map<ConnectionId, Call*> calls;
   ConnectionId last_connection = 0;
+  bool ending_noted = false;
 
-  Switchboard(int workers, Log& log) : membership(workers, log) {}
+  Switchboard(const ServerOptions& options, Log& log)
+      : events(log, options.on_event),
+        on_report(options.on_report),
+        membership(options.workers, events, options.min_workers) {}
   void deliver();
 };
 
@@ -58,6 +84,9 @@ class Call final : public Reactor {
     const std::scoped_lock lock{board_.mutex};
     if (ok) {
       board_.membership.receive(id_, incoming_);
+      if (incoming_.has_report() && board_.on_report && board_.membership.is_member(id_)) {
+        board_.on_report(incoming_.report());
+      }
       StartRead(&incoming_);
     } else {
       board_.calls.erase(id_);
@@ -98,20 +127,26 @@ void Switchboard::deliver() {
   for (Delivery& delivery : membership.take_deliveries()) {
     if (const auto call = calls.find(delivery.to); call != calls.end()) call->second->send(std::move(delivery.message));
   }
-  if (membership.ending()) job_ended.notify_all();
+  if (!membership.ending()) return;
+  if (!std::exchange(ending_noted, true) && membership.ending()->cause() != proto::Ending::FINISHED) {
+    events.note(membership.ending()->explanation());
+  }
+  job_ended.notify_all();
 }
 
-JobOutcome outcome_of(const proto::Ending& ending) {
-  JobOutcome outcome{ending.cause() == proto::Ending::FINISHED, ending.explanation()};
-  if (ending.cause() == proto::Ending::SILENT) outcome.silent_rank = ending.at_fault(0).rank();
-  return outcome;
+JobOutcome outcome_of(const Membership& membership) {
+  const proto::Ending& ending = *membership.ending();
+  if (ending.cause() != proto::Ending::FINISHED) {
+    return {.status = membership.formed() ? kExitStopped : kExitFailed, .explanation = ending.explanation()};
+  }
+  return {.finished = true, .status = static_cast<ExitStatus>(ending.status()), .explanation = ending.explanation()};
 }
 
 }  // namespace
 
 class CoordinatorServer::Service final : public proto::Coordinator::CallbackService {
  public:
-  Service(const ServerOptions& options, Log& log) : board(options.workers, log), token_(options.token) {
+  Service(const ServerOptions& options, Log& log) : board(options, log), token_(options.token) {
     const std::string address = options.listen.spelled();
     if (token_.empty() && !is_loopback(options.listen)) {
       throw InputError{
@@ -173,15 +208,30 @@ int CoordinatorServer::port() const { return service_->port; }
 
 std::optional<JobOutcome> CoordinatorServer::outcome() const {
   const std::scoped_lock lock{service_->board.mutex};
-  const auto& ending = service_->board.membership.ending();
-  return ending ? std::optional{outcome_of(*ending)} : std::nullopt;
+  const Membership& membership = service_->board.membership;
+  return membership.ending() ? std::optional{outcome_of(membership)} : std::nullopt;
 }
 
 JobOutcome CoordinatorServer::wait_for_outcome() {
   Switchboard& board = service_->board;
   std::unique_lock lock{board.mutex};
   board.job_ended.wait(lock, [&] { return board.membership.ending().has_value(); });
-  return outcome_of(*board.membership.ending());
+  return outcome_of(board.membership);
+}
+
+bool CoordinatorServer::has_begun() const {
+  const std::scoped_lock lock{service_->board.mutex};
+  return service_->board.membership.formed();
+}
+
+bool CoordinatorServer::survives() const {
+  const std::scoped_lock lock{service_->board.mutex};
+  return service_->board.membership.formed() && service_->board.membership.min_workers() > 0;
+}
+
+std::vector<int> CoordinatorServer::take_unwanted() {
+  const std::scoped_lock lock{service_->board.mutex};
+  return service_->board.membership.take_unwanted();
 }
 
 void CoordinatorServer::process_ended(int rank, const std::string& how) {

@@ -1,9 +1,12 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
+#include "base/error.h"
 #include "base/log.h"
 #include "coordinator/address.h"
 
@@ -14,13 +17,18 @@ inline constexpr int kMostWorkers = 65536;
 struct ServerOptions {
   Address listen = Address::loopback();
   int workers = 1;
-  std::string token;  // May be empty only on loopback.
+  std::string token;    // May be empty only on loopback.
+  int min_workers = 0;  // Zero leaves it to the workers.
+
+  // Both are called on the server's threads, one at a time, and must be quick.
+  std::function<void(const std::string&)> on_report;  // What a member has published.
+  std::function<void(const std::string&)> on_event;   // A line for each change of membership.
 };
 
 struct JobOutcome {
-  bool finished = false;
+  bool finished = false;  // Whether the workers left in agreement, as opposed to being lost.
+  ExitStatus status = kExitFailed;
   std::string explanation;
-  std::optional<int> silent_rank;  // It will not exit by itself.
 };
 
 // Serves one job's membership over gRPC, on a few threads however many workers there are.
@@ -33,9 +41,11 @@ class CoordinatorServer {
   [[nodiscard]] std::optional<JobOutcome> outcome() const;  // None while the job goes on.
   JobOutcome wait_for_outcome();
 
-  // For a launcher, so that the others need not wait for a rank that will never register. `how`: "exited with status
-  // 1".
-  void process_ended(int rank, const std::string& how);
+  // The rest is for a launcher, and knows a worker by the rank that it was started as.
+  [[nodiscard]] bool has_begun() const;
+  [[nodiscard]] bool survives() const;                   // Whether the job has begun, with --min-workers.
+  [[nodiscard]] std::vector<int> take_unwanted();        // Those that are left out, and may never exit by themselves.
+  void process_ended(int rank, const std::string& how);  // `how`: "exited with status 1".
 
  private:
   class Service;

@@ -1,1 +1,1 @@
-lockstep_test(coordinator_test SOURCES membership_test.cpp service_test.cpp LINK lockstep_coordinator lockstep_proto)
+lockstep_test(coordinator_test SOURCES membership_test.cpp service_test.cpp survival_test.cpp LINK lockstep_coordinator lockstep_proto)

@@ -1,92 +1,12 @@
-#include "coordinator/membership.h"
-
-#include <gmock/gmock.h>
-#include <gtest/gtest.h>
-
 #include "base/random.h"
 #include "base/ranks.h"
+#include "tests/coordinator/membership_fixture.h"
 
 namespace lockstep {
 namespace {
 
 using testing::ElementsAre;
 using testing::HasSubstr;
-using Cause = proto::Ending;
-
-proto::FromWorker registration(const std::string& host, int pid) {
-  proto::FromWorker message;
-  proto::Registration& body = *message.mutable_registration();
-  body.set_version(proto::VERSION_CURRENT);
-  body.set_host(host);
-  body.set_pid(pid);
-  body.set_timeout_seconds(10);
-  body.set_patience_seconds(5);
-  return message;
-}
-
-proto::FromWorker claim(int rank, int size) {
-  proto::FromWorker message = registration("node", 400 + rank);
-  message.mutable_registration()->mutable_claim()->set_rank(rank);
-  message.mutable_registration()->mutable_claim()->set_size(size);
-  return message;
-}
-
-proto::FromWorker in_generation(std::uint64_t generation) {
-  proto::FromWorker message;
-  message.set_generation(generation);
-  return message;
-}
-
-// A job of three, in which connection n claims rank n.
-class MembershipTest : public testing::Test {
- protected:
-  void form() {
-    for (int rank = 0; rank < 3; ++rank) membership.receive(rank, claim(rank, 3));
-  }
-
-  void beat(int rank, std::int64_t step, const char* phase, bool answers = false) {
-    proto::FromWorker message = in_generation(1);
-    message.mutable_heartbeat()->mutable_progress()->set_step(step);
-    message.mutable_heartbeat()->mutable_progress()->set_phase(phase);
-    message.mutable_heartbeat()->set_timeout_seconds(10);
-    message.mutable_heartbeat()->set_answers_roll_call(answers);
-    membership.receive(rank, message);
-  }
-
-  void contribute(int rank, const std::string& data, std::uint64_t generation = 1) {
-    proto::FromWorker message = in_generation(generation);
-    message.set_contribution(data);
-    membership.receive(rank, message);
-  }
-
-  void complain(int rank) {
-    proto::FromWorker message = in_generation(1);
-    message.set_trouble("nothing from rank 2");
-    membership.receive(rank, message);
-  }
-
-  void leave(int rank) {
-    proto::FromWorker message = in_generation(1);
-    message.mutable_leave();
-    membership.receive(rank, message);
-  }
-
-  proto::ToWorker last_to(ConnectionId connection) {
-    for (const Delivery& delivery : membership.take_deliveries()) last_[delivery.to] = *delivery.message;
-    return last_[connection];
-  }
-
-  void expect_ending(ConnectionId connection, Cause::Cause cause, const std::string& words) {
-    EXPECT_EQ(last_to(connection).ending().cause(), cause);
-    EXPECT_THAT(last_to(connection).ending().explanation(), HasSubstr(words));
-  }
-
-  SilentLog log;
-  Membership membership{3, log};
-
- private:
-  std::map<ConnectionId, proto::ToWorker> last_;
-};
 
 TEST_F(MembershipTest, FormsOnceAllHaveComeWithEachHostsRanksTogether) {
   membership.receive(0, registration("a", 10));
@@ -99,13 +19,16 @@ TEST_F(MembershipTest, FormsOnceAllHaveComeWithEachHostsRanksTogether) {
   std::vector<std::pair<std::int64_t, std::uint64_t>> pids_and_incarnations;
   for (const auto& worker : message.group().workers())
     pids_and_incarnations.emplace_back(worker.pid(), worker.incarnation());
-  EXPECT_THAT(pids_and_incarnations, ElementsAre(testing::Pair(10, 1), testing::Pair(12, 3), testing::Pair(11, 2)));
+  EXPECT_THAT(pids_and_incarnations,
+              ElementsAre(testing::Pair(10, 1010), testing::Pair(12, 1012), testing::Pair(11, 1011)));
 }
 
 TEST_F(MembershipTest, RefusesMisfitsWithoutHarmToTheJob) {
   membership.receive(1, claim(1, 3));
-  membership.receive(7, claim(1, 3));
-  expect_ending(7, Cause::REFUSED, "rank 1 (node, pid 401) has already claimed");
+  proto::FromWorker twin = claim(1, 3);
+  twin.mutable_registration()->set_incarnation(7);
+  membership.receive(7, twin);
+  expect_ending(7, Cause::REFUSED, "the worker on node (pid 401) has already claimed rank 1");
   membership.receive(8, claim(0, 4));
   expect_ending(8, Cause::REFUSED, "expects 3 workers, but the worker was launched as rank 0 of 4");
   proto::FromWorker newer = claim(0, 3);
@@ -220,6 +143,7 @@ TEST_F(MembershipTest, FinishesWhenAllHaveLeft) {
   EXPECT_FALSE(membership.ending());
   leave(2);
   expect_ending(0, Cause::FINISHED, "all workers have left");
+  EXPECT_EQ(membership.ending()->status(), 75);
 }
 
 TEST(Membership, AnyOrderOfEventsEndsWithEachWorkerToldAtMostOnce) {
@@ -234,7 +158,7 @@ TEST(Membership, AnyOrderOfEventsEndsWithEachWorkerToldAtMostOnce) {
       proto::FromWorker message = in_generation(random.below(2));
       const std::int64_t kind = random.below(20);
       if (kind < 5) message.set_contribution("x");
-      if (kind == 5) message.set_trouble("x");
+      if (kind == 5) message.mutable_trouble()->set_stalled(seed % 2 == 0);
       if (kind == 6) message.set_failure("x");
       if (kind == 7) message.mutable_leave();
       if (kind == 8) membership.disconnect(who);

@@ -28,6 +28,11 @@ class ServiceTest : public testing::Test {
     return {.addresses = {Address::loopback(port)}, .token = token, .host = "node", .claim = claim};
   }
 
+  static std::string explain(CoordinatorClient& client, const std::string& error) {
+    client.quit_group(error);
+    return client.regroup().explanation;
+  }
+
   void run_workers(int size, const std::function<void(CoordinatorClient&)>& body) {
     start(size);
     std::vector<std::jthread> threads;
@@ -79,7 +84,7 @@ TEST_F(ServiceTest, AFailureEndsTheOthersWaitWithItsReason) {
     EXPECT_THAT([&] { client.all_gather(""); },
                 ThrowsMessage<GroupError>(HasSubstr("failed in step 7 (save): cannot write \xff")));
     EXPECT_TRUE(client.abort_signal().raised());
-    EXPECT_THAT(client.explain("connection reset"), testing::StartsWith("rank 1 (node, pid "));
+    EXPECT_THAT(explain(client, "connection reset"), testing::StartsWith("rank 1 (node, pid "));
   });
   EXPECT_FALSE(server->outcome()->finished);
 }
@@ -91,7 +96,8 @@ TEST_F(ServiceTest, AStallIsExplainedWithFreshPositions) {
     client.rank() == 0 ? client.set_progress(4, "reduce") : client.set_progress(3, "input");
     placed.arrive_and_wait();
     if (client.rank() == 0) {
-      EXPECT_THAT(client.explain("timed out"), HasSubstr("alive but behind, in step 3 (input)"));
+      client.set_demands({{.stall = Seconds{0}}});
+      EXPECT_THAT(explain(client, "timed out"), HasSubstr("alive but behind, in step 3 (input)"));
     }
     explained.arrive_and_wait();
   });
@@ -128,7 +134,7 @@ TEST_F(ServiceTest, AWorkerWaitsForALateCoordinator) {
 TEST_F(ServiceTest, ACoordinatorThatNeverComesIsNamed) {
   find_free_port();
   ClientOptions impatient = options();
-  impatient.timeouts.start = Seconds{0.2};
+  impatient.demands.timeouts.start = Seconds{0.2};
   EXPECT_THAT(([&] { const CoordinatorClient client{impatient, log}; }),
               ThrowsMessage<GroupError>(HasSubstr(text("no coordinator answered at 127.0.0.1:", port))));
 }
@@ -144,7 +150,7 @@ TEST_F(ServiceTest, TheLossOfTheCoordinatorIsNamed) {
   start(1);
   CoordinatorClient client{options(), log};
   server.reset();
-  EXPECT_THAT(client.explain("reset"), HasSubstr(text("the coordinator at 127.0.0.1:", port, " is gone")));
+  EXPECT_THAT(explain(client, "reset"), HasSubstr(text("the coordinator at 127.0.0.1:", port, " is gone")));
   EXPECT_TRUE(client.abort_signal().raised());
 }
 

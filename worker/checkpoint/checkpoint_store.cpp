@@ -46,6 +46,11 @@ std::vector<fs::path> candidates(const fs::path& folder) {
 
 bool has_checkpoints(const fs::path& folder) { return !candidates(folder).empty(); }
 
+std::int64_t latest_checkpoint_step(const fs::path& folder) {
+  const NewestFirst files = numbered_files(folder);
+  return files.empty() ? 0 : files.begin()->first;
+}
+
 CheckpointStore::CheckpointStore(fs::path folder, std::int64_t keep, Log& log)
     : folder_(std::move(folder)), keep_(std::max<std::int64_t>(keep, 1)), log_(log) {}
 

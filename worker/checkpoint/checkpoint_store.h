@@ -19,6 +19,9 @@ struct Checkpoint {
 // Whether the folder holds any checkpoint, whole or not.
 bool has_checkpoints(const std::filesystem::path& folder);
 
+// The latest step that a checkpoint there is named after; zero if there is none.
+std::int64_t latest_checkpoint_step(const std::filesystem::path& folder);
+
 class CheckpointStore {
  public:
   CheckpointStore(std::filesystem::path folder, std::int64_t keep, Log& log);

@@ -1,7 +1,11 @@
-// Sets one rank up for a run. Each stage ends in an agreement, so whatever is wrong on any rank is told once.
+// One worker's way through a job: from group to group, until the run ends or nothing more can be done. Each stage of a
+// group's set-up ends in an agreement, so whatever is wrong on any rank is told once.
 #pragma once
 
+#include <atomic>
+
 #include "worker/job/run.h"
+#include "worker/job/terms.h"
 #include "worker/job/worker.h"
 
 namespace lockstep {
@@ -10,25 +14,54 @@ class Job {
  public:
   Job(Settings settings, const ModelEntry& model, Member& member, Console& console);
 
-  // Collective. Throws AgreedFailure, GroupError, or whatever went wrong on this rank alone.
+  // Collective. Throws AgreedFailure, or whatever went wrong on this rank alone.
   ExitStatus run(StopSignals& signals, bool terminal);
 
   void record_failure(const std::string& why);
 
  private:
+  // For what all ranks would say alike.
+  class RankZeroLog final : public Log {
+   public:
+    explicit RankZeroLog(Log& console) : console_(console) {}
+    void write(Severity severity, std::string_view message) override {
+      if (speaks) console_.write(severity, message);
+    }
+
+    std::atomic<bool> speaks = false;
+
+   private:
+    Log& console_;
+  };
+
+  enum class Copy : std::uint8_t {
+    kPristine,  // As the seed made it.
+    kWhole,
+    kSpoiled,  // Half overwritten, or left behind by the job.
+  };
+
+  Fate come_in(const StopSignals& signals);
+  Fate change_group(const std::optional<GroupError>& error, const StopSignals& signals);
+  ExitStatus meet_the_end(const Fate& fate);
+  void drop_folder();
+
+  // job_set_up.cpp
+  std::optional<ExitStatus> take_part(StopSignals& signals, bool terminal);
+  void hold_folder();
   void settle_exact_settings(HostValues& host);
-  void require_same_settings(HostValues& host) const;
   void make_replica();
   void make_compute();
-  void require_same_replica(HostValues& host);
+  [[nodiscard]] Terms terms_of_replica();
+  void share_state(Communicator& communicator, HostValues& host);
+  void read_state();
 
   Settings settings_;  // As asked for. The run stores these, so that "auto" is worked out anew on the next machine.
   Settings running_;   // As they apply here.
   const ModelEntry& model_;
   Member& member_;
   Console& console_;
-  SilentLog silent_;
-  Log& log_once_;  // Rank 0's console.
+  RankZeroLog log_once_;
+  Copy copy_ = Copy::kPristine;
 
   std::optional<RunFolder> folder_;
   std::optional<HostMemory> host_memory_;

@@ -1,6 +1,7 @@
 #include "worker/job/run.h"
 
 #include <array>
+#include <cmath>
 
 #include "base/median.h"
 #include "base/text.h"
@@ -19,7 +20,8 @@ Run::Run(Trainer& trainer, Surroundings around)
       replica_(trainer.replica()),
       settings_(replica_.settings),
       counters_(replica_.counters),
-      stop_wanted_([&signals = around.signals] { return signals.raised(); }),
+      signalled_([&signals = around.signals] { return signals.raised(); }),
+      pause_wanted_([this] { return signalled_() || around_.member.newcomer_waits(); }),
       observer_(dynamic_cast<RunObserver*>(&replica_.task)) {
   replica_.clock.listen([&member = around.member, &counters = counters_](const char* phase) {
     member.set_progress(counters.step + 1, phase);
@@ -43,25 +45,49 @@ bool Run::can_evaluate() const {
 
 bool Run::evaluation_due() const {
   if (!can_evaluate() || counters_.step == 0) return false;
-  if (at_the_end()) return counters_.evaluated_at != counters_.step || !evaluation_;
+  if (at_the_end()) return counters_.evaluated_at != counters_.step || !notes_.evaluation;
   const std::int64_t every = settings_.eval_every > 0 ? settings_.eval_every : trainer_.plan().steps_per_epoch();
   return counters_.step % every == 0 && counters_.evaluated_at != counters_.step;
 }
 
-ExitStatus Run::to_the_end() {
-  const ExitStatus status = train();
-  if (observer_ == nullptr) return status;
-  if (status == kExitFinished && evaluation_due()) evaluate();  // A run that was already finished has yet to.
-  together(trainer_.host(), [&] {
-    const bool finished = status == kExitFinished;
-    if (finished) {
-      for (const auto& [weights, average] : replica_.updater->averages(counters_.updates))
-        weights.variable_data().copy_(average);
-    }
-    replica_.compute.kernels().synchronize();
-    observer_->at_end(summary(finished ? RunStatus::kFinished : RunStatus::kStopped, ""), observer_stops_);
-  });
+bool Run::is_at_its_best() const {
+  return counters_.step > 0 && counters_.evaluated_at == counters_.step && counters_.evaluations_since_best == 0 &&
+         std::isfinite(counters_.best_loss);
+}
+
+std::optional<ExitStatus> Run::go_on(RunFiles* files) {
+  around_.files = files;
+  transport_ = trainer_.communicator().transport();
+  const std::optional<ExitStatus> status = train();
+  if (!status || observer_ == nullptr) return status;
+  try {
+    if (status == kExitFinished && evaluation_due()) evaluate();  // A run that was already finished has yet to.
+    together(trainer_.host(), [&] { tell_observer_of_end(*status); });
+  } catch (const GroupError&) {
+    tell_observer_of_end(*status);  // All is on disk, so a loss no longer matters.
+  }
   return status;
+}
+
+void Run::lose_group() {
+  around_.files = nullptr;
+  progress_.reset();
+  if (trainer_.last_record().step == counters_.step) notes_.last_step = trainer_.last_record();
+}
+
+void Run::conclude_alone(ExitStatus status) {
+  if (observer_ != nullptr && (status == kExitFinished || status == kExitStopped)) tell_observer_of_end(status);
+}
+
+void Run::tell_observer_of_end(ExitStatus status) {
+  if (std::exchange(observer_knows_the_end_, true)) return;
+  const bool finished = status == kExitFinished;
+  if (finished) {
+    for (const auto& [weights, average] : replica_.updater->averages(counters_.updates))
+      weights.variable_data().copy_(average);
+  }
+  replica_.compute.kernels().synchronize();
+  observer_->at_end(summary(finished ? RunStatus::kFinished : RunStatus::kStopped, ""), notes_.observer_stops);
 }
 
 // One small sum in the usual case, in which no rank has anything to say.
@@ -79,14 +105,20 @@ void Run::consult_observer(const std::function<bool()>& call) {
   }
   trainer_.host().sum(votes);
   if (failures > 0) agree_on(trainer_.host(), problem);
-  if (stops > 0) observer_stops_ = true;
+  if (stops > 0) notes_.observer_stops = true;
 }
 
-ExitStatus Run::train() {
-  if (already_finished()) return kExitFinished;
-  announce();
+std::optional<ExitStatus> Run::train() {
+  if (notes_.begun) {
+    tell(text("Going on after step ", counters_.step, " with ", counted(around_.member.size(), "worker"), "."));
+    best_unsaved_ = is_at_its_best();
+  } else {
+    if (already_finished()) return kExitFinished;
+    announce();
+    notes_ = {.begun = true, .first_step = counters_.step};
+  }
   if (around_.files != nullptr) progress_.emplace(around_.console, around_.terminal, trainer_.last_step());
-  replica_.clock.restart();
+  if (samples_ == 0) replica_.clock.restart();
   try {
     return loop();
   } catch (const AgreedFailure&) {
@@ -99,7 +131,12 @@ ExitStatus Run::train() {
 
 void Run::vouch_for_state(const std::function<void()>& check) {
   state_in_doubt_ = true;
-  check();
+  try {
+    check();
+  } catch (const GroupError&) {
+    state_in_doubt_ = false;
+    throw;
+  }
   state_in_doubt_ = false;
 }
 
@@ -107,15 +144,23 @@ void Run::check_replicas() {
   vouch_for_state([this] { trainer_.check_replicas(); });
 }
 
-ExitStatus Run::loop() {
-  const std::int64_t first = counters_.step;
+bool Run::a_signal_came() {
+  std::int64_t signalled = signalled_() ? 1 : 0;
+  trainer_.host().sum(std::span{&signalled, 1});
+  return signalled > 0;
+}
+
+std::optional<ExitStatus> Run::loop() {
   while (true) {
-    if (trainer_.stop_agreed() || (evaluation_due() && !evaluate())) return stop("a signal asked for it");
+    const bool pause = trainer_.stop_agreed();
+    if ((pause && a_signal_came()) || (evaluation_due() && !evaluate())) return stop("a signal asked for it");
     if (at_the_end()) return finish();
-    if (observer_stops_) return stop("a callback asked for it");
+    if (notes_.observer_stops) return stop("a callback asked for it");
     // The same command must get past the step at which it stopped the first time.
-    if (counters_.step == settings_.stop_at && counters_.step > first) return stop("--stop-at asked for it");
+    if (counters_.step == settings_.stop_at && counters_.step > notes_.first_step)
+      return stop("--stop-at asked for it");
     if (around_.files != nullptr) around_.files->save_if_due(std::exchange(best_unsaved_, false));
+    if (pause) return std::nullopt;
     step();
   }
 }
@@ -150,7 +195,7 @@ void Run::announce() {
 }
 
 void Run::step() {
-  const StepRecord record = trainer_.step(stop_wanted_);
+  const StepRecord record = trainer_.step(pause_wanted_);
   if (settings_.check_replicas_every > 0 && record.step % settings_.check_replicas_every == 0) check_replicas();
 
   if (step_ms_.size() < kStepsInTheMedian) {
@@ -161,7 +206,7 @@ void Run::step() {
   step_seconds_ += record.step_ms / 1e3;
   samples_ += record.samples;
   if (around_.files != nullptr) {
-    around_.files->folder().append(record);
+    around_.files->append(record);
     progress_->show(record);
   }
   // This is also where a user's optimizer reports that it failed, perhaps half way through its update.
@@ -171,21 +216,21 @@ void Run::step() {
 // False if a request to stop cut it short. It is then made again when the run continues.
 bool Run::evaluate() {
   if (around_.files != nullptr && !at_the_end()) around_.files->expect_a_save();
-  std::optional<Evaluation> evaluation = trainer_.evaluate(stop_wanted_);
+  std::optional<Evaluation> evaluation = trainer_.evaluate(signalled_);
   if (!evaluation) return false;
-  evaluation_ = std::move(evaluation);
+  notes_.evaluation = std::move(evaluation);
   if (std::exchange(counters_.evaluated_at, counters_.step) == counters_.step) return true;
 
-  if (const auto loss = evaluation_->metrics.find("loss"); loss != evaluation_->metrics.end()) {
+  if (const auto loss = notes_.evaluation->metrics.find("loss"); loss != notes_.evaluation->metrics.end()) {
     best_unsaved_ = loss->second < counters_.best_loss;
     counters_.evaluations_since_best = best_unsaved_ ? 0 : counters_.evaluations_since_best + 1;
     if (best_unsaved_) counters_.best_loss = loss->second;
   }
   if (around_.files != nullptr) {
-    around_.files->folder().append(counters_.step, *evaluation_);
-    progress_->show(counters_.step, *evaluation_);
+    around_.files->folder().append(counters_.step, *notes_.evaluation);
+    progress_->show(counters_.step, *notes_.evaluation);
   }
-  consult_observer([&] { return observer_->after_evaluation(counters_.step, *evaluation_); });
+  consult_observer([&] { return observer_->after_evaluation(counters_.step, *notes_.evaluation); });
   return true;
 }
 
@@ -231,13 +276,13 @@ Summary Run::summary(RunStatus status, std::string reason) const {
           .steps = counters_.step,
           .workers = around_.member.size(),
           .device = c10::DeviceTypeName(replica_.compute.device().type(), /*lower_case=*/true),
-          .transport = trainer_.communicator().transport(),
+          .transport = transport_,
           .step_ms = median(step_ms_),
           .samples_per_second = step_seconds_ > 0 ? static_cast<double>(samples_) / step_seconds_ : 0,
           .train_samples = trainer_.plan().samples,
           .skipped_samples = replica_.task.skipped_samples() + counters_.skipped_samples,
           .skipped_steps = counters_.step - counters_.updates,
-          .eval = evaluation_};
+          .eval = notes_.evaluation};
 }
 
 Summary Run::summary_of_all(RunStatus status, std::string reason) {

@@ -18,12 +18,19 @@ class Run {
     const StopSignals& signals;
     Console& console;
     bool terminal;
-    RunFiles* files;  // Rank 0's alone.
+    RunFiles* files = nullptr;  // Rank 0's alone.
   };
 
   Run(Trainer& trainer, Surroundings around);
 
-  ExitStatus to_the_end();  // Collective.
+  // Collective, once for each group. None if the group has stopped at a step's edge to let a newcomer in.
+  std::optional<ExitStatus> go_on(RunFiles* files);
+  void lose_group();
+  void conclude_alone(ExitStatus status);  // The others have ended the run, after this rank had done its part.
+
+  [[nodiscard]] RunNotes& notes() { return notes_; }
+  [[nodiscard]] bool is_at_its_best() const;
+  [[nodiscard]] bool state_in_doubt() const { return state_in_doubt_; }
 
   // What is known without asking other ranks, which may be gone.
   [[nodiscard]] Summary summary(RunStatus status, std::string reason) const;
@@ -33,11 +40,13 @@ class Run {
   [[nodiscard]] bool at_the_end() const;
   [[nodiscard]] bool can_evaluate() const;
   [[nodiscard]] bool evaluation_due() const;
-  ExitStatus train();
+  std::optional<ExitStatus> train();
+  void tell_observer_of_end(ExitStatus status);
   bool already_finished();
   void consult_observer(const std::function<bool()>& call);
   void announce();
-  ExitStatus loop();
+  std::optional<ExitStatus> loop();
+  bool a_signal_came();
   void vouch_for_state(const std::function<void()>& check);  // If it throws, the state is not saved.
   void check_replicas();
   void step();
@@ -52,11 +61,13 @@ class Run {
   Replica& replica_;
   const Settings& settings_;
   Counters& counters_;
-  Trainer::StopWanted stop_wanted_;
+  Trainer::StopWanted signalled_;
+  Trainer::StopWanted pause_wanted_;
   RunObserver* observer_;  // The task, if it is one.
-  bool observer_stops_ = false;
+  bool observer_knows_the_end_ = false;
+  RunNotes notes_;
+  std::string transport_;
   std::optional<Progress> progress_;
-  std::optional<Evaluation> evaluation_;
   bool best_unsaved_ = false;
   bool state_in_doubt_ = false;
   std::vector<double> step_ms_;  // Of the latest steps.

@@ -25,31 +25,55 @@ std::string describe_data(const Dataset* data) {
 
 RunFiles::RunFiles(RunFolder& folder, const Settings& to_store, const ModelInfo& model, Replica& replica, Log& log)
     : folder_(folder),
+      to_store_(to_store),
+      model_(model),
       replica_(replica),
       log_(log),
       metadata_{{"data", describe_data(&replica.task.train_data())},
                 {"eval_data", describe_data(replica.task.eval_data())},
                 {"hardware", hardware_and_build(replica.compute)}},
       store_(folder.path() / "checkpoints", replica.settings.keep_checkpoints, log),
-      checkpointer_(store_, replica.registry, replica.compute.kernels(), metadata_, log) {
+      checkpointer_(store_, replica.registry, replica.compute.kernels(), metadata_, log) {}
+
+void RunFiles::start_from_folder() {
   if (const std::optional<Checkpoint> newest = store_.newest()) {
-    folder.require_same_settings(to_store, model);
+    folder_.require_same_settings(to_store_, model_);
     resume(*newest);
-  } else if (!replica.settings.init.empty()) {
-    load_weights(replica.model.state_dict(), replica.settings.init, log);
-    replica.updater->restart_averages();
+  } else if (!replica_.settings.init.empty()) {
+    load_weights(replica_.model.state_dict(), replica_.settings.init, log_);
+    replica_.updater->restart_averages();
   }
   // Last, so that a start that is refused changes nothing in the folder.
-  folder.begin(to_store, model, replica.counters.step);
-  saved_step_ = replica.counters.step;
+  folder_.begin(to_store_, model_, replica_.counters.step);
+  saved_step_ = appended_step_ = replica_.counters.step;
+}
+
+// The last writer may have been lost before it wrote the present step's line, or after.
+void RunFiles::take_over(const RunNotes& notes) {
+  const std::int64_t step = replica_.counters.step;
+  const bool would_seem_a_new_run = step == 1 && has_model();
+  appended_step_ = step > 0 && notes.last_step.step == step && !would_seem_a_new_run ? step - 1 : step;
+  folder_.begin(to_store_, model_, appended_step_);
+  saved_step_ = latest_checkpoint_step(folder_.path() / "checkpoints");
+  catch_up(notes);
+}
+
+void RunFiles::catch_up(const RunNotes& notes) {
+  const Counters& counters = replica_.counters;
+  if (notes.last_step.step == counters.step && appended_step_ < counters.step) append(notes.last_step);
+  if (notes.evaluation && counters.evaluated_at == counters.step) folder_.append(counters.step, *notes.evaluation);
+}
+
+void RunFiles::append(const StepRecord& record) {
+  folder_.append(record);
+  appended_step_ = record.step;
 }
 
 void RunFiles::resume(const Checkpoint& checkpoint) {
   const Metadata& stored = checkpoint.file.metadata();
   if (value_of(stored, "data") != metadata_["data"]) {
-    throw InputError{text(in_quotes(folder_.path().string()),
-                          " holds a run on other data: ", in_quotes(value_of(stored, "data")), ", and now ",
-                          metadata_["data"], ". Choose another --out; --init takes over its weights.")};
+    throw InputError{text(in_quotes(to_store_.out), " holds a run on other data: ", in_quotes(value_of(stored, "data")),
+                          ", and now ", metadata_["data"], ". Choose another --out; --init takes over its weights.")};
   }
   if (replica_.settings.exact && value_of(stored, "hardware") != metadata_["hardware"]) {
     log_.warn(text("this run began on ", in_quotes(value_of(stored, "hardware")), " and goes on on ",

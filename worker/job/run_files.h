@@ -2,6 +2,7 @@
 #pragma once
 
 #include "worker/job/checkpointer.h"
+#include "worker/job/run_notes.h"
 #include "worker/report/run_folder.h"
 #include "worker/trainer/replica.h"
 
@@ -9,8 +10,15 @@ namespace lockstep {
 
 class RunFiles {
  public:
-  // Fills the replica from the newest whole checkpoint, or else from --init. Throws InputError.
   RunFiles(RunFolder& folder, const Settings& to_store, const ModelInfo& model, Replica& replica, Log& log);
+
+  // Call one of these two first. They throw InputError.
+  void start_from_folder();               // Fills the replica from the newest whole checkpoint, or else from --init.
+  void take_over(const RunNotes& notes);  // From another worker, in mid-run.
+
+  // Adds the lines of the present step that are missing, as when the group broke just as it ended.
+  void catch_up(const RunNotes& notes);
+  void append(const StepRecord& record);
 
   [[nodiscard]] RunFolder& folder() { return folder_; }
   [[nodiscard]] bool has_model() const;
@@ -27,12 +35,15 @@ class RunFiles {
   void resume(const Checkpoint& checkpoint);
 
   RunFolder& folder_;
+  const Settings& to_store_;
+  const ModelInfo& model_;
   Replica& replica_;
   Log& log_;
   Metadata metadata_;
   CheckpointStore store_;
   Checkpointer checkpointer_;
   std::int64_t saved_step_ = 0;
+  std::int64_t appended_step_ = 0;
   Stopwatch since_save_;
 };
 

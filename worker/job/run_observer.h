@@ -10,7 +10,7 @@ class RunObserver {
  public:
   virtual ~RunObserver() = default;
 
-  virtual void at_start(int rank) = 0;
+  virtual void at_start(int rank) = 0;  // Again for each new group, as the rank may change.
 
   // Whether to make the two calls below, which cost a small collective each. All ranks answer alike.
   [[nodiscard]] virtual bool watches_progress() const = 0;

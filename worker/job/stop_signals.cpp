@@ -45,6 +45,7 @@ StopSignals::~StopSignals() {
 }
 
 void StopSignals::catch_interrupt_and_terminate() {
+  if (replaced_.contains(SIGINT)) return;
   handle(SIGINT);
   handle(SIGTERM);
 }

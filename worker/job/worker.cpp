@@ -17,29 +17,27 @@ int train(const Settings& settings, const ModelEntry& model, const WorkerProcess
   Member member{process.launch, settings, process.console};
   Job job{settings, model, member, process.console};
   const auto fail_as_one = [&](const std::string& message, ExitStatus status) {
+    if (member.is_outside()) {
+      process.console.error(message);
+      member.fail(message);
+      return status;
+    }
     if (member.rank() == 0) process.console.error(message);
     job.record_failure(message);
-    member.leave();
+    member.leave(status);
     return status;
-  };
-  const auto fail_alone = [&](const std::string& message) {
-    process.console.error(text("rank ", member.rank(), " of ", member.size(), ": ", message));
-    job.record_failure(message);
-    return kExitFailed;
   };
   try {
-    const ExitStatus status = job.run(process.signals, process.launch.output_is_terminal());
-    member.leave();
-    return status;
+    return job.run(process.signals, process.launch.output_is_terminal());
   } catch (const AgreedFailure& failure) {
     return fail_as_one(failure.what(), failure.status());
   } catch (const InputError& error) {
     return fail_as_one(error.what(), kExitBadInput);
-  } catch (const GroupError& error) {
-    return fail_alone(member.explain(error));
   } catch (const std::exception& error) {
+    process.console.error(text("rank ", member.rank(), " of ", member.size(), ": ", message_of(error)));
+    job.record_failure(message_of(error));
     member.fail(message_of(error));
-    return fail_alone(message_of(error));
+    return kExitFailed;
   }
 }
 

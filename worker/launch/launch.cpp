@@ -72,11 +72,15 @@ bool Launch::State::launcher_has_coordinator() const {
 
 void Launch::State::join_launchers_coordinator(Log& log) {
   if (client) return;
+  if (launchers_coordinator_is_spent) {
+    throw InputError{"under `lockstep run`, a program that uses min_workers can train only once. Start it once a run."};
+  }
   ClientOptions joining{.addresses = {Address::parse(variable(kCoordinatorVariable))},
                         .token = variable(kTokenVariable),
                         .host = host_name(),
                         .claim = RankClaim{launcher.rank, launcher.size}};
-  joining.timeouts.start = joining.timeouts.stall;  // The launcher reports a rank that dies, so the rest are only slow.
+  Timeouts& timeouts = joining.demands.timeouts;
+  timeouts.start = timeouts.stall;  // The launcher reports a rank that dies, so the rest are only slow.
   client = std::make_unique<CoordinatorClient>(joining, log);
 }
 
@@ -100,7 +104,9 @@ bool Launch::agree_to_start(const std::optional<std::string>& problem, Log& log)
   if (state.launcher_has_coordinator()) state.join_launchers_coordinator(log);
 
   std::vector<std::string> by_rank{mine};
-  if (state.client) {
+  if (state.client && state.client->is_outside()) {
+    state.speaks = true;
+  } else if (state.client) {
     by_rank = state.client->all_gather(mine);
   } else if (state.mpi) {
     by_rank = MpiBootstrap{*state.mpi}.all_gather(mine);

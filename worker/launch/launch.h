@@ -5,10 +5,12 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/log.h"
 #include "collectives/bootstrap.h"
 #include "collectives/communicator.h"
+#include "coordinator/fate.h"
 #include "worker/launch/launcher.h"
 #include "worker/launch/store_address.h"
 #include "worker/settings/settings.h"
@@ -50,16 +52,21 @@ class Launch {
 // This worker's place in the job: registered with the coordinator, which rank 0 hosts unless one is named.
 class Member {
  public:
-  // Returns once all ranks have registered. An InputError, from here or from connect(), reaches all ranks alike, so the
-  // one that speaks for the job prints it. A GroupError from here is already explained. With a GPU, the calling thread
-  // and those that it starts later stay near the card.
+  // Returns once all ranks have registered, or at once if the job is under way. An InputError, from here or from
+  // connect(), reaches all ranks alike, so the one that speaks for the job prints it. A GroupError from here is already
+  // explained. With a GPU, the calling thread and those that it starts later stay near the card.
   Member(Launch& launch, const Settings& settings, Log& log);
   Member(Launch& launch, const Settings& settings, Log& log, std::unique_ptr<Gpus> gpus);
   ~Member();
 
+  // Of the present group.
+  [[nodiscard]] GroupId group() const;
   [[nodiscard]] int rank() const;
   [[nodiscard]] int size() const;
   [[nodiscard]] const std::string& host(int rank) const;
+
+  [[nodiscard]] bool survives() const;  // Whether the job goes on after a loss.
+  [[nodiscard]] bool coordinator_is_elsewhere() const;
   [[nodiscard]] std::optional<int> gpu() const;  // The card to train on; none for the CPU.
   [[nodiscard]] int cores() const;               // This rank's fair share of the cores that it may use; at least 1.
 
@@ -69,15 +76,31 @@ class Member {
   // Cheap; the next heartbeat carries it. `phase` is a string literal.
   void set_progress(std::int64_t step, const char* phase);
 
-  // Tells the others that this rank ends well, so that its exit is not taken for a death. Collective.
-  void leave();
+  void publish(const std::string& report);                // For the coordinator's page. Never blocks; may be dropped.
+  [[nodiscard]] std::vector<std::string> events() const;  // The latest changes of membership.
+
+  // Tells the others that this rank ends as agreed, so that its exit is not taken for a death. Collective.
+  void leave(ExitStatus status = kExitFinished);
 
   // Tells the others why this rank cannot go on.
   void fail(const std::string& why);
 
-  // After a GroupError: what really happened, such as "rank 2 (node-b, pid 411) died in step 120". A broken connection
-  // may be only a neighbour's reaction, so this waits briefly for the coordinator's word.
+  // Ends the group, after `error` or else for a newcomer's sake. `tear_down` destroys its communicator. A broken
+  // connection may be only a neighbour's reaction, so this waits for the coordinator's word on what happened.
+  [[nodiscard]] Fate regroup(const std::optional<GroupError>& error, const std::function<void()>& tear_down);
+
+  // The same for a program that cannot go on in a new group: "rank 2 (node-b, pid 411) died in step 120".
   [[nodiscard]] std::string explain(const GroupError& error);
+
+  void wait_for_rank_zero();  // After the job has ended badly: it may be saving.
+
+  // A worker that is late, or was dismissed, is in no group. It gets ready alone, by the terms that the members have
+  // set, and then enters at a step's edge.
+  [[nodiscard]] bool is_outside() const;
+  [[nodiscard]] std::string terms() const;
+  [[nodiscard]] Fate enter(const std::function<bool()>& give_up);
+  void set_terms(const std::string& terms);
+  [[nodiscard]] bool newcomer_waits() const;
 
  private:
   struct State;

@@ -28,6 +28,7 @@ struct Launch::State {
   std::optional<std::string> flaw;  // In the launcher's variables or in MPI. Reported once there is a log.
   bool speaks = true;
   bool left_well = false;
+  bool launchers_coordinator_is_spent = false;  // A Member has taken it over.
   SilentLog silence;
 
   std::unique_ptr<MpiRuntime> mpi;  // Only with several ranks.

@@ -1,6 +1,8 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdlib>
+#include <utility>
 
 #include "base/host.h"
 #include "base/text.h"
@@ -22,7 +24,11 @@ struct Member::State {
   std::string token = launch.variable(kTokenVariable);
   std::unique_ptr<CoordinatorServer> server;
   std::unique_ptr<CoordinatorClient> client;  // None in a job of one.
-  std::vector<Seat> seats;
+  bool hosted_by_rank_zero = false;
+  Seat seat;
+  int cores = 1;
+  std::vector<Seat> seats;               // Empty until the present group has met.
+  std::optional<GroupError> first_loss;  // At the first meeting. It is thrown where the worker can outlive it.
 
   ~State() {
     if (client && client->lost_a_process() && launch.mpi) launch.give_up_on_mpi();
@@ -34,6 +40,14 @@ struct Member::State {
     return {Seconds{settings.timeout}, Seconds{settings.timeout}, Seconds{settings.stall_timeout}};
   }
 
+  [[nodiscard]] Demands demands() const {
+    const auto end_process = [&log = log](const std::string& explanation) {
+      log.error(text("this worker is stuck, and ends itself, as the job has moved on: ", explanation));
+      std::_Exit(kExitStopped);
+    };
+    return {timeouts(), static_cast<int>(settings.min_workers), end_process};
+  }
+
   [[nodiscard]] Patience patience() const { return {timeouts().stall, client ? &client->abort_signal() : nullptr}; }
 
   [[nodiscard]] std::vector<std::string> all_gather(const std::string& mine) const {
@@ -41,7 +55,9 @@ struct Member::State {
   }
 
   void register_with_coordinator();
+  void require_survivable() const;
   void take_seat();
+  void gather_seats();
   [[nodiscard]] Seat choose_seat(int local_rank) const;
   void advise(const CoreSet& given) const;
   [[nodiscard]] std::unique_ptr<Communicator> connect_over(Bootstrap& bootstrap) const;
@@ -61,11 +77,17 @@ struct Member::State {
 void Member::State::register_with_coordinator() {
   const Launcher& launcher = launch.launcher;
   if (launch.flaw) throw InputError{*launch.flaw};
+  if (settings.min_workers > 0) require_survivable();
   if (launch.launcher_has_coordinator()) {
     launch.join_launchers_coordinator(log);
-    launch.client->set_timeouts(timeouts());
     // A coordinator serves one job, so for several the launcher's is only where the ranks meet.
-    if (!launch.options.several_jobs) client = std::move(launch.client);
+    if (launch.options.several_jobs && settings.min_workers == 0 && !launch.client->is_outside()) {
+      launch.client->set_demands({timeouts()});
+    } else {
+      client = std::move(launch.client);
+      client->set_demands(demands());
+      launch.launchers_coordinator_is_spent = true;
+    }
     if (!settings.coordinator.empty()) {
       throw InputError{
           "`lockstep run` has a coordinator of its own, so it cannot go with --coordinator. Start each "
@@ -74,17 +96,19 @@ void Member::State::register_with_coordinator() {
     if (client) return;
   }
 
-  ClientOptions options{.host = host_name(), .timeouts = timeouts()};
+  ClientOptions options{.host = host_name(), .demands = demands()};
   if (launcher.size > 1) options.claim = RankClaim{launcher.rank, launcher.size};
   const auto host_in_rank_zero = [&](Bootstrap& bootstrap, const std::string& secret) {
     Rendezvous rendezvous = host_coordinator_in_rank_zero(bootstrap, secret, launch.silence);
     server = std::move(rendezvous.server);
     token = rendezvous.token;
     options.addresses = rendezvous.addresses;
-    options.hosted_by_rank_zero = true;
+    options.place = CoordinatorPlace::kRankZero;
+    hosted_by_rank_zero = true;
   };
   if (!settings.coordinator.empty()) {
     options.addresses = {Address::parse(settings.coordinator)};
+    options.place = CoordinatorPlace::kStandalone;
   } else if (launch.mpi) {
     MpiBootstrap bootstrap{*launch.mpi, patience()};
     host_in_rank_zero(bootstrap, "");
@@ -102,40 +126,79 @@ void Member::State::register_with_coordinator() {
     launch.speaks = true;  // It may be the only one refused.
     throw;
   }
-  log.detail(
-      text("rank ", client->rank(), " of ", client->size(), " registered at ", client->address().spelled(), "."));
+  if (client->is_outside()) {
+    launch.speaks = true;
+  } else {
+    log.detail(
+        text("rank ", client->rank(), " of ", client->size(), " registered at ", client->address().spelled(), "."));
+  }
+  if (client->survives()) require_survivable();
+}
+
+void Member::State::require_survivable() const {
+  const Launcher& launcher = launch.launcher;
+  const char* const remedy =
+      " Use `lockstep run`, or start the workers one by one with --coordinator. Without --min-workers, a loss saves "
+      "the run, and the same command continues it.";
+  if (settings.transport == TransportChoice::kMpi) {
+    throw InputError{text("--min-workers cannot go with --transport mpi, as MPI cannot replace a rank.", remedy)};
+  }
+  const bool by_mpi = launcher.meeting == Meeting::kOverMpi || launcher.name.ends_with("mpirun");
+  if (by_mpi || launch.environment.contains("TORCHELASTIC_RUN_ID")) {
+    throw InputError{
+        text("--min-workers cannot work under ", launcher.name, ", which ends all ranks when one dies.", remedy)};
+  }
+  if (settings.coordinator.empty() && settings.min_workers > launcher.size) {
+    throw InputError{
+        text("--min-workers is ", settings.min_workers, ", but the job has only ", counted(launcher.size, "worker"))};
+  }
 }
 
 Seat Member::State::choose_seat(int local_rank) const {
-  Seat seat{.host = host_name(), .transport = settings.transport, .allowance = {allowed_cores(), read_cpu_quota()}};
+  Seat chosen{.host = host_name(), .transport = settings.transport, .allowance = {allowed_cores(), read_cpu_quota()}};
   try {
     if (settings.transport == TransportChoice::kMpi && !launch.mpi &&
         (launch.launcher.meeting != Meeting::kOverMpi || (client && client->size() > 1))) {
       throw InputError{"--transport mpi needs all workers to be started by one mpirun. Use that, or --transport auto."};
     }
     const auto visible = settings.device == DeviceChoice::kCpu ? std::vector<GpuInfo>{} : gpus->visible();
-    for (const GpuInfo& card : visible) seat.gpu_uuids.push_back(card.uuid);
+    for (const GpuInfo& card : visible) chosen.gpu_uuids.push_back(card.uuid);
     if (const auto gpu = choose_gpu(settings, local_rank, static_cast<int>(visible.size()))) {
       gpus->require_supported(visible[*gpu]);
-      seat.gpu = *gpu;
-      seat.allowance.cores = cores_near_card(seat.allowance.cores, visible[*gpu].pci_bus_id);
+      chosen.gpu = *gpu;
+      chosen.allowance.cores = cores_near_card(chosen.allowance.cores, visible[*gpu].pci_bus_id);
     }
   } catch (const InputError& error) {
-    seat.problem = error.what();
+    chosen.problem = error.what();
   }
-  return seat;
+  return chosen;
 }
 
 void Member::State::take_seat() {
-  const std::vector<std::string> hosts = all_gather(host_name());
-  const auto before_me = static_cast<int>(std::count(hosts.begin(), hosts.begin() + rank(), hosts[rank()]));
-  const int local_rank = launch.launcher.size > 1 ? launch.launcher.local_rank.value_or(before_me) : before_me;
-  for (const std::string& seat : all_gather(choose_seat(local_rank).encode())) seats.push_back(Seat::decode(seat));
-  check_seats(seats);
-
+  const Admission admission = client ? client->admission() : Admission{};
+  seat = choose_seat(launch.launcher.size > 1 ? launch.launcher.local_rank.value_or(admission.slot) : admission.slot);
   const CoreSet given = allowed_cores();
-  if (seats[rank()].allowance.cores != given) confine_this_thread(seats[rank()].allowance.cores);
-  if (rank() == 0) advise(given);
+  cores = share_of_cores(std::vector<Seat>(admission.neighbours, seat), 0);  // Until the others' seats are known.
+  if (client && client->is_outside()) {
+    if (!seat.problem.empty()) throw InputError{seat.problem};
+  } else {
+    try {
+      gather_seats();
+      cores = share_of_cores(seats, rank());
+    } catch (const GroupError& error) {
+      if (!client->survives()) throw;
+      first_loss = error;
+    }
+  }
+  if (seat.allowance.cores != given) confine_this_thread(seat.allowance.cores);
+  if (rank() == 0 && !seats.empty()) advise(given);
+}
+
+void Member::State::gather_seats() {
+  std::vector<Seat> all;
+  for (const std::string& theirs : all_gather(seat.encode())) all.push_back(Seat::decode(theirs));
+  check_seats(all);
+  seats = std::move(all);
 }
 
 void Member::State::advise(const CoreSet& given) const {
@@ -150,7 +213,7 @@ void Member::State::advise(const CoreSet& given) const {
 }
 
 std::unique_ptr<Communicator> Member::State::connect_over(Bootstrap& bootstrap) const {
-  if (const int gpu = seats[rank()].gpu; gpu >= 0) return connect_gpus(bootstrap, gpus->open(gpu), patience());
+  if (const int gpu = seat.gpu; gpu >= 0) return connect_gpus(bootstrap, gpus->open(gpu), patience());
   // A coordinator on loopback may do without a token, but the data connections never do.
   const ConnectOptions options{patience(), token.empty() ? bootstrap.broadcast(random_token()) : token};
   if (settings.transport == TransportChoice::kShm) return connect_shared_memory(bootstrap, options, log);
@@ -170,20 +233,25 @@ Member::Member(Launch& launch, const Settings& settings, Log& log, std::unique_p
 
 Member::~Member() = default;
 
+GroupId Member::group() const { return state_->client ? state_->client->group() : GroupId{}; }
 int Member::rank() const { return state_->rank(); }
-int Member::size() const { return static_cast<int>(state_->seats.size()); }
+int Member::size() const { return state_->client ? state_->client->size() : 1; }
 const std::string& Member::host(int rank) const { return state_->seats.at(rank).host; }
-int Member::cores() const { return share_of_cores(state_->seats, rank()); }
+int Member::cores() const { return state_->cores; }
+bool Member::survives() const { return state_->client && state_->client->survives(); }
+bool Member::coordinator_is_elsewhere() const { return state_->client && !state_->hosted_by_rank_zero; }
+bool Member::is_outside() const { return state_->client && state_->client->is_outside(); }
+bool Member::newcomer_waits() const { return state_->client && state_->client->newcomer_waits(); }
+std::string Member::terms() const { return state_->client->admission().terms; }
 
-std::optional<int> Member::gpu() const {
-  const int gpu = state_->seats[rank()].gpu;
-  return gpu < 0 ? std::nullopt : std::optional{gpu};
-}
+std::optional<int> Member::gpu() const { return state_->seat.gpu < 0 ? std::nullopt : std::optional{state_->seat.gpu}; }
 
 std::unique_ptr<Communicator> Member::connect() {
   State& state = *state_;
-  if (size() == 1) return make_solo_communicator(gpu() ? state.gpus->open(*gpu()) : make_cpu_device());
+  if (const auto loss = std::exchange(state.first_loss, std::nullopt)) throw GroupError{*loss};
   return state.together([&] {
+    if (state.seats.empty()) state.gather_seats();
+    if (size() == 1) return make_solo_communicator(gpu() ? state.gpus->open(*gpu()) : make_cpu_device());
     if (!state.launch.mpi) return state.connect_over(*state.client);
     if (state.settings.transport == TransportChoice::kMpi) return connect_mpi(*state.launch.mpi, state.patience());
     MpiBootstrap bootstrap{*state.launch.mpi, state.patience()};
@@ -195,8 +263,20 @@ void Member::set_progress(std::int64_t step, const char* phase) {
   if (state_->client) state_->client->set_progress(step, phase);
 }
 
-void Member::leave() {
-  if (state_->client) state_->client->leave();
+void Member::set_terms(const std::string& terms) {
+  if (state_->client) state_->client->set_terms(terms);
+}
+
+void Member::publish(const std::string& report) {
+  if (state_->client) state_->client->publish(report);
+}
+
+std::vector<std::string> Member::events() const {
+  return state_->client ? state_->client->events() : std::vector<std::string>{};
+}
+
+void Member::leave(ExitStatus status) {
+  if (state_->client) state_->client->leave(status);
   state_->launch.left_well = true;
 }
 
@@ -204,8 +284,32 @@ void Member::fail(const std::string& why) {
   if (state_->client) state_->client->fail(why);
 }
 
+Fate Member::regroup(const std::optional<GroupError>& error, const std::function<void()>& tear_down) {
+  State& state = *state_;
+  if (state.client) state.client->quit_group(error ? std::optional<std::string>{error->what()} : std::nullopt);
+  tear_down();
+  if (!state.client) return {.explanation = error ? error->what() : ""};
+  const Fate fate = state.client->regroup();
+  if (fate.kind == Fate::Kind::kRegrouped || fate.kind == Fate::Kind::kDismissed) {
+    state.seats.clear();
+    state.launch.speaks = fate.kind == Fate::Kind::kDismissed || rank() == 0;
+  }
+  return fate;
+}
+
+Fate Member::enter(const std::function<bool()>& give_up) {
+  const Fate fate = state_->client->enter(give_up);
+  if (fate.kind == Fate::Kind::kRegrouped) state_->launch.speaks = rank() == 0;
+  return fate;
+}
+
 std::string Member::explain(const GroupError& error) {
-  return state_->client ? state_->client->explain(error.what()) : error.what();
+  const Fate fate = regroup(error, [] {});
+  return fate.kind == Fate::Kind::kConcluded ? error.what() : fate.explanation;
+}
+
+void Member::wait_for_rank_zero() {
+  if (state_->client) state_->client->wait_for_rank_zero();
 }
 
 }  // namespace lockstep

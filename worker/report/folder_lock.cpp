@@ -2,47 +2,161 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 
-#include <array>
+#include <algorithm>
 #include <cerrno>
+#include <fstream>
+#include <vector>
 
-#include "base/error.h"
 #include "base/host.h"
+#include "base/secret.h"
 #include "base/text.h"
-#include "worker/files/atomic_file.h"
 #include "worker/files/folder.h"
 
 namespace lockstep {
 namespace {
 
-std::string holder_of(const FileDescriptor& lock) {
-  std::array<char, 300> words{};
-  const bool signed_yet = ::pread(lock.get(), words.data(), words.size() - 1, 0) > 0;
-  return signed_yet ? in_quotes(words.data()) : "it is just starting";
+namespace fs = std::filesystem;
+
+constexpr std::string_view kLockName = ".lock";
+constexpr std::string_view kLinksName = ".writers";
+
+void require(bool succeeded, const fs::path& path) {
+  const int cause = errno;
+  if (!succeeded) throw std::system_error{cause, std::generic_category(), "cannot write " + named(path)};
+}
+
+FileDescriptor open_for_writing(const fs::path& path) {
+  FileDescriptor file{::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)};
+  require(static_cast<bool>(file), path);
+  return file;
+}
+
+std::string holder_of(const fs::path& folder) {
+  std::ifstream lock{folder / kLockName};
+  std::string holder;
+  return std::getline(lock, holder) ? in_quotes(holder) : "it is just starting";
+}
+
+struct FoundLink {
+  fs::path path;
+  Tenure tenure;
+  bool live = false;
+};
+
+// Each is named JOB-TERM-RANDOM.
+std::vector<FoundLink> links_in(const fs::path& folder) {
+  std::vector<FoundLink> links;
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator{folder / kLinksName, ignored}) {
+    FoundLink& link = links.emplace_back(FoundLink{entry.path(), {}, entry.is_symlink(ignored)});
+    char dash = 0;
+    std::istringstream{entry.path().filename()} >> link.tenure.job >> dash >> link.tenure.term;
+  }
+  return links;
 }
 
 }  // namespace
 
-FileDescriptor lock_folder(const std::filesystem::path& folder, Log& log) {
-  const std::filesystem::path path = folder / ".lock";
-  const auto require = [&](bool succeeded) {
-    const int cause = errno;
-    if (!succeeded) throw std::system_error{cause, std::generic_category(), "cannot write " + named(path)};
-  };
-  // The file is never deleted: two jobs could then each lock a different file of this name.
-  FileDescriptor lock{::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)};
-  require(static_cast<bool>(lock));
-  if (::flock(lock.get(), LOCK_EX | LOCK_NB) != 0) {
-    if (errno == EWOULDBLOCK) {
-      throw InputError{text("another job is using ", named(folder), " (", holder_of(lock),
-                            "); wait for it to end, or choose another --out")};
-    }
-    log.warn(text("the file system of ", named(folder), " has no locks; take care that no other job uses it"));
+std::optional<Tenure> last_tenure(const fs::path& folder) {
+  std::ifstream lock{folder / kLockName};
+  std::string holder;
+  Tenure tenure;
+  if (std::getline(lock, holder) && lock >> tenure.job >> tenure.term) return tenure;
+  return std::nullopt;
+}
+
+FolderLock::Link::~Link() {
+  if (!path.empty()) ::unlink(path.c_str());
+}
+
+// The link comes first. Whoever takes over from then on revokes it, so a taker that freezes half way can do no harm.
+FolderLock::FolderLock(const fs::path& folder, Tenure tenure, Log& log) : folder_(folder), tenure_(tenure) {
+  if (tenure.revocable) make_link(log);
+  take_lock(log);
+  revoke_other_links();
+}
+
+void FolderLock::make_link(Log& log) {
+  const fs::path link = folder_ / kLinksName / text(tenure_.job, '-', tenure_.term, '-', random_token().substr(0, 8));
+  fs::create_directory(folder_ / kLinksName);
+  if (::symlink("..", link.c_str()) == 0) {
+    link_.path = link;
+  } else {
+    log.warn(text("the file system of ", named(folder_),
+                  " has no symbolic links, so a frozen worker that wakes could finish one last write there"));
   }
-  const std::string holder = text("pid ", ::getpid(), " on ", host_name());
-  require(::ftruncate(lock.get(), 0) == 0 &&
-          write_fully(lock.get(), std::as_bytes(std::span{holder})) == holder.size());
-  return lock;
+}
+
+void FolderLock::take_lock(Log& log) {
+  const fs::path path = way_in() / kLockName;
+  lock_ = open_for_writing(path);
+  const bool locked = ::flock(lock_.get(), LOCK_EX | LOCK_NB) == 0;
+  const bool held = !locked && errno == EWOULDBLOCK;
+  if (!locked && !held) {
+    log.warn(text("the file system of ", named(folder_), " has no locks; take care that no other job uses it"));
+  }
+
+  std::optional<std::uint64_t> rivals_term;  // The latest of this job's other claims.
+  const auto note = [&](const Tenure& other) {
+    if (tenure_.job != 0 && other.job == tenure_.job) rivals_term = std::max(rivals_term.value_or(0), other.term);
+  };
+  if (const std::optional<Tenure> last = last_tenure(folder_)) note(*last);
+  for (const FoundLink& link : links_in(folder_)) {
+    if (link.live && link.path != link_.path) note(link.tenure);
+  }
+  if (rivals_term > tenure_.term || (held && rivals_term == tenure_.term)) {
+    throw FolderTaken{text("another worker of this job has taken over ", named(folder_), " (", holder_of(folder_), ")"),
+                      rivals_term > tenure_.term};
+  }
+  if (held && !rivals_term) {
+    throw InputError{text("another job is using ", named(folder_), " (", holder_of(folder_),
+                          "); wait for it to end, or choose another --out")};
+  }
+  if (!held) return sign(lock_);
+
+  // Replaced, and never deleted: two jobs could then each lock a different file of this name.
+  const fs::path fresh = way_in() / text(kLockName, '-', tenure_.term);
+  lock_ = open_for_writing(fresh);
+  require(::flock(lock_.get(), LOCK_EX | LOCK_NB) == 0, fresh);
+  sign(lock_);
+  fs::rename(fresh, path);
+  displaced_ = true;
+}
+
+void FolderLock::revoke_other_links() {
+  for (const FoundLink& link : links_in(folder_)) {
+    if (link.path == link_.path) continue;
+    if (link.tenure.job != tenure_.job) {
+      fs::remove_all(link.path);
+    } else if (link.live && link.tenure.term < tenure_.term) {
+      // With nothing in the link's place, its holder would make a folder there and write on.
+      const fs::path plug = way_in() / kLinksName / text(tenure_.job, "-0-plug");
+      open_for_writing(plug);
+      fs::rename(plug, link.path);
+      displaced_ = true;
+    }
+  }
+}
+
+void FolderLock::sign(const FileDescriptor& file) const {
+  const std::string words = text("pid ", ::getpid(), " on ", host_name(), "\n", tenure_.job, " ", tenure_.term, "\n");
+  require(::pwrite(file.get(), words.data(), words.size(), 0) == std::ssize(words) &&
+              ::ftruncate(file.get(), std::ssize(words)) == 0,
+          folder_ / kLockName);
+}
+
+bool FolderLock::renew(std::uint64_t term) {
+  struct stat mine{};
+  struct stat in_place{};
+  if (::fstat(lock_.get(), &mine) != 0 || ::stat((way_in() / kLockName).c_str(), &in_place) != 0 ||
+      mine.st_ino != in_place.st_ino) {
+    return false;
+  }
+  tenure_.term = term;
+  sign(lock_);
+  return true;
 }
 
 }  // namespace lockstep

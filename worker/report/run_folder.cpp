@@ -1,5 +1,6 @@
 #include "worker/report/run_folder.h"
 
+#include <algorithm>
 #include <fstream>
 
 #include "base/error.h"
@@ -7,7 +8,6 @@
 #include "worker/checkpoint/checkpoint_store.h"
 #include "worker/files/atomic_file.h"
 #include "worker/files/folder.h"
-#include "worker/report/folder_lock.h"
 #include "worker/report/json_records.h"
 #include "worker/report/metrics_file.h"
 #include "worker/settings/job_file.h"
@@ -21,6 +21,14 @@ constexpr std::string_view kJobHeading = "# The settings of this run in full, wr
 
 InputError unusable(const std::system_error& problem) {
   return InputError{text(problem.what(), ". --out must name a folder that this user can write to")};
+}
+
+// Whoever still has the file open then appends to one that has no name.
+void orphan_open_handles(const fs::path& file) {
+  if (!is_present(file)) return;
+  const fs::path copy = folder_of(file) / ".taken-over";
+  fs::copy_file(file, copy, fs::copy_options::overwrite_existing);
+  fs::rename(copy, file);
 }
 
 bool is_ours(const fs::path& job_file) {
@@ -52,7 +60,8 @@ std::vector<std::string> differences(const Settings& before, const Settings& now
 struct RunFolder::State {
   fs::path path;
   Log& log;
-  FileDescriptor lock;
+  std::filesystem::path shown = path;
+  std::optional<FolderLock> lock;
   std::optional<MetricsFile> metrics;  // From `begin` on.
 
   [[nodiscard]] fs::path job_file() const { return path / "job.toml"; }
@@ -61,7 +70,7 @@ struct RunFolder::State {
   [[nodiscard]] bool has_work() const { return has_model() || has_checkpoints(path / "checkpoints"); }
 
   [[nodiscard]] InputError occupied(std::string_view by, std::string_view remedy = "") const {
-    return InputError{text(named(path), " holds ", by, ". Choose another --out", remedy)};
+    return InputError{text(named(shown), " holds ", by, ". Choose another --out", remedy)};
   }
 
   // Users edit job.toml and run it again, so the settings that the work was done with are read from a hidden copy.
@@ -82,11 +91,17 @@ struct RunFolder::State {
   }
 };
 
-RunFolder::RunFolder(fs::path path, Log& log) : state_(std::make_unique<State>(State{std::move(path), log})) {
+RunFolder::RunFolder(fs::path path, Log& log, Tenure tenure) : state_(new State{std::move(path), log}) {
   try {
     make_folder(state_->path);
-    state_->lock = lock_folder(state_->path, log);
+    state_->path = state_->lock.emplace(state_->shown, tenure, log).way_in();
     remove_partial_files(state_->path);
+    if (state_->lock->displaced_a_holder()) {
+      orphan_open_handles(state_->path / "metrics.jsonl");
+      if (const fs::path events = state_->path / "tensorboard"; is_folder(events)) {
+        std::ranges::for_each(list_folder(events).files, orphan_open_handles);
+      }
+    }
     const fs::path probe = state_->path / ".write-test";
     write_atomically(probe, "\n");
     fs::remove(probe);
@@ -98,6 +113,7 @@ RunFolder::RunFolder(fs::path path, Log& log) : state_(std::make_unique<State>(S
 RunFolder::~RunFolder() = default;
 
 const fs::path& RunFolder::path() const { return state_->path; }
+bool RunFolder::renew(std::uint64_t term) { return state_->lock->renew(term); }
 
 std::optional<Settings> RunFolder::stored_settings(const ModelInfo& model) const {
   try {

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "base/log.h"
+#include "worker/report/folder_lock.h"
 #include "worker/report/records.h"
 #include "worker/settings/settings.h"
 
@@ -14,10 +15,12 @@ namespace lockstep {
 class RunFolder {
  public:
   // Makes the folder, proves it writable and locks it. Throws InputError if it cannot, or if another job holds it.
-  RunFolder(std::filesystem::path path, Log& log);
+  RunFolder(std::filesystem::path path, Log& log, Tenure tenure = {});
   ~RunFolder();
 
+  // All writes go through this, as it leads nowhere once a successor has taken the folder over.
   [[nodiscard]] const std::filesystem::path& path() const;
+  [[nodiscard]] bool renew(std::uint64_t term);  // False if that has happened.
 
   // The settings of the work that is already here, if there is any and it is of this model. Throws InputError.
   [[nodiscard]] std::optional<Settings> stored_settings(const ModelInfo& model) const;

@@ -179,6 +179,8 @@ std::vector<Key> common_keys() {
   add("timeout", kFree, number(&S::timeout, kPositive), "Seconds without a heartbeat before a worker counts as lost");
   add("stall-timeout", kFree, number(&S::stall_timeout, kPositive),
       "Seconds to wait for a live worker that makes no progress");
+  add("min-workers", kFree, zero_is("all", whole(&S::min_workers, {0, 65536})),
+      "Go on after a loss while this many workers are left, and let new ones join");
   add("verbose", kFree, on_or_off(&S::verbose), "Log details");
   return keys;
 }

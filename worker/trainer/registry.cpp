@@ -28,6 +28,26 @@ std::vector<std::uint64_t> checksums(const std::vector<NamedTensor>& entries, De
   return sums;
 }
 
+// Only the giver and the takers need to have the same pieces.
+void pass_on(Communicator& communicator, std::span<const std::span<std::byte>> pieces, int giver,
+             std::span<const int> takers) {
+  const bool takes = std::ranges::count(takers, communicator.rank()) > 0;
+  const bool all_take = std::ssize(takers) == communicator.size() - 1;
+  std::vector<Send> sends;
+  std::vector<Receive> receives;
+  for (const std::span<std::byte> piece : pieces) {
+    if (all_take) {
+      communicator.broadcast(piece, giver);
+    } else if (takes) {
+      receives.push_back({giver, piece});
+    } else if (communicator.rank() == giver) {
+      for (const int taker : takers) sends.push_back({taker, piece});
+    }
+  }
+  if (!all_take) communicator.exchange(sends, receives);
+  communicator.wait();
+}
+
 }  // namespace
 
 void Registry::add(std::string name, const at::Tensor& tensor) {
@@ -87,35 +107,45 @@ void Registry::overwrite(const std::string& outline, const std::function<void(co
   if (varying_ != nullptr) varying_->adopt();
 }
 
-void Registry::broadcast(Communicator& communicator, Device& compute, int root) {
+void Registry::hand_over(Communicator& communicator, Device& compute, int giver, std::span<const int> takers) {
   HostValues host{communicator};
+  const bool gives = communicator.rank() == giver;
+  const bool takes = std::ranges::count(takers, communicator.rank()) > 0;
   const auto send = [&](const std::vector<NamedTensor>& entries) {
     compute.synchronize();
+    std::vector<std::span<std::byte>> on_device;
+    std::vector<std::span<char>> on_host;
     for (const auto& [name, tensor] : entries) {
-      auto* const data = static_cast<char*>(tensor.data_ptr());
+      const std::span bytes{static_cast<char*>(tensor.data_ptr()), tensor.nbytes()};
       if (tensor.is_cpu() && !compute.is_host()) {
-        host.broadcast({data, tensor.nbytes()}, root).copy(data, tensor.nbytes());
+        on_host.push_back(bytes);
       } else {
-        communicator.broadcast(std::as_writable_bytes(std::span{data, tensor.nbytes()}), root);
+        on_device.push_back(std::as_writable_bytes(bytes));
       }
     }
-    communicator.wait();
+    pass_on(communicator, on_device, giver, takers);
+    if (compute.is_host()) return;
+    std::string all;
+    for (const std::span<char> bytes : on_host) all.append(bytes.begin(), bytes.end());
+    all = host.broadcast(all, giver);
+    for (std::size_t at = 0; const std::span<char> bytes : on_host) {
+      if (takes) at += all.copy(bytes.data(), bytes.size(), at);
+    }
   };
   send(entries_);
   if (varying_ == nullptr) return;
 
-  const bool is_root = communicator.rank() == root;
   VaryingState::Snapshot state;
   together(host, [&] {
-    if (is_root) state = varying_->snapshot();
+    if (gives) state = varying_->snapshot();
   });
-  state.outline = host.broadcast(state.outline, root);
+  state.outline = host.broadcast(state.outline, giver);
   together(host, [&] {
-    if (!is_root) state.tensors = varying_->make_room(state.outline);
+    if (takes) state.tensors = varying_->make_room(state.outline);
   });
   send(state.tensors);
   together(host, [&] {
-    if (!is_root) varying_->adopt();
+    if (takes) varying_->adopt();
   });
 }
 

@@ -53,8 +53,9 @@ class Registry {
   // Takes on another copy's state: `fill` writes to each tensor that a copy with this outline has.
   void overwrite(const std::string& outline, const std::function<void(const NamedTensor&)>& fill) const;
 
-  // Collective. `compute` is the queue in which the tensors are written.
-  void broadcast(Communicator& communicator, Device& compute, int root);
+  // Collective. `takers` get the state of `giver`; that of other ranks is not touched. `compute` is the queue in which
+  // the tensors are written.
+  void hand_over(Communicator& communicator, Device& compute, int giver, std::span<const int> takers);
 
   // Collective. Throws AgreedFailure, naming ranks and tensor, unless all ranks hold identical bits.
   void check_replicas(HostValues& host, Device& compute, std::int64_t step) const;

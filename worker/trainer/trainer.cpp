@@ -79,9 +79,10 @@ Trainer::Trainer(const Settings& settings, Task& task, Compute& compute, Log& lo
 
 Trainer::~Trainer() = default;
 
+void Trainer::leave() { in_group_.reset(); }
+
 void Trainer::join(std::unique_ptr<Communicator> communicator) {
-  in_group_.reset();
-  replica_.registry.broadcast(*communicator, replica_.compute.kernels(), /*root=*/0);
+  leave();
   in_group_ = std::make_unique<InGroup>(std::move(communicator), replica_, plan_, log_);
   const Group& group = in_group_->group;
   if (group.size() == 1) return;
@@ -94,24 +95,33 @@ StepRecord Trainer::step(const StopWanted& stop_wanted) {
   const Stopwatch stopwatch;
   const std::int64_t step = replica_.counters.step + 1;
   const double rate = replica_.updater->learning_rate(learning_rate(replica_.settings, step, last_step_));
-  const StepOutcome outcome = in_group_->step.run(rate, stop_wanted);
+  const Counters before = replica_.counters;
+  StepOutcome outcome;
+  try {
+    outcome = in_group_->step.run(rate, stop_wanted);
+  } catch (const GroupError&) {
+    replica_.counters = before;  // A redo may have moved the scales.
+    throw;
+  }
   const StepWork& work = *outcome.work;
   for (const MicroBatch& micro_batch : work.micro_batches) {
     if (micro_batch.rank == communicator().rank()) own_samples_ += micro_batch.size();
   }
 
+  last_record_ = {.step = step,
+                  .epoch = plan_.epoch_of(step),
+                  .loss = outcome.skipped ? std::nan("") : outcome.loss,
+                  .lr = rate,
+                  .samples = work.samples,
+                  .workers = communicator().size(),
+                  .step_ms = stopwatch.seconds() * 1e3,
+                  .skipped = outcome.skipped};
+
   if (++in_group_->steps == 1) note_idle_ranks(work);
   if (step == std::min(kStepsToShowAGradient, last_step_)) note_unused_parameters();
   if (outcome.skipped) note_skip(work);
   if (replica_.settings.balance) balance(work);
-  return {.step = step,
-          .epoch = plan_.epoch_of(step),
-          .loss = outcome.skipped ? std::nan("") : outcome.loss,
-          .lr = rate,
-          .samples = work.samples,
-          .workers = communicator().size(),
-          .step_ms = stopwatch.seconds() * 1e3,
-          .skipped = outcome.skipped};
+  return last_record_;
 }
 
 bool Trainer::stop_agreed() const { return in_group_->steps > 0 && in_group_->step.vote().raised(Motion::kStop); }

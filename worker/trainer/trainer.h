@@ -20,9 +20,15 @@ class Trainer {
   [[nodiscard]] const BatchPlan& plan() const { return plan_; }
   [[nodiscard]] std::int64_t last_step() const { return last_step_; }
 
-  // All that follows is collective, and needs a group. This one replaces any earlier, and all take rank 0's state.
+  // Of the last step that this rank made, even if the group broke before step() could return it.
+  [[nodiscard]] const StepRecord& last_record() const { return last_record_; }
+
+  void leave();  // Tears the group down. Its waits must have been aborted.
+
+  // All that follows is collective, and needs a group. This one replaces any earlier. All ranks hold the same state.
   void join(std::unique_ptr<Communicator> communicator);
 
+  // After a GroupError, the state is that of a whole step: this one or the last.
   StepRecord step(const StopWanted& stop_wanted);
   [[nodiscard]] bool stop_agreed() const;  // Whether any rank wanted to stop in the last step.
 
@@ -48,6 +54,7 @@ class Trainer {
   BatchPlan plan_;
   std::int64_t last_step_;
   std::int64_t own_samples_ = 0;
+  StepRecord last_record_;
   std::unique_ptr<InGroup> in_group_;
 };
 

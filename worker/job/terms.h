@@ -1,0 +1,35 @@
+// What all workers of a job must have alike. A group compares them as it forms; a newcomer does so alone, beforehand,
+// so that one which differs is turned away without disturbing the rest.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "collectives/host_values.h"
+#include "worker/settings/settings.h"
+
+namespace lockstep {
+
+struct Term {
+  std::string what;
+  std::string value;
+  std::string remedy;
+};
+using Terms = std::vector<Term>;
+
+// The release, the defining settings, and the others that decide which collective comes next.
+Terms terms_of(const Settings& settings);
+
+// Collective. Throws AgreedFailure, which names the first term that differs and the ranks on each side.
+void require_same_terms(HostValues& host, const Terms& mine);
+
+std::string encode(const Terms& terms);
+
+// Throws InputError if a term differs from the job's.
+void require_terms_of_job(const Terms& mine, const std::string& jobs);
+
+// Fills in the micro-batch and threads of an exact run, where they are left to be chosen.
+void adopt_exact_settings(Settings& settings, const std::string& jobs);
+
+}  // namespace lockstep
