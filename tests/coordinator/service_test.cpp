@@ -69,7 +69,7 @@ TEST_F(ServiceTest, ManyWorkersGatherBroadcastAndLeave) {
     }
     EXPECT_EQ(client.broadcast(client.rank() == 0 ? binary : "other"), binary);
     client.leave();
-    EXPECT_FALSE(client.abort_signal().raised());
+    EXPECT_FALSE(client.lost_a_process());
   });
   EXPECT_TRUE(server->outcome()->finished);
 }

@@ -44,6 +44,8 @@ inline void bring_on_process_faults(std::int64_t pass) {
   if (has_fault("sigint", pass)) kill(getpid(), SIGINT);
   if (has_fault("sigusr1", pass)) kill(getpid(), SIGUSR1);
   if (has_fault("sigkill", pass)) kill(getpid(), SIGKILL);
+  if (has_fault("sigstop", pass)) kill(getpid(), SIGSTOP);
+  while (has_fault("deadlock", pass)) pause();
   if (has_fault("throw", pass)) throw std::runtime_error{"the probe was told to throw"};
   if (has_fault("disk-full", pass)) lower_limit(RLIMIT_FSIZE, 16 << 10);
   if (has_fault("address-space", pass)) leave_address_space(rlim_t{3} << 30);

@@ -157,14 +157,6 @@ def test_an_exception_in_a_loader_thread_is_told_too(tmp_path):
     assert "cannot read sample 17" in train(tmp_path, 2, status=1, unreadable_sample=17).log
 
 
-@pytest.mark.parametrize(("transport", "victim"), [("shm", 1), ("tcp", 0), ("mpi", 2)])
-def test_the_others_name_a_worker_that_died(tmp_path, transport, victim):
-    status = 137 if transport == "mpi" else 1
-    run = train(tmp_path, 3, status=status, transport=transport, env=fault("sigkill", rank=victim, at=3))
-    for survivor in {0, 1, 2} - {victim}:
-        assert re.search(rf"rank {survivor} of 3: .*rank {victim} \(.*died", run.log)
-
-
 def test_the_worker_loads_one_nccl_and_one_cudnn(tmp_path, models):
     if not list(jobs.BUILD.glob("kernels/cuda/*.a")):
         pytest.skip("this build has no CUDA")

@@ -15,7 +15,8 @@ void put(std::ostream& out, const Values&... values) {
 
 template <class... Values>
 bool get(std::istream& in, Values&... values) {
-  return (in.read(reinterpret_cast<char*>(&values), sizeof values) && ...);
+  (in.read(reinterpret_cast<char*>(&values), sizeof values), ...);
+  return !in.fail();
 }
 
 }  // namespace

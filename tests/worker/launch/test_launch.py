@@ -291,16 +291,18 @@ def test_a_missing_worker_is_named(start, coordinator):
 
 
 @pytest.mark.parametrize(("blow", "fate"), [(signal.SIGKILL, "is gone"), (signal.SIGSTOP, "has been silent")])
-def test_a_lost_coordinator_is_named(start, coordinator, blow, fate):
+def test_a_lost_coordinator_is_named_and_missed_only_after_a_loss(start, coordinator, blow, fate):
     keeper, address = coordinator(2)
     workers = [start(WORKER, f"coordinator={address}", FOREVER, "timeout=1.5") for _ in range(2)]
-    for worker in workers:
-        worker.ranks(1)
+    first, second = sorted(workers, key=lambda worker: worker.ranks(1)[0]["rank"])
     keeper.send_signal(blow)
-    for worker in workers:
-        status, errors = worker.end()
-        assert status == 1
-        assert f"the coordinator at {address} {fate}" in errors
+    assert f"the coordinator at {address} {fate}" in read_line(first.stderr)
+    time.sleep(2)
+    assert first.poll() is None
+    second.kill()
+    status, errors = first.end()
+    assert status == 1
+    assert f"the coordinator at {address} has been out of reach" in errors
 
 
 @both_launchers
