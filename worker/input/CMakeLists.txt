@@ -6,3 +6,9 @@ lockstep_library(lockstep_input
 
 target_sources(lockstep_input PRIVATE file_index.cpp index_cache.cpp)
 target_link_libraries(lockstep_input PRIVATE PkgConfig::XxHash Threads::Threads)
+
+pkg_check_modules(Sound REQUIRED IMPORTED_TARGET GLOBAL sndfile>=1.1 soxr kissfft-float icu-uc)
+lockstep_library(lockstep_audio
+  SOURCES alphabet.cpp audio.cpp clip_layout.cpp clips.cpp manifest.cpp manifest_columns.cpp sound_file.cpp spectrogram.cpp
+  PUBLIC lockstep_base
+  PRIVATE lockstep_files lockstep_input lockstep_plan nlohmann_json::nlohmann_json PkgConfig::Sound PkgConfig::XxHash)

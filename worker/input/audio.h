@@ -18,7 +18,7 @@ class BadAudio : public InputError {
  public:
   BadAudio(const std::filesystem::path& path, std::string why);
 
-  [[nodiscard]] const std::string& why() const { return why_; }  // "is empty", "is cut short"
+  [[nodiscard]] const std::string& why() const { return why_; }  // "the file is cut short"
 
  private:
   std::string why_;
@@ -44,7 +44,12 @@ std::vector<float> decode_audio(const std::filesystem::path& path, const AudioSp
 // The same, with the channels averaged, at `rate`.
 std::vector<float> read_mono(const std::filesystem::path& path, const AudioSpan& span, int rate);
 
-// Mono, 16 bits, clipped to full scale. Replaces the file atomically; throws std::system_error.
-void write_wav(const std::filesystem::path& path, std::span<const float> samples, int rate);
+// Why a span is refused without being read, or nothing.
+std::string fault_of_length(const AudioSpan& span);
+
+std::vector<std::string> sound_extensions();  // In lower case, with the dot.
+
+// A WAV file's bytes: mono, 16 bits, clipped to full scale.
+std::string encode_wav(std::span<const float> samples, int rate);
 
 }  // namespace lockstep

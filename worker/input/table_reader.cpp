@@ -88,6 +88,15 @@ bool TableReader::read_row() {
 // A quoted cell may hold line breaks. But a stray quote must spoil one row only, so unless the following lines close
 // it properly, they stay rows of their own.
 void TableReader::join_quoted_lines() {
+  // Tables cut by tabs or bars often quote nothing, so there two lines that each have all their cells are two rows.
+  const auto is_whole = [&](std::string_view line) {
+    return std::ranges::count(line, layout_.separator.front()) + 1 >= static_cast<std::ptrdiff_t>(layout_.width);
+  };
+  if ((layout_.separator == "\t" || layout_.separator == "|") && is_whole(text_) && look_ahead(1) &&
+      is_whole(ahead_.front())) {
+    row_.split(text_, layout_.separator);
+    return;
+  }
   const std::size_t first_length = text_.size();
   for (std::size_t joined_lines = 1;
        joined_lines <= kMostLinesInCell && text_.size() < LineReader::kLongestLine && look_ahead(joined_lines);
