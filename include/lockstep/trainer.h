@@ -5,3 +5,4 @@
 #include "base/random.h"
 #include "worker/job/worker.h"
 #include "worker/task/module_tensors.h"
+#include "worker/task/pictures.h"

@@ -5,6 +5,7 @@
 
 #include "base/median.h"
 #include "base/text.h"
+#include "worker/job/pictures.h"
 #include "worker/trainer/together.h"
 
 namespace lockstep {
@@ -208,6 +209,7 @@ void Run::step() {
   if (around_.files != nullptr) {
     around_.files->append(record);
     progress_->show(record);
+    record_pictures_if_due(trainer_, around_.files->folder(), around_.console);
   }
   // This is also where a user's optimizer reports that it failed, perhaps half way through its update.
   vouch_for_state([&] { consult_observer([&] { return observer_->after_step(record); }); });

@@ -1,15 +1,13 @@
 #pragma once
 
-#include <filesystem>
+#include <optional>
 
-#include "base/file_descriptor.h"
-#include "base/log.h"
+#include "worker/report/growing_file.h"
 #include "worker/report/records.h"
 
 namespace lockstep {
 
-// metrics.jsonl. Each line goes to the kernel as it is appended, so a kill loses none. While the disk is full, lines
-// wait in memory.
+// metrics.jsonl.
 class MetricsFile {
  public:
   // Drops what follows `step`, and a torn last line. Throws std::system_error.
@@ -17,17 +15,11 @@ class MetricsFile {
 
   void append(const StepRecord& step);
   void append(std::int64_t step, const Evaluation& evaluation);  // At most one for a step.
-  void sync();
+  void sync() { file_->sync(); }
 
  private:
-  void write(std::string_view line);
-
-  std::filesystem::path path_;
-  Log& log_;
-  FileDescriptor file_;
-  std::string unwritten_;
+  std::optional<GrowingFile> file_;
   std::int64_t evaluated_step_ = -1;
-  bool failure_reported_ = false;
 };
 
 }  // namespace lockstep

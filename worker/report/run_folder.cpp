@@ -10,6 +10,7 @@
 #include "worker/files/folder.h"
 #include "worker/report/json_records.h"
 #include "worker/report/metrics_file.h"
+#include "worker/report/tensorboard.h"
 #include "worker/settings/job_file.h"
 
 namespace lockstep {
@@ -63,6 +64,7 @@ struct RunFolder::State {
   std::filesystem::path shown = path;
   std::optional<FolderLock> lock;
   std::optional<MetricsFile> metrics;  // From `begin` on.
+  std::optional<TensorBoard> events;
 
   [[nodiscard]] fs::path job_file() const { return path / "job.toml"; }
   [[nodiscard]] fs::path job_file_copy() const { return path / ".job.toml"; }
@@ -79,6 +81,15 @@ struct RunFolder::State {
     if (is_present(job_file_copy())) return read_job_file(job_file_copy());
     if (is_ours(job_file())) return read_job_file(job_file());
     return std::nullopt;
+  }
+
+  // A run can do without them.
+  void begin_events(std::int64_t step) {
+    try {
+      events.emplace(path / "tensorboard", step, log);
+    } catch (const std::system_error& problem) {
+      log.warn(text(problem.what(), ". Training goes on without TensorBoard's files"));
+    }
   }
 
   // With `--out .` the job file may be the user's own, comments and all.
@@ -158,14 +169,21 @@ void RunFolder::begin(const Settings& settings, const ModelInfo& model, std::int
   } catch (const std::system_error& problem) {
     throw unusable(problem);
   }
+  if (settings.tensorboard) state.begin_events(step);
 }
 
 void RunFolder::append(const StepRecord& step) {
   if (state_->metrics) state_->metrics->append(step);
+  if (state_->events) state_->events->append(step);
 }
 
 void RunFolder::append(std::int64_t step, const Evaluation& evaluation) {
   if (state_->metrics) state_->metrics->append(step, evaluation);
+  if (state_->events) state_->events->append(step, evaluation);
+}
+
+void RunFolder::append(std::int64_t step, const std::string& tag, const Bitmap& picture) {
+  if (state_->events) state_->events->append(step, tag, picture);
 }
 
 void RunFolder::write_summary(const Summary& summary) {
@@ -173,6 +191,7 @@ void RunFolder::write_summary(const Summary& summary) {
     // A start that was refused must not report its failure over the summary of the run that lives here.
     if (!state_->metrics && state_->has_work()) return;
     if (state_->metrics) state_->metrics->sync();
+    if (state_->events) state_->events->sync();
     write_atomically(state_->path / "summary.json", to_json(summary));
   } catch (const std::runtime_error& problem) {
     state_->log.error(problem.what());

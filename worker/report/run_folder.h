@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "base/log.h"
+#include "worker/report/bitmap.h"
 #include "worker/report/folder_lock.h"
 #include "worker/report/records.h"
 #include "worker/settings/settings.h"
@@ -28,13 +29,15 @@ class RunFolder {
   // Throws InputError, naming the keys, if the folder holds work (a checkpoint or a model) of other defining settings.
   void require_same_settings(const Settings& settings, const ModelInfo& model) const;
 
-  // Checks that, writes job.toml, and cuts metrics.jsonl back to `step`, so that each step appears once.
+  // Checks that, writes job.toml, and cuts metrics.jsonl and the events back to `step`, so each step appears once.
   void begin(const Settings& settings, const ModelInfo& model, std::int64_t step);
 
   // These never throw: a full disk is reported once, and training goes on.
   void append(const StepRecord& step);
   void append(std::int64_t step, const Evaluation& evaluation);
   void write_summary(const Summary& summary);
+
+  void append(std::int64_t step, const std::string& tag, const Bitmap& picture);  // Throws as to_png() does.
 
  private:
   struct State;

@@ -181,6 +181,7 @@ std::vector<Key> common_keys() {
       "Seconds to wait for a live worker that makes no progress");
   add("min-workers", kFree, zero_is("all", whole(&S::min_workers, {0, 65536})),
       "Go on after a loss while this many workers are left, and let new ones join");
+  add("tensorboard", kFree, on_or_off(&S::tensorboard), "Write TensorBoard's event files in the run's folder");
   add("verbose", kFree, on_or_off(&S::verbose), "Log details");
   return keys;
 }

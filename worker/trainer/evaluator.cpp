@@ -1,11 +1,10 @@
 #include "worker/trainer/evaluator.h"
 
-#include <c10/core/GradMode.h>
-
 #include <set>
 #include <sstream>
 
 #include "base/text.h"
+#include "worker/trainer/evaluation_mode.h"
 #include "worker/trainer/together.h"
 
 namespace lockstep {
@@ -26,26 +25,6 @@ std::vector<MicroBatch> chunks_of(const Dataset& data, const Settings& settings,
   }
   return cut_and_deal(std::move(samples), {.fixed_size = chunk_size(settings), .ranks = std::vector<Capacity>(ranks)});
 }
-
-// Leaves the model as it found it.
-class EvaluationMode {
- public:
-  explicit EvaluationMode(Replica& replica) : replica_(replica), averaged_(*replica.updater, replica.counters.updates) {
-    replica.model.statistics().remember();
-    replica.task.set_training(false);
-  }
-  EvaluationMode(const EvaluationMode&) = delete;
-  EvaluationMode& operator=(const EvaluationMode&) = delete;
-  ~EvaluationMode() {
-    replica_.task.set_training(true);
-    replica_.model.statistics().restore();
-  }
-
- private:
-  Replica& replica_;
-  c10::NoGradGuard no_gradients_;
-  AveragedWeights averaged_;
-};
 
 }  // namespace
 

@@ -99,6 +99,7 @@ TEST_F(RunFolderTest, ASkippedStepIsStillJson) {
 }
 
 TEST_F(RunFolderTest, AFullDiskIsReportedOnceAndLosesNoLine) {
+  settings_.tensorboard = false;
   const auto run = begin(0);
   {
     const FileSizeLimit full{100};
