@@ -17,6 +17,11 @@ inline constexpr const char* kRankVariable = "LOCKSTEP_RANK";
 inline constexpr const char* kSizeVariable = "LOCKSTEP_SIZE";
 inline constexpr const char* kCoordinatorVariable = "LOCKSTEP_COORDINATOR";
 
+// The names of the launchers that have rules of their own.
+inline constexpr std::string_view kSrun = "Slurm's srun";
+inline constexpr std::string_view kIndexedJob = "a Kubernetes Indexed Job";
+inline constexpr std::string_view kTfConfig = "TF_CONFIG's cluster";
+
 // How the ranks of a launcher find each other.
 enum class Meeting : std::uint8_t {
   kOverMpi,
@@ -31,6 +36,8 @@ struct Launcher {
   int size = 1;
   std::optional<int> local_rank;
 };
+
+std::string variable_in(const Environment& environment, std::string_view name);  // Empty if it is not set.
 
 // Throws InputError if a launcher's variables make no sense.
 Launcher detect_launcher(const Environment& environment);

@@ -9,10 +9,13 @@
 #include "collectives/connect.h"
 #include "collectives/solo.h"
 #include "coordinator/token.h"
+#include "worker/launch/core_advice.h"
 #include "worker/launch/launch_state.h"
+#include "worker/launch/meeting_place.h"
 #include "worker/launch/placement.h"
 #include "worker/launch/process.h"
 #include "worker/launch/rendezvous.h"
+#include "worker/launch/sign_of_life.h"
 
 namespace lockstep {
 
@@ -25,6 +28,7 @@ struct Member::State {
   std::unique_ptr<CoordinatorServer> server;
   std::unique_ptr<CoordinatorClient> client;  // None in a job of one.
   bool hosted_by_rank_zero = false;
+  SignOfLife sign_of_life{launch.variable(kProgressFileVariable)};
   Seat seat;
   int cores = 1;
   std::vector<Seat> seats;               // Empty until the present group has met.
@@ -112,6 +116,11 @@ void Member::State::register_with_coordinator() {
   } else if (launch.mpi) {
     MpiBootstrap bootstrap{*launch.mpi, patience()};
     host_in_rank_zero(bootstrap, "");
+  } else if (const auto place = find_meeting_place(launcher, launch.environment, !token.empty())) {
+    options.token = token;
+    const bool speaks = std::exchange(launch.speaks, true);  // Until they have met, each rank's errors are its own.
+    meet_at_rank_zero(*place, options, log, [&](Bootstrap& bootstrap) { host_in_rank_zero(bootstrap, token); });
+    launch.speaks = speaks;
   } else if (launcher.size > 1) {
     Bootstrap* const bootstrap = launch.client ? launch.client.get() : launch.meet_at_store(timeouts().stall);
     if (bootstrap == nullptr) throw InputError{explain_strangers(launcher)};
@@ -206,10 +215,8 @@ void Member::State::advise(const CoreSet& given) const {
   if (const auto advice = advice_on_idle_gpus(seats, own_command_line(), meeting == Meeting::kAtLaunchersCoordinator)) {
     log.warn(*advice);
   }
-  if (meeting != Meeting::kOverMpi) return;
-  const CoreSet unpinned = allowed_cores(mpirun_ancestor().value_or(::getppid()));
-  if (unpinned == given) return;
-  if (const auto advice = advice_on_pinning(seats, unpinned)) log.warn(*advice);
+  const auto on_cores = advice_on_cores(seats, launch.launcher, launch.environment, given, settings);
+  if (on_cores) log.warn(*on_cores);
 }
 
 std::unique_ptr<Communicator> Member::State::connect_over(Bootstrap& bootstrap) const {
@@ -260,6 +267,7 @@ std::unique_ptr<Communicator> Member::connect() {
 }
 
 void Member::set_progress(std::int64_t step, const char* phase) {
+  state_->sign_of_life.show();
   if (state_->client) state_->client->set_progress(step, phase);
 }
 

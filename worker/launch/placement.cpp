@@ -147,14 +147,4 @@ std::optional<std::string> advice_on_idle_gpus(std::span<const Seat> seats, cons
   return text(idle, "To use all: mpirun -np ", visible, " ", command);
 }
 
-std::optional<std::string> advice_on_pinning(std::span<const Seat> seats, const CoreSet& unpinned) {
-  std::vector<Seat> lifted{seats.begin(), seats.end()};
-  for (Seat& seat : lifted) seat.allowance.cores = unpinned;
-  const int now = share_of_cores(seats, 0);
-  const int possible = share_of_cores(lifted, 0);
-  if (possible <= now) return std::nullopt;
-  return text("mpirun pinned the workers, so each has ", counted(now, "core"), " where it could have ", possible,
-              ". Give mpirun --bind-to none to lift that.");
-}
-
 }  // namespace lockstep

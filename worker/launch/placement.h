@@ -41,7 +41,4 @@ int share_of_cores(std::span<const Seat> seats, int rank);
 std::optional<std::string> advice_on_idle_gpus(std::span<const Seat> seats, const std::string& command,
                                                bool under_lockstep_run);
 
-// What to say if mpirun gave rank 0 fewer cores than its share of `unpinned`, which are mpirun's own.
-std::optional<std::string> advice_on_pinning(std::span<const Seat> seats, const CoreSet& unpinned);
-
 }  // namespace lockstep

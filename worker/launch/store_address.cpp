@@ -48,10 +48,7 @@ std::uint16_t port_for_step(std::string_view step) {
 }  // namespace
 
 std::optional<StoreAddress> find_store_address(const Environment& environment) {
-  const auto variable = [&](std::string_view name) {
-    const auto entry = environment.find(name);
-    return entry == environment.end() ? std::string{} : entry->second;
-  };
+  const auto variable = [&](std::string_view name) { return variable_in(environment, name); };
   StoreAddress address{.host = variable("MASTER_ADDR"),
                        .served_by_launcher = variable("TORCHELASTIC_USE_AGENT_STORE") == "True",
                        .attempt = variable("TORCHELASTIC_RESTART_COUNT")};

@@ -1,4 +1,4 @@
-// Where the ranks of torchrun or srun meet, since neither gives them a channel as MPI does.
+// The address that torchrun, srun or a pod's variables give to ranks that have no channel such as MPI.
 #pragma once
 
 #include "worker/launch/launcher.h"

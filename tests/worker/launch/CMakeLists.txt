@@ -1,4 +1,4 @@
-lockstep_test(launch_test SOURCES launch_test.cpp LINK lockstep_launch)
+lockstep_test(launch_test SOURCES launch_test.cpp schedulers_test.cpp LINK lockstep_launch)
 
 # The Python tests beside this file start it.
 add_executable(sample_worker sample_worker.cpp)

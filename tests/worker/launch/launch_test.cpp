@@ -7,6 +7,7 @@
 #include <fstream>
 
 #include "tests/worker/launch/stand_ins.h"
+#include "worker/launch/core_advice.h"
 #include "worker/launch/placement.h"
 #include "worker/launch/process.h"
 
@@ -192,7 +193,7 @@ TEST(Member, WithoutALauncherItIsAJobOfOneWithNoSockets) {
   RecordedLog log;
   Launch launch{Environment{}};
   ASSERT_TRUE(launch.agree_to_start(std::nullopt, log));
-  Member member{launch, {}, log, std::make_unique<StandInGpus>(0)};
+  Member member{launch, {.threads = 1}, log, std::make_unique<StandInGpus>(0)};
   EXPECT_EQ(member.size(), 1);
   EXPECT_EQ(member.gpu(), std::nullopt);
   EXPECT_EQ(member.connect()->transport(), "none");

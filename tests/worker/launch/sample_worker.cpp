@@ -40,7 +40,8 @@ class Orders {
                                                             {"shm", TransportChoice::kShm},
                                                             {"tcp", TransportChoice::kTcp},
                                                             {"mpi", TransportChoice::kMpi}};
-    return {.device = DeviceChoice::kCpu,
+    return {.threads = 1,
+            .device = DeviceChoice::kCpu,
             .transport = transports.at(word("transport").value_or("auto")),
             .coordinator = word("coordinator").value_or(""),
             .timeout = number("timeout", 30),
