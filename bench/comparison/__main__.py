@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from comparison import backend, dense, sparse, step
+from comparison import backend, dense, sparse, step, survival
 from comparison.hosts import HostsUnavailable
 from comparison.lab import ROOT, Lab, RunFailed, Unavailable, describe_machine
 from comparison.results import HEADING, Comparison
@@ -28,6 +28,8 @@ GROUPS: dict[str, Callable[[Lab], Iterable[Comparison]]] = {
     "step-balance": step.balance,
     "step-saving": step.saving,
     "step-gpu": step.on_gpus,
+    "survival-recovery": survival.recovery,
+    "survival-crowd": survival.crowd,
 }
 
 

@@ -1,8 +1,10 @@
 // Compiles the CPU kernels for each instruction set, and picks among them at run time. Highway includes this file once
 // for each set.
 #include <algorithm>
+#include <cstring>
 #include <span>
 
+#include "kernels/cpu/streaming_copy.h"
 #include "kernels/cpu/sum.h"
 #include "kernels/cpu/vector_kernels.h"
 #include "kernels/scalar.h"
@@ -11,6 +13,7 @@
 #define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/highway_kernels.cpp"
+#include <hwy/cache_control.h>
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
@@ -50,6 +53,18 @@ struct Lanes {
 #include "kernels/cpu/dense-inl.h"
 #include "kernels/cpu/update-inl.h"
 
+void copy_past_cache(std::byte* to, const std::byte* from, std::size_t bytes) {
+  constexpr hn::ScalableTag<std::uint32_t> kWords;
+  constexpr std::size_t kVector = hn::MaxLanes(kWords) * sizeof(std::uint32_t);
+  std::size_t done = 0;
+  for (; done + kVector <= bytes; done += kVector) {
+    hn::Stream(hn::LoadU(kWords, reinterpret_cast<const std::uint32_t*>(from + done)), kWords,
+               reinterpret_cast<std::uint32_t*>(to + done));
+  }
+  hwy::FlushStream();
+  if (done < bytes) std::memcpy(to + done, from + done, bytes - done);
+}
+
 std::unique_ptr<DenseKernels> make_dense() { return std::make_unique<Dense>(); }
 std::unique_ptr<UpdateKernels> make_updates() { return std::make_unique<Updates>(); }
 
@@ -62,12 +77,17 @@ namespace lockstep {
 HWY_EXPORT(make_dense);
 HWY_EXPORT(make_updates);
 HWY_EXPORT(sum_arrays);
+HWY_EXPORT(copy_past_cache);
 
 std::unique_ptr<DenseKernels> make_cpu_dense_kernels() { return HWY_DYNAMIC_DISPATCH(make_dense)(); }
 std::unique_ptr<UpdateKernels> make_cpu_update_kernels() { return HWY_DYNAMIC_DISPATCH(make_updates)(); }
 
 void cpu_sum(std::span<void* const> targets, std::span<const void* const> sources, std::size_t count, DType type) {
   HWY_DYNAMIC_DISPATCH(sum_arrays)(targets, sources, count, type);
+}
+
+void streaming_copy(std::byte* to, const std::byte* from, std::size_t bytes) {
+  HWY_DYNAMIC_DISPATCH(copy_past_cache)(to, from, bytes);
 }
 
 }  // namespace lockstep

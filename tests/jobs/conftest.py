@@ -1,6 +1,6 @@
 import pytest
 
-pytest.register_assert_rewrite("jobs")
+pytest.register_assert_rewrite("jobs", "elastic")
 
 import jobs  # noqa: E402
 

@@ -71,6 +71,11 @@ class Run:
     def checkpoints(self):
         return sorted((self.out / "checkpoints").glob("step-*.safetensors"))
 
+    @property
+    def has_begun(self):
+        metrics = self.out / "metrics.jsonl"
+        return metrics.exists() and metrics.stat().st_size > 0
+
     def wait_for_step(self, step):
         metrics = self.out / "metrics.jsonl"
         wait_until(lambda: metrics.exists() and metrics.read_text().count("\n") >= step)

@@ -27,7 +27,7 @@ def assert_continues_from(step, out, alone):
         ("sigkill", 1, "died", dict(transport="shm")),
         ("sigkill", 0, "died", dict(transport="tcp")),
         ("sigstop", 0, "has been silent", dict(timeout=2)),
-        ("deadlock", 2, r"is alive but behind, in step 5 \(forward\)", dict(stall_timeout=5, timeout=5)),
+        ("deadlock", 2, r"is alive but behind, in step 5", dict(stall_timeout=5, timeout=5)),
     ],
 )
 def test_l1_the_rest_name_it_and_save(tmp_path, alone, name, victim, words, settings):

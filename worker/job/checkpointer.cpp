@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "base/text.h"
+#include "kernels/cpu/streaming_copy.h"
 #include "worker/job/tensor_files.h"
 
 namespace lockstep {
@@ -60,7 +61,9 @@ std::vector<NamedTensor> Checkpointer::copy_to_staging() {
   std::byte* next = staging_.data();
   for (const auto& [name, tensor] : registry_.entries()) {
     copies.push_back({name, at::from_blob(next, tensor.sizes(), tensor.scalar_type())});
-    if (tensor.is_contiguous()) {
+    if (tensor.is_contiguous() && compute_.is_host()) {
+      streaming_copy(next, static_cast<const std::byte*>(tensor.const_data_ptr()), tensor.nbytes());
+    } else if (tensor.is_contiguous()) {
       compute_.copy(next, tensor.const_data_ptr(), tensor.nbytes());
     } else {
       copies.back().tensor.copy_(tensor);  // From channels-last, say.

@@ -1,0 +1,67 @@
+"""How soon training moves again after a loss, and how large a job one coordinator keeps."""
+
+import json
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from comparison import workloads
+from comparison.cluster import Cluster
+from comparison.hosts import bridged_hosts
+from comparison.lab import Lab, RunFailed, run_together
+from comparison.results import Comparison, Figure
+
+WORKERS = 4
+TIMEOUT_SECONDS = 3
+ALLOWED_MS = 2000
+CROWD = 1024
+
+
+def recovery(lab: Lab) -> Iterator[Comparison]:
+    """From the blow until a step of the three that are left is in metrics.jsonl. Every other victim is rank 0."""
+    with (
+        tempfile.TemporaryDirectory() as name,
+        bridged_hosts(WORKERS + 1) as hosts,
+        Cluster(lab.build, Path(name), WORKERS, WORKERS - 1, hosts) as cluster,
+    ):
+        settings = ["--device=cpu", "--threads=1", "--batch=16", "--steps=1e9", "--eval-share=0"]
+        worker = [lab.program("worker"), *workloads.cnn_flags(Path(name)), *settings, f"--timeout={TIMEOUT_SECONDS}"]
+        cluster.start_coordinator()
+        host_of = {cluster.start_worker(worker, host): host for host in range(1, WORKERS + 1)}
+
+        def time_to_recover(blow: str, of_rank_zero: bool) -> float:
+            cluster.wait_for_a_step_on(WORKERS)
+            victim: subprocess.Popen[bytes] = cluster.writer() if of_rank_zero else list(host_of)[-1]
+            host = host_of.pop(victim)
+            start = time.perf_counter()
+            if blow == "a partition":
+                hosts[host].configure("ip", "link set eth0 down")
+            else:
+                victim.send_signal(signal.Signals[blow])
+            cluster.wait_for_a_step_on(WORKERS - 1)
+            elapsed = time.perf_counter() - start
+            victim.kill()
+            hosts[host].configure("ip", "link set eth0 up")
+            host_of[cluster.start_worker(worker, host)] = host
+            return 1e3 * elapsed
+
+        for blow in ("SIGKILL", "SIGSTOP", "a partition"):
+            ours = Figure.of_samples([time_to_recover(blow, turn % 2 == 0) for turn in range(2 * lab.rounds)])
+            against, waited = ("2 s", 0) if blow == "SIGKILL" else ("--timeout plus 2 s", 1000 * TIMEOUT_SECONDS)
+            limit = Figure.exactly(waited + ALLOWED_MS, "ms")
+            yield Comparison(f"moving again after {blow}", ours, against, limit, within=1)
+
+
+def crowd(lab: Lab) -> Iterator[Comparison]:
+    """The workers stay for ten times --seconds."""
+    with tempfile.TemporaryDirectory() as name, Cluster(lab.build, Path(name), CROWD) as cluster:
+        cluster.start_coordinator()
+        command = [lab.program("crowd"), cluster.address, str(CROWD), str(10 * lab.seconds)]
+        report = json.loads(run_together([command], {"LOCKSTEP_TOKEN": cluster.token})[0])
+        if report["lost"] or cluster.coordinator.wait() != 0:
+            raise RunFailed(f"{report['lost']} workers were given up:\n{cluster.all_logs(5)}")
+    formed = Figure.exactly(report["formed_ms"], "ms")
+    yield Comparison(f"{CROWD} workers form a group", formed, "5 s", Figure.exactly(5000, "ms"), within=1)

@@ -1,0 +1,154 @@
+"""Jobs with --min-workers, whose real processes are killed, frozen, cut off and replaced."""
+
+import os
+import re
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import elastic
+import jobs
+import pytest
+from comparison.cluster import Cluster
+from elastic import JOB, PACED, assert_undisturbed, worker
+from jobs import Run, fault, train
+
+
+def start(cluster, size, **settings):
+    cluster.start_coordinator()
+    for _ in range(size):
+        cluster.start_worker(worker(**settings), **PACED)
+    cluster.wait_for_a_step_on(size)
+
+
+def end_and_compare(cluster, **settings):
+    elastic.stop(cluster)
+    assert_undisturbed(cluster.out, cluster.all_logs(), **settings)
+
+
+@pytest.mark.parametrize(
+    ("name", "victim", "words", "settings"),
+    [
+        ("sigkill", 0, "died", {}),
+        ("sigkill", 2, "died", dict(transport="tcp")),
+        ("sigstop", 0, "has been silent", dict(timeout=2)),
+        ("deadlock", 1, "is alive but behind", dict(timeout=5, stall_timeout=5)),
+    ],
+)
+def test_l1_the_rest_go_on_and_redo_one_step(tmp_path, alone, name, victim, words, settings):
+    job = JOB | dict(steps=20, batch=12)
+    env = fault(name, rank=victim, at=5)
+    run = train(tmp_path, 3, env=env, min_workers=2, max_restarts=0, balance=False, **job, **settings)
+    assert len(re.findall(rf"rank {victim} \(.*\) {words}", run.log)) == 1, run.log
+    assert [(line["step"], line["workers"]) for line in run.steps] == [(n, 3 if n < 5 else 2) for n in range(1, 21)]
+    assert run.hash == alone(**job).hash
+
+
+def test_without_exact_the_batch_is_cut_anew(tmp_path, alone):
+    job = dict(steps=20, model="matching", table_rows=50, optimizer="sgd")
+    run = train(tmp_path, 3, env=fault("sigkill", rank=1, at=5), min_workers=1, max_restarts=0, **job)
+    assert run.summary["workers"] == 2
+    jobs.assert_close(run.weights, alone(**job).weights)
+
+
+def test_lockstep_run_restarts_a_bounded_number_of_times(tmp_path):
+    out, log = tmp_path / "out", tmp_path / "log"
+    command = jobs.command(out, 2, min_workers=1, max_restarts=2, steps=10**9, **JOB)
+    with log.open("w") as errors, subprocess.Popen(command, stderr=errors, env=os.environ | PACED) as job:
+        try:
+            for kills in range(3):
+                jobs.wait_until(lambda: log.read_text().count("with 2 workers") == kills and Run(out).has_begun)  # noqa: B023
+                os.kill(int((out / ".lock").read_text().split()[1]), signal.SIGKILL)
+                jobs.wait_until(lambda: log.read_text().count("with 1 worker") > kills)  # noqa: B023
+            jobs.wait_until(lambda: "is not started again: --max-restarts is 2" in log.read_text())
+        finally:
+            job.terminate()
+    assert job.returncode == 75
+    assert_undisturbed(out, log.read_text())
+
+
+def test_a_frozen_writer_that_wakes_writes_nothing_and_joins_anew(tmp_path):
+    with Cluster(jobs.BUILD, tmp_path, 3, 2) as cluster:
+        start(cluster, 3, timeout=2, checkpoint_every=1)
+        sleeper = cluster.writer()
+        sleeper.send_signal(signal.SIGSTOP)
+        cluster.wait_for_a_step_on(2)
+        cluster.wait_for_a_step_on(2)
+        sleeper.send_signal(signal.SIGCONT)
+        cluster.wait_for_a_step_on(3)
+        assert "was left out, and will join again with the others' state" in cluster.log_of(sleeper)
+        assert cluster.writer() is not sleeper
+        end_and_compare(cluster)
+
+
+def test_l7_a_newcomer_that_differs_is_turned_away_and_the_job_never_notices(tmp_path):
+    with Cluster(jobs.BUILD, tmp_path, 2, 1) as cluster:
+        start(cluster, 2)
+        for command, variables, words in [
+            (worker(lr=0.5), {}, "differ in --lr: 0.5 here; 0.001 there"),
+            (worker(), dict(PROBE_FAULT="other-data"), "differ in their training data"),
+        ]:
+            misfit = cluster.start_worker(command, **variables)
+            assert misfit.wait(jobs.PATIENCE) == 2
+            assert words in cluster.log_of(misfit)
+        assert "Group 2" not in cluster.log_of(cluster.coordinator)
+        end_and_compare(cluster)
+
+
+@pytest.mark.parametrize("min_workers", [0, 2])
+def test_the_coordinator_is_restarted_without_stopping_training(tmp_path, min_workers):
+    with Cluster(jobs.BUILD, tmp_path, 3, min_workers) as cluster:
+        start(cluster, 3)
+        cluster.coordinator.kill()
+        cluster.coordinator.wait()
+        for _ in range(10):
+            cluster.wait_for_a_step_on(3)
+        cluster.start_coordinator()
+        cluster.wait_until(lambda: "is back" in cluster.log_of(cluster.writer()))
+        assert "Going on" not in cluster.all_logs()
+        cluster.wait_for_a_step_on(3)
+        time.sleep(1)  # For the others to dial again, too.
+        cluster.workers[0].kill()
+        if min_workers:
+            cluster.wait_for_a_step_on(2)
+            elastic.stop(cluster)
+        assert [process.wait(jobs.PATIENCE) for process in cluster.workers[1:]] == [75, 75]
+        assert "died" in cluster.log_of(cluster.coordinator)
+        assert_undisturbed(cluster.out, cluster.all_logs())
+
+
+def test_a_stuck_worker_that_no_launcher_would_kill_ends_itself(tmp_path):
+    with Cluster(jobs.BUILD, tmp_path, 2, 1) as cluster:
+        cluster.start_coordinator()
+        command = worker(timeout=3, stall_timeout=3)
+        stuck = cluster.start_worker(command, PROBE_FAULT="deadlock", PROBE_AT="9")
+        cluster.start_worker(command, **PACED)
+        cluster.wait_for_a_step_on(1)
+        assert stuck.wait(jobs.PATIENCE) == 75
+        assert "is stuck, and ends itself" in cluster.log_of(stuck)
+
+
+def test_memory_and_descriptors_stay_flat(tmp_path):
+    """LOCKSTEP_TEST_REGROUPINGS=100 makes it 20,000 steps."""
+    regroupings = int(os.environ.get("LOCKSTEP_TEST_REGROUPINGS", 6))
+
+    def holdings(process):
+        folder = Path(f"/proc/{process.pid}")
+        resident = int((folder / "statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
+        return resident, len(list((folder / "fd").iterdir())), len(list((folder / "task").iterdir()))
+
+    with Cluster(jobs.BUILD, tmp_path, 3, 2) as cluster:
+        cluster.start_coordinator()
+        lasting = [cluster.coordinator, *(cluster.start_worker(worker(eval_every=500)) for _ in range(2))]
+        seen = []
+        for _ in range(regroupings // 2 + 1):
+            visitor = cluster.start_worker(worker(eval_every=500))
+            cluster.wait_for_a_step_on(3)
+            visitor.kill()
+            cluster.wait_for_a_step_on(2)
+            cluster.wait_until(lambda: cluster.latest()["step"] >= 400 * (len(seen) + 1))
+            seen.append([holdings(process) for process in lasting])
+        print(f"after {cluster.latest()['step']} steps, (MiB, descriptors, threads) went from {seen[1]} to {seen[-1]}")
+    for before, after in zip(seen[1], seen[-1], strict=True):
+        assert all(late <= early + slack for early, late, slack in zip(before, after, (12, 3, 3), strict=True))
