@@ -1,0 +1,17 @@
+# Where else names stand, so that an overlay's nameSuffix reaches them all and several jobs can share a namespace.
+nameReference:
+  - kind: Job
+    fieldSpecs:
+      - {kind: Service, path: spec/selector/job-name}
+  - kind: Service
+    fieldSpecs:
+      - {kind: Job, path: spec/template/spec/subdomain}
+      - {kind: Job, path: spec/template/spec/containers/env/value}
+  - kind: Deployment
+    fieldSpecs:
+      - {kind: Service, path: spec/selector/coordinator}
+      - {kind: Deployment, path: spec/selector/matchLabels/coordinator}
+      - {kind: Deployment, path: spec/template/metadata/labels/coordinator}
+  - kind: ConfigMap
+    fieldSpecs:
+      - {kind: MPIJob, path: spec/mpiReplicaSpecs/Worker/template/spec/volumes/configMap/name}

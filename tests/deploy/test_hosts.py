@@ -1,0 +1,63 @@
+"""Launchers that need no scheduler, across two machines."""
+
+import json
+import os
+import shlex
+import sys
+
+import jobs
+import pytest
+from machines import PATIENCE, wait_until
+
+NAMES = ["node-a", "node-b"]
+
+
+@pytest.fixture
+def on(network):
+    hosts = dict(zip(NAMES, network.hosts, strict=False))
+    network.publish(hosts)
+    return {name: network.prefix(host, name) for name, host in hosts.items()}
+
+
+def assert_trained(processes, out, job, hosts):
+    for process in processes:
+        assert process.wait(PATIENCE) == 0, process.output
+    run = jobs.Run(out)
+    assert (run.hash, [rank["host"] for rank in run.summary["ranks"]]) == (job.hash, hosts)
+    return run
+
+
+def test_mpirun_with_a_host_file(network, on, job, tmp_path):
+    (tmp_path / "hostfile").write_text("node-a slots=2\nnode-b slots=2\n")
+    # Stands in for ssh. mpirun must see the test's processes to reach node-b's network, so only its own is changed.
+    agent = tmp_path / "agent"
+    agent.write_text(f'#!/bin/sh\nshift\nexec {shlex.join(on["node-b"])} sh -c "$*"\n')
+    agent.chmod(0o755)
+    on_a = [word for word in on["node-a"] if word != "--unshare-pid"]
+    mpirun = ["mpirun", "--allow-run-as-root", "--hostfile", tmp_path / "hostfile", "--bind-to", "none"]
+    mpirun += ["--mca", "plm_rsh_agent", agent, "--leave-session-attached"]
+    process = network.start("mpirun", [*on_a, *mpirun, jobs.WORKER, job.file, f"--out={tmp_path}/run"])
+    assert assert_trained([process], tmp_path / "run", job, sorted(NAMES * 2)).summary["transport"] == "shm+tcp"
+
+
+def test_torchrun_without_python(network, on, job, tmp_path):
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--master-addr=node-a", "--no-python"]
+    worker = [jobs.WORKER, job.file, f"--out={tmp_path}/run"]
+    agents = [
+        network.start(name, [*on[name], *torchrun, f"--node-rank={NAMES.index(name)}", *worker]) for name in NAMES
+    ]
+    assert_trained(agents, tmp_path / "run", job, NAMES)
+
+
+def test_tf_config_with_a_late_chief_and_a_stranger(network, on, job, tmp_path):
+    def start(log, name, task, token="open-sesame"):
+        config = {"cluster": {"chief": ["node-b:2222"], "worker": ["node-a:2222"]}, "task": {"type": task, "index": 0}}
+        environment = os.environ | {"TF_CONFIG": json.dumps(config), "LOCKSTEP_TOKEN": token}
+        return network.start(log, [*on[name], jobs.WORKER, job.file, f"--out={tmp_path}/run"], environment)
+
+    stranger = start("stranger", "node-a", "worker", token="another job's")
+    wait_until(lambda: "node-b:2222" in stranger.output, lambda: stranger.output)
+    chief = start("chief", "node-b", "chief")
+    assert stranger.wait(PATIENCE) == 2
+    assert "refused this worker's token" in stranger.output
+    assert_trained([start("worker", "node-a", "worker"), chief], tmp_path / "run", job, NAMES[::-1])

@@ -1,0 +1,112 @@
+"""The shipped batch scripts, under the real Slurm of slurm_cluster.py."""
+
+import contextlib
+import os
+import signal
+from pathlib import Path
+
+import jobs
+import pytest
+from comparison.hosts import HostsUnavailable
+from machines import wait_until
+from slurm_cluster import NODES, two_node_slurm
+
+SCRIPTS = jobs.ROOT / "deploy/slurm"
+
+
+@pytest.fixture(scope="module")
+def slurm(tmp_path_factory):
+    with contextlib.ExitStack() as stack:
+        try:
+            yield stack.enter_context(two_node_slurm(tmp_path_factory.mktemp("slurm")))
+        except HostsUnavailable as reason:
+            pytest.skip(str(reason))
+
+
+class Batch:
+    def __init__(self, slurm, folder, script, *arguments, **variables):
+        self.slurm, self.log, self.run = slurm, folder / "slurm.out", jobs.Run(folder / "run")
+        size = ["--ntasks-per-node=2"] if script == "many-nodes" else []
+        command = ["sbatch", "--parsable", f"--output={self.log}", *size, SCRIPTS / f"{script}.sbatch", *arguments]
+        self.id = slurm.run(*command, f"--out={self.run.out}", LOCKSTEP_HOME=str(jobs.ROOT), **variables).strip()
+
+    def reaches(self, *states):
+        def described():
+            facts = self.slurm.describe(self.id)
+            return facts["JobState"] in states and facts
+
+        return wait_until(described, self.log.read_text)
+
+    def end(self):
+        facts = self.reaches("COMPLETED", "FAILED", "CANCELLED")
+        return facts["ExitCode"], int(facts["Restarts"])
+
+    def freeze_a_worker(self):
+        """Holds the run in its early steps, however fast the machine."""
+        self.run.wait_for_step(1)
+        worker = [pid for node in NODES for pid in self.slurm.daemons[node].workers][-1]
+        os.kill(worker, signal.SIGSTOP)
+        return worker
+
+    def scancel(self, *flags, expected):
+        worker = self.freeze_a_worker()
+        self.slurm.run("scancel", *flags, self.id)
+        if expected == signal.SIGUSR1:  # Slurm itself wakes the processes of a job that it ends.
+            wait_until(lambda: is_pending(worker, expected), self.log.read_text)
+            os.kill(worker, signal.SIGCONT)
+
+
+def is_pending(pid, number):
+    mask = Path(f"/proc/{pid}/status").read_text().split("ShdPnd:")[1].split()[0]
+    return int(mask, 16) >> (number - 1) & 1
+
+
+@pytest.fixture
+def submit(slurm, tmp_path):
+    yield lambda *arguments, **variables: Batch(slurm, tmp_path, *arguments, **variables)
+    slurm.run("scancel", "--partition=all")
+
+
+@pytest.mark.parametrize(
+    ("script", "launcher", "flags", "transport"),
+    [
+        ("many-nodes", "srun", [], "shm+tcp"),
+        ("many-nodes", "pmix", ["--transport=mpi"], "mpi"),
+        ("many-nodes", "mpirun", [], "shm+tcp"),
+        ("one-node", "", ["-n", 2], "shm"),
+    ],
+)
+def test_a_warned_job_is_requeued_and_ends_as_an_unbroken_one(slurm, submit, job, script, launcher, flags, transport):
+    batch = submit(script, *flags, job.file, LOCKSTEP_LAUNCHER=launcher)
+    batch.scancel("--batch", "--signal=USR1", expected=signal.SIGUSR1)  # What --signal=B:USR1@180 sends.
+    assert batch.reaches("PENDING", "COMPLETED", "FAILED")["JobState"] == "PENDING", batch.log.read_text()
+    assert batch.run.summary["status"] == "stopped"
+    assert batch.run.checkpoints
+    slurm.run("scontrol", "update", f"JobId={batch.id}", "StartTime=now+1")
+
+    assert batch.end() == ("0:0", 1), batch.log.read_text()
+    assert batch.run.hash == job.hash
+    assert batch.run.summary["transport"] == transport
+    hosts = [rank["host"] for rank in batch.run.summary["ranks"]]
+    assert hosts == (sorted(NODES * 2) if script == "many-nodes" else hosts[:1] * 2)
+
+
+def test_a_killed_worker_costs_a_retry(submit, job):
+    batch = submit("many-nodes", job.file)
+    os.kill(batch.freeze_a_worker(), signal.SIGKILL)
+    assert batch.end() == ("0:0", 0), batch.log.read_text()
+    assert batch.log.read_text().count("Starting it again") == 1
+    assert batch.run.hash == job.hash
+
+
+def test_a_cancelled_job_saves_and_stays_cancelled(submit, job):
+    batch = submit("many-nodes", job.file)
+    batch.scancel(expected=signal.SIGTERM)
+    assert batch.end()[1] == 0
+    assert batch.run.summary["status"] == "stopped", batch.log.read_text()
+
+
+def test_bare_srun_needs_neither_script_nor_token(slurm, job, tmp_path):
+    slurm.run("srun", "--nodes=2", jobs.WORKER, job.file, f"--out={tmp_path}")
+    run = jobs.Run(tmp_path)
+    assert (run.hash, [rank["host"] for rank in run.summary["ranks"]]) == (job.hash, NODES)

@@ -1,0 +1,53 @@
+"""What until-finished and pod-workers make of each exit status. The workers are shell commands."""
+
+import os
+import signal
+import subprocess
+
+import jobs
+import pytest
+from machines import PATIENCE
+
+UNTIL_FINISHED = jobs.ROOT / "deploy/slurm/until-finished"
+POD_WORKERS = jobs.ROOT / "deploy/docker/pod-workers"
+ON_SIGNAL = "trap 'exit {}' USR1 TERM; echo ready; while sleep 0.05; do :; done"
+
+
+def start(wrapper, script, **variables):
+    return subprocess.Popen(
+        [wrapper, "sh", "-c", script], env=os.environ | variables, stdout=subprocess.PIPE, text=True
+    )
+
+
+@pytest.mark.parametrize(("status", "starts"), [(0, 1), (2, 1), (75, 1), (127, 1), (1, 4), (137, 4)])
+def test_only_failures_are_retried_and_not_for_ever(status, starts):
+    wrapper = start(UNTIL_FINISHED, f"echo started; exit {status}")
+    assert (wrapper.communicate(timeout=PATIENCE)[0], wrapper.returncode) == ("started\n" * starts, status)
+
+
+@pytest.mark.parametrize(("status", "asked"), [(75, "requeue 41\n"), (1, "requeue 41\n"), (0, ""), (2, "")])
+def test_a_warned_job_is_requeued_unless_it_is_over(tmp_path, status, asked):
+    (tmp_path / "scontrol").symlink_to("/bin/echo")
+    path = f"{tmp_path}:{os.environ['PATH']}"
+    wrapper = start(UNTIL_FINISHED, ON_SIGNAL.format(status), PATH=path, SLURM_JOB_ID="41")
+    wrapper.stdout.readline()
+    wrapper.send_signal(signal.SIGUSR1)
+    assert (wrapper.communicate(timeout=PATIENCE)[0], wrapper.returncode) == (asked, status)
+
+
+@pytest.mark.parametrize(("statuses", "expected"), [("0 0", 0), ("0 75", 75), ("75 137", 1), ("2 1", 2)])
+def test_a_pod_ends_with_its_gravest_status(statuses, expected):
+    script = f"set -- {statuses}; shift $LOCAL_RANK; exit $1"
+    assert start(POD_WORKERS, script, LOCAL_WORLD_SIZE="2").wait(PATIENCE) == expected
+
+
+def test_a_pods_signal_reaches_each_worker():
+    wrapper = start(POD_WORKERS, ON_SIGNAL.format(75), LOCAL_WORLD_SIZE="2")
+    assert [wrapper.stdout.readline() for _ in range(2)] == ["ready\n"] * 2
+    wrapper.terminate()
+    assert wrapper.wait(PATIENCE) == 75
+
+
+def test_a_frozen_worker_does_not_hold_its_pod():
+    script = '[ "$LOCAL_RANK" = 0 ] && exit 75; kill -STOP $$'
+    assert start(POD_WORKERS, script, LOCAL_WORLD_SIZE="2", LOCKSTEP_STRAGGLER_SECONDS="0").wait(PATIENCE) == 1
