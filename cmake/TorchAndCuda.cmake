@@ -116,6 +116,11 @@ if(LOCKSTEP_HAS_TORCH)
   add_library(lockstep::torch INTERFACE IMPORTED)
   target_include_directories(lockstep::torch INTERFACE "${torch_root}/include" "${torch_root}/include/torch/csrc/api/include")
   target_link_libraries(lockstep::torch INTERFACE "${torch_root}/lib/libtorch_cpu.so" "${torch_root}/lib/libc10.so")
+  # Loaded first, or soxr would bring the system's OpenMP in its place, which may be too old for torch.
+  if(EXISTS "${torch_root}/lib/libgomp.so.1")
+    target_link_libraries(lockstep::torch INTERFACE
+      "-Wl,--push-state,--no-as-needed,${torch_root}/lib/libgomp.so.1,--pop-state")
+  endif()
 endif()
 
 if(LOCKSTEP_HAS_TORCH_CUDA)
