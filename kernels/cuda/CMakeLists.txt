@@ -11,3 +11,7 @@ lockstep_library(lockstep_cuda_kernels SOURCES dense.cu ordering.cu rows.cu upda
   PUBLIC lockstep_kernels PRIVATE lockstep::cudart)
 # IEEE arithmetic, spelled out: the CPU must get the same bits.
 target_compile_options(lockstep_cuda_kernels PRIVATE --ftz=false --prec-div=true --prec-sqrt=true)
+
+if(LOCKSTEP_HAS_TORCH_CUDA)
+  lockstep_library(lockstep_cudnn_ctc SOURCES ctc.cpp PRIVATE lockstep::cudnn lockstep::cudart)
+endif()

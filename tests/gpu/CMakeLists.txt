@@ -22,6 +22,11 @@ lockstep_gpu_test(gpu_nccl_on_each_card gpu_nccl_test cards)
 lockstep_gpu_test(gpu_nccl_on_one_card gpu_nccl_test one-card)
 
 if(LOCKSTEP_HAS_TORCH_CUDA)
+  add_executable(gpu_speech_test speech_test.cpp)
+  target_link_libraries(gpu_speech_test PRIVATE lockstep_cuda_kernels lockstep_speech_network)
+  target_compile_options(gpu_speech_test PRIVATE -O0)
+  lockstep_gpu_test(gpu_speech gpu_speech_test)
+
   add_executable(gpu_training_test training_test.cpp)
   target_link_libraries(gpu_training_test PRIVATE lockstep_gpu_harness lockstep_models lockstep_trainer)
   target_compile_options(gpu_training_test PRIVATE -O0)

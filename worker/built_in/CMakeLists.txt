@@ -2,6 +2,7 @@
 set(names
   cifar_cnn
   two_tower
+  deepspeech2
 )
 
 list(TRANSFORM names REPLACE ".+" "void add_\\0(BuiltInModels&)" OUTPUT_VARIABLE declarations)
@@ -12,3 +13,4 @@ list(TRANSFORM names APPEND .cpp OUTPUT_VARIABLE sources)
 lockstep_library(lockstep_built_in
   SOURCES ${sources} "${CMAKE_CURRENT_BINARY_DIR}/built_in.cpp"
   PUBLIC lockstep_input lockstep_models)
+target_link_libraries(lockstep_built_in PRIVATE lockstep_deepspeech2)

@@ -1,0 +1,1 @@
+lockstep_test(decoding_test SOURCES decoding_test.cpp LINK lockstep_speech_host)
