@@ -104,6 +104,37 @@ def callback_stops(out):
     return {"finished": result.finished, "steps": result.steps}
 
 
+def survivor(out):
+    """Rank 0 dies once. The rest dawdle until the worker that takes its place has joined."""
+    first_life = not (died := out.with_name("died")).exists()
+
+    class Fault(lockstep.Callback):
+        def on_step(self, step):
+            if not first_life:
+                out.with_name("joined").touch()
+            elif RANK == "0" and step.step == 2:
+                died.touch()
+                os.kill(os.getpid(), 9)
+            elif step.step > 2 and not out.with_name("joined").exists():
+                time.sleep(0.1)
+            return step.step > 2 and not first_life
+
+    model, data = Tagger(rough=True), Sentences(noisy=True)
+    job = {"exact": True, "micro_batch": 4, "steps": 2000, "check_replicas_every": 1, "out": out}
+    result = fit_tagger(model, data, callbacks=Fault(), min_workers=1, **job, **two_optimizers(model))
+    return {"digest": digest(model), "steps": result.steps, "workers": result.workers}
+
+
+def unbroken(out, steps):
+    class Stop(lockstep.Callback):
+        def on_step(self, step):
+            return step.step == steps
+
+    model, data = Tagger(rough=True), Sentences(noisy=True)
+    fit_tagger(model, data, callbacks=Stop(), exact=True, micro_batch=4, steps=2000, out=out, **two_optimizers(model))
+    return digest(model)
+
+
 def endless(out):
     class Announce(lockstep.Callback):
         def on_step(self, step):

@@ -82,6 +82,13 @@ def test_a_resumed_or_finished_run_gives_every_rank_the_same_weights(three, alon
     three.assert_matches("finished", alone["own"], workers=3)
 
 
+def test_a_restarted_worker_gets_the_scripts_own_optimizer_from_a_peer(tmp_path):
+    launch = Launch(tmp_path, [LOCKSTEP, "run", "-n", 2], "survivor")
+    joiner, survivor = launch.outcomes("survivor")
+    assert joiner == survivor and survivor["workers"] == 2
+    assert survivor["digest"] == fit_scenarios.unbroken(tmp_path / "unbroken", survivor["steps"])
+
+
 def assert_same_weights(outcomes, expected):
     for outcome in outcomes:
         torch.testing.assert_close(outcome, expected, rtol=0, atol=1e-5)

@@ -12,5 +12,10 @@ if(LOCKSTEP_HAS_CUDA)
   target_compile_options(nccl_bootstrap_test PRIVATE -O0)
   add_test(NAME nccl_bootstrap_test
     COMMAND "${MPIEXEC_EXECUTABLE}" --allow-run-as-root --oversubscribe -np 3 $<TARGET_FILE:nccl_bootstrap_test>)
-  set_tests_properties(nccl_bootstrap_test PROPERTIES TIMEOUT 120)
+
+  add_executable(nccl_regroup_test nccl_regroup_test.cpp)
+  target_link_libraries(nccl_regroup_test PRIVATE nccl_stand_in lockstep_launch GTest::gtest_main)
+  target_compile_options(nccl_regroup_test PRIVATE -O0)
+  add_test(NAME nccl_regroup_test COMMAND lockstep run -n 3 --max-restarts 1 --program $<TARGET_FILE:nccl_regroup_test>)
+  set_tests_properties(nccl_bootstrap_test nccl_regroup_test PROPERTIES TIMEOUT 120)
 endif()

@@ -282,6 +282,31 @@ def test_another_launchers_ranks_meet_at_a_standalone_coordinator(start, coordin
     assert [worker.ranks(1)[0]["rank"] for worker in workers] == [1, 0]
 
 
+def test_l5_workers_wait_for_a_name_that_resolves_late_and_a_coordinator_that_starts_later(start, isolated, tmp_path):
+    (hosts := tmp_path / "hosts").touch()
+    script = f"""
+        ip link set lo up && mount --bind {hosts} /etc/hosts || exit
+        "{WORKER}" coordinator=keeper:7000 & "{WORKER}" coordinator=keeper:7000 &
+        sleep 2.5; echo 127.0.0.1 keeper >>{hosts}
+        sleep 1; "{COORDINATOR}" --listen 127.0.0.1:7000 --workers 2 && wait"""
+    job = start(*isolated, "sh", "-c", script)
+    assert [report["sum"] for report in job.ranks(2)] == [3, 3]
+    status, errors = job.end()
+    assert status == 0
+    assert "for the coordinator at keeper:7000" in errors
+
+
+def test_l11_a_job_never_joins_the_one_that_has_its_port(start, coordinator):
+    _, address = coordinator(1)
+    other = start(WORKER, f"coordinator={address}", FOREVER)
+    other.ranks(1)
+    status, errors = start(COORDINATOR, "--listen", address, "--workers", 1).end()
+    assert (status, "the port is taken" in errors) == (2, True)
+    status, errors = start(WORKER, f"coordinator={address}").end()
+    assert (status, "Give each job its own coordinator" in errors) == (2, True)
+    assert other.poll() is None
+
+
 def test_a_missing_worker_is_named(start, coordinator):
     keeper, address = coordinator(2)
     for process in [start(WORKER, f"coordinator={address}", "timeout=1"), keeper]:
