@@ -8,12 +8,12 @@
 #include <boost/asio/read.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <boost/asio/write.hpp>
-#include <cstring>
 #include <list>
 
 #include "base/host.h"
 #include "base/secret.h"
 #include "base/text.h"
+#include "collectives/tcp/handshake.h"
 
 namespace lockstep {
 namespace {
@@ -25,6 +25,8 @@ using boost::system::error_code;
 // Each of a peer's addresses gets this head start over the next, so the preferred one wins if it works.
 constexpr std::chrono::milliseconds kHeadStart{200};
 constexpr std::size_t kMostUnknownCallers = 256;  // Beyond the group's size. The oldest is dropped.
+constexpr int kMostEventsAtOnce = 64;             // So that a stream of strangers cannot hold up the caller.
+constexpr int kMostWarnings = 3;
 
 // A connection that is not yet known to lead to a peer.
 struct Call {
@@ -42,6 +44,7 @@ struct Peer {
   std::vector<std::string> addresses;
   std::vector<std::shared_ptr<Call>> attempts;
   std::vector<std::string> failures;
+  const Call* chosen = nullptr;  // Among the attempts.
   bool connected = false;
   Connection connection;
 };
@@ -57,13 +60,14 @@ class Switchboard::State {
     listen(one_host);
     const std::vector<std::string> mine = one_host ? std::vector<std::string>{} : outward_addresses();
     const std::vector<std::string> cards =
-        bootstrap.all_gather(text(name_, ' ', acceptor_.local_endpoint().port(), ' ', joined(mine, " ")));
+        bootstrap.all_gather(CallingCard{name_, acceptor_.local_endpoint().port(), mine}.encode());
     for (int rank = 0; rank < bootstrap.size(); ++rank) {
       Peer& peer = peers_[rank];
-      std::istringstream card{cards[rank]};
-      card >> peer.name >> peer.port;
+      const CallingCard card = CallingCard::decode(cards[rank]);
+      peer.name = card.name;
+      peer.port = card.port;
       std::vector<std::string> also_mine;  // Every Docker host has 172.17.0.1, say. These go last: they lead back here.
-      for (std::string address; card >> address;) {
+      for (const std::string& address : card.addresses) {
         (std::ranges::count(mine, address) == 0 ? peer.addresses : also_mine).push_back(address);
       }
       peer.addresses.insert(peer.addresses.end(), also_mine.begin(), also_mine.end());
@@ -76,7 +80,7 @@ class Switchboard::State {
     Peer& peer = peers_[rank];
     const bool dials = rank < rank_;
     if (dials && !peer.connected && peer.attempts.empty()) dial(rank);
-    context_.poll();
+    for (int events = 0; events < kMostEventsAtOnce && context_.poll_one() > 0;) ++events;
     if (dials && !peer.connected && peer.failures.size() == peer.addresses.size()) {
       throw GroupError{text("rank ", rank_, " cannot reach rank ", rank, " (",
                             peer.failures.empty() ? "it has no address of its own" : joined(peer.failures, "; "),
@@ -101,10 +105,21 @@ class Switchboard::State {
 
   void accept() {
     acceptor_.async_accept([this](error_code error, tcp::socket socket) {
-      if (error) throw GroupError{text("rank ", rank_, " cannot accept a peer's connection: ", error.message())};
-      greet(std::make_shared<Call>(std::move(socket)));
+      const bool out_of_room = error == asio::error::no_descriptors || error.value() == ENFILE ||
+                               error == asio::error::no_buffer_space || error == asio::error::no_memory;
+      if (out_of_room && callers_.empty()) {
+        throw GroupError{
+            text("rank ", rank_, " cannot accept a peer's connection: ", error.message(), ". Raise `ulimit -n`.")};
+      }
+      if (out_of_room) drop_oldest_caller();
+      if (!error) greet(std::make_shared<Call>(std::move(socket)));  // Any other error is that one caller's.
       accept();
     });
+  }
+
+  void drop_oldest_caller() {
+    callers_.front()->socket.close();
+    callers_.pop_front();
   }
 
   // The caller answers with its rank and the token.
@@ -113,24 +128,24 @@ class Switchboard::State {
     call->remote = call->socket.remote_endpoint(error);
     if (!error) asio::write(call->socket, asio::buffer(name_), error);  // An empty socket has room for it.
     if (error) return;
-    if (callers_.size() >= peers_.size() + kMostUnknownCallers) {
-      callers_.front()->socket.close();
-      callers_.pop_front();
-    }
+    if (callers_.size() >= peers_.size() + kMostUnknownCallers) drop_oldest_caller();
     callers_.push_back(call);
-    call->heard.resize(sizeof rank_ + token_.size());
+    call->heard.resize(introduction(rank_, token_).size());
     asio::async_read(call->socket, asio::buffer(call->heard), [this, call](error_code failure, std::size_t) {
       callers_.remove(call);
-      if (failure || !call->socket.is_open()) return;
-      int rank = 0;
-      std::memcpy(&rank, call->heard.data(), sizeof rank);
-      if (same_token(std::string_view{call->heard}.substr(sizeof rank), token_) && rank > rank_ &&
-          rank < std::ssize(peers_) && !peers_[rank].connected) {
-        establish(rank, *call);
-      } else {
-        log_.warn(text("rank ", rank_, " dropped a connection from ", call->remote, ", which is not of this job"));
-      }
+      if (!failure && call->socket.is_open()) judge(*call);
     });
+  }
+
+  void judge(Call& call) {
+    const std::optional<int> rank = introduced_rank(call.heard, token_);
+    const bool welcome = rank && *rank > rank_ && *rank < std::ssize(peers_) && !peers_[*rank].connected;
+    error_code error;
+    asio::write(call.socket, asio::buffer(welcome ? &kWelcome : &kUnwelcome, 1), error);
+    if (welcome && !error) establish(*rank, call);
+    if (welcome || ++strangers_ > kMostWarnings) return;
+    log_.warn(text("rank ", rank_, " dropped a connection from ", call.remote, ", which is not of this job",
+                   strangers_ == kMostWarnings ? ". It will drop further ones in silence." : ""));
   }
 
   void dial(int rank) {
@@ -138,28 +153,41 @@ class Switchboard::State {
     for (const std::string& address : peer.addresses) {
       const auto call = std::make_shared<Call>(tcp::socket{context_});
       call->remote = {asio::ip::make_address(address), peer.port};
-      call->heard.resize(peer.name.size());
       call->timer.expires_after(kHeadStart * peer.attempts.size());
-      call->timer.async_wait([this, rank, call](error_code /*cancelled*/) {
-        if (peers_[rank].connected) return;
-        call->socket.async_connect(call->remote, [this, rank, call](error_code error) {
-          if (error) return note_failure(rank, *call, error.message());
-          asio::async_read(call->socket, asio::buffer(call->heard),
-                           [this, rank, call](error_code failure, std::size_t) { answer(rank, *call, failure); });
-        });
-      });
+      call->timer.async_wait([this, rank, call](error_code /*cancelled*/) { ring(rank, call); });
       peer.attempts.push_back(call);
     }
   }
 
-  void answer(int rank, Call& call, error_code error) {
+  void ring(int rank, const std::shared_ptr<Call>& call) {
     if (peers_[rank].connected) return;
-    if (!error && call.heard != peers_[rank].name) return note_failure(rank, call, "another program answered");
-    const std::array<asio::const_buffer, 2> reply{asio::buffer(&rank_, sizeof rank_), asio::buffer(token_)};
-    if (!error) asio::write(call.socket, reply, error);
-    if (error) return note_failure(rank, call, error.message());
-    log_.detail(text("rank ", rank_, " reaches rank ", rank, " at ", call.remote));
-    establish(rank, call);
+    call->socket.async_connect(call->remote, [this, rank, call](error_code error) {
+      if (error) return note_failure(rank, *call, error.message());
+      call->heard.resize(peers_[rank].name.size());
+      asio::async_read(call->socket, asio::buffer(call->heard),
+                       [this, rank, call](error_code failure, std::size_t) { answer(rank, call, failure); });
+    });
+  }
+
+  void answer(int rank, const std::shared_ptr<Call>& call, error_code error) {
+    Peer& peer = peers_[rank];
+    if (peer.connected) return;
+    if (error) return note_failure(rank, *call, error.message());
+    if (call->heard != peer.name) return note_failure(rank, *call, "another program answered");
+    // Two addresses may both lead there, and both ends must keep the same one.
+    if (peer.chosen == nullptr) peer.chosen = call.get();
+    if (peer.chosen != call.get()) return note_failure(rank, *call, "another address answered first");
+    asio::write(call->socket, asio::buffer(introduction(rank_, token_)), error);  // A failure shows in the read.
+    call->heard.resize(1);
+    asio::async_read(call->socket, asio::buffer(call->heard), [this, rank, call](error_code failure, std::size_t) {
+      if (failure) {  // The peer may have dropped it unheard, among too many strangers.
+        call->socket.close();
+        return ring(rank, call);
+      }
+      if (call->heard.front() != kWelcome) return note_failure(rank, *call, "it refused this rank's token");
+      log_.detail(text("rank ", rank_, " reaches rank ", rank, " at ", call->remote));
+      establish(rank, *call);
+    });
   }
 
   void note_failure(int rank, const Call& call, const std::string& why) {
@@ -188,6 +216,7 @@ class Switchboard::State {
   tcp::acceptor acceptor_{context_};
   std::vector<Peer> peers_;
   std::list<std::shared_ptr<Call>> callers_;
+  std::int64_t strangers_ = 0;
 };
 
 Switchboard::Switchboard(Bootstrap& bootstrap, const Placement& placement, const ConnectOptions& options, Log& log)

@@ -1,7 +1,4 @@
 // Makes the TCP connections between ranks, each when it is first needed. The higher rank of a pair dials.
-//
-// A listener speaks first, with the random name that it published. So a caller that tries several addresses knows which
-// one leads to its peer, and shows the job's token to nobody else.
 #pragma once
 
 #include <memory>

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <memory>
+
+#include "collectives/communicator.h"
+
+namespace lockstep {
+
+// Joins GPUs without NCCL: their data is copied to pinned memory, travels by `host`, and is copied back. A call returns
+// once the last copy back is queued.
+std::unique_ptr<Communicator> stage_through_host(std::unique_ptr<Communicator> host, std::unique_ptr<Device> device,
+                                                 Patience patience);
+
+}  // namespace lockstep
