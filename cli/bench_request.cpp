@@ -6,38 +6,20 @@
 #include "cli/bench_dense.h"
 #include "cli/bench_project.h"
 #include "cli/bench_sparse.h"
+#include "cli/meeting_flags.h"
 
 namespace lockstep {
 namespace {
 
-template <class Value>
-void add_choice(CLI::App& command, const std::string& flag, Value& value, const std::map<std::string, Value>& choices,
-                const std::string& help) {
-  std::vector<std::string> names;
-  names.reserve(choices.size());
-  for (const auto& choice : choices) names.push_back(choice.first);
-  const auto choose = [&value, choices](const std::string& name) { value = choices.at(name); };
-  command.add_option_function<std::string>(flag, choose, help)->check(CLI::IsMember(names));
-}
-
 // A benchmark's command, with the flags that all of them take.
 CLI::App& add_benchmark(CLI::App& app, const std::string& name, const std::string& summary, BenchRequest& request) {
   CLI::App& command = *app.add_subcommand(name, summary);
-  Settings& settings = request.settings;
-  using enum TransportChoice;
-  add_choice(command, "--transport", settings.transport,
-             {{"auto", kAuto}, {"nccl", kNccl}, {"shm", kShm}, {"tcp", kTcp}, {"mpi", kMpi}}, "How the bytes travel");
-  add_choice(command, "--device", settings.device,
-             {{"auto", DeviceChoice::kAuto}, {"cpu", DeviceChoice::kCpu}, {"cuda", DeviceChoice::kCuda}},
-             "Where the data lies");
-  command.add_option("--coordinator", settings.coordinator, "Join the job that this coordinator keeps")
-      ->type_name("HOST:PORT");
+  add_meeting_flags(command, request.settings);
   command.add_option("--seconds", request.length.seconds, "About how long to measure (default: 1)")
       ->check(CLI::Range(0.0, 3600.0));
   command.add_option("--calls", request.length.calls, "How many calls to time, in place of --seconds")
       ->check(CLI::Range(1, 1'000'000));
   command.add_flag("--json", request.json, "Print one JSON object");
-  command.add_flag("--verbose", settings.verbose, "Say how the ranks connect");
   return command;
 }
 

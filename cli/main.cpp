@@ -10,7 +10,9 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "cli/bench.h"
+#include "cli/doctor/doctor.h"
 #include "cli/run.h"
+#include "worker/launch/probe_child.h"
 
 namespace lockstep {
 namespace {
@@ -23,6 +25,7 @@ struct Subcommand {
 
 constexpr std::array kSubcommands{
     Subcommand{"run", "Start a job on this host, without MPI", run_command},
+    Subcommand{"doctor", "Check the hosts and the paths between them, alone or under any launcher", doctor_command},
     Subcommand{"bench", "Time a collective, under any launcher", bench_command},
 };
 
@@ -49,6 +52,7 @@ int dispatch(std::span<const std::string> arguments) {
     std::cout << "lockstep " LOCKSTEP_VERSION "\n";
     return kExitFinished;
   }
+  if (name == "probe") serve_as_probe(*system_gpus());  // Workers start it; people do not.
   const auto* const command = std::ranges::find(kSubcommands, name, &Subcommand::name);
   if (command == kSubcommands.end())
     throw InputError{text("there is no command ", in_quotes(name), ". See lockstep --help.")};

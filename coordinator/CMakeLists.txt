@@ -1,7 +1,10 @@
+lockstep_library(lockstep_credentials SOURCES tls.cpp token.cpp PUBLIC lockstep_base PRIVATE OpenSSL::Crypto)
+target_compile_options(lockstep_credentials PRIVATE -O1)
+
 lockstep_library(lockstep_coordinator
   SOURCES address.cpp admission.cpp attendance.cpp client.cpp explanations.cpp inquiry.cpp membership.cpp
-    server.cpp stream.cpp
-  PUBLIC lockstep_base PRIVATE lockstep_proto)
+    listener.cpp server.cpp stream.cpp
+  PUBLIC lockstep_base lockstep_credentials PRIVATE lockstep_proto)
 # Never on a step's path, and gRPC's templates are slow to optimise.
 target_compile_options(lockstep_coordinator PRIVATE -O1)
 

@@ -30,7 +30,8 @@ std::uint64_t random_incarnation() {
 // One stream. What it still reports after another has replaced it is ignored.
 class Attendance::Call final : public CoordinatorStream::Listener {
  public:
-  Call(Attendance& owner, Seconds wait, Log& log) : owner_(owner), stream_(owner.options.addresses, wait, log) {}
+  Call(Attendance& owner, Seconds wait, Log& log)
+      : owner_(owner), stream_(owner.options.addresses, wait, log, owner.options.tls) {}
 
   CoordinatorStream& stream() { return stream_; }
 
@@ -262,7 +263,7 @@ void Attendance::on_closed(bool token_refused) {
   if (token_refused) {
     on_ending(make_ending(proto::Ending::REFUSED,
                           text(coordinator(), " refused this worker's token. Set ", kTokenVariable,
-                               " as it is set for the coordinator; if it is, the port is another job's.")));
+                               " or --token-file as for the coordinator; if you have, the port is another job's.")));
   } else if (options.place == CoordinatorPlace::kStandalone) {
     if (!away_ && !ending && rank == 0 && size > 0 && !outside) {
       log_.warn(text(coordinator(), " is gone. Training goes on, but cannot outlive a loss until it is back."));

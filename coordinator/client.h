@@ -13,6 +13,7 @@
 #include "collectives/bootstrap.h"
 #include "coordinator/address.h"
 #include "coordinator/fate.h"
+#include "coordinator/tls.h"
 
 namespace lockstep {
 
@@ -48,6 +49,7 @@ struct ClientOptions {
   std::optional<RankClaim> claim;  // Without one, the coordinator assigns a rank.
   CoordinatorPlace place = CoordinatorPlace::kLauncher;
   Demands demands;
+  Tls tls;
 };
 
 class Attendance;

@@ -4,16 +4,19 @@
 #include "base/console.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "coordinator/credential_flags.h"
 #include "coordinator/server.h"
 #include "coordinator/token.h"
 
 namespace lockstep {
 namespace {
 
-int serve(const std::string& listen, int workers, int min_workers, Log& log) {
+int serve(const std::string& listen, int workers, int min_workers, const CredentialFiles& files, Log& log) {
   if (min_workers > workers) throw InputError{text("--min-workers is ", min_workers, ", but --workers only ", workers)};
   const char* token = std::getenv(kTokenVariable);
-  const ServerOptions options{Address::parse(listen), workers, token == nullptr ? "" : token, min_workers};
+  ServerOptions options{Address::parse(listen), workers,
+                        read_token(token == nullptr ? "" : token, files.token_file, log), min_workers};
+  options.tls = Tls::for_coordinator(files.tls_ca, files.tls_cert, files.tls_key);
   CoordinatorServer server{options, log};
   log.info(text("listening on ", Address{options.listen.host, server.port()}.spelled(),
                 is_loopback(options.listen) ? " (this host only)" : "", " for ", counted(workers, "worker"), "."));
@@ -32,11 +35,14 @@ int run(int argc, char** argv) {
   int min_workers = 0;
   app.add_option("--min-workers", min_workers, "Go on after a loss while this many are left, and let new ones join")
       ->check(CLI::Range(1, kMostWorkers));
+  CredentialFiles files;
+  add_credential_flags(app, files);
   app.set_version_flag("--version", "coordinator " LOCKSTEP_VERSION);
-  app.footer(text("Unless it listens on loopback, it and the workers need the same secret in ", kTokenVariable, "."));
+  app.footer(text("Unless it listens on loopback, it and the workers need the same secret in ", kTokenVariable,
+                  " or --token-file."));
   try {
     app.parse(argc, argv);
-    return serve(listen, workers, min_workers, console);
+    return serve(listen, workers, min_workers, files, console);
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {

@@ -1,6 +1,5 @@
 #include "coordinator/server.h"
 
-#include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 
@@ -13,6 +12,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "coordinator/listener.h"
 #include "coordinator/membership.h"
 #include "coordinator/ticker.h"
 #include "coordinator/token.h"
@@ -149,14 +149,13 @@ class CoordinatorServer::Service final : public proto::Coordinator::CallbackServ
   Service(const ServerOptions& options, Log& log) : board(options, log), token_(options.token) {
     const std::string address = options.listen.spelled();
     if (token_.empty() && !is_loopback(options.listen)) {
-      throw InputError{
-          text("other hosts can reach ", address, ", so the job needs a token. Set ", kTokenVariable,
-               " to one secret for the coordinator and all workers, such as that of `openssl rand -hex 16`.")};
+      throw InputError{text("other hosts can reach ", address, ", so the job needs a token. Set ", kTokenVariable,
+                            " or --token-file to one secret for the coordinator and all workers, such as that of "
+                            "`openssl rand -hex 16`.")};
     }
     require_bindable(options.listen);
     grpc::ServerBuilder builder;
-    builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);  // Or two jobs could share a port in silence.
-    builder.AddListeningPort(address, grpc::InsecureServerCredentials(), &port);
+    listen_guardedly(builder, options.listen, options.tls, &port);
     builder.RegisterService(this);
     server_ = builder.BuildAndStart();
     if (!server_ || port == 0) throw InputError{text("cannot listen on ", address, ". Choose another port.")};

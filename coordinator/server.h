@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "coordinator/address.h"
+#include "coordinator/tls.h"
 
 namespace lockstep {
 
@@ -19,6 +20,7 @@ struct ServerOptions {
   int workers = 1;
   std::string token;    // May be empty only on loopback.
   int min_workers = 0;  // Zero leaves it to the workers.
+  Tls tls;
 
   // Both are called on the server's threads, one at a time, and must be quick.
   std::function<void(const std::string&)> on_report;  // What a member has published.

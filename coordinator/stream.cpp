@@ -27,19 +27,23 @@ gpr_timespec in(Clock::duration wait) {
                       gpr_time_from_nanos(std::chrono::nanoseconds{wait}.count(), GPR_TIMESPAN));
 }
 
-std::shared_ptr<grpc::Channel> make_channel(const Address& address) {
+std::shared_ptr<grpc::Channel> make_channel(const Address& address, const Tls& tls) {
   grpc::ChannelArguments arguments;
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
   arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);  // A new channel must not inherit an old one's backoff.
   arguments.SetMaxReceiveMessageSize(-1);                   // What is gathered grows with the job.
-  return grpc::CreateCustomChannel("dns:///" + address.spelled(), grpc::InsecureChannelCredentials(), arguments);
+  if (!tls.expected_name.empty()) arguments.SetSslTargetNameOverride(tls.expected_name);
+  const auto credentials = tls.enabled() ? grpc::SslCredentials({tls.authority, tls.key, tls.certificate})
+                                         : grpc::InsecureChannelCredentials();
+  return grpc::CreateCustomChannel("dns:///" + address.spelled(), credentials, arguments);
 }
 
 struct Attempt {
   Address address;
-  std::shared_ptr<grpc::Channel> channel = make_channel(address);
+  Tls tls;
+  std::shared_ptr<grpc::Channel> channel = make_channel(address, tls);
   Deadline redial = Deadline::after(kRedialPause);
 
   // A failed channel is replaced, as gRPC would back off for up to two minutes before it looked the name up again.
@@ -47,16 +51,16 @@ struct Attempt {
     const grpc_connectivity_state state = channel->GetState(/*try_to_connect=*/true);
     if (state == GRPC_CHANNEL_READY) return true;
     channel->WaitForStateChange(state, in(20ms));
-    if (state == GRPC_CHANNEL_TRANSIENT_FAILURE && redial.passed()) *this = Attempt{address};
+    if (state == GRPC_CHANNEL_TRANSIENT_FAILURE && redial.passed()) *this = Attempt{address, tls};
     return false;
   }
 };
 
-Attempt dial(std::span<const Address> candidates, Seconds wait, Log& log) {
+Attempt dial(std::span<const Address> candidates, Seconds wait, Log& log, const Tls& tls) {
   std::vector<Attempt> attempts;
   std::vector<std::string> names;
   for (const Address& address : candidates) {
-    attempts.push_back({address});
+    attempts.push_back({address, tls});
     names.push_back(address.spelled());
   }
   const Stopwatch waited;
@@ -70,7 +74,10 @@ Attempt dial(std::span<const Address> candidates, Seconds wait, Log& log) {
     }
   }
   throw GroupError{text("no coordinator answered at ", joined(names, " or "), " within ", wait.count(),
-                        " s. Check that it runs and that this host can reach it; if it starts late, raise --timeout.")};
+                        " s. Check that it runs and that this host can reach it; if it starts late, raise --timeout.",
+                        tls.enabled() ? " Check too that it uses TLS, that --tls-ca signed its certificate, that this "
+                                        "is valid for that name, and whether it wants a --tls-cert of workers."
+                                      : " If it uses TLS, give --tls-ca.")};
 }
 
 }  // namespace
@@ -137,8 +144,8 @@ struct CoordinatorStream::State {
   }
 };
 
-CoordinatorStream::CoordinatorStream(std::span<const Address> candidates, Seconds wait, Log& log)
-    : state_(std::make_unique<State>(dial(candidates, wait, log))) {}
+CoordinatorStream::CoordinatorStream(std::span<const Address> candidates, Seconds wait, Log& log, const Tls& tls)
+    : state_(std::make_unique<State>(dial(candidates, wait, log, tls))) {}
 
 CoordinatorStream::~CoordinatorStream() {
   hang_up();

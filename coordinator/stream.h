@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "coordinator/address.h"
+#include "coordinator/tls.h"
 #include "proto/coordinator.pb.h"
 
 namespace lockstep {
@@ -24,7 +25,7 @@ class CoordinatorStream {
   };
 
   // Connects to whichever candidate answers first. Throws GroupError if none does within `wait`.
-  CoordinatorStream(std::span<const Address> candidates, Seconds wait, Log& log);
+  CoordinatorStream(std::span<const Address> candidates, Seconds wait, Log& log, const Tls& tls = {});
   ~CoordinatorStream();
 
   [[nodiscard]] const Address& address() const;

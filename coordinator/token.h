@@ -1,11 +1,20 @@
-// The secret that a job's processes share. It never goes into a log, a file or a command line.
+// The secret that a job's processes share. It never goes into a log, the run's folder or a command line.
 #pragma once
 
+#include "base/log.h"
 #include "base/secret.h"
 
 namespace lockstep {
 
 inline constexpr const char* kTokenVariable = "LOCKSTEP_TOKEN";
 inline constexpr const char* kTokenMetadata = "lockstep-token-bin";
+
+// The token in `file` if one is named, and else `variable`, the value of LOCKSTEP_TOKEN. Space around it does not
+// count. Throws InputError.
+std::string read_token(std::string_view variable, const std::string& file, Log& log);
+
+// What one group's data connections show each other. It takes both the token and the group's `nonce` to know it, and it
+// gives neither away, so a tapped data connection does not open the coordinator.
+std::string derive_key(std::string_view token, std::string_view nonce);
 
 }  // namespace lockstep

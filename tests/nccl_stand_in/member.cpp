@@ -5,11 +5,13 @@
 
 #include <algorithm>
 #include <atomic>
+#include <csignal>
 #include <cstring>
 #include <random>
 
 #include "base/file_descriptor.h"
 #include "base/text.h"
+#include "tests/nccl_stand_in/broken_path.h"
 
 namespace lockstep::nccl_stand_in {
 namespace {
@@ -86,6 +88,7 @@ ncclUniqueId make_id() {
 Member::Member(const ncclUniqueId& id, int rank, int size) : rank_(rank), size_(size) {
   if (size < 1 || size > kMostRanks) throw Rejection{ncclInvalidArgument, text("the stand-in cannot seat ", size)};
   require_rank(rank);
+  BrokenPath::of_this_process();
   name_.assign(std::ranges::find(id.internal, '/'), std::end(id.internal));
   const FileDescriptor file{shm_open(name_.c_str(), O_RDWR, 0)};
   if (!file) throw Rejection{ncclSystemError, "the id was used before, or never made"};
@@ -159,6 +162,9 @@ bool Member::move(int peer, Lane lane) {
   sent += meeting_->pipes[rank_][peer][lane].write(outgoing.data() + sent, outgoing.size() - sent);
   if (sent == outgoing.size()) outgoing.erase(0, std::exchange(sent, 0));
 
+  const std::string_view flaw = BrokenPath::of_this_process().flaw(peer, rank_, size_);
+  if (flaw == "stall" && !expected.empty()) return false;
+  if (flaw == "crash" && !expected.empty()) static_cast<void>(std::raise(SIGKILL));
   Pipe& incoming = meeting_->pipes[peer][rank_][lane];
   for (; !expected.empty(); expected.pop_front()) {
     auto& [call, to, bytes, theirs, arrived] = expected.front();
@@ -172,6 +178,7 @@ bool Member::move(int peer, Lane lane) {
     const std::size_t got = arrived - sizeof call;
     arrived += incoming.read(static_cast<char*>(to) + got, bytes - got);
     if (arrived < sizeof call + bytes) break;
+    if (flaw == "corrupt" && bytes > 0) static_cast<char*>(to)[bytes / 2] ^= 1;
   }
   return outgoing.empty() && expected.empty();
 }

@@ -34,6 +34,7 @@ Launch::State::~State() {
 }
 
 void Launch::State::start_mpi() {
+  connector.prepare_for_mpi();
   auto runtime = std::make_unique<MpiRuntime>();
   if (runtime->size() != launcher.size) return;
   mpi = std::move(runtime);

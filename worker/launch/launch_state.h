@@ -7,6 +7,7 @@
 
 #include "collectives/mpi/bootstrap.h"
 #include "coordinator/client.h"
+#include "worker/launch/connector.h"
 #include "worker/launch/launch.h"
 #include "worker/launch/launcher.h"
 
@@ -30,6 +31,7 @@ struct Launch::State {
   bool left_well = false;
   bool launchers_coordinator_is_spent = false;  // A Member has taken it over.
   SilentLog silence;
+  Connector connector{environment};
 
   std::unique_ptr<MpiRuntime> mpi;  // Only with several ranks.
   AbortSignal farewell_overdue;

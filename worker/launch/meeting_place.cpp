@@ -50,8 +50,9 @@ void meet_at_rank_zero(const Address& place, ClientOptions options, Log& log,
   SilentLog silence;
   std::optional<CoordinatorServer> server;
   if (options.claim->rank == 0) {
-    server.emplace(ServerOptions{one_host ? place : Address{"0.0.0.0", place.port}, options.claim->size, options.token},
-                   silence);
+    ServerOptions serving{one_host ? place : Address{"0.0.0.0", place.port}, options.claim->size, options.token};
+    serving.tls = options.tls;
+    server.emplace(serving, silence);
     if (!one_host) options.addresses = {Address::loopback(place.port)};  // Its own name may not resolve yet.
   }
   CoordinatorClient client{options, log};

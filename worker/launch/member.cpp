@@ -6,7 +6,6 @@
 
 #include "base/host.h"
 #include "base/text.h"
-#include "collectives/connect.h"
 #include "collectives/solo.h"
 #include "coordinator/token.h"
 #include "worker/launch/core_advice.h"
@@ -58,6 +57,7 @@ struct Member::State {
     return client ? client->all_gather(mine) : std::vector{mine};
   }
 
+  Tls read_credentials();
   void register_with_coordinator();
   void require_survivable() const;
   void take_seat();
@@ -77,6 +77,15 @@ struct Member::State {
     }
   }
 };
+
+Tls Member::State::read_credentials() {
+  const bool speaks = std::exchange(launch.speaks, true);  // The files may be at fault on this host alone.
+  token = read_token(token, settings.token_file, speaks ? log : launch.silence);
+  const auto read = settings.coordinator.empty() ? Tls::among_workers : Tls::for_worker;
+  Tls tls = read(settings.tls_ca, settings.tls_cert, settings.tls_key);
+  launch.speaks = speaks;
+  return tls;
+}
 
 void Member::State::register_with_coordinator() {
   const Launcher& launcher = launch.launcher;
@@ -101,9 +110,10 @@ void Member::State::register_with_coordinator() {
   }
 
   ClientOptions options{.host = host_name(), .demands = demands()};
+  if (!launch.client && (launcher.size > 1 || !settings.coordinator.empty())) options.tls = read_credentials();
   if (launcher.size > 1) options.claim = RankClaim{launcher.rank, launcher.size};
   const auto host_in_rank_zero = [&](Bootstrap& bootstrap, const std::string& secret) {
-    Rendezvous rendezvous = host_coordinator_in_rank_zero(bootstrap, secret, launch.silence);
+    Rendezvous rendezvous = host_coordinator_in_rank_zero(bootstrap, secret, launch.silence, options.tls);
     server = std::move(rendezvous.server);
     token = rendezvous.token;
     options.addresses = rendezvous.addresses;
@@ -124,7 +134,7 @@ void Member::State::register_with_coordinator() {
   } else if (launcher.size > 1) {
     Bootstrap* const bootstrap = launch.client ? launch.client.get() : launch.meet_at_store(timeouts().stall);
     if (bootstrap == nullptr) throw InputError{explain_strangers(launcher)};
-    host_in_rank_zero(*bootstrap, launch.variable(kTokenVariable));
+    host_in_rank_zero(*bootstrap, token);
   } else {
     return;
   }
@@ -220,12 +230,13 @@ void Member::State::advise(const CoreSet& given) const {
 }
 
 std::unique_ptr<Communicator> Member::State::connect_over(Bootstrap& bootstrap) const {
-  if (const int gpu = seat.gpu; gpu >= 0) return connect_gpus(bootstrap, gpus->open(gpu), patience());
-  // A coordinator on loopback may do without a token, but the data connections never do.
-  const ConnectOptions options{patience(), token.empty() ? bootstrap.broadcast(random_token()) : token};
-  if (settings.transport == TransportChoice::kShm) return connect_shared_memory(bootstrap, options, log);
-  if (settings.transport == TransportChoice::kTcp) return connect_tcp(bootstrap, options, log);
-  return connect_automatically(bootstrap, options, log);
+  return launch.connector.connect(bootstrap, {.settings = settings,
+                                              .gpus = *gpus,
+                                              .gpu = seat.gpu,
+                                              .token = token,
+                                              .mpi = launch.mpi.get(),
+                                              .patience = patience(),
+                                              .log = log});
 }
 
 Member::Member(Launch& launch, const Settings& settings, Log& log) : Member(launch, settings, log, system_gpus()) {}
@@ -260,7 +271,6 @@ std::unique_ptr<Communicator> Member::connect() {
     if (state.seats.empty()) state.gather_seats();
     if (size() == 1) return make_solo_communicator(gpu() ? state.gpus->open(*gpu()) : make_cpu_device());
     if (!state.launch.mpi) return state.connect_over(*state.client);
-    if (state.settings.transport == TransportChoice::kMpi) return connect_mpi(*state.launch.mpi, state.patience());
     MpiBootstrap bootstrap{*state.launch.mpi, state.patience()};
     return state.connect_over(bootstrap);
   });

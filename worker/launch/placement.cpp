@@ -51,9 +51,12 @@ Seat Seat::decode(const std::string& encoded) {
   std::istringstream in{encoded};
   in >> std::quoted(seat.host) >> std::quoted(seat.problem) >> std::quoted(uuids) >> seat.gpu >> transport >>
       std::quoted(cores) >> seat.allowance.quota.cores >> std::quoted(seat.allowance.quota.group);
-  if (!in) throw GroupError{"a rank's account of its devices cannot be read. Use one release of Lockstep for all."};
   std::istringstream words{uuids};
   for (std::string uuid; words >> uuid;) seat.gpu_uuids.push_back(uuid);
+  if (!in || seat.gpu >= std::ssize(seat.gpu_uuids) || transport < 0 ||
+      transport > static_cast<int>(TransportChoice::kMpi)) {
+    throw GroupError{"a rank's account of its devices cannot be read. Use one release of Lockstep for all."};
+  }
   seat.transport = static_cast<TransportChoice>(transport);
   seat.allowance.cores = parse_core_list(cores);
   return seat;
@@ -65,12 +68,9 @@ std::optional<int> choose_gpu(const Settings& settings, int local_rank, int visi
   if (settings.device == DeviceChoice::kCpu && nccl) {
     throw InputError{"--transport nccl joins GPUs, so it cannot go with --device cpu. Use --transport auto."};
   }
-  if (settings.device == DeviceChoice::kCuda && host_transport) {
-    throw InputError{
-        "--transport shm, tcp and mpi join CPU workers, so they cannot go with --device cuda. Use "
-        "--transport auto."};
+  if (settings.device == DeviceChoice::kCpu || (settings.device == DeviceChoice::kAuto && host_transport)) {
+    return std::nullopt;
   }
-  if (settings.device == DeviceChoice::kCpu || host_transport) return std::nullopt;
   if (visible_gpus == 0) {
     if (settings.device == DeviceChoice::kAuto && !nccl) return std::nullopt;
     throw InputError{text(nccl ? "--transport nccl" : "--device cuda",

@@ -182,6 +182,12 @@ std::vector<Key> common_keys() {
   add("min-workers", kFree, zero_is("all", whole(&S::min_workers, {0, 65536})),
       "Go on after a loss while this many workers are left, and let new ones join");
   add("tensorboard", kFree, on_or_off(&S::tensorboard), "Write TensorBoard's event files in the run's folder");
+  add("startup-test", kFree, on_or_off(&S::startup_test),
+      "Test the paths between workers first, and avoid broken ones");
+  add("token-file", kPath, words("FILE", &S::token_file), "The job's secret, in place of LOCKSTEP_TOKEN");
+  add("tls-ca", kPath, words("FILE", &S::tls_ca), "Use TLS to the coordinator, whose certificate this one has signed");
+  add("tls-cert", kPath, words("FILE", &S::tls_cert), "This worker's certificate for TLS");
+  add("tls-key", kPath, words("FILE", &S::tls_key), "Its private key");
   add("verbose", kFree, on_or_off(&S::verbose), "Log details");
   return keys;
 }

@@ -79,6 +79,7 @@ TEST(ChooseGpu, FollowsTheLocalRank) {
   EXPECT_EQ(choose_gpu({}, 3, 0), std::nullopt);
   EXPECT_EQ(choose_gpu({.device = DeviceChoice::kCpu}, 0, 4), std::nullopt);
   EXPECT_EQ(choose_gpu({.transport = TransportChoice::kTcp}, 0, 4), std::nullopt);
+  EXPECT_EQ(choose_gpu({.device = DeviceChoice::kCuda, .transport = TransportChoice::kTcp}, 1, 4), 1);
   EXPECT_THAT([] { choose_gpu({}, 2, 2); }, refused_with("more workers than its 2 visible GPUs"));
 }
 
@@ -87,8 +88,6 @@ TEST(ChooseGpu, RefusesImpossiblePairs) {
   EXPECT_THAT([] { choose_gpu({.transport = TransportChoice::kNccl}, 0, 0); }, refused_with("nccl needs a GPU"));
   EXPECT_THAT([] { choose_gpu({.device = DeviceChoice::kCpu, .transport = TransportChoice::kNccl}, 0, 1); },
               refused_with("cannot go with --device cpu"));
-  EXPECT_THAT([] { choose_gpu({.device = DeviceChoice::kCuda, .transport = TransportChoice::kShm}, 0, 1); },
-              refused_with("cannot go with --device cuda"));
 }
 
 TEST(Seats, SurviveTheTrip) {

@@ -45,7 +45,10 @@ class Orders {
             .transport = transports.at(word("transport").value_or("auto")),
             .coordinator = word("coordinator").value_or(""),
             .timeout = number("timeout", 30),
-            .stall_timeout = number("stall-timeout", 60)};
+            .stall_timeout = number("stall-timeout", 60),
+            .tls_ca = word("tls-ca").value_or(""),
+            .tls_cert = word("tls-cert").value_or(""),
+            .tls_key = word("tls-key").value_or("")};
   }
 
  private:

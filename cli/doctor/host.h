@@ -1,0 +1,47 @@
+// What the doctor knows of the host that a rank runs on, and what it makes of that.
+#pragma once
+
+#include <filesystem>
+
+#include "cli/doctor/finding.h"
+#include "worker/launch/cores.h"
+#include "worker/launch/gpus.h"
+#include "worker/launch/launcher.h"
+
+namespace lockstep::doctor {
+
+struct Card {
+  GpuInfo info;
+  std::string unsupported;        // Why this build cannot use it, if so.
+  std::vector<int> out_of_reach;  // The cards whose memory it cannot access.
+};
+
+struct Interface {
+  std::string name;
+  std::vector<std::string> addresses;
+};
+
+struct Host {
+  std::filesystem::path root = "/";  // /proc, /sys and /etc are read under it.
+  std::string name;
+  Environment environment;
+  std::string versions;  // Of what must be alike on all ranks.
+  std::string system;
+
+  bool built_with_cuda = false;
+  std::string cuda_error;  // Why no card is visible.
+  std::vector<Card> cards;
+
+  CoreSet cores;  // Those that the rank may use.
+  std::uint64_t free_in_dev_shm = 0;
+  std::uint64_t most_locked_bytes = UINT64_MAX;
+  std::uint64_t most_open_files = UINT64_MAX;
+  std::vector<Interface> interfaces;  // Those that are up and lead outward.
+};
+
+Host look_at_this_host();
+
+Findings examine_gpus(const Host& host);
+Findings examine(const Host& host, int ranks_in_job);  // Its GPUs included.
+
+}  // namespace lockstep::doctor

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "cli/doctor/finding.h"
+#include "collectives/link.h"
+
+namespace lockstep::doctor {
+
+struct Pair {
+  int low = 0;
+  int high = 0;
+  Link link;  // The rate is that of each direction while both are busy.
+};
+
+// A collective, with the same result on all ranks. Pairs that have no rank in common are timed at once.
+std::vector<Pair> measure_pairs(Communicator& communicator);
+
+// Names those that are far slower than their like. `hosts` are the ranks'.
+Findings examine_pairs(std::span<const Pair> pairs, std::span<const std::string> hosts);
+
+}  // namespace lockstep::doctor

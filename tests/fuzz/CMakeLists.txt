@@ -1,0 +1,2 @@
+lockstep_test(fuzz_test SOURCES membership_fuzz_test.cpp parsers_fuzz_test.cpp
+  LINK lockstep_checkpoint lockstep_connect lockstep_coordinator lockstep_launch lockstep_proto)

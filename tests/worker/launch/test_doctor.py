@@ -1,0 +1,65 @@
+"""`lockstep doctor` as a command. Its judgement of hosts is tested in tests/doctor."""
+
+import json
+from pathlib import Path
+
+import pytest
+import test_launch
+from test_launch import LOCKSTEP, PATIENCE
+from test_startup import has_the_fix, lockstep_run, mpirun, with_small_dev_shm
+
+start = test_launch.start
+isolated = test_launch.isolated
+
+
+def examine(start, *command, status=0, **variables):
+    job = start(*command, "doctor", "--device", "cpu", "--json", **variables)
+    output, errors = job.communicate(timeout=PATIENCE)
+    assert job.returncode == status, errors.decode()
+    report = json.loads(output)
+    assert all((finding["fix"] is None) == (finding["level"] == "ok") for finding in report["findings"])
+    return report
+
+
+def about(report, topic):
+    return " ".join(f"{each['what']} {each['fix']}" for each in report["findings"] if each["topic"] == topic)
+
+
+@pytest.mark.parametrize(
+    ("command", "pairs"),
+    [
+        ([LOCKSTEP], [[0, 1]]),
+        (lockstep_run(1, LOCKSTEP), []),
+        (lockstep_run(3, LOCKSTEP), [[0, 1], [0, 2], [1, 2]]),
+        (mpirun(3, LOCKSTEP), [[0, 1], [0, 2], [1, 2]]),
+    ],
+)
+def test_every_pair_is_measured_under_any_launcher(start, command, pairs):
+    report = examine(start, *command)
+    assert [pair["ranks"] for pair in report["pairs"]] == pairs
+    assert all(pair["latency_seconds"] > 0 and pair["bytes_per_second"] > 0 for pair in report["pairs"])
+    assert all(
+        about(report, topic) for topic in ["versions", "system", "GPUs", "/dev/shm", "CPU binding", "interfaces"]
+    )
+
+
+def test_the_plain_report_is_printed_once(start):
+    output = start(LOCKSTEP, "doctor", "--device", "cpu").communicate(timeout=PATIENCE)[0].decode()
+    assert [output.count(words) for words in ["Lockstep 0.", "Pairs over shm", "0 problems"]] == [1, 1, 1]
+
+
+def test_a_small_dev_shm_comes_with_sizes_and_fixes(start, isolated):
+    advice = about(examine(start, *with_small_dev_shm(isolated), LOCKSTEP), "/dev/shm")
+    assert "has 1 MiB free" in advice and "needs up to" in advice and has_the_fix(advice)
+
+
+def test_two_hosts_show_their_own_interfaces(start, isolated):
+    report = examine(start, *isolated, Path(__file__).with_name("two_hosts.sh"), LOCKSTEP)
+    assert (report["hosts"], report["transport"]) == (["node-a", "node-b", "node-b"], "shm+tcp")
+    assert [each["ranks"] for each in report["findings"] if "wire has 10.0.0.2" in each["what"]] == [[1, 2]]
+
+
+def test_ranks_that_cannot_meet_are_a_problem_and_the_host_is_still_examined(start):
+    report = examine(start, LOCKSTEP, status=1, RANK="0", WORLD_SIZE="2")
+    assert (report["problems"], report["transport"]) == (1, None)
+    assert "--coordinator" in about(report, "start-up") and about(report, "versions")
