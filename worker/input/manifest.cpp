@@ -68,7 +68,7 @@ std::vector<ManifestRow> read_plain_list(const fs::path& path) {
   LineReader lines{path};
   while (const auto line = lines.next()) {
     const std::string_view whole = trimmed(*line);
-    if (whole.empty()) continue;
+    if (whole.empty() || whole.starts_with("# ")) continue;
     const std::size_t gap = std::min(whole.find_first_of(" \t"), whole.size());
     rows.push_back(row_of({std::string{whole.substr(0, gap)}, std::string{trimmed(whole.substr(gap))}},
                           {.audio = 0, .text = 1}, lines.line_number()));
@@ -76,10 +76,18 @@ std::vector<ManifestRow> read_plain_list(const fs::path& path) {
   return rows;
 }
 
+// Blank, a comment, or what may be left around pasted lines.
+bool is_aside(std::string_view line) {
+  line = trimmed(line);
+  return line.empty() || line.starts_with('#') || line.starts_with("//") || line.starts_with("```") || line == "[" ||
+         line == "]";
+}
+
 // An object's keys and values as text. Of what is nested only a path is read, as in {"audio": {"path": "a.wav"}}.
 using Fields = std::vector<std::pair<std::string, std::string>>;
 
 std::optional<Fields> fields_of(std::string_view line) {
+  if (line.ends_with("},")) line.remove_suffix(1);
   std::size_t keys = 0;
   const auto wanted = [&](int depth, Json::parse_event_t event, const Json& parsed) {
     if (event != Json::parse_event_t::key) return depth <= 2;
@@ -145,7 +153,7 @@ std::vector<ManifestRow> read_json_lines(const fs::path& path, const ManifestCol
   std::vector<ManifestRow> rows;
   LineReader lines{path};
   while (const auto line = lines.next()) {
-    if (trimmed(*line).empty()) continue;
+    if (is_aside(*line)) continue;
     if (std::optional<Fields> fields = fields_of(*line)) {
       rows.push_back(row_of(cells_under(sample.headings, std::move(*fields)), positions, lines.line_number()));
     } else {
@@ -216,7 +224,7 @@ std::vector<ManifestRow> read_table(const fs::path& path, const ManifestColumns&
 std::string first_line_of(const fs::path& path) {
   LineReader lines{path};
   while (const auto line = lines.next()) {
-    if (!trimmed(*line).empty()) return std::string{trimmed(*line)};
+    if (!is_aside(*line)) return std::string{trimmed(*line)};
   }
   return {};
 }
@@ -236,7 +244,7 @@ std::vector<ManifestRow> read_manifest(const fs::path& path, const ManifestColum
     throw InputError{text(named(path), " is a sound file; name a manifest that lists the files and their transcripts")};
   }
   const std::string start = first_line_of(path);
-  if (start.starts_with('{') || start.starts_with("[{") || start == "[") return read_json_lines(path, wanted, log);
+  if (start.starts_with('{') || start.starts_with("[{")) return read_json_lines(path, wanted, log);
   return is_plain_row(start) ? read_plain_list(path) : read_table(path, wanted, log);
 }
 

@@ -190,7 +190,7 @@ ManifestPositions find_manifest_columns(const ManifestSample& sample, const Mani
 
   const bool by_name =
       positions.text < sample.headings.size() && is_manifest_heading(sample.headings[positions.text], wanted);
-  if (!by_name && wanted.text.empty() && sample.width > 2 && !positions.spare_text) {
+  if (!by_name && wanted.text.empty() && (sample.width > 2 || !sample.headings.empty()) && !positions.spare_text) {
     log.info(text(named(sample.path), ": column ", positions.audio + 1, " is taken for the sound files and column ",
                   positions.text + 1, " for the transcripts; --audio-column and --text-column change that"));
   }

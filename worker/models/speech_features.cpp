@@ -17,6 +17,7 @@ MelShape mel_shape(const Settings& settings) {
     return static_cast<int>(std::lround(settings.option<double>(option) * rate / 1000));
   };
   const int window = samples_in("window-ms");
+  if (samples_in("hop-ms") > window) throw InputError{"--hop-ms is over --window-ms, so some sound would go unheard"};
   return {.rate = rate,
           .stft = {static_cast<int>(std::bit_ceil(static_cast<unsigned>(window))), window, samples_in("hop-ms")},
           .mels = static_cast<int>(settings.option<std::int64_t>("mels")),

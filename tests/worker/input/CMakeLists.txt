@@ -1,3 +1,6 @@
 lockstep_test(input_test SOURCES images_test.cpp ratings_test.cpp LINK lockstep_input ZLIB::ZLIB)
 lockstep_test(audio_test SOURCES audio_test.cpp clips_test.cpp manifest_test.cpp
   LINK lockstep_audio PkgConfig::Sound ZLIB::ZLIB)
+# Only compiled, to keep it in step with the readers. Its first lines say how to run it.
+add_library(fuzz_manifests OBJECT fuzz_manifests.cpp)
+target_link_libraries(fuzz_manifests PRIVATE lockstep_options)

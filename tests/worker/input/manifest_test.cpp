@@ -51,6 +51,7 @@ TEST_F(Manifest, ReadsTheSameHoweverItWasSaved) {
              R"({"audio_filepath": "a.wav", "duration": 1.2, "text": "yes, sir"})"
              "\n\n"
              R"({"text": "n\u00e9e", "audio_filepath": "b.wav", "more": [[1]]})",
+             "# May\n[\n{\"path\": \"a.wav\", \"text\": \"yes, sir\"},\n{\"path\": \"b.wav\", \"text\": \"née\"}\n]",
              R"({"audio": {"path": "a.wav", "array": [0]}, "sentence": "yes, sir"})"
              "\r\n"
              R"({"audio": {"path": "b.wav"}, "sentence": "née"})"}) {
