@@ -6,7 +6,7 @@ lockstep_library(lockstep_bench
 
 add_subdirectory(doctor)
 
-add_executable(lockstep child_process.cpp local_job.cpp main.cpp run.cpp)
+add_executable(lockstep child_process.cpp local_job.cpp main.cpp predict.cpp run.cpp)
 target_link_libraries(lockstep PRIVATE lockstep_bench lockstep_console lockstep_coordinator lockstep_launch CLI11::CLI11)
 target_link_libraries(lockstep PRIVATE lockstep_doctor)
 target_compile_definitions(lockstep PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}")

@@ -14,6 +14,7 @@ if(NOT LOCKSTEP_GPU_CHECK)
   add_subdirectory(launch)
   add_subdirectory(job)
   add_subdirectory(built_in)
+  add_subdirectory(predict)
 
   add_executable(worker main.cpp)
   target_link_libraries(worker PRIVATE lockstep_built_in lockstep_job)

@@ -51,3 +51,4 @@ def test_the_collectives_need_no_libtorch(prefix, tmp_path):
 
 def test_the_installed_worker_finds_its_libraries(prefix):
     assert "--micro-batch" in output_of(prefix / "bin/worker", "--help")
+    assert "--json" in output_of(prefix / "bin/lockstep", "predict", "--help")

@@ -76,7 +76,7 @@ def test_demo_installs_only_what_the_programs_need_and_only_once(machine):
     assert all(name in installed for name in ("python3-venv", "libhwy-dev", "torch==", "cmake=="))
     assert not any(name in installed for name in ("gtest", "iperf3", "clang-tidy", "pytest"))
     assert "-DLOCKSTEP_TESTS=OFF" in machine.calls("cmake --preset")
-    assert machine.calls("cmake --build").endswith("--target worker coordinator lockstep")
+    assert machine.calls("cmake --build").endswith("--target worker coordinator lockstep lockstep-predict")
     first = machine.calls("mpirun")
     assert re.search(r"-np 2 .*--allow-run-as-root .*/worker --model cifar-cnn --out .*/runs/\S+ --steps 3$", first)
 

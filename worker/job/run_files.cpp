@@ -1,3 +1,4 @@
+#include "worker/job/asset_files.h"
 #include "worker/job/run_files.h"
 
 #include "base/error.h"
@@ -45,6 +46,7 @@ void RunFiles::start_from_folder() {
   }
   // Last, so that a start that is refused changes nothing in the folder.
   folder_.begin(to_store_, model_, replica_.counters.step);
+  write_assets(replica_.task, folder_.path());
   saved_step_ = appended_step_ = replica_.counters.step;
 }
 
@@ -54,6 +56,7 @@ void RunFiles::take_over(const RunNotes& notes) {
   const bool would_seem_a_new_run = step == 1 && has_model();
   appended_step_ = step > 0 && notes.last_step.step == step && !would_seem_a_new_run ? step - 1 : step;
   folder_.begin(to_store_, model_, appended_step_);
+  if (!has_assets(folder_.path())) write_assets(replica_.task, folder_.path());
   saved_step_ = latest_checkpoint_step(folder_.path() / "checkpoints");
   catch_up(notes);
 }

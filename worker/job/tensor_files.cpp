@@ -18,15 +18,6 @@ constexpr std::array kSpellings{Spelling{at::kFloat, "F32"}, Spelling{at::kDoubl
                                 Spelling{at::kShort, "I16"}, Spelling{at::kChar, "I8"},
                                 Spelling{at::kByte, "U8"},   Spelling{at::kBool, "BOOL"}};
 
-// Undefined unless the file has it, of a type that we know and in the wanted shape.
-at::Tensor view_of(const TensorBytes* stored, at::IntArrayRef shape) {
-  if (stored == nullptr || !shape.equals(stored->shape)) return {};
-  const auto* known = std::ranges::find(kSpellings, stored->dtype, &Spelling::second);
-  if (known == kSpellings.end()) return {};
-  // from_blob wants a mutable pointer even for a tensor that is only read.
-  return at::from_blob(const_cast<std::byte*>(stored->bytes.data()), shape, known->first);
-}
-
 std::string first_few(const std::vector<std::string>& names) {
   constexpr std::size_t kMostNamed = 8;
   const std::size_t named = std::min(names.size(), kMostNamed);
@@ -35,6 +26,14 @@ std::string first_few(const std::vector<std::string>& names) {
 }
 
 }  // namespace
+
+at::Tensor view_of(const TensorBytes* stored, at::IntArrayRef shape) {
+  if (stored == nullptr || !shape.equals(stored->shape)) return {};
+  const auto* known = std::ranges::find(kSpellings, stored->dtype, &Spelling::second);
+  if (known == kSpellings.end()) return {};
+  // from_blob wants a mutable pointer even for a tensor that is only read.
+  return at::from_blob(const_cast<std::byte*>(stored->bytes.data()), shape, known->first);
+}
 
 TensorsAsBytes::TensorsAsBytes(std::span<const NamedTensor> tensors) {
   for (const auto& [name, tensor] : tensors) {

@@ -9,6 +9,9 @@
 
 namespace lockstep {
 
+// Borrows the stored bytes. Undefined unless there are any, of a type that we know and in the wanted shape.
+at::Tensor view_of(const TensorBytes* stored, at::IntArrayRef shape);
+
 // The tensors as a file wants them: on the CPU, in row-major order. Those that already are, are not copied.
 class TensorsAsBytes {
  public:

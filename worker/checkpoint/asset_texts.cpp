@@ -1,0 +1,46 @@
+#include "worker/checkpoint/asset_texts.h"
+
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "worker/files/atomic_file.h"
+#include "worker/files/folder.h"
+#include "worker/files/input_file.h"
+
+namespace lockstep {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr const char* kFormatKey = "lockstep.format";
+constexpr int kFormat = 1;
+
+}  // namespace
+
+void write_asset_texts(const std::filesystem::path& path, const AssetTexts& texts) {
+  if (is_present(path) && InputFile{path}.head().find(kFormatKey) == std::string_view::npos) {
+    throw InputError{text(named(path), " was not written by Lockstep, and the run needs that name. Move the file, ",
+                          "or choose another --out")};
+  }
+  const Json all{{kFormatKey, kFormat}, {"texts", texts}};
+  write_atomically(path, all.dump(1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace) + "\n");
+}
+
+AssetTexts read_asset_texts(const std::filesystem::path& path) {
+  std::ifstream file{path};
+  if (!file) throw InputError{text("cannot read ", named(path), ": ", std::generic_category().message(errno))};
+  try {
+    const Json all = Json::parse(file);
+    if (const int format = all.at(kFormatKey); format > kFormat) {
+      throw InputError{text(named(path), " is of format ", format, ", from a newer Lockstep; use that one")};
+    }
+    return all.at("texts");
+  } catch (const Json::exception&) {
+    throw InputError{text(named(path), " is damaged. Restore it from a copy, or delete it and run the training ",
+                          "command again, which writes it anew")};
+  }
+}
+
+}  // namespace lockstep
