@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from comparison import backend, dense, sparse, step, survival
+from comparison import backend, dense, ratings, sparse, step, survival
 from comparison.hosts import HostsUnavailable
 from comparison.lab import ROOT, Lab, RunFailed, Unavailable, describe_machine
 from comparison.results import HEADING, Comparison
@@ -19,6 +19,7 @@ GROUPS: dict[str, Callable[[Lab], Iterable[Comparison]]] = {
     "dense-tcp": dense.over_tcp,
     "dense-network": dense.across_hosts,
     "dense-growth": dense.growth,
+    "input-ratings": ratings.load,
     "sparse-host": sparse.one_host,
     "sparse-network": sparse.across_hosts,
     "sparse-growth": sparse.growth,

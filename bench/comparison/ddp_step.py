@@ -79,13 +79,15 @@ def interaction_batches(count: int, rows: int) -> Iterator[tuple[Tensor, ...]]:
     users, items = (torch.from_numpy(array.astype(np.int64)) for array in workloads.interactions(rows))
     log_shares = (torch.bincount(items.flatten()) / items.numel()).log()
     each = items.size(1)
-    starts = torch.cat([torch.arange(count) * workloads.HISTORY, torch.arange(count) + count * workloads.HISTORY])
     for batch in torch.split(torch.randperm(items.numel()), count * dist.get_world_size()):
         mine = batch.chunk(dist.get_world_size())[dist.get_rank()]
         user, place = mine // each, mine % each
         others = (place[:, None] + 1 + torch.rand(count, each - 1).argsort()[:, : workloads.HISTORY]) % each
         item = items[user, place]
-        yield users[user], torch.cat([items[user[:, None], others].flatten(), item]), starts, log_shares[item]
+        history = items[user[:, None], others]
+        kept = history != item[:, None]
+        lengths = torch.cat([kept.sum(1), torch.ones_like(item)])
+        yield users[user], torch.cat([history[kept], item]), lengths.cumsum(0) - lengths, log_shares[item]
 
 
 def measure(arguments: argparse.Namespace) -> dict[str, object]:

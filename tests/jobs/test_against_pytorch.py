@@ -84,13 +84,13 @@ def test_the_recommender_follows_pytorch_and_ranks_as_it_does(tmp_path):
     def user_vectors(in_history):
         return model.users(users) + functional.normalize(in_history.float(), p=1) @ model.items(items)
 
-    same_user = users[:, None] == users
+    other_items_of_user = (users[:, None] == users) & (items[:, None] != items)
     counts = torch.bincount(items)
     optimizer = torch.optim.Adagrad(model.parameters(), lr=0.1)
     losses = []
     for _ in range(STEPS):
         optimizer.zero_grad()
-        scores = user_vectors(same_user & ~torch.eye(ROWS, dtype=torch.bool)) @ model.items(items).T
+        scores = user_vectors(other_items_of_user) @ model.items(items).T
         loss = functional.cross_entropy(scores - (counts[items] / ROWS).log(), torch.arange(ROWS))
         loss.backward()
         optimizer.step()
@@ -101,7 +101,7 @@ def test_the_recommender_follows_pytorch_and_ranks_as_it_does(tmp_path):
     def recall(order, top):
         return (order[..., :top] == items[:, None]).any(1).double().mean().item()
 
-    scores = user_vectors(same_user) @ model.items.weight.T
+    scores = user_vectors(other_items_of_user) @ model.items.weight.T
     order = scores.argsort(descending=True)
     expected = {"samples": ROWS, "loss": functional.cross_entropy(scores, items).item()}
     expected |= {"recall@10": recall(order, 10), "recall@100": recall(order, 100)}

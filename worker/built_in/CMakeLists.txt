@@ -14,3 +14,4 @@ lockstep_library(lockstep_built_in
   SOURCES ${sources} "${CMAKE_CURRENT_BINARY_DIR}/built_in.cpp"
   PUBLIC lockstep_input lockstep_models)
 target_link_libraries(lockstep_built_in PRIVATE lockstep_deepspeech2)
+target_sources(lockstep_built_in PRIVATE recommender.cpp)

@@ -12,3 +12,4 @@ lockstep_library(lockstep_audio
   SOURCES alphabet.cpp audio.cpp clip_layout.cpp clips.cpp manifest.cpp manifest_columns.cpp sound_file.cpp spectrogram.cpp
   PUBLIC lockstep_base
   PRIVATE lockstep_files lockstep_input lockstep_plan nlohmann_json::nlohmann_json PkgConfig::Sound PkgConfig::XxHash)
+target_sources(lockstep_input PRIVATE cell_values.cpp column_roles.cpp feature_column.cpp features.cpp time_column.cpp)

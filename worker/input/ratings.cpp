@@ -10,6 +10,7 @@
 #include "worker/files/folder.h"
 #include "worker/input/bad_rows.h"
 #include "worker/input/ratings_columns.h"
+#include "worker/input/time_column.h"
 
 namespace lockstep {
 namespace {
@@ -85,27 +86,9 @@ fs::path locate(const fs::path& path, std::string_view flag) {
                         "; unpack any archive, and name the file with ", flag)};
 }
 
-// What a spreadsheet makes of a long number, such as 9.78031E+12: many ids would then pass for one.
-bool is_rounded_number(std::string_view id) {
-  if (id.size() < 7 || !id.substr(id.size() - 4).starts_with("E+") || !looks_numeric(id)) return false;
-  const auto decimals = std::ssize(id) - std::ssize("9.E+12"sv);
-  const int exponent = (id[id.size() - 2] - '0') * 10 + (id.back() - '0');
-  return (id[1] == '.' || id[1] == ',') && exponent > decimals;
-}
-
-// pandas writes a column's whole numbers as 12.0 once one cell is missing, so two files may spell one id both ways.
-std::string_view without_point_zero(std::string_view id) {
-  const bool has_it = id.size() > 2 && id.ends_with(".0") && id.find_first_not_of("0123456789") == id.size() - 2;
-  return has_it ? id.substr(0, id.size() - 2) : id;
-}
-
 // Empty if the id will do.
 std::string_view fault_of(std::string_view id, const TableRow& row) {
-  constexpr std::array kMissing{"NA"sv,    "N/A"sv,     "n/a"sv,    "NaN"sv,     "nan"sv,   "NULL"sv,
-                                "null"sv,  "None"sv,    "\\N"sv,    "-"sv,       "<NA>"sv,  "#N/A"sv,
-                                "#REF!"sv, "#VALUE!"sv, "#NAME?"sv, "#DIV/0!"sv, "#NUM!"sv, "#NULL!"sv};
-  const bool starts_with_digit = !id.empty() && id[0] >= '0' && id[0] <= '9';
-  if (id.empty() || (!starts_with_digit && std::ranges::count(kMissing, id) > 0)) return "is missing";
+  if (is_missing(id)) return "is missing";
   if (row.has_stray_quote() && id.starts_with('"')) return "has a quote that is not closed";
   return is_rounded_number(id) ? "is a number that a spreadsheet has rounded" : "";
 }
@@ -113,14 +96,10 @@ std::string_view fault_of(std::string_view id, const TableRow& row) {
 // Empty if the row will do.
 std::string fault_of(const TableRow& row, ColumnPositions columns, const TableLayout& layout) {
   const std::vector<std::string_view>& cells = row.cells();
-  // A short row is safe if a cell follows the ids, as then neither was cut. In a long one they may have shifted.
-  const std::size_t width = std::max(layout.width, layout.headings.size());
-  const bool cut = cells.size() < layout.width && cells.size() <= std::max(columns.user, columns.item) + 1 &&
-                   cells.size() != layout.headings.size();
-  const bool overlong =
-      cells.size() > width && std::any_of(cells.begin() + static_cast<std::ptrdiff_t>(width), cells.end(),
-                                          [](std::string_view cell) { return !cell.empty(); });
-  if (cut || overlong || cells.size() <= std::max(columns.user, columns.item)) {
+  // A short row is safe if a cell follows ours, as then none was cut. In a long one they may have shifted.
+  const std::size_t needed = std::max({columns.user, columns.item, columns.time.value_or(0)}) + 1;
+  const bool cut = cells.size() < layout.width && cells.size() <= needed && cells.size() != layout.headings.size();
+  if (cut || cells.size() < needed || row.has_cells_past(std::max(layout.width, layout.headings.size()))) {
     return text("it has ", counted(std::ssize(cells), "cell"), " where other rows have ", layout.width);
   }
   for (const auto& [noun, column] : {std::pair{"user", columns.user}, std::pair{"item", columns.item}}) {
@@ -133,25 +112,39 @@ std::string fault_of(const TableRow& row, ColumnPositions columns, const TableLa
 
 }  // namespace
 
-Ratings read_ratings(const std::string& data, const std::string& eval_data, const RatingsColumns& columns, Log& log) {
+Ratings read_ratings(const std::string& data, const std::string& eval_data, const RatingsColumns& columns, Log& log,
+                     double max_bad_share) {
   Ratings ratings;
   IdNumbering users{ratings.user_ids};
   IdNumbering items{ratings.item_ids};
-  const auto read = [&](const fs::path& path) {
-    TableReader table{path, ratings_headings(columns)};
-    const ColumnPositions positions = find_columns(table, columns, log);
+  const auto read = [&](const fs::path& path, const RatingsColumns& wanted) {
+    const KnownHeading known = ratings_headings(wanted);
+    TableReader table{path, known};
+    const ColumnPositions positions = find_columns(table, wanted, log);
+    std::optional<TimeColumn> times;
+    if (positions.time) times.emplace(table, *positions.time, known, wanted.date_order);
     if (table.title_lines() > 0)
       log.info(text(named(path), ": passed over ", counted(table.title_lines(), "line"), " above the table"));
 
     std::vector<Interaction> interactions;
-    BadRows bad{path};
+    BadRows bad{path, max_bad_share};
     while (const TableRow* row = table.next()) {
+      const std::vector<std::string_view>& cells = row->cells();
       if (const std::string fault = fault_of(*row, positions, table.layout()); !fault.empty()) {
         bad.add(table.line(), fault);
-      } else {
-        interactions.push_back({users.number_of(without_point_zero(row->cells()[positions.user])),
-                                items.number_of(without_point_zero(row->cells()[positions.item]))});
+        continue;
       }
+      if (times) {
+        const std::optional<double> time = times->time_of(cells[*positions.time]);
+        if (!time) {
+          bad.add(table.line(), text(in_quotes(cells[*positions.time]), " in column ", *positions.time + 1,
+                                     " is not a whole date or timestamp"));
+          continue;
+        }
+        ratings.times.push_back(*time);
+      }
+      interactions.push_back({users.number_of(without_point_zero(cells[positions.user])),
+                              items.number_of(without_point_zero(cells[positions.item]))});
     }
     bad.report(std::ssize(interactions), log);
     if (interactions.empty()) throw InputError{text(named(path), " has a header and no rows")};
@@ -161,8 +154,8 @@ Ratings read_ratings(const std::string& data, const std::string& eval_data, cons
 
   const fs::path train_file = locate(data, "--data");
   const fs::path eval_file = eval_data.empty() ? fs::path{} : locate(eval_data, "--eval-data");
-  ratings.train = read(train_file);
-  if (!eval_file.empty()) ratings.eval = read(eval_file);
+  ratings.train = read(train_file, columns);
+  if (!eval_file.empty()) ratings.eval = read(eval_file, {columns.user, columns.item});
   return ratings;
 }
 

@@ -6,6 +6,8 @@
 #include <vector>
 
 #include "base/log.h"
+#include "worker/input/cell_values.h"
+#include "worker/input/features.h"
 
 namespace lockstep {
 
@@ -21,15 +23,21 @@ struct Ratings {
   std::vector<std::string> user_ids;  // As the files spell them, by number.
   std::vector<std::string> item_ids;
   std::int64_t skipped_rows = 0;
+  std::vector<double> times;  // Of `train`, if they were asked for. Only their order means anything.
+  Features user_features;     // These two are read apart, by read_features().
+  Features item_features;
 };
 
 // Each is a header's name or a position from 1. Empty means: recognise it.
 struct RatingsColumns {
   std::string user;
   std::string item;
+  std::optional<std::string> time;  // None: do not read it.
+  DateOrder date_order = DateOrder::kUnknown;
 };
 
 // `data` is a table, or a folder that holds one; `eval_data` may be empty. Throws InputError.
-Ratings read_ratings(const std::string& data, const std::string& eval_data, const RatingsColumns& columns, Log& log);
+Ratings read_ratings(const std::string& data, const std::string& eval_data, const RatingsColumns& columns, Log& log,
+                     double max_bad_share = 0.05);
 
 }  // namespace lockstep

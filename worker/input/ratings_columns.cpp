@@ -1,79 +1,28 @@
 #include "worker/input/ratings_columns.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <set>
 
 #include "base/error.h"
 #include "base/text.h"
 #include "worker/files/folder.h"
+#include "worker/input/column_roles.h"
 
 namespace lockstep {
 namespace {
 
-using Words = std::vector<std::string_view>;
 using Rows = std::vector<std::vector<std::string>>;
 
-struct Side {
-  std::string_view noun;
-  std::string_view flag;
-  std::vector<Words> synonyms;  // The likeliest kind first.
-
-  // 0 for the surest kind of heading, more for less sure ones: "movieId" beats "movie title" and "category item".
-  [[nodiscard]] std::optional<std::size_t> doubt(std::string_view heading) const {
-    // RecBole writes "user_id:token".
-    const std::string name = plain_name(heading.substr(0, heading.find(":token")));
-    std::size_t level = 0;
-    for (const Words& kind : synonyms) {
-      for (const Words& endings : {Words{"id", "ids", "idx", "index", "key", "no", "nr", "number", "code"},
-                                   Words{"", "s"}, Words{"name", "title"}}) {
-        for (const std::string_view word : kind) {
-          if (name.starts_with(word) && std::ranges::count(endings, name.substr(word.size())) > 0) return level;
-          if (level == 0 && name.starts_with("id") && name.substr(2) == word) return level;
-        }
-        ++level;
-      }
-    }
-    return std::nullopt;
-  }
-};
-
-Side user_side() {
-  return {"user",
-          "--user-column",
-          {{"user", "customer", "cust", "reviewer", "visitor", "member", "client", "person", "buyer", "listener",
-            "player", "uid"},
-           {"account", "profile", "session", "playlist"}}};
+std::optional<double> number_in(std::string_view cell) {
+  return cell.find_first_of(", ") == std::string_view::npos ? number_with(cell, '.') : std::nullopt;
 }
-
-Side item_side() {
-  return {"item",
-          "--item-column",
-          {{"item",     "movie",  "film", "product", "book",    "song", "track", "game", "article", "anime", "video",
-            "business", "recipe", "joke", "news",    "content", "asin", "isbn",  "sku",  "stock",   "iid"},
-           {"artist", "album", "app", "title"}}};
-}
-
-template <class Number>
-std::optional<Number> number_in(std::string_view cell) {
-  Number number{};
-  const auto [end, problem] = std::from_chars(cell.data(), cell.data() + cell.size(), number);
-  return problem == std::errc{} && end == cell.data() + cell.size() && looks_numeric(cell) ? std::optional{number}
-                                                                                           : std::nullopt;
-}
-
-std::optional<std::size_t> position_in(std::string_view setting) { return number_in<std::size_t>(setting); }
 
 // A fraction, a date or a time. NumPy writes whole numbers as 1.37e+02, and those can be ids.
 bool is_measure(std::string_view cell) {
-  if (const auto number = number_in<double>(cell)) return *number != std::floor(*number);
+  if (const auto number = number_in(cell)) return *number != std::floor(*number);
   const bool is_date = cell.size() == 10 && cell[4] == '-' && cell[7] == '-';
   return looks_numeric(cell) && (is_date || cell.find_first_of(",:/") != std::string_view::npos);
-}
-
-bool same_name(std::string_view heading, std::string_view setting) {
-  return heading == setting || (!plain_name(setting).empty() && plain_name(heading) == plain_name(setting));
 }
 
 class ColumnFinder {
@@ -89,19 +38,19 @@ class ColumnFinder {
   [[nodiscard]] std::size_t width() const { return table_.layout().width; }
   [[nodiscard]] bool has_header() const { return !headings_.empty(); }
 
-  [[nodiscard]] InputError unsettled(const Side& side, const std::string& cause) const {
+  [[nodiscard]] InputError unsettled(const ColumnRole& role, const std::string& cause) const {
     std::vector<std::string> cells;
     for (const std::string& cell : has_header() || rows_.empty() ? headings_ : rows_.front()) {
       if (cells.size() < 20) cells.push_back(in_quotes(cell));
     }
     return InputError{text(named(table_.path()), ": ", cause, ". Its ", has_header() ? "columns are " : "first row is ",
-                           joined(cells), "; say which holds the ", side.noun, " with ", side.flag,
+                           joined(cells), "; say which holds the ", role.noun, " with ", role.flag,
                            has_header() ? ", by name or position from 1" : ", by position from 1")};
   }
 
-  [[nodiscard]] std::optional<std::size_t> find(const Side& side, const std::string& setting) const {
+  [[nodiscard]] std::optional<std::size_t> find(const ColumnRole& role, const std::string& setting) const {
     if (const auto position = position_in(setting)) {
-      if (*position < 1 || *position > width()) throw unsettled(side, text("there is no column ", *position));
+      if (*position < 1 || *position > width()) throw unsettled(role, text("there is no column ", *position));
       return *position - 1;
     }
     std::vector<std::size_t> best;
@@ -110,7 +59,7 @@ class ColumnFinder {
       const std::string& heading = headings_[column];
       std::optional<std::size_t> doubt;
       if (setting.empty()) {
-        doubt = side.doubt(heading);
+        doubt = role.doubt(heading);
       } else if (same_name(heading, setting)) {
         doubt = heading == setting ? 0 : 1;
       }
@@ -120,22 +69,48 @@ class ColumnFinder {
       best.push_back(column);
     }
     if (best.size() > 1)
-      throw unsettled(side, text("columns ", best[0] + 1, " and ", best[1] + 1, " could each hold the ", side.noun));
+      throw unsettled(role, text("columns ", best[0] + 1, " and ", best[1] + 1, " could each hold the ", role.noun));
     if (!best.empty()) return best.front();
-    if (!setting.empty()) throw unsettled(side, "no column is named " + in_quotes(setting));
+    if (!setting.empty()) throw unsettled(role, "no column is named " + in_quotes(setting));
     return std::nullopt;
   }
 
   // For a table with no header, where only custom says that the user comes first and the item second.
-  void require_ids(const Side& side, std::size_t column) const {
+  void require_ids(const ColumnRole& role, std::size_t column) const {
     const auto refuse = [&](std::string_view what) {
-      return unsettled(side, text("there is no header, and column ", column + 1, " looks like ", what, ", not ids"));
+      return unsettled(role, text("there is no header, and column ", column + 1, " looks like ", what, ", not ids"));
     };
     const auto measures = std::ranges::count_if(rows_, [&](const auto& row) { return is_measure(row[column]); });
     if (measures * 20 > std::ssize(rows_)) throw refuse("ratings or times");
     if (width() == 2 || rows_.size() < 20) return;
     if (column == 0 && counts_rows(column)) throw refuse("row numbers");
     if (column == 1 && holds_stars(column)) throw refuse("ratings");
+  }
+
+  // Without a header, as in MovieLens's older files: the only other column of dates, or of numbers too large for
+  // ratings.
+  [[nodiscard]] std::optional<std::size_t> times_by_looks(const ColumnPositions& ids) const {
+    std::vector<std::size_t> found;
+    for (std::size_t column = 0; column < width(); ++column) {
+      const auto times = std::ranges::count_if(rows_, [&](const auto& row) {
+        const std::string& cell = row[column];
+        return number_in(cell) > 1e7 || seconds_of_date(cell, DateOrder::kDayFirst) ||
+               seconds_of_date(cell, DateOrder::kMonthFirst);
+      });
+      if (column != ids.user && column != ids.item && times * 2 > std::ssize(rows_)) found.push_back(column);
+    }
+    return found.size() == 1 ? std::optional{found.front()} : std::nullopt;
+  }
+
+  // In "4,5,7,30" under "rating,user,item", a decimal comma has moved the cells after it.
+  void require_unmoved(const ColumnRole& role, std::size_t column, const ColumnPositions& all) const {
+    if (!has_header() || headings_.size() >= width()) return;
+    const auto longer = std::ranges::count_if(rows_, [](const auto& row) { return !row.back().empty(); });
+    const std::size_t ids_before = (all.user < column ? 1 : 0) + (all.item < column ? 1 : 0);
+    if (longer * 2 <= std::ssize(rows_) || ids_before == column) return;
+    throw InputError{text(named(table_.path()), ": its rows have ", width(), " cells under ", headings_.size(),
+                          " headings, perhaps from decimal commas without quotes. Say which cell holds the ", role.noun,
+                          " with ", role.flag, ", by position from 1")};
   }
 
  private:
@@ -150,7 +125,7 @@ class ColumnFinder {
   // Each of 1 to 5, and nothing else.
   [[nodiscard]] bool holds_stars(std::size_t column) const {
     std::set<double> values;
-    for (const std::vector<std::string>& row : rows_) values.insert(number_in<double>(row[column]).value_or(0));
+    for (const std::vector<std::string>& row : rows_) values.insert(number_in(row[column]).value_or(0));
     return values == std::set<double>{1, 2, 3, 4, 5};
   }
 
@@ -162,7 +137,7 @@ class ColumnFinder {
 }  // namespace
 
 KnownHeading ratings_headings(const RatingsColumns& wanted) {
-  return [wanted, user = user_side(), item = item_side()](std::string_view cell) {
+  return [wanted, user = user_role(), item = item_role()](std::string_view cell) {
     const auto is_named = [&](const std::string& setting) {
       return !setting.empty() && !position_in(setting) && same_name(cell, setting);
     };
@@ -172,27 +147,39 @@ KnownHeading ratings_headings(const RatingsColumns& wanted) {
 
 ColumnPositions find_columns(const TableReader& table, const RatingsColumns& wanted, Log& log) {
   const ColumnFinder finder{table};
-  std::optional<std::size_t> user = finder.find(user_side(), wanted.user);
-  std::optional<std::size_t> item = finder.find(item_side(), wanted.item);
+  std::optional<std::size_t> user = finder.find(user_role(), wanted.user);
+  std::optional<std::size_t> item = finder.find(item_role(), wanted.item);
   if (finder.width() == 2 && user && !item) item = 1 - *user;
   if (finder.width() == 2 && item && !user) user = 1 - *item;
 
   if (!finder.has_header() && !user && !item) {
-    finder.require_ids(user_side(), user.emplace(0));
-    finder.require_ids(item_side(), item.emplace(1));
+    finder.require_ids(user_role(), user.emplace(0));
+    finder.require_ids(item_role(), item.emplace(1));
     log.info(text(named(table.path()), " has no header, so column 1 is taken for the user and column 2 for the item; ",
                   "--user-column and --item-column change that"));
   }
   if (!user && !item) {
     throw InputError{
-        text(finder.unsettled(user_side(), "no heading is known").what(), ", and the item with --item-column")};
+        text(finder.unsettled(user_role(), "no heading is known").what(), ", and the item with --item-column")};
   }
-  if (!user) throw finder.unsettled(user_side(), "no column is known to hold the user");
-  if (!item) throw finder.unsettled(item_side(), "no column is known to hold the item");
+  if (!user) throw finder.unsettled(user_role(), "no column is known to hold the user");
+  if (!item) throw finder.unsettled(item_role(), "no column is known to hold the item");
   if (*user == *item)
-    throw finder.unsettled(wanted.item.empty() || !wanted.user.empty() ? item_side() : user_side(),
+    throw finder.unsettled(wanted.item.empty() || !wanted.user.empty() ? item_role() : user_role(),
                            text("column ", *user + 1, " would be both user and item"));
-  return {*user, *item};
+
+  ColumnPositions found{*user, *item};
+  if (!position_in(wanted.user)) finder.require_unmoved(user_role(), found.user, found);
+  if (!position_in(wanted.item)) finder.require_unmoved(item_role(), found.item, found);
+  if (!wanted.time) return found;
+
+  found.time = finder.find(time_role(), *wanted.time);
+  if (!found.time && !finder.has_header()) found.time = finder.times_by_looks(found);
+  if (!found.time || found.time == user || found.time == item) {
+    throw finder.unsettled(time_role(), "--split needs to know when each row happened");
+  }
+  if (finder.has_header() && !position_in(*wanted.time)) finder.require_unmoved(time_role(), *found.time, found);
+  return found;
 }
 
 }  // namespace lockstep

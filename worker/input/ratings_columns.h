@@ -9,6 +9,7 @@ namespace lockstep {
 struct ColumnPositions {
   std::size_t user = 0;
   std::size_t item = 0;
+  std::optional<std::size_t> time;
 };
 
 KnownHeading ratings_headings(const RatingsColumns& wanted);

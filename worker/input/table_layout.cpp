@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <tuple>
 
 namespace lockstep {
 namespace {
@@ -63,8 +64,18 @@ Sample cut(std::span<const std::string_view> lines, std::string_view separator) 
   return sample;
 }
 
-// Of the separators that give steady rows, the one that gives most columns: in "1;2;4,5" the comma is a decimal one.
-Sample best_cut(std::span<const std::string_view> lines) {
+// Whether this is the separator that the header was written with.
+bool has_full_header(const Sample& sample, const KnownHeading& known) {
+  return std::ranges::any_of(std::span{sample.rows}.first(std::min(sample.rows.size(), kMostRowsAbove)),
+                             [&](const SampleRow& row) {
+                               return row.cells.size() == sample.width && row.filled >= 2 && row.numeric == 0 &&
+                                      std::ranges::any_of(row.cells, known);
+                             });
+}
+
+// Of the separators that give steady rows: the header's, whatever lists the cells hold; then one that no cell would
+// hold; then the one that gives most columns, since in "1;2;4,5" the comma is a decimal one.
+Sample best_cut(std::span<const std::string_view> lines, const KnownHeading& known) {
   std::vector<Sample> samples;
   std::size_t most_agreeing = 0;
   for (const std::string_view separator : kSeparators) {
@@ -72,8 +83,14 @@ Sample best_cut(std::span<const std::string_view> lines) {
     most_agreeing = std::max(most_agreeing, samples.back().agreeing);
   }
   Sample best;
+  std::tuple<bool, bool, std::size_t> best_merit;
   for (Sample& sample : samples) {
-    if (sample.agreeing * 3 >= most_agreeing * 2 && sample.width > best.width) best = std::move(sample);
+    if (sample.agreeing * 3 < most_agreeing * 2 || sample.width == 0) continue;
+    const bool is_rare = (sample.separator == "\t" || sample.separator == "::") && sample.width >= 3;
+    const std::tuple merit{has_full_header(sample, known), is_rare, sample.width};
+    if (merit <= best_merit) continue;
+    best_merit = merit;
+    best = std::move(sample);
   }
   // Blanks come last, as many a cell has one inside it.
   Sample blanks = cut(lines, kBlanks);
@@ -121,7 +138,7 @@ std::optional<std::size_t> header_by_numbers(const Sample& sample) {
 }  // namespace
 
 std::optional<TableLayout> find_layout(std::span<const std::string_view> lines, const KnownHeading& known) {
-  const Sample sample = best_cut(lines);
+  const Sample sample = best_cut(lines, known);
   if (sample.width < 2) return std::nullopt;
   TableLayout layout{.separator = std::string{sample.separator}, .width = sample.width};
 

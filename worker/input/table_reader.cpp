@@ -16,6 +16,17 @@ bool is_json(std::string_view line) {
   return line.starts_with("{\"") || line.starts_with("[{") || line == "[" || line == "{";
 }
 
+// Tables cut by tabs or bars often quote nothing, and then a quote is a character like any other.
+bool may_quote_nothing(std::span<const std::string_view> lines, const std::string& separator) {
+  if (separator != "\t" && separator != "|") return false;
+  TableRow row;
+  const auto well_quoted = std::ranges::count_if(lines, [&](std::string_view line) {
+    row.split(line, separator);
+    return !row.has_stray_quote() && (line.starts_with('"') || line.find(separator + '"') != std::string_view::npos);
+  });
+  return well_quoted * 3 <= std::ssize(lines);
+}
+
 }  // namespace
 
 TableReader::TableReader(const std::filesystem::path& path, const KnownHeading& known) : path_(path), lines_(path) {
@@ -31,6 +42,7 @@ TableReader::TableReader(const std::filesystem::path& path, const KnownHeading& 
                           ", and no comma, semicolon, tab, '|', '::' or space cuts its lines into columns")};
   }
   layout_ = std::move(*layout);
+  may_quote_nothing_ = may_quote_nothing(sample, layout_.separator);
   for (std::size_t line = 0; line < layout_.first_row; ++line) {
     row_.split(ahead_.front(), layout_.separator);
     title_lines_ += row_.filled() > 0 ? 1 : 0;
@@ -88,12 +100,11 @@ bool TableReader::read_row() {
 // A quoted cell may hold line breaks. But a stray quote must spoil one row only, so unless the following lines close
 // it properly, they stay rows of their own.
 void TableReader::join_quoted_lines() {
-  // Tables cut by tabs or bars often quote nothing, so there two lines that each have all their cells are two rows.
+  // In a table that may quote nothing, two lines that each have all their cells are two rows.
   const auto is_whole = [&](std::string_view line) {
     return std::ranges::count(line, layout_.separator.front()) + 1 >= static_cast<std::ptrdiff_t>(layout_.width);
   };
-  if ((layout_.separator == "\t" || layout_.separator == "|") && is_whole(text_) && look_ahead(1) &&
-      is_whole(ahead_.front())) {
+  if (may_quote_nothing_ && is_whole(text_) && look_ahead(1) && is_whole(ahead_.front())) {
     row_.split(text_, layout_.separator);
     return;
   }

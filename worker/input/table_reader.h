@@ -33,6 +33,7 @@ class TableReader {
   LineReader lines_;
   std::deque<std::string> ahead_;  // Read from the file, and not yet given out.
   TableLayout layout_;
+  bool may_quote_nothing_ = false;
   std::int64_t title_lines_ = 0;
   std::string text_;
   TableRow row_;

@@ -76,6 +76,13 @@ std::size_t TableRow::filled() const {
   return static_cast<std::size_t>(std::ranges::count_if(cells_, [](std::string_view cell) { return !cell.empty(); }));
 }
 
+bool TableRow::has_cells_past(std::size_t width) const {
+  for (std::size_t at = width; at < cells_.size(); ++at) {
+    if (!cells_[at].empty()) return true;
+  }
+  return false;
+}
+
 std::string_view trimmed(std::string_view cell) {
   while (!cell.empty() && (is_blank(cell.front()) || cell.starts_with(kNoBreakSpace))) {
     cell.remove_prefix(is_blank(cell.front()) ? 1 : kNoBreakSpace.size());

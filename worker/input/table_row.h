@@ -18,7 +18,8 @@ class TableRow {
   void split(std::string_view text, std::string_view separator);
 
   [[nodiscard]] const std::vector<std::string_view>& cells() const { return cells_; }
-  [[nodiscard]] std::size_t filled() const;  // How many cells are not empty.
+  [[nodiscard]] std::size_t filled() const;                    // How many cells are not empty.
+  [[nodiscard]] bool has_cells_past(std::size_t width) const;  // That are not empty.
   [[nodiscard]] bool has_stray_quote() const { return stray_quote_; }
   [[nodiscard]] bool ends_in_open_quote() const { return open_quote_; }  // The row may go on in the next line.
 

@@ -1,33 +1,29 @@
 // Ratings as samples for a recommender.
 #pragma once
 
-#include <memory>
-
-#include "worker/input/ratings.h"
-#include "worker/task/task.h"
+#include "worker/models/catalogue.h"
+#include "worker/models/towers.h"
 
 namespace lockstep {
 
-// The training interactions, and what is derived from them alone.
-struct Catalogue {
-  Catalogue(Ratings from, double eval_share, std::uint64_t seed);
-
-  Ratings ratings;
-  std::vector<float> log_share;               // By item: the log of its share of the training interactions.
-  std::vector<std::int32_t> popularity_rank;  // By item, from 0.
-  std::vector<std::int64_t> user_starts;      // User u's interactions are by_user[user_starts[u], user_starts[u + 1]).
-  std::vector<std::int32_t> by_user;          // Their items.
-  std::vector<std::int32_t> place_with_user;  // By training interaction: its position among its user's.
-};
-
 class InteractionDataset final : public Dataset {
  public:
-  // The tensors of a batch. A user's history is drawn from their training interactions, never from the sample itself.
-  // `kBagItems` holds each sample's history and then each sample's item, and `kBagStarts` cuts it into those 2n bags.
-  enum Field : std::uint8_t { kUsers, kItems, kLogShares, kPopularityRanks, kBagItems, kBagStarts };
+  // The tensors of a batch. `kBagItems` holds each sample's history and then each sample's item, and `kBagStarts` cuts
+  // it into those 2n bags. The features of each side are the three tensors of a FeatureBags.
+  enum Field : std::uint8_t {
+    kUsers,
+    kItems,
+    kLogShares,
+    kPopularityRanks,
+    kBagItems,
+    kBagStarts,
+    kUsersShown,
+    kUserFeatures,
+    kItemFeatures = kUserFeatures + 3,
+  };
   enum class Part : std::uint8_t { kTrain, kEval };
 
-  InteractionDataset(const Catalogue& catalogue, Part part, std::int64_t history);
+  InteractionDataset(const Catalogue& catalogue, Part part, const Settings& settings);
 
   [[nodiscard]] std::int64_t size() const override { return std::ssize(interactions_); }
   [[nodiscard]] Batch load(std::span<const Sample> samples) const override;
@@ -36,11 +32,13 @@ class InteractionDataset final : public Dataset {
 
  private:
   std::int64_t* write_history(std::int64_t* to, const Sample& sample) const;
+  [[nodiscard]] bool shows_user(const Sample& sample) const;
 
   const Catalogue& catalogue_;
   Part part_;
   const std::vector<Interaction>& interactions_;
   std::int64_t history_;
+  double user_dropout_;
 };
 
 }  // namespace lockstep

@@ -70,8 +70,12 @@ PredictRequest parse_request(std::span<const std::string> arguments, const Model
       ->type_name("PATH");
   app.add_option("--weights", request.weights, "The best checkpoint's, or a file's, in place of the run's last")
       ->type_name("best|FILE");
-  app.add_option("--device", device, "Where to compute")->check(CLI::IsMember({"auto", "cpu", "cuda"}));
-  app.add_option("--threads", request.threads, "Compute threads (default: one a core)")->check(CLI::Range(1, 4096));
+  app.add_option("--device", device, "Where to compute")
+      ->check(CLI::IsMember({"auto", "cpu", "cuda"}))
+      ->option_text("auto|cpu|cuda");
+  app.add_option("--threads", request.threads, "Compute threads (default: one a core)")
+      ->check(CLI::Range(1, 4096))
+      ->option_text("N");
   const std::set<std::string> model_flags = declare_model_flags(app, models);
   app.footer(help_on(models));
   const auto divider = std::ranges::find(arguments, "--");

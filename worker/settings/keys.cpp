@@ -196,7 +196,12 @@ std::vector<Key> model_keys(const ModelInfo& model) {
   std::vector<Key> keys;
   keys.reserve(model.options.size());
   for (const ModelOption& option : model.options) {
-    keys.push_back(key(option.name, "Options of " + model.name, Role::kDefining, own_option(option), option.help));
+    // Like `eval-data`, it names files. What they hold defines the run, through the data's fingerprint.
+    const bool is_path = option.name.ends_with("-data") && std::holds_alternative<std::string>(option.default_value);
+    Field own = own_option(option);
+    if (is_path) own.placeholder = "PATH";
+    keys.push_back(key(option.name, "Options of " + model.name, is_path ? Role::kPath : Role::kDefining, std::move(own),
+                       option.help));
   }
   return keys;
 }

@@ -4,3 +4,4 @@ lockstep_test(audio_test SOURCES audio_test.cpp clips_test.cpp manifest_test.cpp
 # Only compiled, to keep it in step with the readers. Its first lines say how to run it.
 add_library(fuzz_manifests OBJECT fuzz_manifests.cpp)
 target_link_libraries(fuzz_manifests PRIVATE lockstep_options)
+lockstep_test(tables_test SOURCES table_fuzzer.cpp tables_test.cpp LINK lockstep_files lockstep_input ZLIB::ZLIB)

@@ -1,0 +1,34 @@
+// What is known of users or of items beside their ids, from a table such as MovieLens's movies.csv.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/log.h"
+
+namespace lockstep {
+
+// Each id has a weighted set of features. The weights of one column add up to 1, unless its cell is missing.
+struct Features {
+  std::vector<std::string> names;    // "genres=Comedy", "year~1995"
+  std::vector<std::int64_t> starts;  // Id i has the entries [starts[i], starts[i + 1]). Empty if `names` is.
+  std::vector<std::int32_t> entries;
+  std::vector<float> weights;
+  std::vector<std::string> labels;  // A title or name for each id, or none at all.
+};
+
+struct FeatureSource {
+  enum class Of : std::uint8_t { kUsers, kItems };
+
+  Of of = Of::kItems;
+  std::string path;
+  std::string columns;  // As --item-features takes them: "genres, year:number". Empty is all.
+  double max_bad_share = 0.05;
+};
+
+// Rows of other ids than these are passed over. Throws InputError.
+Features read_features(const FeatureSource& source, std::span<const std::string> ids, Log& log);
+
+}  // namespace lockstep
