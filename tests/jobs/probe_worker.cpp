@@ -12,6 +12,7 @@
 #include "base/random.h"
 #include "tests/jobs/faults.h"
 #include "worker/job/worker.h"
+#include "worker/task/bad_sample.h"
 #include "worker/task/module_tensors.h"
 
 // Stands in for the C library's, to make the disk slow.
@@ -51,6 +52,7 @@ class MadeUpData final : public Dataset {
     for (const auto& [index, seed] : samples) {
       if (!for_eval_ && index == number("unreadable-sample"))
         throw std::runtime_error{"cannot read " + describe(index)};
+      if (number("bad-every") > 0 && (index + 1) % number("bad-every") == 0) throw BadSample{index, "it is \"torn\""};
       Random own{derive_seed(index, for_eval_)};
       Random augmentation{seed};
       double sum = 0;
@@ -230,6 +232,7 @@ ModelInfo info(const std::string& name) {
                                                                          {"nan-sample", -1},
                                                                          {"costless-sample", -1},
                                                                          {"unreadable-sample", -1},
+                                                                         {"bad-every", 0},
                                                                          {"forward-bytes", 0},
                                                                          {"backward-bytes", 0}}) {
     model.options.push_back({.name = option, .default_value = value, .least = -1});

@@ -20,6 +20,7 @@ std::shared_ptr<const StepWork> Planner::work(std::int64_t step) {
   std::vector<CostedSample> samples;
   for (const Sample& sample : plan_.samples_of(step)) {
     if (left_out != left_out_.end() && left_out->second.contains(sample.index)) continue;
+    if (excluded_.contains(sample.index)) continue;
     const double cost = cost_of_(sample.index);
     if (!std::isfinite(cost) || cost <= 0) {
       throw InputError{
@@ -27,6 +28,7 @@ std::shared_ptr<const StepWork> Planner::work(std::int64_t step) {
     }
     samples.push_back({sample, cost});
   }
+  if (!excluded_.empty() && std::ssize(samples) < rule_.least) samples.clear();
   StepWork work{
       .step = step, .samples = std::ssize(samples), .seed = derive_seed(plan_.seed, SeedUse::kMicroBatch, step)};
   work.micro_batches = cut_and_deal(std::move(samples), rule_);
@@ -41,6 +43,11 @@ void Planner::set_rule(CutRule rule) {
 void Planner::leave_out(std::int64_t step, std::int64_t index) {
   left_out_[step].insert(index);
   planned_.erase(step);
+}
+
+void Planner::exclude(std::span<const std::int64_t> indices) {
+  excluded_.insert(indices.begin(), indices.end());
+  planned_.clear();
 }
 
 void Planner::forget_before(std::int64_t step) {

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <set>
+#include <span>
 
 #include "worker/plan/batch_plan.h"
 #include "worker/plan/cut.h"
@@ -37,6 +38,7 @@ class Planner {
 
   void set_rule(CutRule rule);
   void leave_out(std::int64_t step, std::int64_t index);
+  void exclude(std::span<const std::int64_t> indices);  // From every step.
   void forget_before(std::int64_t step);
 
  private:
@@ -45,6 +47,7 @@ class Planner {
   CostOf cost_of_;
   std::map<std::int64_t, std::shared_ptr<const StepWork>> planned_;
   std::map<std::int64_t, std::set<std::int64_t>> left_out_;  // By step.
+  std::set<std::int64_t> excluded_;
 };
 
 }  // namespace lockstep

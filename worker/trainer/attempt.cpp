@@ -17,6 +17,7 @@ Attempt::Attempt(Replica& replica, Group& group, Loader& loader, Vote& vote)
 void Attempt::begin(const StepWork& work, double loss_scale) {
   work_ = &work;
   mishap_.reset();
+  bad_samples_.clear();
   mine_.clear();
   const std::size_t count = work.micro_batches.size();
   for (std::size_t at = 0; at < count; ++at) {
@@ -49,10 +50,25 @@ void Attempt::for_each_of_mine(const std::function<void(std::size_t)>& pass) {
 
 Batch Attempt::input(std::size_t micro_batch) {
   replica_.clock.enter(Phase::kInput);
-  Batch batch = loader_.take(work_->micro_batches[micro_batch]);
+  Batch batch = load(micro_batch);
   replica_.clock.enter(Phase::kCompute);
   seed(micro_batch);
   return batch;
+}
+
+Batch Attempt::load(std::size_t micro_batch) {
+  try {
+    return loader_.take(work_->micro_batches[micro_batch]);
+  } catch (const BadSample& first) {
+    // Looks through the later micro-batches too, so that one redo is enough.
+    std::vector<Sample> untried;
+    for (const std::size_t at : mine_) {
+      const std::vector<Sample>& samples = work_->micro_batches[at].samples;
+      if (at >= micro_batch) untried.insert(untried.end(), samples.begin(), samples.end());
+    }
+    bad_samples_ = bad_among(replica_.task.train_data(), untried, first);
+    throw;
+  }
 }
 
 void Attempt::seed(std::size_t micro_batch, std::uint64_t use) {

@@ -4,6 +4,7 @@
 
 #include "worker/plan/planner.h"
 #include "worker/trainer/agreement.h"
+#include "worker/trainer/bad_samples.h"
 #include "worker/trainer/group.h"
 #include "worker/trainer/loader.h"
 #include "worker/trainer/replica.h"
@@ -25,6 +26,7 @@ class Attempt {
   [[nodiscard]] const StepWork& work() const { return *work_; }
   [[nodiscard]] const std::vector<std::size_t>& mine() const { return mine_; }  // Indices of micro-batches.
   [[nodiscard]] const std::optional<Mishap>& mishap() const { return mishap_; }
+  [[nodiscard]] const std::vector<BadSample>& bad_samples() const { return bad_samples_; }  // If they are the mishap.
   [[nodiscard]] const at::Tensor& loss_scale() const { return loss_scale_; }  // On the device, at a fixed address.
 
   // Does `pass(micro_batch)` for each of this rank's micro-batches, unless or until one goes wrong.
@@ -43,6 +45,8 @@ class Attempt {
   void end();
 
  private:
+  Batch load(std::size_t micro_batch);
+
   Replica& replica_;
   Group& group_;
   Loader& loader_;
@@ -50,6 +54,7 @@ class Attempt {
   const StepWork* work_ = nullptr;
   std::vector<std::size_t> mine_;
   std::optional<Mishap> mishap_;
+  std::vector<BadSample> bad_samples_;
   at::Tensor loss_scale_;
   Buffer losses_on_device_;
   std::vector<double> losses_;

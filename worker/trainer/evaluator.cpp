@@ -28,9 +28,11 @@ std::vector<MicroBatch> chunks_of(const Dataset& data, const Settings& settings,
 
 }  // namespace
 
-Evaluator::Evaluator(Replica& replica, Group& group, const Dataset& data)
+Evaluator::Evaluator(Replica& replica, Group& group, const Dataset& data, Log& log)
     : replica_(replica),
       group_(group),
+      data_(data),
+      bad_samples_(data, replica, group, log),
       loader_(data, replica.compute, replica.settings.loader_threads),
       chunks_(std::make_shared<const std::vector<MicroBatch>>(chunks_of(data, replica.settings, group.size()))),
       fitting_size_(chunk_size(replica.settings)) {}
@@ -45,19 +47,47 @@ std::optional<Evaluation> Evaluator::run(const std::function<bool()>& stop_wante
 
   std::optional<EvaluationMode> mode;
   std::vector<Tallies> by_chunk(chunks.size());
+  std::vector<BadSample> bad;
   const std::size_t round = kChunksBetweenVotes * group_.size();
   for (std::size_t first = 0; first < chunks.size(); first += round) {
     together(group_.host, [&] {
       if (!mode) mode.emplace(replica_);
       for (std::size_t at = first; at < std::min(first + round, chunks.size()); ++at) {
-        if (chunks[at].rank == group_.rank()) by_chunk[at] = evaluate(chunks[at]);
+        if (chunks[at].rank == group_.rank()) by_chunk[at] = evaluate_good_samples(chunks[at], bad);
       }
     });
     std::int64_t stops = stop_wanted() ? 1 : 0;
     group_.host.sum(std::span{&stops, 1});
     if (stops > 0 && first + round < chunks.size()) return std::nullopt;
   }
-  return total(by_chunk);
+  Evaluation evaluation = total(by_chunk);
+  evaluation.samples -= settle(bad);
+  return evaluation;
+}
+
+Tallies Evaluator::evaluate_good_samples(const MicroBatch& chunk, std::vector<BadSample>& bad) {
+  std::optional<MicroBatch> rest;
+  while (true) {
+    try {
+      return evaluate(rest ? *rest : chunk);
+    } catch (const BadSample& first) {
+      if (!rest) rest = chunk;
+      for (const BadSample& each : bad_among(data_, rest->samples, first)) {
+        std::erase_if(rest->samples, [&](const Sample& sample) { return sample.index == each.index(); });
+        bad.push_back(each);
+      }
+    }
+  }
+}
+
+// Returns how many samples all ranks have left out. Every evaluation meets them, and the run's first counts them.
+std::int64_t Evaluator::settle(std::span<const BadSample> mine) {
+  const std::int64_t left_out = std::ssize(bad_samples_.share(mine));
+  if (left_out == 0) return 0;
+  const std::int64_t uncounted = replica_.counters.evaluated_at == 0 ? left_out : 0;
+  bad_samples_.check_limit(uncounted);
+  replica_.counters.skipped_samples += uncounted;
+  return left_out;
 }
 
 Tallies Evaluator::evaluate(const MicroBatch& chunk) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "worker/report/records.h"
+#include "worker/trainer/bad_samples.h"
 #include "worker/trainer/group.h"
 #include "worker/trainer/loader.h"
 #include "worker/trainer/replica.h"
@@ -11,17 +12,22 @@ namespace lockstep {
 
 class Evaluator {
  public:
-  Evaluator(Replica& replica, Group& group, const Dataset& data);
+  // `log` is silent on all ranks but one.
+  Evaluator(Replica& replica, Group& group, const Dataset& data, Log& log);
 
   // Collective. Uses the averaged weights, if there are any. None if a rank asked to stop meanwhile.
   std::optional<Evaluation> run(const std::function<bool()>& stop_wanted);
 
  private:
   Tallies evaluate(const MicroBatch& chunk);
+  Tallies evaluate_good_samples(const MicroBatch& chunk, std::vector<BadSample>& bad);
+  std::int64_t settle(std::span<const BadSample> mine);
   Evaluation total(const std::vector<Tallies>& by_chunk);
 
   Replica& replica_;
   Group& group_;
+  const Dataset& data_;
+  BadSamples bad_samples_;
   Loader loader_;
   std::shared_ptr<const std::vector<MicroBatch>> chunks_;
   std::int64_t fitting_size_;  // Lowered when memory runs out.

@@ -11,6 +11,7 @@ namespace lockstep {
 
 std::string explain_skipped_step(const StepWork& work, const Vote& vote, LossStage& stage, Replica& replica,
                                  Group& group) {
+  if (work.samples == 0) return "too few of its samples can be loaded";
   if (vote.weight() == 0) return "its loss has no weight";
   constexpr std::size_t kMostNamed = 8;
   const Dataset& data = replica.task.train_data();

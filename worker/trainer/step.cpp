@@ -30,6 +30,8 @@ Step::Step(Replica& replica, Group& group, Planner& planner, Log& log)
       fitter_(
           planner, [&replica](std::int64_t index) { return replica.task.train_data().describe(index); },
           replica.settings.exact, log),
+      bad_samples_(replica.task.train_data(), replica, group, log),
+      first_step_(replica.counters.step + 1),
       loss_scale_(replica.settings.precision, replica.counters),
       squares_(replica.compute.kernels().allocate(2 * sizeof(SquareSum))) {}
 
@@ -47,7 +49,7 @@ StepOutcome Step::run(double learning_rate, const StopWanted& stop_wanted) {
     attempt(*work, stop_wanted);
     verdict = judge(*work);
   }
-  counters.skipped_samples += fitter_.settle(*work);
+  counters.skipped_samples += fitter_.settle(*work) + std::exchange(uncounted_, 0);
 
   if (verdict == Verdict::kCommit) {
     commit(*work, learning_rate);
@@ -104,7 +106,7 @@ void Step::attempt(const StepWork& work, const StopWanted& stop_wanted) {
 void Step::move_for(const Mishap& mishap, const StepWork& work) {
   vote_.blame(mishap.micro_batch);
   if (!mishap.out_of_memory) {
-    vote_.raise(Motion::kFailed);
+    vote_.raise(attempt_.bad_samples().empty() ? Motion::kFailed : Motion::kBadSample);
     return;
   }
   const bool may_cut = planner_.rule().fixed_size == 0 && planner_.can_split(work.micro_batches[mishap.micro_batch]);
@@ -115,6 +117,10 @@ Step::Verdict Step::judge(const StepWork& work) {
   if (vote_.raised(Motion::kFailed)) {
     const bool mine = vote_.raised_by(group_.rank(), Motion::kFailed);
     agree_on(group_.host, mine ? std::optional{attempt_.mishap()->problem} : std::nullopt);
+  }
+  if (vote_.raised(Motion::kBadSample)) {
+    leave_out_bad_samples(work.step);
+    return Verdict::kRedo;
   }
   if (vote_.raised(Motion::kOutOfMemory)) {
     fitter_.shrink(work, vote_);
@@ -137,6 +143,17 @@ Step::Verdict Step::judge(const StepWork& work) {
   }
   if (!vote_.raised(Motion::kNotFinite) && measure_totals()) return Verdict::kCommit;
   return loss_scale_.back_off() ? Verdict::kRedo : Verdict::kSkip;
+}
+
+// A step is the same whether its bad samples were known before or found in it, so no checkpoint needs to list them.
+// An epoch holds each sample once. So unless this group saw all of the last one, those who did have counted these.
+void Step::leave_out_bad_samples(std::int64_t step) {
+  const std::vector<std::int64_t> indices = bad_samples_.share(attempt_.bad_samples());
+  planner_.exclude(indices);
+  const BatchPlan& plan = planner_.plan();
+  const std::int64_t epoch = plan.epoch_of(step);
+  if (epoch == 1 || first_step_ <= ((epoch - 2) * plan.steps_per_epoch()) + 1) uncounted_ += std::ssize(indices);
+  bad_samples_.check_limit(uncounted_);
 }
 
 // Whether the totals are finite. All ranks hold the same bits, so they agree on that without another vote.

@@ -34,6 +34,7 @@ class Step {
   void attempt(const StepWork& work, const StopWanted& stop_wanted);
   void move_for(const Mishap& mishap, const StepWork& work);
   Verdict judge(const StepWork& work);
+  void leave_out_bad_samples(std::int64_t step);
   bool measure_totals();
   void commit(const StepWork& work, double learning_rate);
 
@@ -46,6 +47,9 @@ class Step {
   Attempt attempt_;
   std::unique_ptr<LossStage> stage_;
   MemoryFitter fitter_;
+  BadSamples bad_samples_;
+  std::int64_t uncounted_ = 0;  // Bad samples that the present step was the first to meet.
+  std::int64_t first_step_;     // Of this group.
   LossScale loss_scale_;
   std::vector<Loader::Request> upcoming_;
 

@@ -179,7 +179,8 @@ void Trainer::balance(const StepWork& work) {
 
 std::optional<Evaluation> Trainer::evaluate(const StopWanted& stop_wanted) {
   replica_.clock.enter(Phase::kEvaluation);
-  if (!in_group_->evaluator) in_group_->evaluator.emplace(replica_, in_group_->group, *replica_.task.eval_data());
+  if (!in_group_->evaluator)
+    in_group_->evaluator.emplace(replica_, in_group_->group, *replica_.task.eval_data(), in_group_->log);
   std::optional<Evaluation> evaluation = in_group_->evaluator->run(stop_wanted);
   replica_.clock.enter(Phase::kOther);
   return evaluation;

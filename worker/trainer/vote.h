@@ -17,6 +17,7 @@ enum class Motion : std::uint8_t {
   kLateGradient,  // A gradient came after its bucket had left.
   kOverflow,      // Of exact mode's fixed point.
   kNotFinite,
+  kBadSample,  // Redo without the samples that this rank could not load.
 };
 
 class Vote {
