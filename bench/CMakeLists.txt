@@ -7,4 +7,6 @@ if(NOT LOCKSTEP_GPU_CHECK)
 
   add_executable(crowd crowd.cpp)
   target_link_libraries(crowd PRIVATE lockstep_coordinator)
+  add_executable(load_pictures load_pictures.cpp)
+  target_link_libraries(load_pictures PRIVATE lockstep_input lockstep_models)
 endif()

@@ -4,5 +4,6 @@
 #include "base/error.h"
 #include "base/random.h"
 #include "worker/job/worker.h"
+#include "worker/task/bad_sample.h"
 #include "worker/task/module_tensors.h"
 #include "worker/task/pictures.h"

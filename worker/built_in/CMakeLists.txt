@@ -1,6 +1,6 @@
 # A line for each NAME.cpp that defines add_NAME. The first model is the default.
 set(names
-  cifar_cnn
+  classifiers
   two_tower
   deepspeech2
 )

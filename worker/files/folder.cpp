@@ -36,7 +36,8 @@ FolderListing list_folder(const fs::path& folder) {
   for (fs::directory_iterator entry{folder, problem}; !problem && entry != end(entry); entry.increment(problem)) {
     const std::string name = entry->path().filename();
     if (name.starts_with('.') || name.starts_with("~$") || name == "__MACOSX" || name == "lost+found") continue;
-    (is_folder(entry->path()) ? listing.folders : listing.files).push_back(entry->path());
+    std::error_code ignored;
+    (entry->is_directory(ignored) ? listing.folders : listing.files).push_back(entry->path());
   }
   if (problem) throw InputError{text("cannot list the folder ", named(folder), ": ", problem.message())};
   std::ranges::sort(listing.files);

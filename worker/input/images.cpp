@@ -8,6 +8,7 @@
 #include "worker/files/input_file.h"
 #include "worker/input/cifar.h"
 #include "worker/input/idx.h"
+#include "worker/input/picture_sets.h"
 
 namespace lockstep {
 namespace {
@@ -17,16 +18,32 @@ namespace fs = std::filesystem;
 // Archives unpack into a folder of their own, and torchvision keeps its files two down, in FashionMNIST/raw.
 constexpr int kFoldersDown = 2;
 
-void collect_sets(const FolderListing& listing, int folders_down, std::vector<ImageFiles>& sets) {
+// Spares a class folder from being listed here as well as where its pictures are read.
+bool starts_with_pictures(const fs::path& folder) {
+  constexpr int kEnough = 16;
+  std::error_code problem;
+  int seen = 0;
+  for (fs::directory_iterator entry{folder, problem}; !problem && entry != end(entry); entry.increment(problem)) {
+    if (std::ranges::count(kPictureExtensions, lower_case(entry->path().extension())) == 0) return false;
+    if (++seen == kEnough) return true;
+  }
+  return false;
+}
+
+void collect_sets(const fs::path& folder, int folders_down, std::vector<ImageFiles>& sets) {
+  const FolderListing listing = list_folder(folder);
   const std::size_t had = sets.size();
   for (ImageFiles files : {find_idx_files(listing.files), find_cifar_files(listing.files)}) {
     if (!files.empty()) sets.push_back(std::move(files));
   }
   if (sets.size() > had || folders_down == 0) return;
-  for (const fs::path& folder : listing.folders) collect_sets(list_folder(folder), folders_down - 1, sets);
+  for (const fs::path& below : listing.folders) {
+    if (!starts_with_pictures(below)) collect_sets(below, folders_down - 1, sets);
+  }
 }
 
-[[noreturn]] void refuse_folder(const fs::path& folder, const FolderListing& listing) {
+[[noreturn]] void refuse_folder(const fs::path& folder) {
+  const FolderListing listing = list_folder(folder);
   for (const fs::path& path : listing.files) {
     const std::string name = lower_case(path.filename());
     if (name.ends_with(".tar.gz") || name.ends_with(".tgz") || name.ends_with(".tar") || name.ends_with(".zip")) {
@@ -40,19 +57,23 @@ void collect_sets(const FolderListing& listing, int folders_down, std::vector<Im
   std::vector<fs::path> all = listing.files;
   all.insert(all.end(), listing.folders.begin(), listing.folders.end());
   throw InputError{text(named(folder), all.empty() ? " is empty" : " holds " + some_names(all),
-                        "; images are read from IDX files such as train-images-idx3-ubyte.gz, or CIFAR binary files "
-                        "such as data_batch_1.bin")};
+                        "; images are read from a folder of JPEG or PNG files for each class, from IDX files such as "
+                        "train-images-idx3-ubyte.gz, or from CIFAR binary files such as data_batch_1.bin")};
 }
 
+// None for a folder that has neither IDX nor CIFAR files.
 ImageFiles locate(const fs::path& path, std::string_view flag) {
   if (path.empty()) throw InputError{text("no images are named; give a file or folder with ", flag)};
   if (!is_present(path)) throw InputError{text(named(path), " does not exist; check ", flag)};
-  if (!is_folder(path)) return {.train = {path}};
+  if (!is_folder(path)) {
+    if (std::ranges::count(kPictureExtensions, lower_case(path.extension())) == 0) return {.train = {path}};
+    throw InputError{
+        text(named(path), " is one picture; give ", flag, " the folder that holds a folder for each class")};
+  }
 
-  const FolderListing listing = list_folder(path);
   std::vector<ImageFiles> sets;
-  collect_sets(listing, kFoldersDown, sets);
-  if (sets.empty()) refuse_folder(path, listing);
+  collect_sets(path, kFoldersDown, sets);
+  if (sets.empty()) return {};
   if (sets.size() == 1) return sets.front();
   std::vector<std::string> examples;
   examples.reserve(sets.size());
@@ -85,16 +106,35 @@ void require_alike(const LabelledImages& train, const LabelledImages& eval) {
   }
 }
 
+[[noreturn]] void refuse_mixture(const ImageRequest& request) {
+  throw InputError{text("--data ", in_quotes(request.data), " and --eval-data ", in_quotes(request.eval_data),
+                        " must both be class folders, or both hold IDX or CIFAR binary files")};
+}
+
+ImageSets read_class_folders(const ImageRequest& request, Log& log) {
+  std::optional<PictureLayout> layout = find_class_folders(request.data, log);
+  if (!layout) refuse_folder(request.data);
+  if (!request.eval_data.empty()) {
+    if (!locate(request.eval_data, "--eval-data").empty()) refuse_mixture(request);
+    layout->eval = find_eval_folders(request.eval_data, log);
+    if (!layout->eval) refuse_folder(request.eval_data);
+  }
+  return index_pictures(std::move(*layout), request, log);
+}
+
 }  // namespace
 
-ImageSets read_image_sets(const std::string& data, const std::string& eval_data) {
-  ImageFiles files = locate(data, "--data");
+ImageSets read_image_sets(const ImageRequest& request, Log& log) {
+  ImageFiles files = locate(request.data, "--data");
+  if (files.empty()) return read_class_folders(request, log);
   if (files.train.empty()) {
-    throw InputError{text(in_quotes(data), " holds a test set (", some_names(files.eval),
+    throw InputError{text(in_quotes(request.data), " holds a test set (", some_names(files.eval),
                           ") and no training set; add that, or name the file to train on with --data")};
   }
-  if (!eval_data.empty()) {
-    const ImageFiles named_files = locate(eval_data, "--eval-data");
+  if (!request.eval_data.empty()) {
+    const ImageFiles named_files = locate(request.eval_data, "--eval-data");
+    if (named_files.empty() && find_eval_folders(request.eval_data, log)) refuse_mixture(request);
+    if (named_files.empty()) refuse_folder(request.eval_data);
     files.eval = named_files.eval.empty() ? named_files.train : named_files.eval;
   }
 

@@ -1,7 +1,9 @@
 # The models take their data from memory, so that the gpu-check preset can train them without the readers.
 lockstep_library(lockstep_models
-  SOURCES cifar_cnn.cpp image_dataset.cpp in_batch_softmax.cpp interactions.cpp two_tower.cpp
-  PUBLIC lockstep_kernels lockstep_plan lockstep::torch)
+  SOURCES cifar_cnn.cpp image_classifier.cpp image_dataset.cpp resnet.cpp
+    in_batch_softmax.cpp interactions.cpp two_tower.cpp
+  PUBLIC lockstep_framing lockstep_kernels lockstep_plan lockstep::torch)
+lockstep_library(lockstep_framing SOURCES framing.cpp)  # Apart, since its tests need no LibTorch.
 
 lockstep_library(lockstep_speech_network SOURCES ctc_loss.cpp deepspeech2_network.cpp PUBLIC lockstep_base lockstep::torch)
 if(LOCKSTEP_HAS_TORCH_CUDA)

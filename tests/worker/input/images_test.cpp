@@ -34,7 +34,8 @@ class ImagesTest : public testing::Test {
     folder_.write(set + "-labels-idx1-ubyte", idx({2}, "\1\4"));
   }
   ImageSets read(const std::string& data = "", const std::string& eval = "") {
-    return read_image_sets(folder_.path(data), eval.empty() ? "" : folder_.path(eval));
+    SilentLog log;
+    return read_image_sets({folder_.path(data), eval.empty() ? "" : folder_.path(eval)}, log);
   }
   std::string refusal(const std::string& data = "", const std::string& eval = "") {
     return refusal_of([&] { return read(data, eval); });
@@ -133,6 +134,28 @@ TEST_F(ImagesTest, ReadsTheFineLabelsOfCifar100) {
   folder_.write("train.bin", cifar("\2\143") + cifar("\23\1"));
   EXPECT_EQ(read().train.labels, (Labels{99, 1}));
   EXPECT_EQ(read().classes, 100);
+}
+
+TEST_F(ImagesTest, AnyCutOrRelabellingOfACifarFileIsRefusedOrConsistent) {
+  Random random{4};
+  int accepted = 0;
+  for (int round = 0; round < 300; ++round) {
+    const std::string record = cifar(round % 2 == 0 ? "\1" : "\1\1");
+    std::string edited = record + record + record;
+    edited[(random.below(3) * record.size()) + random.below(2)] =
+        static_cast<char>(random.below(1 + random.below(256)));
+    if (round % 3 == 0) edited.resize(random.below(std::ssize(edited)));
+    folder_.write("train.bin", edited);
+    try {
+      const ImageSets sets = read();
+      ASSERT_EQ(sets.train.pixels.size(), sets.train.labels.size() * 3072);
+      for (const std::int32_t label : sets.train.labels) ASSERT_LT(label, sets.classes);
+      ++accepted;
+    } catch (const InputError& error) {
+      ASSERT_TRUE(mentions(error.what(), {"train.bin"}));
+    }
+  }
+  EXPECT_GT(accepted, 50);
 }
 
 TEST_F(ImagesTest, SaysWhatIsWrongWithCifarFiles) {

@@ -1,0 +1,90 @@
+"""Class folders: how soon training starts, and how fast pictures load beside torchvision's usual pipeline."""
+
+import io
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from comparison.dense import RANKS
+from comparison.lab import ROOT, Lab, RunFailed, mpirun, run_json
+from comparison.results import Comparison, Figure
+
+MANY = 50_000
+CLASSES = 10
+JOB_FILE = "examples/resnet18-small.toml"
+
+
+def _write_classes(folder: Path, count: int, width: int, height: int) -> Path:
+    """Copies of one JPEG, with about as many bytes to the pixel as a photograph."""
+    noise = np.random.default_rng(0).integers(0, 256, (height // 6, width // 6, 3), dtype=np.uint8)
+    jpeg = io.BytesIO()
+    Image.fromarray(noise).resize((width, height)).save(jpeg, "JPEG", quality=80)
+    for label in range(CLASSES):
+        (folder / str(label)).mkdir(parents=True)
+    for number in range(count):
+        (folder / f"{number % CLASSES}/{number}.jpg").write_bytes(jpeg.getvalue())
+    return folder
+
+
+def seconds_to_first_step(lab: Lab, job_file: str, data: Path, cache: str) -> Figure:
+    """From the launch until the first step has ended."""
+    with tempfile.TemporaryDirectory() as out, tempfile.TemporaryFile("w+") as log:
+        flags = [f"--data={data}", f"--cache={cache}", f"--out={out}", "--steps=1", "--eval-share=0"]
+        command = [*mpirun(RANKS), str(lab.program("worker")), str(ROOT / job_file), *flags]
+        metrics = Path(out) / "metrics.jsonl"
+        start = time.monotonic()
+        with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log) as job:
+            while job.poll() is None and not (metrics.exists() and metrics.stat().st_size > 0):
+                time.sleep(0.01)
+            seconds = time.monotonic() - start
+        if job.returncode != 0:
+            log.seek(0)
+            raise RunFailed(log.read())
+    return Figure.exactly(seconds, "s")
+
+
+def start(lab: Lab) -> Iterator[Comparison]:
+    with tempfile.TemporaryDirectory() as folder:
+        data = _write_classes(Path(folder), MANY, 32, 32)
+
+        def twice() -> dict[str, Figure]:
+            with tempfile.TemporaryDirectory() as cache:
+                return {case: seconds_to_first_step(lab, JOB_FILE, data, cache) for case in ("new", "indexed")}
+
+        figures = lab.in_turn(twice)
+    for case, limit in (("new", 10), ("indexed", 3)):
+        yield Comparison(
+            f"first step, {MANY:,} JPEGs, {case}", figures[case], "the limit", Figure.exactly(limit, "s"), within=1
+        )
+
+
+def _ours(lab: Lab, data: Path) -> dict[str, Figure]:
+    command = [lab.program("load_pictures"), data, data.parent / "cache"]
+    return {"ours": Figure.exactly(run_json([command], {"OMP_NUM_THREADS": "1"}), "ms")}
+
+
+def _torchvision(data: Path) -> dict[str, Figure]:
+    from torchvision import datasets, transforms  # type: ignore[import-untyped]
+
+    steps = [transforms.RandomResizedCrop(224), transforms.RandomHorizontalFlip()]
+    pictures = datasets.ImageFolder(data, transforms.Compose(steps))
+    start = time.monotonic()
+    for index in range(len(pictures)):
+        np.asarray(pictures[index][0])
+    return {"theirs": Figure.exactly((time.monotonic() - start) * 1e3 / len(pictures), "ms")}
+
+
+def load(lab: Lab) -> Iterator[Comparison]:
+    for width, height, per_second in ((500, 375, 500), (4000, 3000, 10)):
+        with tempfile.TemporaryDirectory() as folder:
+            data = _write_classes(Path(folder) / "data", max(CLASSES, round(per_second * lab.seconds)), width, height)
+            figures = lab.in_turn(partial(_ours, lab, data), partial(_torchvision, data))
+        yield Comparison(
+            f"load a JPEG of {width} x {height}", figures["ours"], "torchvision, Pillow", figures["theirs"]
+        )
