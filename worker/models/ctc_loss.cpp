@@ -37,7 +37,7 @@ at::Tensor by_cudnn(const at::Tensor& scores, const CtcTargets& targets) {
       at::cat({at::tensor(targets.frames).to(at::kInt), at::tensor(targets.lengths).to(at::kInt), targets.letters})
           .to(scores.device(), /*dtype=*/at::kInt, /*non_blocking=*/true);
   const at::Tensor input = scores.detach().contiguous();
-  const at::Tensor losses = input.new_empty({samples});
+  at::Tensor losses = input.new_empty({samples});
   const at::Tensor gradients = input.new_empty(input.sizes());
   const at::Tensor workspace =
       input.new_empty({static_cast<std::int64_t>(ctc.workspace_bytes())}, input.options().dtype(at::kByte));

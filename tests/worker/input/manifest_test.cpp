@@ -41,20 +41,17 @@ TEST_F(Manifest, ReadsTheSameHoweverItWasSaved) {
   for (const std::string& saved :
        Lines{"path,transcript\na.wav,\"yes, sir\"\nb.wav,née\n", "path,transcript\na.wav,yes, sir\nb.wav,née",
              "\xef\xbb\xbfText;Length;File Name\r\nyes, sir;1,5;a.wav\r\n;;\r\nnée;2,5;b.wav\r\n",
-             "Recordings of May\n\nwav_filename,wav_filesize,transcript\na.wav,1,\"yes, sir\"\nb.wav,2,n\xe9"
-             "e\n",
+             "Recordings of May\n\nwav_filename,wav_filesize,transcript\na.wav,1,\"yes, sir\"\nb.wav,2,n\351e\n",
              "a.wav\tyes, sir\nb.wav\tnée\n", "a.wav|yes, sir|0\nb.wav|née|1\n", "a.wav yes, sir\nb.wav née\n",
              "Datei;Satz\na.wav;yes, sir\nb.wav;née\n", ",path,text\n0,a.wav,\"yes, sir\"\n1,b.wav,née\n",
              "\"path\",\"text\"\n\"1\",\"a.wav\",\"yes, sir\"\n\"2\",\"b.wav\",\"née\"\n",
              utf16(u"\ufeffpath\tsentence\r\na.wav\tyes, sir\r\nb.wav\tnée\r\n"),
              gzipped("path::text\na.wav::yes, sir\nb.wav::née\n"),
-             R"({"audio_filepath": "a.wav", "duration": 1.2, "text": "yes, sir"})"
-             "\n\n"
-             R"({"text": "n\u00e9e", "audio_filepath": "b.wav", "more": [[1]]})",
+             text(R"({"audio_filepath": "a.wav", "duration": 1.2, "text": "yes, sir"})", "\n\n",
+                  R"({"text": "n\u00e9e", "audio_filepath": "b.wav", "more": [[1]]})"),
              "# May\n[\n{\"path\": \"a.wav\", \"text\": \"yes, sir\"},\n{\"path\": \"b.wav\", \"text\": \"née\"}\n]",
-             R"({"audio": {"path": "a.wav", "array": [0]}, "sentence": "yes, sir"})"
-             "\r\n"
-             R"({"audio": {"path": "b.wav"}, "sentence": "née"})"}) {
+             text(R"({"audio": {"path": "a.wav", "array": [0]}, "sentence": "yes, sir"})", "\r\n",
+                  R"({"audio": {"path": "b.wav"}, "sentence": "née"})")}) {
     EXPECT_EQ(read(saved), (Lines{"a.wav=yes, sir", "b.wav=née"})) << saved;
   }
 }
