@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from comparison import backend, dense, pictures, ratings, sparse, step, survival
+from comparison import backend, clips, dense, pictures, ratings, sparse, step, survival
 from comparison.hosts import HostsUnavailable
 from comparison.lab import ROOT, Lab, RunFailed, Unavailable, describe_machine
 from comparison.results import HEADING, Comparison
@@ -20,6 +20,7 @@ GROUPS: dict[str, Callable[[Lab], Iterable[Comparison]]] = {
     "dense-network": dense.across_hosts,
     "dense-growth": dense.growth,
     "input-ratings": ratings.load,
+    "start-clips": clips.start,
     "start-pictures": pictures.start,
     "input-pictures": pictures.load,
     "sparse-host": sparse.one_host,
