@@ -44,6 +44,7 @@ Settings settings_of(const ModelInfo& model, double lr) {
   settings.model = model.name;
   for (const ModelOption& option : model.options) settings.model_options[option.name] = option.default_value;
   settings.model_options["history"] = std::int64_t{4};
+  settings.model_options["mask-hits"] = true;
   settings.steps = 8;
   settings.batch = 64;
   settings.optimizer = Optimizer::kSgd;  // The others magnify the rounding of tiny gradients.

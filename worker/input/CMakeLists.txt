@@ -15,3 +15,5 @@ pkg_check_modules(Pictures REQUIRED IMPORTED_TARGET libexif libjpeg libpng)
 target_sources(lockstep_input
   PRIVATE class_folders.cpp file_index.cpp index_cache.cpp jpeg.cpp picture.cpp picture_sets.cpp png.cpp)
 target_link_libraries(lockstep_input PRIVATE PkgConfig::Pictures PkgConfig::XxHash Threads::Threads)
+pkg_check_modules(Icu REQUIRED IMPORTED_TARGET GLOBAL icu-uc)
+target_link_libraries(lockstep_input PRIVATE PkgConfig::Icu)

@@ -1,5 +1,7 @@
 #include "worker/input/feature_column.h"
 
+#include <unicode/normalizer2.h>
+
 #include <algorithm>
 #include <cctype>
 #include <iomanip>
@@ -15,6 +17,19 @@ namespace lockstep {
 namespace {
 
 constexpr std::size_t kMostKnots = 32;
+
+// "Comedy", "comedy" and "Ｃｏｍｅｄｙ" are one value, and so are the two ways to store "é".
+std::string folded(std::string_view cell) {
+  if (std::ranges::all_of(cell, [](unsigned char letter) { return letter < 0x80; }))
+    return lower_case(std::string{cell});
+  UErrorCode status = U_ZERO_ERROR;
+  const icu::Normalizer2* const folding = icu::Normalizer2::getNFKCCasefoldInstance(status);
+  std::string result;
+  icu::StringByteSink<std::string> sink{&result};
+  if (folding != nullptr) folding->normalizeUTF8(0, cell, sink, nullptr, status);
+  if (U_FAILURE(status)) throw std::runtime_error{text("ICU cannot fold text: ", u_errorName(status))};
+  return result;
+}
 
 std::size_t cells_with(const FeatureColumn& column, char letter) {
   return std::ranges::count_if(column.cells, [&](const auto& cell) { return cell.find(letter) != std::string::npos; });
@@ -38,13 +53,13 @@ std::vector<std::string> members_of(std::string_view cell, std::string_view sepa
   return members;
 }
 
-std::vector<std::string> words_of(std::string_view cell) {
-  std::string lower = lower_case(std::string{cell});
+std::vector<std::string> words_of(std::string lower) {
   std::ranges::replace_if(lower, [](unsigned char letter) { return letter < 0x80 && std::isalnum(letter) == 0; }, ' ');
   return members_of(lower, " ");
 }
 
-std::optional<double> amount_in(std::string_view cell, char decimal_mark) {
+std::optional<double> amount_in(std::string_view spelled, char decimal_mark) {
+  const std::string cell = folded(spelled);
   const std::optional<double> number = number_with(cell, decimal_mark);
   return number ? number : seconds_of_date(cell, DateOrder::kUnknown);
 }
@@ -66,11 +81,14 @@ EncodedColumn encode_values(const FeatureColumn& column, ColumnKind kind) {
   const std::string_view separators = list_separators(column);
   std::map<std::string, std::vector<std::int32_t>> holders;
   for (std::size_t at = 0; at < column.cells.size(); ++at) {
-    const std::string& cell = column.cells[at];
+    const std::string cell = folded(column.cells[at]);
     std::vector<std::string> values{std::string{without_point_zero(cell)}};
     if (kind == ColumnKind::kList) values = members_of(cell, separators);
     if (kind == ColumnKind::kWords) values = words_of(cell);
-    for (std::string& value : values) holders[std::move(value)].push_back(column.ids[at]);
+    for (std::string& value : values) {
+      if (value.size() > 1 && value.ends_with('.')) value.pop_back();
+      holders[std::move(value)].push_back(column.ids[at]);
+    }
   }
   EncodedColumn encoded;
   for (auto& [value, ids] : holders) {

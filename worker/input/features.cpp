@@ -165,6 +165,7 @@ class FeatureTable {
       }
     }
     bad.report(good, log_);
+    if (good == 0) throw InputError{text(named(table_.path()), " has a header and no rows")};
     if (const std::int64_t count = std::count(found.begin(), found.end(), true); count > 0) return count;
     throw InputError{text(named(table_.path()), ": column ", in_quotes(columns_[id_column].name), " has none of the ",
                           role_.noun, "s of the ratings, such as ", in_quotes(ids_.front()),

@@ -12,7 +12,7 @@ namespace lockstep {
 
 // Each id has a weighted set of features. The weights of one column add up to 1, unless its cell is missing.
 struct Features {
-  std::vector<std::string> names;    // "genres=Comedy", "year~1995"
+  std::vector<std::string> names;    // "genres=comedy", "year~1995"
   std::vector<std::int64_t> starts;  // Id i has the entries [starts[i], starts[i + 1]). Empty if `names` is.
   std::vector<std::int32_t> entries;
   std::vector<float> weights;

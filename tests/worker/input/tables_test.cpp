@@ -125,6 +125,7 @@ TEST_F(TablesTest, EveryWayOfSavingGivesTheSameFeatures) {
            "genres;ID\r\nb;3.0\r\na|b|a;1\r\n a | b ;2\r\nNA;9\r\n",
            utf16(u"\ufeffMy films\t\nitem\tgenres\n1\ta, b\n2\tb, a\n3\tb\n"),
            ",movie_id,genres\n0,1,\"['a', 'b']\"\n1,2,\"['b', 'a']\"\n2,3,['b']\n",
+           "id,genres\n1,A|b.\n2,ａ|B\n3,b\n",
            "1::a|b\n2::a|b\n3::b\n",
            "item,tag\n1,a\n1,b\n2,b\n2,a\n3,b\n3,b\n",
        }) {
