@@ -13,6 +13,7 @@ if(NOT LOCKSTEP_GPU_CHECK)
   add_subdirectory(report)
   add_subdirectory(launch)
   add_subdirectory(job)
+  add_subdirectory(models/tacotron2)
   add_subdirectory(built_in)
   add_subdirectory(predict)
 

@@ -3,6 +3,7 @@ set(names
   classifiers
   two_tower
   deepspeech2
+  tacotron2
 )
 
 list(TRANSFORM names REPLACE ".+" "void add_\\0(BuiltInModels&)" OUTPUT_VARIABLE declarations)
@@ -13,5 +14,5 @@ list(TRANSFORM names APPEND .cpp OUTPUT_VARIABLE sources)
 lockstep_library(lockstep_built_in
   SOURCES ${sources} "${CMAKE_CURRENT_BINARY_DIR}/built_in.cpp"
   PUBLIC lockstep_input lockstep_models)
-target_link_libraries(lockstep_built_in PRIVATE lockstep_deepspeech2)
+target_link_libraries(lockstep_built_in PRIVATE lockstep_deepspeech2 lockstep_tacotron2)
 target_sources(lockstep_built_in PRIVATE recommender.cpp)
