@@ -7,9 +7,12 @@ option(LOCKSTEP_GPU_CHECK "Build only what needs no more than CUDA, NCCL and (if
 option(LOCKSTEP_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(LOCKSTEP_PYTHON_PACKAGE "Build the Python package" ${PROJECT_IS_TOP_LEVEL})
 option(LOCKSTEP_WERROR "Treat compiler warnings as errors" OFF)
+set(LOCKSTEP_SANITIZE "" CACHE STRING "A value of -fsanitize: build only the collectives' and coordinator's tests, with it")
 
 include(cmake/Compiler.cmake)
-include(cmake/TorchAndCuda.cmake)
+if(NOT LOCKSTEP_SANITIZE)
+  include(cmake/TorchAndCuda.cmake)
+endif()
 
 find_package(Threads REQUIRED)
 if(NOT LOCKSTEP_GPU_CHECK)
@@ -26,6 +29,11 @@ if(NOT LOCKSTEP_GPU_CHECK)
   pkg_check_modules(Grpc REQUIRED IMPORTED_TARGET grpc++ protobuf)
   pkg_check_modules(Highway REQUIRED IMPORTED_TARGET libhwy)
   pkg_check_modules(XxHash REQUIRED IMPORTED_TARGET libxxhash)
+endif()
+
+if(LOCKSTEP_SANITIZE)
+  include(cmake/Sanitize.cmake)
+  return()
 endif()
 
 add_subdirectory(base)

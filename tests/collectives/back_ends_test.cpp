@@ -17,6 +17,7 @@
 #include "collectives/two_level.h"
 #include "tests/collectives/cases.h"
 #include "tests/support/ranks.h"
+#include "tests/support/sanitizers.h"
 
 namespace lockstep {
 namespace {
@@ -103,7 +104,7 @@ INSTANTIATE_TEST_SUITE_P(All, BackEnd, testing::Values("in_process", "tcp", "shm
                          [](const auto& param) { return param.param; });
 
 TEST_P(BackEnd, PassesEveryCase) {
-  for (const int size : {1, 2, 3, 5, 8}) {
+  for (const int size : kUnderThreadSanitizer ? std::vector{3} : std::vector{1, 2, 3, 5, 8}) {
     run(size, {.timeout = Seconds{60}}, [](auto& communicator) { expect_correct_collectives(*communicator); });
   }
 }

@@ -1,6 +1,8 @@
 // The start-up test and its fall-backs, over real transports with a fault put between two ranks.
 #include <gmock/gmock.h>
+#include <sys/wait.h>
 
+#include <csignal>
 #include <set>
 #include <thread>
 
@@ -11,6 +13,7 @@
 #include "collectives/startup/ladder.h"
 #include "tests/support/messages.h"
 #include "tests/support/ranks.h"
+#include "tests/support/sanitizers.h"
 
 namespace lockstep {
 namespace {
@@ -102,7 +105,7 @@ TEST_F(StartUp, SoundPathsPass) {
 }
 
 TEST_F(StartUp, OneWrongBitBetweenAnyPairIsNamed) {
-  constexpr int kSize = 5;
+  constexpr int kSize = kUnderThreadSanitizer ? 3 : 5;
   for (int from = 0; from < kSize; ++from) {
     for (int to = 0; to < kSize; ++to) {
       if (from == to) continue;
@@ -151,6 +154,31 @@ TEST_F(StartUp, AnAbortEndsItWithoutAFallBack) {
   EXPECT_THAT(refusal_of<GroupError>([&] { return climb(3, stalling, sound(connect_tcp), Seconds{600}); }),
               Not(HasSubstr("nothing was thrown")));
   EXPECT_THAT(log.lines(), Not(HasSubstr("Falling back")));
+}
+
+void suspend_this_process(timespec length) {
+  const pid_t parent = ::getpid();
+  const pid_t child = ::fork();
+  if (child == 0) {
+    ::kill(parent, SIGSTOP);
+    ::nanosleep(&length, nullptr);
+    ::kill(parent, SIGCONT);
+    ::_exit(0);
+  }
+  ::waitpid(child, nullptr, 0);
+}
+
+// In a process of its own, which a shell does not see stop.
+using StartUpDeathTest = StartUp;
+TEST_F(StartUpDeathTest, AFaultWhileTheJobWasSuspendedDoesNotCount) {
+  std::atomic<int> opened = 0;
+  const Opener flawed_at_first = [&](Bootstrap& bootstrap, Patience patience, Log& sink) {
+    const int turn = opened++;
+    if (turn == 0) suspend_this_process({.tv_sec = 1});
+    return (turn < 3 ? flawed(connect_tcp, Flaw::kFlippedBit, 0, 1) : sound(connect_tcp))(bootstrap, patience, sink);
+  };
+  EXPECT_EXIT(::_exit(climb(3, flawed_at_first, sound(connect_tcp), Seconds{1.5}) == "the first" ? 0 : 1),
+              testing::ExitedWithCode(0), "");
 }
 
 TEST(Blame, AnErrorOutranksTheStallsThatItCauses) {

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "collectives/sparse/sparse_all_reduce.h"
+#include "collectives/startup/path_test.h"
 #include "kernels/mirror.h"
 #include "tests/gpu/harness.h"
 #include "tests/gpu/processes.h"
@@ -114,6 +115,7 @@ void a_missing_rank_ends_in_an_error(Bootstrap& bootstrap, const Connect& connec
 void run_rank(Bootstrap& bootstrap, const Connect& connect) {
   a_missing_rank_ends_in_an_error(bootstrap, connect);
   const auto group = connect({.timeout = Seconds{120}});
+  expect(test_paths(*group, Seconds{600}).kind == Fault::kNone, "the start-up test passes");
   sums_are_right<float>(*group, DType::kFloat32);
   sums_are_right<double>(*group, DType::kFloat64);
   sums_are_right<std::int64_t>(*group, DType::kInt64);

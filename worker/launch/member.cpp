@@ -115,6 +115,12 @@ void Member::State::register_with_coordinator() {
   const auto host_in_rank_zero = [&](Bootstrap& bootstrap, const std::string& secret) {
     Rendezvous rendezvous = host_coordinator_in_rank_zero(bootstrap, secret, launch.silence, options.tls);
     server = std::move(rendezvous.server);
+    if (server && rendezvous.spans_hosts && secret.empty() && !launch.mpi) {
+      log.warn(
+          text("the job's token has passed through a store that anyone on the network can read. Give all ranks "
+               "the same secret in ",
+               kTokenVariable, " or --token-file."));
+    }
     token = rendezvous.token;
     options.addresses = rendezvous.addresses;
     options.place = CoordinatorPlace::kRankZero;

@@ -26,7 +26,7 @@ Rendezvous host_coordinator_in_rank_zero(Bootstrap& bootstrap, const std::string
   const std::vector<std::string> networks = bootstrap.all_gather(network_identity());
   const bool one_host = std::ranges::count(networks, networks.front()) == std::ssize(networks);
 
-  Rendezvous rendezvous;
+  Rendezvous rendezvous{.spans_hosts = !one_host};
   std::string message;
   if (bootstrap.rank() == 0) {
     const std::string random = random_token();

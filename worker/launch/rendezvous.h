@@ -23,6 +23,7 @@ struct Rendezvous {
   std::unique_ptr<CoordinatorServer> server;  // On rank 0.
   std::vector<Address> addresses;             // Those at which this rank may reach it.
   std::string token;
+  bool spans_hosts = false;
 };
 
 // Starts a coordinator inside rank 0, on a free port, and tells all ranks how to get in. It listens on loopback alone

@@ -20,6 +20,10 @@ if(LOCKSTEP_HAS_CUDA)
   set_tests_properties(nccl_bootstrap_test nccl_regroup_test PROPERTIES TIMEOUT 120)
 endif()
 
+add_library(program_finder MODULE program_finder.cpp)
+target_link_libraries(program_finder PRIVATE lockstep_launch)
+set_target_properties(program_finder PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
+
 lockstep_test(connector_test SOURCES connector_test.cpp LINK lockstep_launch lockstep_test_support)
 if(LOCKSTEP_HAS_CUDA)
   add_executable(ladder_worker ladder_worker.cpp)

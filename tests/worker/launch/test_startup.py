@@ -1,7 +1,9 @@
 """The start-up test in real processes. On GPUs the cards are the CPU, and NCCL is the stand-in with a broken path."""
 
+import ctypes
 import json
 import os
+import shutil
 import signal
 from pathlib import Path
 
@@ -108,6 +110,18 @@ def test_the_real_probe_is_found_beside_the_build(start):
     status, log = job.end()
     assert status == 0
     assert f"'{LOCKSTEP.resolve()}': " in log and "select the card" in log, log
+
+
+@pytest.mark.parametrize(
+    "folder", ["lib", "lib/x86_64-linux-gnu", "python/lockstep", "lib/python3.11/site-packages/lockstep"]
+)
+def test_the_probe_is_found_from_a_library_in_another_program(tmp_path, folder):
+    (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/lockstep").touch(0o755)
+    library = ctypes.CDLL(shutil.copy(BUILD / "tests/bin/libprogram_finder.so", tmp_path / folder))
+    library.found_lockstep_program.restype = ctypes.c_char_p
+    assert library.found_lockstep_program().decode() == str(tmp_path.resolve() / "bin/lockstep")
 
 
 def children_of(pid):
