@@ -1,12 +1,14 @@
 """Tacotron 2 at a tiny size, on a language in which each letter is a tone."""
 
 import io
+import json
+import shutil
 import subprocess
 import wave
 
 import numpy as np
 import pytest
-from jobs import PATIENCE, ROOT, WORKER, train
+from jobs import BUILD, PATIENCE, ROOT, WORKER, train
 from matplotlib.image import imread
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -52,6 +54,24 @@ def test_it_learns_and_shows_pictures(trained):
         assert [picture.step for picture in reader.Images(tag)] == [150, 300]
     picture = reader.Images("eval/spectrogram")[-1]
     assert imread(io.BytesIO(picture.encoded_image_string)).shape == (2 * TINY["mels"], picture.width, 3)
+
+
+def predict(run, *arguments):
+    command = [BUILD / "bin/lockstep", "predict", run, "--device=cpu", "--threads=1", "--json", *arguments]
+    return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, cwd=run.parent)
+
+
+def test_predict_speaks_from_the_folder_alone(trained, tmp_path):
+    run = shutil.copytree(trained.out, tmp_path / "moved")
+    done = predict(run, "Aжx語", "xyz")
+    assert "left out: 'x'" in done.stderr
+    assert "knows none of these letters" in done.stderr
+    with wave.open(str(tmp_path / json.loads(done.stdout.splitlines()[0])["file"])) as file:
+        assert file.getframerate() == RATE
+        sound = np.frombuffer(file.readframes(file.getnframes()), "<i2")
+    assert 1000 < sound.size < 4000, "the stop token ends it"
+    loudest = np.abs(np.fft.rfft(sound[:400])).argmax() * RATE / 400
+    assert loudest == pytest.approx(TONES["a"], abs=150)
 
 
 def test_the_example_starts_and_odd_sizes_are_refused(tmp_path, settings):
