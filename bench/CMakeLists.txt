@@ -2,6 +2,9 @@ add_executable(bare_sum bare_sum.cpp)
 target_link_libraries(bare_sum PRIVATE lockstep_base)
 
 if(NOT LOCKSTEP_GPU_CHECK)
+  add_executable(phase_clock phase_clock.cpp)
+  target_link_libraries(phase_clock PRIVATE lockstep_phases)
+
   add_executable(two_tower_worker two_tower_worker.cpp)
   target_link_libraries(two_tower_worker PRIVATE lockstep_job lockstep_models)
 

@@ -12,3 +12,7 @@ target_link_libraries(lockstep PRIVATE lockstep_doctor)
 target_compile_definitions(lockstep PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}")
 # CLI11 and json take far longer to optimise than to run.
 set_source_files_properties(bench_output.cpp bench_project.cpp bench_request.cpp run.cpp PROPERTIES COMPILE_OPTIONS -O0)
+
+target_sources(lockstep PRIVATE status.cpp status_text.cpp)
+target_link_libraries(lockstep PRIVATE lockstep_status)
+set_source_files_properties(status.cpp status_text.cpp PROPERTIES COMPILE_OPTIONS -O0)

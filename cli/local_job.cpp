@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "cli/child_process.h"
 #include "coordinator/server.h"
+#include "coordinator/status/site.h"
 #include "coordinator/token.h"
 #include "worker/launch/process.h"
 
@@ -35,7 +36,8 @@ class LocalJob {
       : options_(options), signals_(signals), log_(log), workers_(options.workers) {
     environment_[kSizeVariable] = text(options.workers);
     if (options.workers > 1) {
-      const ServerOptions serving{.workers = options.workers, .token = random_token()};
+      ServerOptions serving{.workers = options.workers, .token = random_token()};
+      site_.subscribe(serving);
       server_.emplace(serving, silence_);
       environment_[kCoordinatorVariable] = Address::loopback(server_->port()).spelled();
       environment_[kTokenVariable] = serving.token;
@@ -130,6 +132,7 @@ class LocalJob {
   Log& log_;
   SilentLog silence_;  // The workers tell the story themselves.
   Environment environment_ = read_environment();
+  status::Site site_{log_};
   std::optional<CoordinatorServer> server_;
   std::vector<std::unique_ptr<ChildProcess>> workers_;  // By the rank that each was started as.
   std::set<int> killed_;

@@ -13,6 +13,7 @@
 #include "cli/doctor/doctor.h"
 #include "cli/predict.h"
 #include "cli/run.h"
+#include "cli/status.h"
 #include "worker/launch/probe_child.h"
 
 namespace lockstep {
@@ -26,6 +27,7 @@ struct Subcommand {
 
 constexpr std::array kSubcommands{
     Subcommand{"run", "Start a job on this host, without MPI", run_command},
+    Subcommand{"status", "Show how a job is doing, and what bounds it", status_command},
     Subcommand{"doctor", "Check the hosts and the paths between them, alone or under any launcher", doctor_command},
     Subcommand{"predict", "Apply the model of a run to files, text or users", predict_command},
     Subcommand{"bench", "Time a collective, under any launcher", bench_command},

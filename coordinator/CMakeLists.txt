@@ -1,14 +1,17 @@
 lockstep_library(lockstep_credentials SOURCES tls.cpp token.cpp PUBLIC lockstep_base PRIVATE OpenSSL::Crypto)
 target_compile_options(lockstep_credentials PRIVATE -O1)
 
+lockstep_library(lockstep_address SOURCES address.cpp PUBLIC lockstep_base)
+add_subdirectory(status)
+
 lockstep_library(lockstep_coordinator
-  SOURCES address.cpp admission.cpp attendance.cpp client.cpp explanations.cpp inquiry.cpp membership.cpp
+  SOURCES admission.cpp attendance.cpp client.cpp explanations.cpp inquiry.cpp membership.cpp
     listener.cpp server.cpp stream.cpp
-  PUBLIC lockstep_base lockstep_credentials PRIVATE lockstep_proto)
+  PUBLIC lockstep_address lockstep_credentials PRIVATE lockstep_proto)
 # Never on a step's path, and gRPC's templates are slow to optimise.
 target_compile_options(lockstep_coordinator PRIVATE -O1)
 
 add_executable(coordinator main.cpp)
-target_link_libraries(coordinator PRIVATE lockstep_coordinator lockstep_console CLI11::CLI11)
+target_link_libraries(coordinator PRIVATE lockstep_coordinator lockstep_console lockstep_status CLI11::CLI11)
 target_compile_definitions(coordinator PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}")
 target_compile_options(coordinator PRIVATE -O0)

@@ -1,5 +1,6 @@
 #include "coordinator/server.h"
 
+#include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 
@@ -154,6 +155,7 @@ class CoordinatorServer::Service final : public proto::Coordinator::CallbackServ
                             "`openssl rand -hex 16`.")};
     }
     require_bindable(options.listen);
+    grpc::EnableDefaultHealthCheckService(true);
     grpc::ServerBuilder builder;
     listen_guardedly(builder, options.listen, options.tls, &port);
     builder.RegisterService(this);

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from comparison import backend, clips, dense, pictures, ratings, sparse, step, survival
+from comparison import backend, clips, dense, pictures, ratings, sparse, status, step, survival
 from comparison.hosts import HostsUnavailable
 from comparison.lab import ROOT, Lab, RunFailed, Unavailable, describe_machine
 from comparison.results import HEADING, Comparison
@@ -31,6 +31,7 @@ GROUPS: dict[str, Callable[[Lab], Iterable[Comparison]]] = {
     "step-overlap": step.overlap,
     "step-balance": step.balance,
     "step-saving": step.saving,
+    "step-status": status.overhead,
     "step-gpu": step.on_gpus,
     "survival-recovery": survival.recovery,
     "survival-crowd": survival.crowd,

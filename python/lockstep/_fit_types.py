@@ -117,3 +117,5 @@ class Settings(TypedDict, total=False):
     timeout: float
     stall_timeout: float
     verbose: bool
+    status_listen: str | int
+    trace: str

@@ -73,6 +73,7 @@ class MadeUpData final : public Dataset {
       indices.push_back(index);
     }
     const auto rows = std::ssize(samples);
+    if (has_fault("slow-input")) std::this_thread::sleep_for(std::chrono::milliseconds{2} * rows);
     return {.tensors = {at::tensor(inputs).view({rows, -1}), at::tensor(targets), at::tensor(tokens),
                         at::tensor(ids).view({rows, -1}), at::tensor(indices)}};
   }

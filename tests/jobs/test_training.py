@@ -50,7 +50,7 @@ def test_the_classifier_learns_and_the_run_leaves_its_files(tmp_path, models):
     assert summary["eval"]["samples"] == 40
     assert [rank["rank"] for rank in summary["ranks"]] == [0, 1]
     assert sum(rank["samples"] for rank in summary["ranks"]) == 4 * 240
-    assert all(rank["bytes_sent"] > 0 and rank["seconds"]["compute"] > 0 for rank in summary["ranks"])
+    assert all(rank["bytes_sent"] > 0 and rank["seconds"]["backward"] > 0 for rank in summary["ranks"])
 
     assert [line["step"] for line in run.steps] == list(range(1, 41))
     assert [line["samples"] for line in run.steps[:10]] == [25] * 9 + [15]

@@ -78,6 +78,16 @@ void write_atomically(const fs::path& path, std::string_view contents) {
   write_atomically(path, std::span{&piece, 1});
 }
 
+void write_without_sync(const fs::path& path, std::string_view contents) {
+  const PartialFile partial{path};
+  const FileDescriptor file{::open(partial.name(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)};
+  if (!file || write_fully(file.get(), std::as_bytes(std::span{contents})) != contents.size() ||
+      ::rename(partial.name(), path.c_str()) != 0) {
+    const int cause = errno;
+    throw std::system_error{cause, std::generic_category(), "cannot write " + named(path)};
+  }
+}
+
 bool link_atomically(const fs::path& existing, const fs::path& path) {
   const PartialFile partial{path};
   return ::link(existing.c_str(), partial.name()) == 0 && partial.publish();

@@ -15,6 +15,9 @@ using Bytes = std::span<const std::byte>;
 void write_atomically(const std::filesystem::path& path, std::span<const Bytes> pieces);
 void write_atomically(const std::filesystem::path& path, std::string_view contents);
 
+// As atomic to a reader, but a power cut may lose it. For a file that is soon written again.
+void write_without_sync(const std::filesystem::path& path, std::string_view contents);
+
 // Gives a file a second name, as atomically and durably. False if the file system has no hard links.
 [[nodiscard]] bool link_atomically(const std::filesystem::path& existing, const std::filesystem::path& path);
 

@@ -73,7 +73,7 @@ ExitStatus Job::meet_the_end(const Fate& fate) {
     member_.set_progress(trainer_->replica().counters.step, "saving");
     drop_folder();
     saved = save_last_step({member_.group(), member_.rank(), settings_, model_.info, trainer_->replica(), run_->notes(),
-                            run_->summary(RunStatus::kStopped, fate.explanation), run_->is_at_its_best()},
+                            monitor_, run_->summary(RunStatus::kStopped, fate.explanation), run_->is_at_its_best()},
                            console_);
   }
   member_.wait_for_rank_zero();
@@ -81,14 +81,17 @@ ExitStatus Job::meet_the_end(const Fate& fate) {
 }
 
 void Job::drop_folder() {
+  monitor_.drop_folder();
   files_.reset();
   folder_.reset();
 }
 
 void Job::record_failure(const std::string& why) {
   if (!folder_) return;
-  folder_->write_summary(run_ && run_->notes().begun ? run_->summary(RunStatus::kFailed, why)
-                                                     : Summary{.reason = why, .workers = member_.size()});
+  const Summary summary = run_ && run_->notes().begun ? run_->summary(RunStatus::kFailed, why)
+                                                      : Summary{.reason = why, .workers = member_.size()};
+  folder_->write_summary(summary);
+  monitor_.end(summary, folder_->path());
 }
 
 }  // namespace lockstep

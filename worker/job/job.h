@@ -64,6 +64,7 @@ class Job {
   Copy copy_ = Copy::kPristine;
 
   std::optional<RunFolder> folder_;
+  Monitor monitor_{member_, console_};
   std::optional<HostMemory> host_memory_;
   std::unique_ptr<Compute> compute_;
   std::unique_ptr<Task> task_;

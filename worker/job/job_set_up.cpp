@@ -51,7 +51,7 @@ std::optional<ExitStatus> Job::take_part(StopSignals& signals, bool terminal) {
     terms.insert(terms.end(), of_replica.begin(), of_replica.end());
     member_.set_terms(encode(terms));
 
-    if (!run_) run_.emplace(*trainer_, Run::Surroundings{member_, signals, console_, terminal});
+    if (!run_) run_.emplace(*trainer_, Run::Surroundings{member_, signals, console_, terminal, monitor_});
     share_state(*communicator, host);
   }
   signals.catch_interrupt_and_terminate();

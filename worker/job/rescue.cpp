@@ -24,6 +24,7 @@ void write(const Rescue& rescue, RunFolder& folder, Log& log) {
   RunFiles files{folder, rescue.to_store, rescue.model, rescue.replica, log};
   files.take_over(rescue.notes);
   folder.write_summary(rescue.summary);
+  rescue.monitor.end(rescue.summary, folder.path());
   Counters& counters = rescue.replica.counters;
   if (counters.step == 0) return;
   counters.finished_at = 0;  // The summary no longer says so, and the next start must write it anew.

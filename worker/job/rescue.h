@@ -3,6 +3,7 @@
 #pragma once
 
 #include "coordinator/fate.h"
+#include "worker/job/monitor.h"
 #include "worker/job/run_files.h"
 
 namespace lockstep {
@@ -17,6 +18,7 @@ struct Rescue {
   const ModelInfo& model;
   Replica& replica;
   const RunNotes& notes;
+  Monitor& monitor;
   Summary summary;
   bool best = false;
 };

@@ -119,7 +119,7 @@ std::optional<ExitStatus> Run::train() {
     notes_ = {.begun = true, .first_step = counters_.step};
   }
   if (around_.files != nullptr) progress_.emplace(around_.console, around_.terminal, trainer_.last_step());
-  if (samples_ == 0) replica_.clock.restart();
+  around_.monitor.joined(trainer_, around_.files != nullptr ? &around_.files->folder().path() : nullptr);
   try {
     return loop();
   } catch (const AgreedFailure&) {
@@ -213,14 +213,17 @@ void Run::step() {
   }
   // This is also where a user's optimizer reports that it failed, perhaps half way through its update.
   vouch_for_state([&] { consult_observer([&] { return observer_->after_step(record); }); });
+  around_.monitor.after_step(record);
 }
 
 // False if a request to stop cut it short. It is then made again when the run continues.
 bool Run::evaluate() {
   if (around_.files != nullptr && !at_the_end()) around_.files->expect_a_save();
+  around_.monitor.before_evaluation();
   std::optional<Evaluation> evaluation = trainer_.evaluate(signalled_);
   if (!evaluation) return false;
   notes_.evaluation = std::move(evaluation);
+  around_.monitor.after_evaluation(counters_.step, *notes_.evaluation);
   if (std::exchange(counters_.evaluated_at, counters_.step) == counters_.step) return true;
 
   if (const auto loss = notes_.evaluation->metrics.find("loss"); loss != notes_.evaluation->metrics.end()) {
@@ -251,6 +254,7 @@ ExitStatus Run::finish() {
     // The checkpoint that says "finished" is written last, so a run that is killed before it finishes again.
     counters_.finished_at = counters_.step;
     around_.files->save_now(best_unsaved_);
+    around_.monitor.end(all, around_.files->folder().path());
   });
   if (out_of_patience()) tell(text("Stopped early: ", reason, ". The best state is checkpoints/best.safetensors."));
   tell(text("Finished ", counted(counters_.step, "step"), ". The model is ",
@@ -267,6 +271,7 @@ ExitStatus Run::stop(const std::string& reason) {
     if (around_.files == nullptr) return;
     around_.files->save_now(best_unsaved_);
     around_.files->folder().write_summary(all);
+    around_.monitor.end(all, around_.files->folder().path());
   });
   tell(text("Saved step ", counters_.step, " and stopped, as ", reason, ". Run the same command to continue."));
   return kExitStopped;
@@ -284,31 +289,13 @@ Summary Run::summary(RunStatus status, std::string reason) const {
           .train_samples = trainer_.plan().samples,
           .skipped_samples = replica_.task.skipped_samples() + counters_.skipped_samples,
           .skipped_steps = counters_.step - counters_.updates,
-          .eval = notes_.evaluation};
+          .eval = notes_.evaluation,
+          .verdict = around_.monitor.verdict()};
 }
 
 Summary Run::summary_of_all(RunStatus status, std::string reason) {
   Summary all = summary(status, std::move(reason));
-  const auto by_rank = [&](auto mine) {
-    std::vector<decltype(mine)> values(all.workers);
-    values[around_.member.rank()] = mine;
-    trainer_.host().sum(values);
-    return values;
-  };
-  const auto bytes = by_rank(static_cast<std::int64_t>(trainer_.communicator().bytes_sent()));
-  const auto samples = by_rank(trainer_.own_samples());
-  const auto peaks = by_rank(replica_.compute.memory().peak);
-  for (int rank = 0; rank < all.workers; ++rank) {
-    all.ranks.push_back({.rank = rank,
-                         .host = around_.member.host(rank),
-                         .samples = samples[rank],
-                         .bytes_sent = static_cast<std::uint64_t>(bytes[rank]),
-                         .peak_memory_bytes = static_cast<std::uint64_t>(peaks[rank])});
-  }
-  for (std::size_t phase = 0; phase < kPhaseNames.size(); ++phase) {
-    const auto seconds = by_rank(replica_.clock.seconds(static_cast<Phase>(phase)));
-    for (RankRecord& rank : all.ranks) rank.seconds[kPhaseNames[phase]] = seconds[rank.rank];
-  }
+  around_.monitor.complete(all);
   return all;
 }
 

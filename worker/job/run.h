@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/console.h"
+#include "worker/job/monitor.h"
 #include "worker/job/run_files.h"
 #include "worker/job/run_observer.h"
 #include "worker/job/stop_signals.h"
@@ -18,6 +19,7 @@ class Run {
     const StopSignals& signals;
     Console& console;
     bool terminal;
+    Monitor& monitor;
     RunFiles* files = nullptr;  // Rank 0's alone.
   };
 

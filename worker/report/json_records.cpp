@@ -1,6 +1,6 @@
 #include "worker/report/json_records.h"
 
-#include <nlohmann/json.hpp>
+#include "coordinator/status/json_fields.h"
 
 namespace lockstep {
 namespace {
@@ -18,20 +18,23 @@ Json object_of(const Evaluation& evaluation) {
 }
 
 Json object_of(const RankRecord& rank) {
-  return {{"rank", rank.rank},
-          {"host", rank.host},
-          {"samples", rank.samples},
-          {"bytes_sent", rank.bytes_sent},
-          {"peak_memory_bytes", rank.peak_memory_bytes},
-          {"seconds", rank.seconds}};
+  Json json{{"rank", rank.rank},
+            {"host", rank.host},
+            {"samples", rank.samples},
+            {"bytes_sent", rank.bytes_sent},
+            {"peak_memory_bytes", rank.peak_memory_bytes},
+            {"seconds", rank.seconds},
+            {"wall_seconds", rank.wall_seconds}};
+  if (rank.gpu) json["gpu"] = status::written(*rank.gpu);
+  return json;
 }
+
+}  // namespace
 
 const char* name_of(RunStatus status) {
   if (status == RunStatus::kFinished) return "finished";
   return status == RunStatus::kStopped ? "stopped" : "failed";
 }
-
-}  // namespace
 
 std::string to_json(const StepRecord& step) {
   Json json{{"step", step.step},       {"epoch", step.epoch},     {"loss", step.loss},      {"lr", step.lr},
@@ -59,6 +62,8 @@ std::string to_json(const Summary& summary) {
   json["eval"] = summary.eval ? object_of(*summary.eval) : Json{};
   json["ranks"] = Json::array();
   for (const RankRecord& rank : summary.ranks) json["ranks"].push_back(object_of(rank));
+  json["verdict"] = status::written(summary.verdict);
+  json["tables"] = status::written(summary.tables);
   return dumped(json, 2);
 }
 

@@ -7,6 +7,8 @@
 
 namespace lockstep {
 
+const char* name_of(RunStatus status);
+
 std::string to_json(const StepRecord& step);
 std::string to_json(std::int64_t step, const Evaluation& evaluation);
 std::string to_json(const Summary& summary);

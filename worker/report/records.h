@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "coordinator/status/findings.h"
+
 namespace lockstep {
 
 struct StepRecord {
@@ -32,6 +34,8 @@ struct RankRecord {
   std::uint64_t bytes_sent = 0;
   std::uint64_t peak_memory_bytes = 0;    // Of its tensors.
   std::map<std::string, double> seconds;  // By phase.
+  double wall_seconds = 0;
+  std::optional<status::CardUse> gpu;
 };
 
 enum class RunStatus : std::uint8_t { kFinished, kStopped, kFailed };
@@ -50,6 +54,8 @@ struct Summary {
   std::int64_t skipped_steps = 0;
   std::optional<Evaluation> eval;
   std::vector<RankRecord> ranks;
+  std::optional<status::Verdict> verdict;
+  std::vector<status::TableUse> tables;
 };
 
 }  // namespace lockstep

@@ -1,7 +1,9 @@
 #include "worker/settings/keys.h"
 
 #include "base/text.h"
+#include "coordinator/status/listen.h"
 #include "worker/files/folder.h"
+#include "worker/settings/step_range.h"
 #include "worker/settings/values.h"
 
 namespace lockstep {
@@ -22,6 +24,15 @@ Field field(std::string placeholder, T Settings::* member, Reader read) {
 
 Field words(std::string placeholder, std::string Settings::* member) {
   return field(std::move(placeholder), member, [](std::string_view value) { return std::string{value}; });
+}
+
+// Kept as it is spelled, once `check` has accepted it.
+template <class Check>
+Field checked_words(std::string placeholder, std::string Settings::* member, Check check) {
+  return field(std::move(placeholder), member, [=](std::string_view value) {
+    check(value);
+    return std::string{value};
+  });
 }
 
 Field on_or_off(bool Settings::* member) { return field("", member, read_switch); }
@@ -189,6 +200,10 @@ std::vector<Key> common_keys() {
   add("tls-cert", kPath, words("FILE", &S::tls_cert), "This worker's certificate for TLS");
   add("tls-key", kPath, words("FILE", &S::tls_key), "Its private key");
   add("verbose", kFree, on_or_off(&S::verbose), "Log details");
+  add("status-listen", kFree, checked_words("HOST:PORT|off", &S::status_listen, status::parse_listen),
+      "Where to serve the status page; port 0 is any free one");
+  add("trace", kFree, checked_words("FIRST:LAST", &S::trace, read_step_range),
+      "Write every rank's phases in these steps to trace.json");
   return keys;
 }
 

@@ -1,6 +1,8 @@
+lockstep_library(lockstep_phases SOURCES phases.cpp)
+
 lockstep_library(lockstep_trainer
   SOURCES accumulator.cpp agreement.cpp attempt.cpp bad_samples.cpp
     batch_wide_stage.cpp bucket_sender.cpp dense_gradients.cpp
     evaluator.cpp gradient_hook.cpp loader.cpp memory_fitter.cpp model.cpp registry.cpp sample_stage.cpp
     skipped_step.cpp statistics.cpp step.cpp table_gradients.cpp trainer.cpp updater.cpp
-  PUBLIC lockstep_collectives lockstep_compute lockstep_plan lockstep_sparse)
+  PUBLIC lockstep_collectives lockstep_compute lockstep_phases lockstep_plan lockstep_sparse)

@@ -34,7 +34,7 @@ void Attempt::begin(const StepWork& work, double loss_scale) {
 }
 
 void Attempt::for_each_of_mine(const std::function<void(std::size_t)>& pass) {
-  replica_.clock.enter(Phase::kCompute);
+  replica_.clock.enter(Phase::kForward);
   for (const std::size_t micro_batch : mine_) {
     if (mishap_) return;
     try {
@@ -51,7 +51,7 @@ void Attempt::for_each_of_mine(const std::function<void(std::size_t)>& pass) {
 Batch Attempt::input(std::size_t micro_batch) {
   replica_.clock.enter(Phase::kInput);
   Batch batch = load(micro_batch);
-  replica_.clock.enter(Phase::kCompute);
+  replica_.clock.enter(Phase::kForward);
   seed(micro_batch);
   return batch;
 }

@@ -37,6 +37,7 @@ class Attempt {
   void seed(std::size_t micro_batch, std::uint64_t use = 0);
   [[nodiscard]] Autocast autocast() const { return {replica_.compute.device().type(), replica_.settings.precision}; }
 
+  void begin_backward() const { replica_.clock.enter(Phase::kBackward); }
   void collect_statistics(std::size_t micro_batch);
   void record(std::size_t micro_batch, const Loss& loss);
   void before_final_backward(std::size_t micro_batch);  // No gradient of the micro-batch comes after that one.

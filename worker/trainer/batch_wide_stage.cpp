@@ -117,6 +117,7 @@ class BatchWideStage final : public LossStage {
     Held& held = held_[micro_batch];
     const at::Tensor own = held.emitted.own.detach().requires_grad_(held.emitted.own.is_floating_point());
     const at::Tensor shared = rows_of(shared_.as<float>(), 0, work.samples).requires_grad_();
+    replica_.clock.enter(Phase::kForward);
     attempt.seed(micro_batch, /*use=*/1);
     Loss loss;
     {
@@ -124,6 +125,7 @@ class BatchWideStage final : public LossStage {
       loss = task_.block_loss(own, shared, work.micro_batches[micro_batch].first);
     }
     check_loss(loss);
+    attempt.begin_backward();
     run_backward({loss.sum}, {attempt.loss_scale()});
     attempt.record(micro_batch, loss);
     held.own_gradient = own.grad();
@@ -147,6 +149,7 @@ class BatchWideStage final : public LossStage {
     };
     include(emitted.own, held.own_gradient);
     include(emitted.shared, rows_of(totals, part.first, part.size()));
+    attempt.begin_backward();
     attempt.before_final_backward(micro_batch);
     if (!outputs.empty()) run_backward(outputs, gradients);
     replica_.model.statistics().restore();

@@ -2,45 +2,112 @@
 
 #include <array>
 #include <cstdint>
+#include <deque>
 #include <functional>
+#include <memory>
+#include <vector>
 
-#include "base/clock.h"
+#include "worker/compute/card_timer.h"
 
 namespace lockstep {
 
-enum class Phase : std::uint8_t { kInput, kCompute, kCommunication, kUpdate, kEvaluation, kSaving, kOther };
+// kWaiting, for a slower rank, is never entered: it is the part of kCommunication that settle() finds to be so.
+enum class Phase : std::uint8_t {
+  kInput,
+  kForward,
+  kBackward,
+  kCommunication,
+  kWaiting,
+  kUpdate,
+  kEvaluation,
+  kSaving,
+  kOther
+};
 
-inline constexpr std::array kPhaseNames{"input", "compute", "communication", "update", "evaluation", "saving", "other"};
+inline constexpr std::array kPhaseNames{"input",  "forward",    "backward", "communication", "waiting",
+                                        "update", "evaluation", "saving",   "other"};
+
+struct PhaseSeconds {
+  std::array<double, kPhaseNames.size()> by_phase{};
+
+  double& operator[](Phase phase) { return by_phase[static_cast<std::size_t>(phase)]; }
+  double operator[](Phase phase) const { return by_phase[static_cast<std::size_t>(phase)]; }
+  [[nodiscard]] double total() const;
+};
+
+// The seconds from one vote to the next.
+struct Lap {
+  double all = 0;
+  double busy = 0;  // Outside collectives.
+};
+
+struct PhaseSpan {
+  double begin = 0;  // As steady_seconds() gives it.
+  double end = 0;
+  Phase phase = Phase::kOther;
+  bool on_card = false;
+};
+
+double steady_seconds();
 
 // Gives every moment of the training thread to exactly one phase, so the phases add up to the wall time.
+//
+// With a card, the thread runs ahead of the work that it queues, so a phase lasts from when the card reaches its start
+// until the card reaches its end. Those times are read later, and nothing ever waits for them.
 class PhaseClock {
  public:
   using Listener = std::function<void(const char* phase)>;
 
+  explicit PhaseClock(std::function<double()> now = steady_seconds);
+
   void listen(Listener listener) { listener_ = std::move(listener); }
+  void follow(std::unique_ptr<CardTimer> card);  // Null on a CPU.
 
-  void enter(Phase phase) {
-    seconds_[index(phase_)] += since_change_.lap();
-    phase_ = phase;
-    if (listener_) listener_(kPhaseNames[index(phase)]);
-  }
+  void enter(Phase phase);
+  void restart();
 
-  void restart() {
-    enter(Phase::kOther);
-    seconds_ = {};
-  }
+  [[nodiscard]] PhaseSeconds seconds();
+  [[nodiscard]] double working_seconds() const;  // This thread's own, in input, forward and backward.
 
-  [[nodiscard]] double seconds(Phase phase) const {
-    return seconds_[index(phase)] + (phase == phase_ ? since_change_.seconds() : 0);
-  }
+  // Ranks leave a vote together, so whoever was busy for less than the busiest has waited the difference. lap() goes
+  // into the vote, and settle() takes the largest of each figure that came out.
+  [[nodiscard]] Lap lap();
+  void settle(Lap longest);
+  [[nodiscard]] double take_agreed_seconds();  // Of the laps since the last call. The same on all ranks.
+
+  void keep_spans() { keeps_spans_ = true; }
+  [[nodiscard]] bool keeps_spans() const { return keeps_spans_; }
+  [[nodiscard]] std::vector<PhaseSpan> take_spans();  // And keeps no more.
 
  private:
-  static std::size_t index(Phase phase) { return static_cast<std::size_t>(phase); }
+  struct Mark {
+    Phase phase;
+    double queued_at;
+  };
 
-  std::array<double, kPhaseNames.size()> seconds_{};
-  Phase phase_ = Phase::kOther;
-  Stopwatch since_change_;
+  void book();
+  void read_card();
+  void relabel_as_waiting(double seconds);
+
+  std::function<double()> now_;
   Listener listener_;
+  Phase phase_ = Phase::kOther;
+  double booked_until_;
+  PhaseSeconds on_host_;
+  double waited_ = 0;
+
+  PhaseSeconds at_last_vote_;
+  Lap own_lap_;
+  double agreed_seconds_ = 0;
+
+  std::unique_ptr<CardTimer> card_;
+  std::deque<Mark> marks_;
+  double card_reached_ = 0;  // When it passed the first of them, by the host's clock.
+  PhaseSeconds on_card_;
+
+  bool keeps_spans_ = false;
+  std::vector<PhaseSpan> spans_;
+  std::size_t spans_settled_ = 0;
 };
 
 }  // namespace lockstep

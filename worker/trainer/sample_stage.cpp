@@ -36,6 +36,7 @@ class SampleStage final : public LossStage {
       loss = task_.loss(batch);
     }
     check_loss(loss);
+    attempt.begin_backward();
     try {
       run_backward({loss.sum}, {attempt.loss_scale()});
     } catch (const std::exception&) {

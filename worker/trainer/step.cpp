@@ -13,10 +13,6 @@ std::unique_ptr<LossStage> make_stage(Replica& replica, Group& group, Log& log) 
   return make_sample_stage(dynamic_cast<SampleLoss&>(replica.task), replica, group, log);
 }
 
-double working_seconds(const PhaseClock& clock) {
-  return clock.seconds(Phase::kInput) + clock.seconds(Phase::kCompute);
-}
-
 }  // namespace
 
 Step::Step(Replica& replica, Group& group, Planner& planner, Log& log)
@@ -85,21 +81,23 @@ void Step::read_ahead(std::int64_t step) {
 void Step::attempt(const StepWork& work, const StopWanted& stop_wanted) {
   PhaseClock& clock = replica_.clock;
   clock.enter(Phase::kInput);
-  const double worked_before = working_seconds(clock);
+  const double worked_before = clock.working_seconds();
   read_ahead(work.step);
-  clock.enter(Phase::kCompute);
+  clock.enter(Phase::kForward);
   attempt_.begin(work, loss_scale_.value());
   stage_->run(attempt_);
   attempt_.end();
   if (attempt_.mishap()) move_for(*attempt_.mishap(), work);
 
   clock.enter(Phase::kCommunication);
-  vote_.set_seconds(working_seconds(clock) - worked_before);
+  vote_.set_seconds(clock.working_seconds() - worked_before);
   group_.dense.finish();
   group_.tables.reduce();
   group_.communicator->wait();
   if (stop_wanted()) vote_.raise(Motion::kStop);
+  vote_.set_lap(clock.lap());
   vote_.close(group_.host);
+  clock.settle(vote_.longest_lap());
   clock.enter(Phase::kUpdate);
 }
 

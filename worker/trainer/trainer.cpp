@@ -43,6 +43,7 @@ Replica::Replica(const Settings& run_settings, Task& run_task, Compute& own_comp
   registry.add(counters);
   model.register_in(registry);
   updater->register_in(registry);
+  clock.follow(make_card_timer(compute.kernels()));
 }
 
 struct Trainer::InGroup {
@@ -194,5 +195,9 @@ void Trainer::check_replicas() {
 Communicator& Trainer::communicator() { return *in_group_->group.communicator; }
 
 HostValues& Trainer::host() { return in_group_->group.host; }
+
+const Group& Trainer::group() const { return in_group_->group; }
+
+double Trainer::own_speed() const { return in_group_->planner.rule().ranks[in_group_->group.rank()].speed; }
 
 }  // namespace lockstep

@@ -8,6 +8,8 @@
 
 namespace lockstep {
 
+struct Group;
+
 class Trainer {
  public:
   using StopWanted = std::function<bool()>;
@@ -39,6 +41,8 @@ class Trainer {
 
   [[nodiscard]] Communicator& communicator();
   [[nodiscard]] HostValues& host();
+  [[nodiscard]] const Group& group() const;
+  [[nodiscard]] double own_speed() const;  // By which work is shared; the fastest rank's is 1.
   [[nodiscard]] std::int64_t own_samples() const { return own_samples_; }
 
  private:

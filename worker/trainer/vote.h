@@ -2,10 +2,12 @@
 // and totals are then taken in micro-batch order whoever did the work.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
 #include "collectives/host_values.h"
+#include "worker/trainer/phases.h"
 
 namespace lockstep {
 
@@ -33,6 +35,10 @@ class Vote {
   void raise(Motion motion) { slots_[of(rank_, kMotions)] = motions_of(rank_) | bit(motion); }
   void blame(std::size_t micro_batch) { slots_[of(rank_, kBlamed)] = static_cast<double>(micro_batch); }
   void set_seconds(double seconds) { slots_[of(rank_, kSeconds)] = seconds; }
+  void set_lap(Lap lap) {
+    slots_[of(rank_, kLap)] = lap.all;
+    slots_[of(rank_, kBusy)] = lap.busy;
+  }
   void set_loss(std::size_t micro_batch, double sum) { slots_[losses_at_ + (2 * micro_batch)] = sum; }
   void set_weight(std::size_t micro_batch, double weight) { slots_[losses_at_ + (2 * micro_batch) + 1] = weight; }
   void touch(std::size_t parameter) { slots_[touches_at_ + parameter] = 1; }
@@ -48,13 +54,20 @@ class Vote {
   }
   [[nodiscard]] std::size_t blamed_by(int rank) const { return static_cast<std::size_t>(slots_[of(rank, kBlamed)]); }
   [[nodiscard]] double seconds_of(int rank) const { return slots_[of(rank, kSeconds)]; }
+  [[nodiscard]] Lap longest_lap() const {
+    Lap longest;
+    for (int rank = 0; rank < ranks_; ++rank) {
+      longest = {std::max(longest.all, slots_[of(rank, kLap)]), std::max(longest.busy, slots_[of(rank, kBusy)])};
+    }
+    return longest;
+  }
   [[nodiscard]] double loss_of(std::size_t micro_batch) const { return slots_[losses_at_ + (2 * micro_batch)]; }
   [[nodiscard]] double loss() const { return total_from(losses_at_); }
   [[nodiscard]] double weight() const { return total_from(losses_at_ + 1); }
   [[nodiscard]] bool touched(std::size_t parameter) const { return slots_[touches_at_ + parameter] != 0; }
 
  private:
-  enum Field : std::uint8_t { kMotions, kBlamed, kSeconds, kPerRank };
+  enum Field : std::uint8_t { kMotions, kBlamed, kSeconds, kLap, kBusy, kPerRank };
 
   static unsigned bit(Motion motion) { return 1U << static_cast<unsigned>(motion); }
   static std::size_t of(int rank, Field field) { return (static_cast<std::size_t>(rank) * kPerRank) + field; }

@@ -1,0 +1,35 @@
+// What both summary.json and the status report tell.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace lockstep::status {
+
+struct Verdict {
+  std::string bound;        // "compute", "input", "communication", "straggler" or "launch".
+  std::optional<int> rank;  // Where one is at fault.
+  double share = 0;         // Of a step, that goes to this cause.
+  std::string text;
+  std::vector<std::string> notes;
+};
+
+struct CardUse {
+  double utilisation = 0;  // The share of the time in which a kernel ran.
+  std::uint64_t memory_used_bytes = 0;
+  std::uint64_t memory_total_bytes = 0;
+};
+
+// A sparse table's gradient. Rows and bytes are those of one rank in one step, on average.
+struct TableUse {
+  std::string name;
+  std::int64_t rows = 0;
+  double rows_touched = 0;
+  std::string scheme;  // The one that most steps used; "none" for a worker that is alone.
+  double bytes_sent = 0;
+  double bytes_if_dense = 0;
+};
+
+}  // namespace lockstep::status
