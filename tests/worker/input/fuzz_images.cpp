@@ -1,7 +1,7 @@
 // A libFuzzer target for the readers of images and of the index's cache. The first byte picks one. From the root:
 //   clang++ -std=c++20 -O1 -g -fsanitize=fuzzer,address,undefined -I. tests/worker/input/fuzz_images.cpp base/text.cpp
-//     base/host.cpp worker/files/*.cpp worker/input/{cifar,idx,index_cache,jpeg,picture,png,table_row}.cpp
-//     -lexif -ljpeg -lpng -lxxhash -lz
+//     worker/files/{atomic_file,folder,input_file,line_reader}.cpp
+//     worker/input/{cifar,idx,index_cache,jpeg,picture,png,table_row}.cpp -lexif -ljpeg -lpng -lxxhash -lz
 #include <xxhash.h>
 
 #include "base/error.h"

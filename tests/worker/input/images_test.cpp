@@ -141,7 +141,7 @@ TEST_F(ImagesTest, AnyCutOrRelabellingOfACifarFileIsRefusedOrConsistent) {
   int accepted = 0;
   for (int round = 0; round < 300; ++round) {
     const std::string record = cifar(round % 2 == 0 ? "\1" : "\1\1");
-    std::string edited = record + record + record;
+    std::string edited = text(record, record, record);
     edited[(random.below(3) * record.size()) + random.below(2)] =
         static_cast<char>(random.below(1 + random.below(256)));
     if (round % 3 == 0) edited.resize(random.below(std::ssize(edited)));
