@@ -75,6 +75,7 @@ class LocalJob {
   void note_exit(int rank, const ChildProcess::Exit& exit) {
     if (server_) server_->process_ended(rank, exit.described());
     const ExitStatus status = status_of(exit);
+    if (came_too_late(rank)) return;
     const bool could_explain_itself = exit.signal == 0 && exit.status == status;
     if (!could_explain_itself && !killed_.contains(rank)) log_.error(text(name(rank), " ", exit.described(), "."));
     if (server_ && server_->survives() && !server_->outcome()) {
@@ -91,6 +92,11 @@ class LocalJob {
     if (status == kExitFailed) allow(survivors_save ? kGraceForSaving : kGraceAfterFailure);
   }
 
+  // A worker that was started again and had not joined by the end has no say in how the job went.
+  [[nodiscard]] bool came_too_late(int rank) const {
+    return restarted_.contains(rank) && server_->outcome() && !server_->has_in_group(rank);
+  }
+
   void restart(int rank) {
     if (restarts_ == options_.max_restarts) {
       if (restarts_ > 0) log_.warn(text(name(rank), " is not started again: --max-restarts is ", restarts_, "."));
@@ -101,6 +107,7 @@ class LocalJob {
     kill_those_that_will_not_exit();  // What is still to be said of the old process must not befall the new one.
     try {
       start(rank);
+      restarted_.insert(rank);
     } catch (const std::exception& error) {
       log_.error(error.what());
     }
@@ -114,6 +121,9 @@ class LocalJob {
   void kill_those_that_will_not_exit() {
     for (const int rank : server_ ? server_->take_unwanted() : std::vector<int>{}) {
       if (rank < options_.workers) kill(rank, "which the job has left behind");
+    }
+    for (const int rank : restarted_) {
+      if (came_too_late(rank)) workers_[rank]->signal(SIGKILL);
     }
     if (!grace_ || !grace_->passed()) return;
     for (int rank = 0; rank < options_.workers; ++rank) kill(rank, "which did not exit after the job had failed");
@@ -136,6 +146,7 @@ class LocalJob {
   std::optional<CoordinatorServer> server_;
   std::vector<std::unique_ptr<ChildProcess>> workers_;  // By the rank that each was started as.
   std::set<int> killed_;
+  std::set<int> restarted_;
   std::optional<Deadline> grace_;
   int restarts_ = 0;
   int exits_ = 0;

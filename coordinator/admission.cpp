@@ -110,7 +110,7 @@ void Membership::admit_returner(ConnectionId connection, const proto::Registrati
     return send(connection, std::move(message));
   }
   seat(*attendee, connection, registration);
-  if (terms_.empty()) terms_ = registration.terms();
+  hear_terms(registration.terms());
   if (!attendee->is_member()) return welcome(*attendee);
   if (registration.group().generation() == group_.generation()) return;
   *message.mutable_group() = group_;
@@ -120,6 +120,7 @@ void Membership::admit_returner(ConnectionId connection, const proto::Registrati
 // Takes up a group that an earlier coordinator formed. Its members have their timeout in which to come back.
 void Membership::adopt(const proto::Registration& registration) {
   group_ = registration.group();
+  if (terms_.empty()) terms_ = registration.terms();
   workers_min_workers_ = std::max({0, group_.min_workers(), registration.min_workers()});
   for (Attendee* rank : ranks_) rank->seen.worker.set_rank(kNone);
   std::vector<Attendee*> ranks;
@@ -167,13 +168,24 @@ void Membership::seat(Attendee& attendee, ConnectionId connection, const proto::
   attendee.long_patience = Seconds{registration.long_patience_seconds()};
   attendee.silence = {};
   attendee.answered = true;
-  if (registration.has_slot()) attendee.slot = registration.slot();
   if (attendee.slot != kNone) return;
   std::set<int> taken;
   for (const Attendee& other : attendees_) {
     if (other.seen.worker.host() == attendee.seen.worker.host()) taken.insert(other.slot);
   }
+  if (registration.has_slot() && (attendee.is_member() || !taken.contains(registration.slot()))) {
+    attendee.slot = registration.slot();
+    return;
+  }
   for (attendee.slot = 0; taken.contains(attendee.slot);) ++attendee.slot;
+}
+
+void Membership::hear_terms(const std::string& terms) {
+  if (!terms_.empty() || terms.empty()) return;
+  terms_ = terms;
+  for (const Attendee& attendee : attendees_) {
+    if (!attendee.is_member()) welcome(attendee);
+  }
 }
 
 void Membership::welcome(const Attendee& attendee) {

@@ -190,7 +190,8 @@ void Attendance::dial_again(Lock& lock, const std::stop_token& stop, Seconds wai
 // Training needs no coordinator. But a rank that is also getting nowhere has nobody to tell it that a peer is lost.
 void Attendance::judge_absence() {
   const double patience = options.demands.timeouts.silence.count();
-  if (away_->seconds() <= patience || (!heeds && since_progress.seconds() <= patience)) return;
+  const double long_enough = is_wait_for_peers(phase) ? patience : options.demands.timeouts.stall.count();
+  if (away_->seconds() <= patience || (!heeds && since_progress.seconds() <= long_enough)) return;
   on_ending(make_ending(proto::Ending::SILENT,
                         text(coordinator(), " has been out of reach for ", decimal(away_->seconds(), 1),
                              " s, and the job cannot go on without it. Either it is gone, or this host is cut off.")));
@@ -223,6 +224,9 @@ void Attendance::on_message(const proto::ToWorker& message) {
   if (ending) return changed.notify_all();
   if (message.has_welcome()) {
     const proto::Welcome& welcome = message.welcome();
+    if (keeps_slot && welcome.slot() != admission.slot) {
+      return on_ending(make_ending(proto::Ending::REFUSED, "another worker has taken this one's place, and its GPU."));
+    }
     admission = {welcome.slot(), welcome.neighbours(), welcome.terms()};
     has_slot_ = true;
     outside = outside || welcome.late();

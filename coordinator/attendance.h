@@ -49,6 +49,7 @@ class Attendance {
 
   proto::Group offered;  // The latest that the worker belongs to.
   Admission admission;
+  bool keeps_slot = false;
   bool outside = false;
   std::string dismissal;
   bool newcomer_waits = false;

@@ -144,6 +144,21 @@ void CoordinatorClient::set_progress(std::int64_t step, const char* phase) {
   if (first) state.beat();  // Or a crash in the first step would be blamed on the start-up.
 }
 
+void CoordinatorClient::keep_slot() {
+  const Lock lock{attendance_->mutex};
+  attendance_->keeps_slot = true;
+}
+
+std::string CoordinatorClient::await_terms(const std::function<bool()>& give_up) {
+  Attendance& state = *attendance_;
+  Lock lock{state.mutex};
+  // A coordinator that has restarted, with none of the old members left, may put it into a first group.
+  while (state.admission.terms.empty() && !state.ending && state.offered.generation() == 0 && !give_up()) {
+    state.changed.wait_for(lock, Ticker::kPeriod);
+  }
+  return state.admission.terms;
+}
+
 void CoordinatorClient::set_terms(const std::string& terms) {
   const Lock lock{attendance_->mutex};
   attendance_->admission.terms = terms;
@@ -162,7 +177,6 @@ void CoordinatorClient::publish(const std::string& report) {
 void CoordinatorClient::quit_group(const std::optional<std::string>& error) {
   Attendance& state = *attendance_;
   const Lock lock{state.mutex};
-  state.heeds = true;
   state.abort->raise(error.value_or("the group is making room for a newcomer"));
   if (state.group_is_over()) return;
   if (!error) return state.plead(readiness());
@@ -178,6 +192,7 @@ void CoordinatorClient::quit_group(const std::optional<std::string>& error) {
 Fate CoordinatorClient::regroup() {
   Attendance& state = *attendance_;
   Lock lock{state.mutex};
+  state.heeds = true;  // Only now, since tearing the group down may itself get stuck.
   state.changed.wait(lock, [&] { return state.group_is_over(); });
   if (state.ending) return fate_at_the_end(state);
   return state.outside ? Fate{Fate::Kind::kDismissed, state.dismissal} : move_on(state);

@@ -80,6 +80,8 @@ class CoordinatorClient final : public Bootstrap {
 
   void set_demands(const Demands& demands);
   void set_progress(std::int64_t step, const char* phase);  // `phase` is a string literal.
+  void keep_slot();  // It names a card, so this worker cannot join again once another has it.
+  [[nodiscard]] std::string await_terms(const std::function<bool()>& give_up);
   void set_terms(const std::string& terms);
   void publish(const std::string& report);
 

@@ -14,6 +14,8 @@ struct Sighting {
   proto::Progress progress;
 };
 
+inline bool is_wait_for_peers(std::string_view phase) { return phase == "communication" || phase == "meeting"; }
+
 std::string describe(const proto::Worker& worker);      // "rank 2 (node-b, pid 411)"
 std::string describe(const proto::Progress& progress);  // "step 120 (backward)"
 

@@ -23,7 +23,8 @@ void Membership::open_inquiry(Attendee& complainant, const proto::Trouble& troub
 void Membership::close_inquiry_if_due() {
   if (inquiry_->age < kShortestInquiry) return;
   if (const auto mute = std::ranges::find(ranks_, false, &Attendee::answered); mute != ranks_.end()) {
-    if (inquiry_->age >= kLongestInquiry) lose_to_silence(**mute);
+    // One that is connected has its whole timeout. One that has not come back to a restarted coordinator would have.
+    if (!(*mute)->connection && inquiry_->age >= kLongestInquiry) lose_to_silence(**mute);
     return;
   }
   std::vector<Sighting> sightings;
@@ -46,7 +47,8 @@ std::vector<int> Membership::ranks_that_hold_up(int complainant) const {
   std::vector<int> late;
   for (const Attendee* rank : ranks_) {
     const proto::Progress& place = rank->seen.progress;
-    const bool waits_too = place.step() == waiting.step() && place.phase() == waiting.phase();
+    const bool waits_too =
+        is_wait_for_peers(place.phase()) || (place.step() == waiting.step() && place.phase() == waiting.phase());
     const bool behind = contributions_ > 0 ? !rank->contribution : place.step() == earliest && !waits_too;
     if (behind && !rank->complained) late.push_back(rank->seen.worker.rank());
   }

@@ -36,7 +36,7 @@ void Membership::hear_member(Attendee& attendee, const proto::FromWorker& messag
         attendee, proto::Ending::FAILED,
         text(describe(attendee.seen.worker), " failed in ", describe(attendee.seen.progress), ": ", message.failure()));
   }
-  if (message.has_terms()) terms_ = message.terms();
+  if (message.has_terms()) hear_terms(message.terms());
   if (message.generation() != group_.generation()) return;
   if (departures_ > 0 && (message.has_contribution() || message.has_trouble())) return go_on_after({});
   if (message.has_contribution()) contribute(attendee, message.contribution());
@@ -65,7 +65,6 @@ void Membership::process_ended(int claim, const std::string& how) {
 }
 
 void Membership::advance(Seconds elapsed) {
-  if (ending_) return;
   since_last_arrival_ += elapsed;
   for (Attendee& attendee : attendees_) attendee.silence += elapsed;
   const auto is_silent = [](const Attendee& attendee) { return !attendee.left && attendee.silence > attendee.timeout; };
@@ -74,7 +73,7 @@ void Membership::advance(Seconds elapsed) {
     if (silent == attendees_.end()) break;
     lose_to_silence(*silent);
   }
-  if (ending_) return;
+  if (ending_) return give_up_on_the_silent();
   const bool enough = std::ssize(attendees_) >= min_workers();
   const auto is_impatient = [&](const Attendee& attendee) {
     return since_last_arrival_ > (enough ? attendee.patience : attendee.long_patience);
@@ -95,6 +94,10 @@ bool Membership::anyone_listens() const { return !connected_.empty(); }
 bool Membership::is_member(ConnectionId connection) const {
   const auto found = connected_.find(connection);
   return found != connected_.end() && found->second->is_member();
+}
+
+bool Membership::has_in_group(int claim) const {
+  return std::ranges::any_of(ranks_, [claim](const Attendee* rank) { return rank->claim == claim; });
 }
 
 Membership::Attendee* Membership::find(std::uint64_t incarnation) {
@@ -148,6 +151,15 @@ void Membership::leave(Attendee& attendee, const proto::FromWorker& message) {
   if (++departures_ == std::ssize(ranks_) || group_is_broken) go_on_after({});
 }
 
+// After the end, so that neither a launcher nor this coordinator waits for them.
+void Membership::give_up_on_the_silent() {
+  for (Attendee& attendee : attendees_) {
+    if (!attendee.connection || attendee.silence <= attendee.timeout) continue;
+    if (attendee.claim != kNone) unwanted_.push_back(attendee.claim);
+    connected_.erase(*std::exchange(attendee.connection, std::nullopt));
+  }
+}
+
 void Membership::lose_to_silence(Attendee& attendee) {
   if (attendee.claim != kNone) unwanted_.push_back(attendee.claim);
   lose(attendee, proto::Ending::SILENT,
@@ -190,6 +202,7 @@ void Membership::go_on_after(proto::Ending loss) {
   }
   if (next != ranks_) {
     fruitless_groups_ = 0;
+    furthest_step_ = 0;  // The new group may have to go back to a checkpoint.
   } else if (loss.cause() == proto::Ending::STALLED && ++fruitless_groups_ >= kMostFruitlessGroups) {
     *loss.mutable_explanation() += " New groups of the same workers fared no better.";
     return end(std::move(loss));
@@ -249,9 +262,6 @@ void Membership::end(proto::Ending ending) {
   message.set_generation(group_.generation());
   const auto shared = std::make_shared<const proto::ToWorker>(std::move(message));
   for (const auto& [connection, attendee] : connected_) deliveries_.push_back({connection, shared});
-  for (const Attendee& attendee : attendees_) {
-    if (formed() && !attendee.is_member() && attendee.claim != kNone) unwanted_.push_back(attendee.claim);
-  }
   // They have been told, in case they wake, but nobody is to wait for them.
   for (const proto::Worker& worker : ending_->at_fault()) {
     Attendee& culprit = *find(worker.incarnation());

@@ -44,6 +44,7 @@ class Membership {
   [[nodiscard]] bool formed() const { return !ranks_.empty(); }
   [[nodiscard]] int min_workers() const { return own_min_workers_ > 0 ? own_min_workers_ : workers_min_workers_; }
   [[nodiscard]] bool is_member(ConnectionId connection) const;
+  [[nodiscard]] bool has_in_group(int claim) const;
 
  private:
   static constexpr int kNone = -1;
@@ -79,6 +80,7 @@ class Membership {
   void admit_returner(ConnectionId connection, const proto::Registration& registration);
   void adopt(const proto::Registration& registration);
   void seat(Attendee& attendee, ConnectionId connection, const proto::Registration& registration);
+  void hear_terms(const std::string& terms);
   void welcome(const Attendee& attendee);
   void refuse(ConnectionId connection, const proto::Worker& worker, const std::string& reason);
   void assign_first_ranks();
@@ -99,6 +101,7 @@ class Membership {
   void note_newcomers();
   void contribute(Attendee& attendee, const std::string& contribution);
   void leave(Attendee& attendee, const proto::FromWorker& message);
+  void give_up_on_the_silent();
   void lose_to_silence(Attendee& attendee);
   void lose(Attendee& attendee, proto::Ending::Cause cause, const std::string& explanation);
   void go_on_after(proto::Ending loss);

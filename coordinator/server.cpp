@@ -220,6 +220,18 @@ JobOutcome CoordinatorServer::wait_for_outcome() {
   return outcome_of(board.membership);
 }
 
+void CoordinatorServer::wait_for_hang_ups() {
+  constexpr Seconds kLongestWait{60};
+  Switchboard& board = service_->board;
+  std::unique_lock lock{board.mutex};
+  board.job_ended.wait_for(lock, kLongestWait, [&] { return !board.membership.anyone_listens(); });
+}
+
+bool CoordinatorServer::has_in_group(int rank) const {
+  const std::scoped_lock lock{service_->board.mutex};
+  return service_->board.membership.has_in_group(rank);
+}
+
 bool CoordinatorServer::has_begun() const {
   const std::scoped_lock lock{service_->board.mutex};
   return service_->board.membership.formed();

@@ -42,10 +42,12 @@ class CoordinatorServer {
   [[nodiscard]] int port() const;
   [[nodiscard]] std::optional<JobOutcome> outcome() const;  // None while the job goes on.
   JobOutcome wait_for_outcome();
+  void wait_for_hang_ups();  // After it. Survivors of a loss look here to see whether rank 0 is still saving.
 
   // The rest is for a launcher, and knows a worker by the rank that it was started as.
   [[nodiscard]] bool has_begun() const;
-  [[nodiscard]] bool survives() const;                   // Whether the job has begun, with --min-workers.
+  [[nodiscard]] bool survives() const;  // Whether the job has begun, with --min-workers.
+  [[nodiscard]] bool has_in_group(int rank) const;
   [[nodiscard]] std::vector<int> take_unwanted();        // Those that are left out, and may never exit by themselves.
   void process_ended(int rank, const std::string& how);  // `how`: "exited with status 1".
 

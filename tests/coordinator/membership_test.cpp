@@ -128,10 +128,28 @@ TEST_F(MembershipTest, AnInquiryWaitsForTheRankThatDoesNotAnswer) {
   complain(0);
   beat(0, 8, "reduce", true);
   beat(2, 8, "reduce", true);
-  membership.advance(Membership::kShortestInquiry);
+  membership.advance(Seconds{9});
   EXPECT_FALSE(membership.ending());
-  membership.advance(Membership::kLongestInquiry);
+  for (const int rank : {0, 2}) beat(rank, 8, "reduce");
+  membership.advance(Seconds{2});
   expect_ending(0, Cause::SILENT, "rank 1 ");
+}
+
+TEST_F(MembershipTest, ARankThatWaitsFurtherOnIsNotBehind) {
+  form();
+  complain(0);
+  beat(0, 8, "other", true);
+  for (const int rank : {1, 2}) beat(rank, 8, "communication", true);
+  membership.advance(Membership::kShortestInquiry);
+  expect_ending(0, Cause::STALLED, "none is behind");
+}
+
+TEST_F(MembershipTest, OneThatFreezesAfterTheEndIsNotWaitedFor) {
+  form();
+  for (const int rank : {0, 1}) membership.disconnect(rank);
+  membership.advance(Seconds{11});
+  EXPECT_THAT(membership.take_unwanted(), ElementsAre(2));
+  EXPECT_FALSE(membership.anyone_listens());
 }
 
 TEST_F(MembershipTest, FinishesWhenAllHaveLeft) {

@@ -111,6 +111,28 @@ TEST_F(SurvivalTest, ASpareWaitsForRoomAndItsLossDisturbsNobody) {
   EXPECT_THAT(pids_of(last_to(0).group()), ElementsAre(400, 402, 8));
 }
 
+TEST_F(SurvivalTest, OneThatComesWhileTheJobLoadsGetsTheTermsLater) {
+  form();
+  membership.receive(7, registration("other", 7));
+  EXPECT_EQ(last_to(7).welcome().terms(), "");
+  proto::FromWorker terms = in_generation(1);
+  terms.set_terms("the terms");
+  membership.receive(0, terms);
+  EXPECT_EQ(last_to(7).welcome().terms(), "the terms");
+}
+
+TEST_F(SurvivalTest, OneThatWakesGetsItsSlotBackOnlyIfThatIsFree) {
+  form();
+  membership.disconnect(1);
+  for (const int sleeper : {7, 8}) {
+    proto::FromWorker message = registration("node", sleeper);
+    message.mutable_registration()->set_slot(1);
+    membership.receive(sleeper, message);
+  }
+  EXPECT_EQ(last_to(7).welcome().slot(), 1);
+  EXPECT_EQ(last_to(8).welcome().slot(), 3);
+}
+
 TEST_F(SurvivalTest, StartsShortOnceNobodyElseComes) {
   membership.receive(0, claim(0, 3));
   membership.advance(Seconds{9});
@@ -159,7 +181,7 @@ TEST_F(SurvivalTest, ARestartedCoordinatorTakesUpTheLatestGroupWithoutChangingIt
   come_back(0, 4, {0, 1, 2});  // It slept through its dismissal.
   come_back(2, 5, {1, 2});
   EXPECT_TRUE(last_to(0).has_dismissal());
-  EXPECT_TRUE(last_to(7).welcome().late());
+  EXPECT_EQ(last_to(7).welcome().terms(), "the terms");
   come_back(1, 4, {0, 1, 2});  // It missed the news.
   EXPECT_EQ(last_to(1).group().generation(), 5);
   membership.receive(8, registration("other", 8));

@@ -46,6 +46,11 @@ def test_under_mpirun_the_step_is_saved_even_if_the_coordinators_host_dies(tmp_p
     assert_continues_from(4, tmp_path, alone)
 
 
+def test_ranks_that_are_all_stuck_alike_say_so_and_end(tmp_path):
+    run = train(tmp_path, 2, status=1, env=fault("deadlock", at=3), timeout=2, stall_timeout=2)
+    assert re.search(r"has made no progress for 4 s, in step 3 \(forward\), and ends itself", run.log), run.log
+
+
 def test_too_few_are_left(tmp_path, alone):
     run = train(tmp_path, 3, status=75, env=fault("sigkill", rank=0, at=5), min_workers=3, balance=False, **JOB)
     assert "That leaves 2 workers, and --min-workers is 3." in run.log

@@ -82,6 +82,26 @@ def test_a_frozen_writer_that_wakes_writes_nothing_and_joins_anew(tmp_path):
         end_and_compare(cluster)
 
 
+def test_a_worker_that_trains_alone_learns_on_waking_that_it_was_replaced(tmp_path):
+    with Cluster(jobs.BUILD, tmp_path, 1, 1) as cluster:
+        start(cluster, 1, timeout=2, checkpoint_every=1)
+        sleeper, spare = cluster.workers[0], cluster.start_worker(worker(timeout=2), **PACED)
+        cluster.wait_until(
+            lambda: "joins it at a step's edge" in cluster.log_of(spare) and Run(cluster.out).checkpoints
+        )
+        sleeper.send_signal(signal.SIGSTOP)
+        cluster.wait_until(lambda: "Continuing after step" in cluster.log_of(spare))
+        sleeper.send_signal(signal.SIGCONT)
+        cluster.wait_until(lambda: "was left out" in cluster.log_of(sleeper))
+        assert cluster.writer() is spare
+
+
+def test_a_restart_that_comes_too_late_does_not_spoil_the_status(tmp_path):
+    run = train(tmp_path, 2, env=fault("sigkill", rank=1, at=3), min_workers=1, steps=5)
+    assert "restart 1 of at most 3" in run.log
+    assert run.summary["status"] == "finished"
+
+
 def test_l7_a_newcomer_that_differs_is_turned_away_and_the_job_never_notices(tmp_path):
     with Cluster(jobs.BUILD, tmp_path, 2, 1) as cluster:
         start(cluster, 2)
@@ -121,7 +141,7 @@ def test_the_coordinator_is_restarted_without_stopping_training(tmp_path, min_wo
 def test_a_stuck_worker_that_no_launcher_would_kill_ends_itself(tmp_path):
     with Cluster(jobs.BUILD, tmp_path, 2, 1) as cluster:
         cluster.start_coordinator()
-        command = worker(timeout=3, stall_timeout=3)
+        command = worker(timeout=2, stall_timeout=5)
         stuck = cluster.start_worker(command, PROBE_FAULT="deadlock", PROBE_AT="9")
         cluster.start_worker(command, **PACED)
         cluster.wait_for_a_step_on(1)

@@ -28,15 +28,16 @@ ExitStatus Job::run(StopSignals& signals, bool terminal) {
   return meet_the_end(fate);
 }
 
-// Loading may take minutes, for which the job should not stand still. Until it has terms, it is loading too.
+// Loading may take minutes, for which the job should not stand still.
 Fate Job::come_in(const StopSignals& signals) {
-  if (const std::string terms = member_.terms(); !terms.empty()) {
+  if (const std::string terms = member_.await_terms([&] { return signals.raised(); }); !terms.empty()) {
     member_.set_progress(0, "loading");
     if (settings_.exact) adopt_exact_settings(settings_, terms);
     require_terms_of_job(terms_of(settings_), terms);
     make_replica();
     require_terms_of_job(terms_of_replica(), terms);
   }
+  member_.set_progress(0, "");
   console_.info("The job is under way. This worker joins it at a step's edge, once there is room.");
   return member_.enter([&] { return signals.raised(); });
 }
@@ -55,7 +56,7 @@ Fate Job::change_group(const std::optional<GroupError>& error, const StopSignals
 }
 
 ExitStatus Job::meet_the_end(const Fate& fate) {
-  const bool has_run = run_ && run_->notes().begun && copy_ == Copy::kWhole;
+  const bool has_run = holds_the_run();
   if (fate.kind == Fate::Kind::kConcluded) {
     if (has_run) run_->conclude_alone(fate.status);
     if (!has_run) console_.info("The job ended before this worker had joined it.");
@@ -68,16 +69,22 @@ ExitStatus Job::meet_the_end(const Fate& fate) {
     record_failure(fate.explanation);
     return kExitFailed;
   }
+  member_.wait_for_rank_zero();  // Which saves first, if it can. It may also be the only one that sees the folder.
+  return rescue(fate.explanation) ? kExitStopped : kExitFailed;
+}
+
+bool Job::holds_the_run() { return run_ && run_->notes().begun && copy_ == Copy::kWhole; }
+
+bool Job::rescue(const std::string& why) {
   bool saved = true;
-  if (has_run && !run_->state_in_doubt()) {
+  if (holds_the_run() && !run_->state_in_doubt()) {
     member_.set_progress(trainer_->replica().counters.step, "saving");
     drop_folder();
     saved = save_last_step({member_.group(), member_.rank(), settings_, model_.info, trainer_->replica(), run_->notes(),
-                            monitor_, run_->summary(RunStatus::kStopped, fate.explanation), run_->is_at_its_best()},
+                            monitor_, run_->summary(RunStatus::kStopped, why), run_->is_at_its_best()},
                            console_);
   }
-  member_.wait_for_rank_zero();
-  return saved ? kExitStopped : kExitFailed;
+  return saved;
 }
 
 void Job::drop_folder() {

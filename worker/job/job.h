@@ -43,10 +43,13 @@ class Job {
   Fate come_in(const StopSignals& signals);
   Fate change_group(const std::optional<GroupError>& error, const StopSignals& signals);
   ExitStatus meet_the_end(const Fate& fate);
+  [[nodiscard]] bool holds_the_run();
+  bool rescue(const std::string& why);  // False if the last step should have been saved and was not.
   void drop_folder();
 
   // job_set_up.cpp
   std::optional<ExitStatus> take_part(StopSignals& signals, bool terminal);
+  void set_up(StopSignals& signals, bool terminal);
   void hold_folder();
   void settle_exact_settings(HostValues& host);
   void make_replica();

@@ -31,6 +31,18 @@ std::vector<Standing> gather_standings(HostValues& host, const Communicator& com
 }  // namespace
 
 std::optional<ExitStatus> Job::take_part(StopSignals& signals, bool terminal) {
+  try {
+    set_up(signals, terminal);
+  } catch (const GroupError&) {
+    throw;
+  } catch (const std::exception& error) {
+    rescue(message_of(error));  // An earlier group's steps must not be lost for this one's fault.
+    throw;
+  }
+  return run_->go_on(files_ ? &*files_ : nullptr);
+}
+
+void Job::set_up(StopSignals& signals, bool terminal) {
   member_.set_progress(0, "meeting");
   std::unique_ptr<Communicator> communicator = member_.connect();
   {
@@ -56,7 +68,6 @@ std::optional<ExitStatus> Job::take_part(StopSignals& signals, bool terminal) {
   }
   signals.catch_interrupt_and_terminate();
   trainer_->join(std::move(communicator));
-  return run_->go_on(files_ ? &*files_ : nullptr);
 }
 
 void Job::hold_folder() {

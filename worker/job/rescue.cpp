@@ -50,6 +50,10 @@ bool save_last_step(const Rescue& rescue, Log& log) {
         if (taken.by_a_later_term()) break;
         if (deadline.passed()) throw;
         std::this_thread::sleep_for(kTurn * (1 + (rescue.rank % kMostTurnsAhead)));
+      } catch (const std::exception&) {
+        const std::optional<Tenure> last = last_tenure(rescue.to_store.out);
+        if (!last || last->term <= tenure.term) throw;
+        break;  // A survivor that had heard of a later group has taken the work over.
       }
     }
     return true;

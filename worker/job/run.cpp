@@ -104,7 +104,12 @@ void Run::consult_observer(const std::function<bool()>& call) {
     problem->message = text("after step ", counters_.step, ": ", problem->message);
     failures = 1;
   }
-  trainer_.host().sum(votes);
+  try {
+    trainer_.host().sum(votes);
+  } catch (const GroupError&) {
+    if (problem) throw std::runtime_error{problem->message};  // Its state may be torn, so it must not regroup.
+    throw;
+  }
   if (failures > 0) agree_on(trainer_.host(), problem);
   if (stops > 0) notes_.observer_stops = true;
 }
@@ -153,6 +158,7 @@ bool Run::a_signal_came() {
 
 std::optional<ExitStatus> Run::loop() {
   while (true) {
+    around_.member.require_group();
     const bool pause = trainer_.stop_agreed();
     if ((pause && a_signal_came()) || (evaluation_due() && !evaluate())) return stop("a signal asked for it");
     if (at_the_end()) return finish();
@@ -220,7 +226,10 @@ void Run::step() {
 bool Run::evaluate() {
   if (around_.files != nullptr && !at_the_end()) around_.files->expect_a_save();
   around_.monitor.before_evaluation();
-  std::optional<Evaluation> evaluation = trainer_.evaluate(signalled_);
+  std::optional<Evaluation> evaluation = trainer_.evaluate([this] {
+    around_.member.set_progress(counters_.step + 1, "evaluation");
+    return signalled_();
+  });
   if (!evaluation) return false;
   notes_.evaluation = std::move(evaluation);
   around_.monitor.after_evaluation(counters_.step, *notes_.evaluation);

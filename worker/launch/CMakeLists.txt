@@ -1,6 +1,6 @@
 lockstep_library(lockstep_launch
   SOURCES cores.cpp gpus.cpp launch.cpp launcher.cpp member.cpp placement.cpp process.cpp rendezvous.cpp
-    store_address.cpp
+    standstill.cpp store_address.cpp
   PUBLIC lockstep_collectives PRIVATE lockstep_connect lockstep_coordinator lockstep_mpi)
 target_sources(lockstep_launch PRIVATE core_advice.cpp meeting_place.cpp sign_of_life.cpp tf_config.cpp)
 target_link_libraries(lockstep_launch PRIVATE nlohmann_json::nlohmann_json)

@@ -73,6 +73,8 @@ class Member {
   // Collective. The member outlives the communicator, and aborts it when a peer is lost.
   [[nodiscard]] std::unique_ptr<Communicator> connect();
 
+  void require_group() const;  // Throws GroupError if the group is no more, which one of one cannot otherwise tell.
+
   // Cheap; the next heartbeat carries it. `phase` is a string literal.
   void set_progress(std::int64_t step, const char* phase);
 
@@ -97,7 +99,7 @@ class Member {
   // A worker that is late, or was dismissed, is in no group. It gets ready alone, by the terms that the members have
   // set, and then enters at a step's edge.
   [[nodiscard]] bool is_outside() const;
-  [[nodiscard]] std::string terms() const;
+  [[nodiscard]] std::string await_terms(const std::function<bool()>& give_up);  // Empty if none will come.
   [[nodiscard]] Fate enter(const std::function<bool()>& give_up);
   void set_terms(const std::string& terms);
   [[nodiscard]] bool newcomer_waits() const;

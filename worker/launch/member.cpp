@@ -15,6 +15,7 @@
 #include "worker/launch/process.h"
 #include "worker/launch/rendezvous.h"
 #include "worker/launch/sign_of_life.h"
+#include "worker/launch/standstill.h"
 
 namespace lockstep {
 
@@ -28,6 +29,7 @@ struct Member::State {
   std::unique_ptr<CoordinatorClient> client;  // None in a job of one.
   bool hosted_by_rank_zero = false;
   SignOfLife sign_of_life{launch.variable(kProgressFileVariable)};
+  StandstillWatch standstill{Seconds{settings.stall_timeout}, log};
   Seat seat;
   int cores = 1;
   std::vector<Seat> seats;               // Empty until the present group has met.
@@ -202,6 +204,7 @@ Seat Member::State::choose_seat(int local_rank) const {
 void Member::State::take_seat() {
   const Admission admission = client ? client->admission() : Admission{};
   seat = choose_seat(launch.launcher.size > 1 ? launch.launcher.local_rank.value_or(admission.slot) : admission.slot);
+  if (client && seat.gpu >= 0 && !launch.launcher.local_rank) client->keep_slot();
   const CoreSet given = allowed_cores();
   cores = share_of_cores(std::vector<Seat>(admission.neighbours, seat), 0);  // Until the others' seats are known.
   if (client && client->is_outside()) {
@@ -266,7 +269,12 @@ bool Member::survives() const { return state_->client && state_->client->survive
 bool Member::coordinator_is_elsewhere() const { return state_->client && !state_->hosted_by_rank_zero; }
 bool Member::is_outside() const { return state_->client && state_->client->is_outside(); }
 bool Member::newcomer_waits() const { return state_->client && state_->client->newcomer_waits(); }
-std::string Member::terms() const { return state_->client->admission().terms; }
+
+std::string Member::await_terms(const std::function<bool()>& give_up) { return state_->client->await_terms(give_up); }
+
+void Member::require_group() const {
+  if (state_->client) state_->client->abort_signal().throw_if_raised();
+}
 
 std::optional<int> Member::gpu() const { return state_->seat.gpu < 0 ? std::nullopt : std::optional{state_->seat.gpu}; }
 
@@ -284,6 +292,7 @@ std::unique_ptr<Communicator> Member::connect() {
 
 void Member::set_progress(std::int64_t step, const char* phase) {
   state_->sign_of_life.show();
+  state_->standstill.note_progress(step, phase);
   if (state_->client) state_->client->set_progress(step, phase);
 }
 
@@ -300,6 +309,7 @@ std::vector<std::string> Member::events() const {
 }
 
 void Member::leave(ExitStatus status) {
+  state_->standstill.note_progress(0, "");
   if (state_->client) state_->client->leave(status);
   state_->launch.left_well = true;
 }
@@ -311,6 +321,7 @@ void Member::fail(const std::string& why) {
 Fate Member::regroup(const std::optional<GroupError>& error, const std::function<void()>& tear_down) {
   State& state = *state_;
   if (state.client) state.client->quit_group(error ? std::optional<std::string>{error->what()} : std::nullopt);
+  state.standstill.note_progress(0, "");  // From here the coordinator's client keeps the deadlines.
   tear_down();
   if (!state.client) return {.explanation = error ? error->what() : ""};
   const Fate fate = state.client->regroup();

@@ -147,16 +147,24 @@ void FolderLock::sign(const FileDescriptor& file) const {
           folder_ / kLockName);
 }
 
-bool FolderLock::renew(std::uint64_t term) {
+bool FolderLock::is_in_place() const {
   struct stat mine{};
-  struct stat in_place{};
-  if (::fstat(lock_.get(), &mine) != 0 || ::stat((way_in() / kLockName).c_str(), &in_place) != 0 ||
-      mine.st_ino != in_place.st_ino) {
+  struct stat found{};
+  return ::fstat(lock_.get(), &mine) == 0 && ::stat((way_in() / kLockName).c_str(), &found) == 0 &&
+         mine.st_ino == found.st_ino;
+}
+
+// A taker of an earlier term that comes after the signing is refused, and one that is half way in is revoked.
+bool FolderLock::renew(std::uint64_t term) {
+  if (!is_in_place()) return false;
+  tenure_.term = term;
+  try {
+    sign(lock_);
+    revoke_other_links();
+  } catch (const std::system_error&) {
     return false;
   }
-  tenure_.term = term;
-  sign(lock_);
-  return true;
+  return is_in_place();
 }
 
 }  // namespace lockstep

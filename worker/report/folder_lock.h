@@ -53,6 +53,7 @@ class FolderLock {
     std::filesystem::path path;
   };
 
+  [[nodiscard]] bool is_in_place() const;
   void make_link(Log& log);
   void take_lock(Log& log);
   void revoke_other_links();

@@ -28,7 +28,8 @@ InputError unusable(const std::system_error& problem) {
 void orphan_open_handles(const fs::path& file) {
   if (!is_present(file)) return;
   const fs::path copy = folder_of(file) / ".taken-over";
-  fs::copy_file(file, copy, fs::copy_options::overwrite_existing);
+  fs::remove(copy);  // An earlier taker may have it open.
+  fs::copy_file(file, copy);
   fs::rename(copy, file);
 }
 
