@@ -33,6 +33,8 @@ RUN apt-get update \
 COPY deploy/docker/pod-workers /usr/local/bin/
 COPY deploy/docker/ssh_config /etc/ssh/ssh_config.d/mpijob.conf
 COPY deploy/docker/sshd_config /etc/ssh/sshd_config
+# COPY keeps the checkout's modes, and ssh refuses a configuration that a group may write.
+RUN chmod 644 /etc/ssh/ssh_config.d/mpijob.conf /etc/ssh/sshd_config && chmod 755 /usr/local/bin/pod-workers
 # Some clusters mount the GPU driver at /usr/local/nvidia.
 ENV PATH=/opt/lockstep/build/bin:/opt/lockstep/.venv/bin:$PATH LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 WORKDIR /runs

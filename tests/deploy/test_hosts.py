@@ -29,7 +29,7 @@ def assert_trained(processes, out, job, hosts):
 
 def test_mpirun_with_a_host_file(network, on, job, tmp_path):
     (tmp_path / "hostfile").write_text("node-a slots=2\nnode-b slots=2\n")
-    # Stands in for ssh. mpirun must see the test's processes to reach node-b's network, so only its own is changed.
+    # Stands in for ssh. It enters node-b by way of /proc, so node-a must go on seeing the test's processes.
     agent = tmp_path / "agent"
     agent.write_text(f'#!/bin/sh\nshift\nexec {shlex.join(on["node-b"])} sh -c "$*"\n')
     agent.chmod(0o755)
