@@ -4,9 +4,10 @@ lockstep_library(lockstep_input
   PUBLIC lockstep_base
   PRIVATE lockstep_files Boost::headers)
 
-pkg_check_modules(Sound REQUIRED IMPORTED_TARGET GLOBAL sndfile>=1.1 soxr kissfft-float icu-uc)
+pkg_check_modules(Sound REQUIRED IMPORTED_TARGET GLOBAL sndfile>=1.1 libmpg123 soxr kissfft-float icu-uc)
 lockstep_library(lockstep_audio
-  SOURCES alphabet.cpp audio.cpp clip_layout.cpp clips.cpp manifest.cpp manifest_columns.cpp sound_file.cpp spectrogram.cpp
+  SOURCES alphabet.cpp audio.cpp clip_layout.cpp clips.cpp manifest.cpp manifest_columns.cpp mp3_length.cpp
+          sound_file.cpp spectrogram.cpp
   PUBLIC lockstep_base
   PRIVATE lockstep_files lockstep_input lockstep_plan nlohmann_json::nlohmann_json PkgConfig::Sound PkgConfig::XxHash)
 target_sources(lockstep_input PRIVATE cell_values.cpp column_roles.cpp feature_column.cpp features.cpp time_column.cpp)

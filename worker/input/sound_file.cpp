@@ -8,10 +8,10 @@
 #include <array>
 #include <cerrno>
 #include <cmath>
-#include <fstream>
 
 #include "base/text.h"
 #include "worker/files/folder.h"
+#include "worker/input/mp3_length.h"
 
 namespace lockstep {
 namespace {
@@ -53,20 +53,6 @@ std::int64_t bytes_of_a_sample(int format) {
     default:
       return 0;
   }
-}
-
-// An MP3 states its length in a tag within its first frame, which follows any ID3 block.
-bool has_length_tag(const std::filesystem::path& path) {
-  constexpr std::streamoff kId3Header = 10;
-  std::ifstream file{path, std::ios::binary};
-  std::string head(64, '\0');
-  file.read(head.data(), std::ssize(head));
-  if (head.starts_with("ID3")) {
-    std::streamoff size = 0;
-    for (const char seven_bits : head.substr(6, 4)) size = (size << 7) | (seven_bits & 0x7f);
-    file.seekg(kId3Header + size).read(head.data(), std::ssize(head));
-  }
-  return head.find("Xing") != std::string::npos || head.find("Info") != std::string::npos;
 }
 
 // Where libsndfile writes a file that is wanted as bytes.
@@ -125,14 +111,22 @@ bool SoundFile::lacks_stated_data() const {
                          : chunk.datalen > std::filesystem::file_size(path_);
 }
 
-bool SoundFile::length_is_a_guess() const {
-  if ((format_ & SF_FORMAT_TYPEMASK) == SF_FORMAT_MPEG) return !has_length_tag(path_);
-  return (format_ & SF_FORMAT_TYPEMASK) == SF_FORMAT_FLAC && stated_.frames == SF_COUNT_MAX;
+std::int64_t SoundFile::checked_mp3_frames() const {
+  constexpr std::int64_t kTwoMp3Frames = 2304;
+  const std::int64_t frames = count_mp3_samples(path_);
+  if (frames == 0) throw BadAudio{path_, "the file is damaged or cut short"};
+  if (frames < stated_.frames && mp3_states_its_length(path_)) throw BadAudio{path_, "the file is cut short"};
+  // libsndfile stops where it expects the end.
+  if (frames - kTwoMp3Frames > stated_.frames) {
+    throw BadAudio{path_, "the MP3 holds more sound than its start shows; encode it again"};
+  }
+  return std::min(frames, stated_.frames);
 }
 
 std::int64_t SoundFile::checked_frames() {
   if (lacks_stated_data()) throw BadAudio{path_, "the file is cut short"};
   if (stated_.frames <= 0) throw BadAudio{path_, "the file holds no sound"};
+  if ((format_ & SF_FORMAT_TYPEMASK) == SF_FORMAT_MPEG) return checked_mp3_frames();
   std::vector<float> block(stated_.channels);
   if (stated_.frames < SF_COUNT_MAX && seek(stated_.frames - 1) && read(block) == 1) return stated_.frames;
 
@@ -141,7 +135,8 @@ std::int64_t SoundFile::checked_frames() {
   block.resize(block.size() * 4096);
   std::int64_t frames = 0;
   while (const std::int64_t more = anew.read(block)) frames += more;
-  if (frames < stated_.frames && !length_is_a_guess()) throw BadAudio{path_, "the file is cut short"};
+  const bool states_none = (format_ & SF_FORMAT_TYPEMASK) == SF_FORMAT_FLAC && stated_.frames == SF_COUNT_MAX;
+  if (frames < stated_.frames && !states_none) throw BadAudio{path_, "the file is cut short"};
   if (frames == 0) throw BadAudio{path_, "the file holds no sound"};
   return frames;
 }

@@ -28,7 +28,7 @@ class SoundFile {
   };
 
   [[nodiscard]] bool lacks_stated_data() const;
-  [[nodiscard]] bool length_is_a_guess() const;
+  [[nodiscard]] std::int64_t checked_mp3_frames() const;
 
   std::filesystem::path path_;
   std::unique_ptr<sf_private_tag, Close> file_;

@@ -125,6 +125,27 @@ TEST_F(Audio, AFileWrittenToAPipeStatesNoLengthAndIsRead) {
   EXPECT_EQ(decode_audio(flac, probe_audio(flac)).size(), 10'000);
 }
 
+TEST_F(Audio, AnMp3WithoutALengthTagIsReadToItsEndOrRefused) {
+  const auto untagged = [&](const std::vector<float>& samples) {
+    save("a.mp3", kMp3, 48'000, 1, samples);
+    const std::string bytes = folder_.read("a.mp3");
+    return bytes.substr(bytes.find("\xff\xfb", bytes.find("Xing")));
+  };
+  // Silence takes few bytes, so a guess from the first frame is too long if it comes first, and too short if not.
+  std::vector<float> samples(96'000);
+  Random random{1};
+  for (float& sample : std::span{samples}.last(48'000)) sample = static_cast<float>(random.unit() - 0.5);
+  const std::string bytes = untagged(samples);
+  const std::string path = folder_.write("quiet first.mp3", bytes);
+  EXPECT_NEAR(static_cast<double>(probe_audio(path).frames), 96'000 + 1152, 1152);
+  for (const std::size_t lost : {0, 1, 100, 1000}) {
+    folder_.write("quiet first.mp3", bytes.substr(0, bytes.size() - lost));
+    EXPECT_EQ(std::ssize(decode_audio(path, probe_audio(path))), probe_audio(path).frames);
+  }
+  std::ranges::reverse(samples);
+  EXPECT_TRUE(mentions(refusal(folder_.write("loud first.mp3", untagged(samples))), {"more sound"}));
+}
+
 TEST_F(Audio, WhatIsNotSoundIsRefusedByName) {
   EXPECT_TRUE(mentions(refusal(folder_.path("gone.wav")), {"gone.wav", "missing"}));
   EXPECT_TRUE(mentions(refusal(folder_.write("empty.wav", "")), {"empty"}));
