@@ -3,7 +3,9 @@
 import contextlib
 import json
 import os
+import re
 import signal
+import time
 
 import jobs
 import pytest
@@ -127,3 +129,36 @@ def test_a_wrong_job_file_is_not_retried(kubelet, job):
     pod = kubelet.start(f"{NAME}-1")
     assert verdict(kubelet) == ("Failed", "PodFailurePolicy")
     assert "bacth" in pod.process.output
+
+
+def last_step_had(run, workers):
+    return re.findall(r'"workers": ?(\d+)', (run.out / "metrics.jsonl").read_text())[-1:] == [str(workers)]
+
+
+def test_an_elastic_job_trains_on_and_takes_a_replacement_in(kubelet, job):
+    sizes = patch("Deployment", "lockstep-coordinator", "coordinator", {"WORKERS": 3, "MIN_WORKERS": 2})
+    run = submit(kubelet, "elastic-cpu", job, pods_of(3), sizes)
+    lost, held = kubelet.start(f"{NAME}-2"), kubelet.start(f"{NAME}-0")
+    coordinator = kubelet.start("lockstep-coordinator-mine")
+    kubelet.wait_until(lambda: coordinator.passes("readiness") and coordinator.passes("liveness"))
+    other = kubelet.start(f"{NAME}-1")
+
+    run.wait_for_step(1)
+    lost.process.kill()
+    jobs.wait_until(lambda: last_step_had(run, 2))
+    [worker] = held.process.workers
+    os.kill(worker, signal.SIGSTOP)  # Or so short a run would end before the controller replaces the pod.
+    replacement = kubelet.start(f"{NAME}-2")
+    kubelet.wait_until(lambda: "The job is under way" in replacement.process.output)
+
+    def has_joined_after_a_nudge():
+        os.kill(worker, signal.SIGCONT)
+        time.sleep(0.005)
+        os.kill(worker, signal.SIGSTOP)
+        return last_step_had(run, 3)
+
+    kubelet.wait_until(has_joined_after_a_nudge)
+    os.kill(worker, signal.SIGCONT)
+    assert verdict(kubelet)[0] == "Complete", kubelet.logs()
+    assert [pod.process.wait(jobs.PATIENCE) for pod in (held, other, replacement)] == [0, 0, 0], kubelet.logs()
+    assert run.hash == job.hash
