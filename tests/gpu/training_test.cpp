@@ -10,6 +10,7 @@
 #include "tests/gpu/harness.h"
 #include "tests/gpu/processes.h"
 #include "worker/models/cifar_cnn.h"
+#include "worker/models/resnet.h"
 #include "worker/models/two_tower.h"
 #include "worker/trainer/trainer.h"
 
@@ -63,9 +64,10 @@ struct Result {
 
 Result train(const Settings& settings, Compute& compute, std::unique_ptr<Communicator> communicator) {
   compute.seed(3);
+  const auto make_classifier = settings.model == "cifar-cnn" ? make_cifar_cnn : make_resnet;
   const std::unique_ptr<Task> task = settings.model == "two-tower"
                                          ? make_two_tower(made_up_ratings(), settings, compute.device())
-                                         : make_cifar_cnn(made_up_images(), settings, compute.device());
+                                         : make_classifier(made_up_images(), settings, compute.device());
   const auto weights = [&] {
     std::vector<at::Tensor> all;
     for (const Parameter& parameter : task->tensors().parameters)
@@ -121,6 +123,11 @@ int main(int argc, char** argv) {
   return run_processes(placement, [&](Bootstrap& bootstrap, const Connect& connect) {
     const std::optional<int> gpu = gpu_of(placement, bootstrap.rank());
     check_model(settings_of(cifar_cnn_info(), 0.01), connect, gpu);
+    Settings resnet = settings_of(resnet18_info(), 0.01);
+    resnet.model_options["width"] = std::int64_t{4};
+    resnet.micro_batch = 8;  // BatchNorm must see the same samples on any number of workers.
+    resnet.steps = 4;
+    check_model(resnet, connect, gpu);
     check_model(settings_of(two_tower_info(), 1), connect, gpu);
   });
 }
