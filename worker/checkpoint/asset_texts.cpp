@@ -1,5 +1,6 @@
 #include "worker/checkpoint/asset_texts.h"
 
+#include <algorithm>
 #include <fstream>
 #include <nlohmann/json.hpp>
 
@@ -17,6 +18,17 @@ using Json = nlohmann::json;
 constexpr const char* kFormatKey = "lockstep.format";
 constexpr int kFormat = 1;
 
+void append_string(const std::string& value, std::string& to) {
+  const auto needs_care = [](unsigned char letter) {
+    return letter < ' ' || letter > '~' || letter == '"' || letter == '\\';
+  };
+  if (std::ranges::any_of(value, needs_care)) {
+    to += Json(value).dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
+  } else {
+    to.append(1, '"').append(value).append(1, '"');
+  }
+}
+
 }  // namespace
 
 void write_asset_texts(const std::filesystem::path& path, const AssetTexts& texts) {
@@ -24,8 +36,24 @@ void write_asset_texts(const std::filesystem::path& path, const AssetTexts& text
     throw InputError{text(named(path), " was not written by Lockstep, and the run needs that name. Move the file, ",
                           "or choose another --out")};
   }
-  const Json all{{kFormatKey, kFormat}, {"texts", texts}};
-  write_atomically(path, all.dump(1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace) + "\n");
+  // Written as it goes: for millions of ids, a tree of JSON values would take seconds and ten times the memory.
+  std::string json = text("{\"", kFormatKey, "\": ", kFormat, ", \"texts\": {");
+  std::size_t room = 0;
+  for (const auto& [name, values] : texts) {
+    for (const std::string& value : values) room += value.size() + std::size(",\n\"\"");
+  }
+  json.reserve(room);
+  for (const auto& [name, values] : texts) {
+    json += json.ends_with('{') ? "\n" : ",\n";
+    append_string(name, json);
+    json += ": [";
+    for (const std::string& value : values) {
+      json += json.ends_with('[') ? "\n" : ",\n";
+      append_string(value, json);
+    }
+    json += "\n]";
+  }
+  write_atomically(path, json.append("}}\n"));
 }
 
 AssetTexts read_asset_texts(const std::filesystem::path& path) {

@@ -40,7 +40,7 @@ std::optional<int> take_digits(std::string_view& rest, std::size_t most) {
   const std::size_t length = digits_at_start(rest);
   if (length == 0 || length > most) return std::nullopt;
   int number = 0;
-  std::from_chars(rest.data(), rest.data() + length, number);
+  for (const char digit : rest.substr(0, length)) number = (10 * number) + (digit - '0');
   rest.remove_prefix(length);
   return number;
 }

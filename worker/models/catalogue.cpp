@@ -67,6 +67,7 @@ Ratings with_eval_split_off(Ratings ratings, const Settings& settings) {
                                      : rule == SplitRule::kTime
                                          ? latest_rows(times, settings.eval_share)
                                          : latest_rows_of_each_user(ratings, settings.eval_share);
+  ratings.eval.reserve(std::count(held_out.begin(), held_out.end(), true));
   std::size_t kept = 0;
   for (std::size_t at = 0; at < held_out.size(); ++at) {
     (held_out[at] ? ratings.eval.emplace_back() : ratings.train[kept++]) = ratings.train[at];

@@ -39,6 +39,8 @@ Split split_samples(std::int64_t samples, double eval_share, std::uint64_t seed)
   for (std::int64_t position = 0; position < held_out; ++position) for_eval[order[position]] = true;
 
   Split split;
+  split.eval.reserve(std::max<std::int64_t>(held_out, 0));
+  split.train.reserve(samples);
   for (std::int64_t index = 0; index < samples; ++index) (for_eval[index] ? split.eval : split.train).push_back(index);
   return split;
 }
