@@ -43,7 +43,11 @@ def _ours(lab: Lab, name: str, flags: Sequence[str]) -> dict[str, Figure]:
 
 
 def load(lab: Lab) -> Iterator[Comparison]:
-    draw = partial(np.random.default_rng(0).integers, size=ROWS)
+    generator = np.random.default_rng(0)
+
+    def draw(low: int, high: int | None = None) -> npt.NDArray[np.int64]:
+        return generator.integers(low, high, size=ROWS)
+
     rest = [(b",", 1, draw(1, 6)), (b",", 10, draw(10**9, 2 * 10**9))]
     with tempfile.TemporaryDirectory() as folder:
         users, items = np.sort(draw(10_000, 81_000)), draw(10_000, 20_000)
