@@ -74,7 +74,8 @@ TEST(Strangers, WithNearlyTheRightWordsAreDroppedAndFillNoLog) {
     for (const int rank : {-1, 0, 3, INT32_MAX, INT32_MIN}) held.push_back(call(port, introduction(rank, kToken)));
     for (int caller = 0; caller < 200; ++caller) {
       std::string words = introduction(1 + caller % 2, kToken);
-      words[sizeof(int) + random.below(kToken.size())] ^= static_cast<char>(1 + random.below(255));
+      char& letter = words[sizeof(int) + random.below(kToken.size())];
+      letter = static_cast<char>(letter ^ (1 + random.below(255)));
       FileDescriptor socket = call(port, words.substr(0, random.below(2) == 0 ? words.size() : random.below(20)));
       if (random.below(2) == 0) held.push_back(std::move(socket));
     }

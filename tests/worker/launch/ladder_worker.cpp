@@ -16,12 +16,12 @@
 
 // Some of MPI's fabrics allow no new process once it runs.
 extern "C" int posix_spawnp(pid_t* pid, const char* file, const posix_spawn_file_actions_t* actions,
-                            const posix_spawnattr_t* attributes, char* const* arguments, char* const* variables) {
+                            const posix_spawnattr_t* attrp, char* const* argv, char* const* envp) {
   int running = 0;
   MPI_Initialized(&running);
   if (running != 0) std::abort();
   const auto real = reinterpret_cast<decltype(&posix_spawnp)>(dlsym(RTLD_NEXT, "posix_spawnp"));
-  return real(pid, file, actions, attributes, arguments, variables);
+  return real(pid, file, actions, attrp, argv, envp);
 }
 
 namespace lockstep {
