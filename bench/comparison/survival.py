@@ -11,7 +11,7 @@ from pathlib import Path
 from comparison import workloads
 from comparison.cluster import Cluster
 from comparison.hosts import bridged_hosts
-from comparison.lab import Lab, RunFailed, run_together
+from comparison.lab import Command, Lab, RunFailed, run_together
 from comparison.results import Comparison, Figure
 
 WORKERS = 4
@@ -28,7 +28,12 @@ def recovery(lab: Lab) -> Iterator[Comparison]:
         Cluster(lab.build, Path(name), WORKERS, WORKERS - 1, hosts) as cluster,
     ):
         settings = ["--device=cpu", "--threads=1", "--batch=16", "--steps=1e9", "--eval-share=0"]
-        worker = [lab.program("worker"), *workloads.cnn_flags(Path(name)), *settings, f"--timeout={TIMEOUT_SECONDS}"]
+        worker: Command = [
+            lab.program("worker"),
+            *workloads.cnn_flags(Path(name)),
+            *settings,
+            f"--timeout={TIMEOUT_SECONDS}",
+        ]
         cluster.start_coordinator()
         host_of = {cluster.start_worker(worker, host): host for host in range(1, WORKERS + 1)}
 
@@ -59,7 +64,7 @@ def crowd(lab: Lab) -> Iterator[Comparison]:
     """The workers stay for ten times --seconds."""
     with tempfile.TemporaryDirectory() as name, Cluster(lab.build, Path(name), CROWD) as cluster:
         cluster.start_coordinator()
-        command = [lab.program("crowd"), cluster.address, str(CROWD), str(10 * lab.seconds)]
+        command: Command = [lab.program("crowd"), cluster.address, str(CROWD), str(10 * lab.seconds)]
         report = json.loads(run_together([command], {"LOCKSTEP_TOKEN": cluster.token})[0])
         if report["lost"] or cluster.coordinator.wait() != 0:
             raise RunFailed(f"{report['lost']} workers were given up:\n{cluster.all_logs(5)}")

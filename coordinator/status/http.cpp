@@ -52,7 +52,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void close() {
     error_code ignored;
-    static_cast<void>(socket_.shutdown(tcp::socket::shutdown_both, ignored));
+    ignored = socket_.shutdown(tcp::socket::shutdown_both, ignored);
     timer_.cancel();
   }
 

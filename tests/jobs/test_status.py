@@ -125,7 +125,7 @@ def test_a_continued_run_keeps_its_curves_and_a_failed_one_says_why(tmp_path):
 
 
 def test_the_page_and_the_trace_outlive_rank_zero(tmp_path):
-    arguments = command(tmp_path, 3, **ENDLESS, min_workers=2, trace="3:8")
+    arguments = command(tmp_path, 3, **ENDLESS, min_workers=2, max_restarts=0, trace="3:8")
     with running(arguments, env=os.environ | {"PROBE_FAULT": "sigkill", "PROBE_RANK": "0", "PROBE_AT": "6"}) as job:
         url = announced(job)
         wait_until(lambda: "verdict" in json.loads(status(url, "--json")))

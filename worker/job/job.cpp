@@ -43,7 +43,7 @@ Fate Job::come_in(const StopSignals& signals) {
 }
 
 Fate Job::change_group(const std::optional<GroupError>& error, const StopSignals& signals) {
-  const Fate fate = member_.regroup(error, [this] {
+  Fate fate = member_.regroup(error, [this] {
     if (run_) run_->lose_group();
     if (trainer_) trainer_->leave();
   });

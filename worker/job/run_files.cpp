@@ -1,5 +1,5 @@
-#include "worker/job/asset_files.h"
 #include "worker/job/run_files.h"
+#include "worker/job/asset_files.h"
 
 #include "base/error.h"
 #include "base/text.h"

@@ -324,7 +324,7 @@ Fate Member::regroup(const std::optional<GroupError>& error, const std::function
   state.standstill.note_progress(0, "");  // From here the coordinator's client keeps the deadlines.
   tear_down();
   if (!state.client) return {.explanation = error ? error->what() : ""};
-  const Fate fate = state.client->regroup();
+  Fate fate = state.client->regroup();
   if (fate.kind == Fate::Kind::kRegrouped || fate.kind == Fate::Kind::kDismissed) {
     state.seats.clear();
     state.launch.speaks = fate.kind == Fate::Kind::kDismissed || rank() == 0;
@@ -333,7 +333,7 @@ Fate Member::regroup(const std::optional<GroupError>& error, const std::function
 }
 
 Fate Member::enter(const std::function<bool()>& give_up) {
-  const Fate fate = state_->client->enter(give_up);
+  Fate fate = state_->client->enter(give_up);
   if (fate.kind == Fate::Kind::kRegrouped) state_->launch.speaks = rank() == 0;
   return fate;
 }

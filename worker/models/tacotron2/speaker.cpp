@@ -56,7 +56,8 @@ class Speaker final : public Predictor {
     }
     const std::string lacking = alphabet_.lacking(said);
     const std::vector<std::uint8_t> bytes{lacking.begin(), lacking.end()};
-    return {.tensors = {at::tensor(at::IntArrayRef{letters})}, .on_host = {at::tensor(at::ArrayRef{bytes})}};
+    return {.tensors = {at::tensor(at::IntArrayRef{letters})},
+            .on_host = {at::tensor(at::ArrayRef<std::uint8_t>{bytes})}};
   }
 
   std::vector<Prediction> predict(std::span<const Batch> inputs) override {
