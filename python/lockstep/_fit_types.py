@@ -69,6 +69,8 @@ class Settings(TypedDict, total=False):
     eval_share: float
     out: str | PathLike[str]
     init: str | PathLike[str]
+    max_bad_share: float
+    cache: str | PathLike[str]
 
     epochs: int
     steps: int
@@ -116,6 +118,13 @@ class Settings(TypedDict, total=False):
     coordinator: str
     timeout: float
     stall_timeout: float
+    min_workers: int | Literal["all"]
+    startup_test: bool
+    token_file: str | PathLike[str]
+    tls_ca: str | PathLike[str]
+    tls_cert: str | PathLike[str]
+    tls_key: str | PathLike[str]
     verbose: bool
+    tensorboard: bool
     status_listen: str | int
     trace: str

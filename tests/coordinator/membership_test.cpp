@@ -6,7 +6,6 @@ namespace lockstep {
 namespace {
 
 using testing::ElementsAre;
-using testing::HasSubstr;
 
 TEST_F(MembershipTest, FormsOnceAllHaveComeWithEachHostsRanksTogether) {
   membership.receive(0, registration("a", 10));

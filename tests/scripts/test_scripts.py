@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 SCRIPTS = Path(__file__).resolve().parents[2] / "scripts"
-REAL_TOOLS = "awk bash cat chmod cp date dirname env find grep mkdir nproc sed touch true"
+REAL_TOOLS = "awk bash cat chmod cp date dirname env find grep mkdir mktemp nice nproc rm sed touch true"
 
 # $STATE holds a file for each package that counts as installed.
 STAND_INS = {

@@ -161,6 +161,7 @@ class Monitor::State {
     mine_.samples = static_cast<double>(trainer_->own_samples());
     mine_.bytes_sent = bytes_before_group_ + static_cast<double>(trainer_->communicator().bytes_sent());
     mine_.peak_memory_bytes = static_cast<double>(replica.compute.memory().peak);
+    mine_.loading_seconds = trainer_->loading_seconds();
     mine_.speed = trainer_->own_speed();
     mine_.cores = member_.cores();
     mine_.threads = static_cast<double>(replica.settings.threads);

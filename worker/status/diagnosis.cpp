@@ -51,6 +51,10 @@ Diagnosis lost_to_waiting(const Window& window) {
   };
   const Phase phase =
       std::ranges::max({Phase::kForward, Phase::kInput, Phase::kUpdate, Phase::kSaving, Phase::kOther}, {}, excess);
+  // Among loaders that are equally slow, the one that happens to trail takes all the waiting: the rest load meanwhile.
+  if (phase == Phase::kInput && others.mean(&RankStep::loading) > kSlowSpeed * slowest.loading) {
+    return {Cause::kInput, slowest.seconds[Phase::kInput] / window.step_seconds()};
+  }
   return {Cause::kSlowRank, waiting, last, phase};
 }
 

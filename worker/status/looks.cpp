@@ -30,6 +30,7 @@ Window::Window(const Look& from, const Look& to) : steps(to.step - from.step) {
     const RankFigures& after = to.ranks[rank];
     RankStep step{.samples = per_step(before.samples, after.samples),
                   .bytes_sent = per_step(before.bytes_sent, after.bytes_sent),
+                  .loading = per_step(before.loading_seconds, after.loading_seconds),
                   .latest = after};
     std::ranges::transform(before.seconds.by_phase, after.seconds.by_phase, step.seconds.by_phase.begin(), per_step);
     step.seconds[Phase::kEvaluation] = 0;

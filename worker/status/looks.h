@@ -20,6 +20,7 @@ struct RankFigures {
   double cores = 1;
   double threads = 1;
   double loader_threads = 1;
+  double loading_seconds = 0;
   double card_busy_seconds = 0;
   double card_used_bytes = 0;
   double card_bytes = 0;  // Zero where NVML says nothing.
@@ -38,6 +39,7 @@ struct RankStep {
   PhaseSeconds seconds;  // Without evaluation.
   double samples = 0;
   double bytes_sent = 0;
+  double loading = 0;  // Seconds of the loader's work, waited for or not.
   std::optional<double> utilisation;
   RankFigures latest;
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/clock.h"
+
 namespace lockstep {
 
 Loader::Loader(const Dataset& data, Compute& compute, std::int64_t threads)
@@ -41,6 +43,13 @@ Batch Loader::take(const MicroBatch& micro_batch) {
     }
   }
   return batch ? std::move(*batch) : load_now(micro_batch.samples);
+}
+
+Batch Loader::load_now(std::span<const Sample> samples) {
+  const Stopwatch stopwatch;
+  Batch batch = compute_.upload(data_.load(samples));
+  seconds_spent_ += stopwatch.seconds();
+  return batch;
 }
 
 std::shared_ptr<Loader::Entry> Loader::next_to_begin() {

@@ -2,6 +2,7 @@
 // not yet begun, the caller loads itself.
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <mutex>
@@ -25,7 +26,9 @@ class Loader {
   void expect(std::span<const Request> requests);
 
   Batch take(const MicroBatch& micro_batch);
-  Batch load_now(std::span<const Sample> samples) { return compute_.upload(data_.load(samples)); }
+  Batch load_now(std::span<const Sample> samples);
+
+  [[nodiscard]] double seconds_spent() const { return seconds_spent_; }  // By all its threads, waited for or not.
 
  private:
   struct Entry {
@@ -41,6 +44,7 @@ class Loader {
   const Dataset& data_;
   Compute& compute_;
   std::size_t depth_;
+  std::atomic<double> seconds_spent_{0};
   std::mutex mutex_;
   std::condition_variable_any wanted_;
   std::condition_variable_any ended_;

@@ -25,6 +25,7 @@ class Step {
   StepOutcome run(double learning_rate, const StopWanted& stop_wanted);
 
   [[nodiscard]] const Vote& vote() const { return vote_; }  // Of the last attempt.
+  [[nodiscard]] const Loader& loader() const { return loader_; }
   [[nodiscard]] LossStage& stage() { return *stage_; }
 
  private:

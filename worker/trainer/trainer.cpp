@@ -198,6 +198,8 @@ HostValues& Trainer::host() { return in_group_->group.host; }
 
 const Group& Trainer::group() const { return in_group_->group; }
 
+double Trainer::loading_seconds() const { return in_group_->step.loader().seconds_spent(); }
+
 double Trainer::own_speed() const { return in_group_->planner.rule().ranks[in_group_->group.rank()].speed; }
 
 }  // namespace lockstep

@@ -45,6 +45,12 @@ class VerdictTest : public testing::Test {
   Circumstances job{.transport = "tcp", .link = {.bytes_per_second = 1e8}};
 };
 
+TEST_F(VerdictTest, OneThatTrailsAmongEquallySlowLoadersIsNotBlamed) {
+  one_spends(1, kInput, 0.3);
+  for (RankStep& rank : window.ranks) rank.loading = 0.4;
+  expect("input", std::nullopt, {"--loader-threads"});
+}
+
 TEST_F(VerdictTest, SmallLossesLeaveAJobComputeBound) {
   all_spend(kInput, 0.01);
   all_spend(kCommunication, 0.015);
