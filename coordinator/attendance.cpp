@@ -190,8 +190,8 @@ void Attendance::dial_again(Lock& lock, const std::stop_token& stop, Seconds wai
 // Training needs no coordinator. But a rank that is also getting nowhere has nobody to tell it that a peer is lost.
 void Attendance::judge_absence() {
   const double patience = options.demands.timeouts.silence.count();
-  const double long_enough = is_wait_for_peers(phase) ? patience : options.demands.timeouts.stall.count();
-  if (away_->seconds() <= patience || (!heeds && since_progress.seconds() <= long_enough)) return;
+  const double long_enough = heeds || is_wait_for_peers(phase) ? patience : options.demands.timeouts.stall.count();
+  if (away_->seconds() <= patience || since_progress.seconds() <= long_enough) return;
   on_ending(make_ending(proto::Ending::SILENT,
                         text(coordinator(), " has been out of reach for ", decimal(away_->seconds(), 1),
                              " s, and the job cannot go on without it. Either it is gone, or this host is cut off.")));

@@ -192,7 +192,8 @@ void CoordinatorClient::quit_group(const std::optional<std::string>& error) {
 Fate CoordinatorClient::regroup() {
   Attendance& state = *attendance_;
   Lock lock{state.mutex};
-  state.heeds = true;  // Only now, since tearing the group down may itself get stuck.
+  state.heeds = true;          // Only now, since tearing the group down may itself get stuck.
+  state.since_progress.lap();  // However long the coordinator has been away, it was not missed until now.
   state.changed.wait(lock, [&] { return state.group_is_over(); });
   if (state.ending) return fate_at_the_end(state);
   return state.outside ? Fate{Fate::Kind::kDismissed, state.dismissal} : move_on(state);

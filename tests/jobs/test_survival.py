@@ -138,6 +138,17 @@ def test_the_coordinator_is_restarted_without_stopping_training(tmp_path, min_wo
         assert_undisturbed(cluster.out, cluster.all_logs())
 
 
+def test_after_a_loss_the_rest_wait_for_a_coordinator_that_has_long_been_away(tmp_path):
+    with Cluster(jobs.BUILD, tmp_path, 2, 1) as cluster:
+        start(cluster, 2, timeout=3)
+        cluster.coordinator.kill()
+        time.sleep(3.5)
+        cluster.workers[0].kill()
+        time.sleep(0.5)
+        cluster.start_coordinator()
+        cluster.wait_for_a_step_on(1)
+
+
 def test_a_stuck_worker_that_no_launcher_would_kill_ends_itself(tmp_path):
     with Cluster(jobs.BUILD, tmp_path, 2, 1) as cluster:
         cluster.start_coordinator()
