@@ -43,7 +43,8 @@ class Monitor::State {
     history_.continue_after(replica.counters.step, publisher_.earlier_report());
     describe_job();
 
-    bytes_before_group_ = mine_.bytes_sent;
+    // The link was measured with as many bytes as its speed called for, which are not the run's.
+    bytes_before_group_ = mine_.bytes_sent - bytes_sent_in_group();
     group_.emplace(trainer.communicator(), trainer.host(), circumstances(), declared_tables());
     tracer_->joined(trainer.communicator(), replica.settings.trace, replica.counters.step);
     look(GroupWatch::Over::kRecentSteps);
@@ -159,7 +160,7 @@ class Monitor::State {
     mine_.seconds = replica.clock.seconds();
     mine_.wall_seconds += elapsed;
     mine_.samples = static_cast<double>(trainer_->own_samples());
-    mine_.bytes_sent = bytes_before_group_ + static_cast<double>(trainer_->communicator().bytes_sent());
+    mine_.bytes_sent = bytes_before_group_ + bytes_sent_in_group();
     mine_.peak_memory_bytes = static_cast<double>(replica.compute.memory().peak);
     mine_.loading_seconds = trainer_->loading_seconds();
     mine_.speed = trainer_->own_speed();
@@ -171,6 +172,11 @@ class Monitor::State {
     mine_.card_used_bytes = static_cast<double>(card.memory_used_bytes);
     mine_.card_bytes = static_cast<double>(card.memory_total_bytes);
     group_->look(replica.counters.step, mine_, over);
+    bytes_before_group_ = mine_.bytes_sent - bytes_sent_in_group();  // Nor are a look's, which may survey the links.
+  }
+
+  [[nodiscard]] double bytes_sent_in_group() const {
+    return static_cast<double>(trainer_->communicator().bytes_sent());
   }
 
   void tell(const status::Verdict& verdict) {
