@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+from comparison.first_step import new_and_indexed
 from comparison.lab import Lab
-from comparison.pictures import seconds_to_first_step
-from comparison.results import Comparison, Figure
+from comparison.results import Comparison
 
 MANY = 40_000
 RATE = 8000
@@ -33,14 +33,4 @@ def _write_clips(folder: Path) -> Path:
 
 def start(lab: Lab) -> Iterator[Comparison]:
     with tempfile.TemporaryDirectory() as folder:
-        data = _write_clips(Path(folder))
-
-        def twice() -> dict[str, Figure]:
-            with tempfile.TemporaryDirectory() as cache:
-                return {case: seconds_to_first_step(lab, JOB_FILE, data, cache) for case in ("new", "indexed")}
-
-        figures = lab.in_turn(twice)
-    for case, limit in (("new", 10), ("indexed", 3)):
-        yield Comparison(
-            f"first step, {MANY:,} WAVs, {case}", figures[case], "the limit", Figure.exactly(limit, "s"), within=1
-        )
+        yield from new_and_indexed(lab, JOB_FILE, _write_clips(Path(folder)), f"{MANY:,} WAVs")

@@ -1,7 +1,6 @@
 """Class folders: how soon training starts, and how fast pictures load beside torchvision's usual pipeline."""
 
 import io
-import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
@@ -11,8 +10,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from comparison.dense import RANKS
-from comparison.lab import ROOT, Lab, RunFailed, mpirun, run_json
+from comparison.first_step import new_and_indexed
+from comparison.lab import Lab, run_json
 from comparison.results import Comparison, Figure
 
 MANY = 50_000
@@ -32,36 +31,9 @@ def _write_classes(folder: Path, count: int, width: int, height: int) -> Path:
     return folder
 
 
-def seconds_to_first_step(lab: Lab, job_file: str, data: Path, cache: str) -> Figure:
-    """From the launch until the first step has ended."""
-    with tempfile.TemporaryDirectory() as out, tempfile.TemporaryFile("w+") as log:
-        flags = [f"--data={data}", f"--cache={cache}", f"--out={out}", "--steps=1", "--eval-share=0"]
-        command = [*mpirun(RANKS), str(lab.program("worker")), str(ROOT / job_file), *flags]
-        metrics = Path(out) / "metrics.jsonl"
-        start = time.monotonic()
-        with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log) as job:
-            while job.poll() is None and not (metrics.exists() and metrics.stat().st_size > 0):
-                time.sleep(0.01)
-            seconds = time.monotonic() - start
-        if job.returncode != 0:
-            log.seek(0)
-            raise RunFailed(log.read())
-    return Figure.exactly(seconds, "s")
-
-
 def start(lab: Lab) -> Iterator[Comparison]:
     with tempfile.TemporaryDirectory() as folder:
-        data = _write_classes(Path(folder), MANY, 32, 32)
-
-        def twice() -> dict[str, Figure]:
-            with tempfile.TemporaryDirectory() as cache:
-                return {case: seconds_to_first_step(lab, JOB_FILE, data, cache) for case in ("new", "indexed")}
-
-        figures = lab.in_turn(twice)
-    for case, limit in (("new", 10), ("indexed", 3)):
-        yield Comparison(
-            f"first step, {MANY:,} JPEGs, {case}", figures[case], "the limit", Figure.exactly(limit, "s"), within=1
-        )
+        yield from new_and_indexed(lab, JOB_FILE, _write_classes(Path(folder), MANY, 32, 32), f"{MANY:,} JPEGs")
 
 
 def _ours(lab: Lab, data: Path) -> dict[str, Figure]:
