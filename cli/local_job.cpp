@@ -54,8 +54,8 @@ class LocalJob {
       }
     }
     // A death is made good by survivors that saved the run, or that finished it without the dead.
-    const bool made_good = status_ == kExitStopped || (status_ && server_ && server_->survives());
-    return status_ && (!any_killed_ || made_good || status_ != kExitFinished) ? *status_ : kExitFailed;
+    if (any_killed_ && status_ == kExitFinished && !(server_ && server_->survives())) return kExitFailed;
+    return status_.value_or(kExitFailed);
   }
 
  private:
