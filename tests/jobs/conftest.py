@@ -1,8 +1,5 @@
+import jobs
 import pytest
-
-pytest.register_assert_rewrite("jobs", "elastic")
-
-import jobs  # noqa: E402
 
 
 @pytest.fixture(scope="session")
