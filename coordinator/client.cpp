@@ -1,5 +1,6 @@
 #include "coordinator/client.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/text.h"
@@ -38,6 +39,17 @@ Fate fate_at_the_end(const Attendance& state) {
 Fate move_on(Attendance& state) {
   state.move_to_offered_group();
   return {Fate::Kind::kRegrouped, state.offered.reason()};
+}
+
+void go_alone(Attendance& state, proto::FromWorker last_word, const std::string& why) {
+  Lock lock{state.mutex};
+  state.heeds = true;
+  state.abort->raise(why);
+  if (state.ending || !state.in_touch()) return;
+  state.beat();
+  state.send(std::move(last_word));
+  state.changed.wait_for(lock, kWaitForReceipt, [&] { return state.ending || !state.in_touch(); });
+  if (!state.ending) state.ending = make_ending(proto::Ending::FAILED, why);
 }
 
 }  // namespace
@@ -82,6 +94,16 @@ bool CoordinatorClient::lost_a_process() const {
 bool CoordinatorClient::survives() const {
   const Lock lock{attendance_->mutex};
   return attendance_->outside || attendance_->offered.min_workers() > 0 || attendance_->options.demands.min_workers > 0;
+}
+
+int CoordinatorClient::min_workers() const {
+  const Lock lock{attendance_->mutex};
+  return std::max(attendance_->offered.min_workers(), attendance_->options.demands.min_workers);
+}
+
+bool CoordinatorClient::in_touch() const {
+  const Lock lock{attendance_->mutex};
+  return attendance_->in_touch();
 }
 
 bool CoordinatorClient::is_outside() const {
@@ -227,17 +249,15 @@ void CoordinatorClient::leave(ExitStatus status) {
 }
 
 void CoordinatorClient::fail(const std::string& why) {
-  Attendance& state = *attendance_;
-  Lock lock{state.mutex};
-  state.heeds = true;
-  state.abort->raise(why);
-  if (state.ending || !state.in_touch()) return;
-  state.beat();
   proto::FromWorker message;
   message.set_failure(why.substr(0, kLongestReason));
-  state.send(std::move(message));
-  state.changed.wait_for(lock, kWaitForReceipt, [&] { return state.ending || !state.in_touch(); });
-  if (!state.ending) state.ending = make_ending(proto::Ending::FAILED, why);
+  go_alone(*attendance_, std::move(message), why);
+}
+
+void CoordinatorClient::withdraw() {
+  proto::FromWorker message;
+  message.mutable_withdrawal();
+  go_alone(*attendance_, std::move(message), "this worker has left.");
 }
 
 void CoordinatorClient::wait_for_rank_zero() {

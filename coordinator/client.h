@@ -73,7 +73,9 @@ class CoordinatorClient final : public Bootstrap {
   [[nodiscard]] Address address() const;
   [[nodiscard]] bool lost_a_process() const;  // Whether the job ended with one dead, frozen or stuck.
   [[nodiscard]] bool survives() const;        // Whether the job goes on after a loss.
+  [[nodiscard]] int min_workers() const;      // Of the group; zero if it does not.
   [[nodiscard]] bool is_outside() const;      // Late or dismissed, and not yet let in.
+  [[nodiscard]] bool in_touch() const;
   [[nodiscard]] bool newcomer_waits() const;
   [[nodiscard]] Admission admission() const;
   [[nodiscard]] std::vector<std::string> events() const;
@@ -92,6 +94,7 @@ class CoordinatorClient final : public Bootstrap {
 
   void leave(ExitStatus status = kExitFinished);  // Collective.
   void fail(const std::string& why);
+  void withdraw();            // This worker alone, from a job that can go on without it.
   void wait_for_rank_zero();  // After a bad end, since a launcher may kill it while it saves if another exits.
 
  private:

@@ -36,6 +36,10 @@ void Membership::hear_member(Attendee& attendee, const proto::FromWorker& messag
         attendee, proto::Ending::FAILED,
         text(describe(attendee.seen.worker), " failed in ", describe(attendee.seen.progress), ": ", message.failure()));
   }
+  if (message.has_withdrawal()) {
+    return lose(attendee, proto::Ending::FAILED,
+                text(describe(attendee.seen.worker), " left, as SIGTERM asked it to."));
+  }
   if (message.has_terms()) hear_terms(message.terms());
   if (message.generation() != group_.generation()) return;
   if (departures_ > 0 && (message.has_contribution() || message.has_trouble())) return go_on_after({});

@@ -119,6 +119,7 @@ class Settings(TypedDict, total=False):
     timeout: float
     stall_timeout: float
     min_workers: int | Literal["all"]
+    leave_on_sigterm: bool
     startup_test: bool
     token_file: str | PathLike[str]
     tls_ca: str | PathLike[str]

@@ -208,7 +208,7 @@ TEST(Survival, NoOrderOfEventsGivesAGroupThatIsUnsoundOrOutOfTurn) {
     std::set<ConnectionId> dismissed;
     ConnectionId next = 0;
     for (int event = 0; event < 100; ++event) {
-      const std::int64_t kind = next < 4 ? 0 : random.below(10);
+      const std::int64_t kind = next < 4 ? 0 : random.below(11);
       const auto who = kind < 2 ? next++ : static_cast<ConnectionId>(random.below(static_cast<std::int64_t>(next)));
       proto::FromWorker message = in_generation(generations[who]);
       if (kind < 2) message = registration("node", static_cast<int>(who));
@@ -216,6 +216,7 @@ TEST(Survival, NoOrderOfEventsGivesAGroupThatIsUnsoundOrOutOfTurn) {
       if (kind == 6) message.mutable_trouble()->set_stalled(true);
       if (kind == 7) message.set_failure("x");
       if (kind == 8) membership.disconnect(who);
+      if (kind == 9) message.mutable_withdrawal();
       membership.receive(who, message);
       membership.advance(Seconds{0.2});
       for (const auto& [to, told] : membership.take_deliveries()) {

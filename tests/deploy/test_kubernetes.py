@@ -135,7 +135,8 @@ def last_step_had(run, workers):
     return re.findall(r'"workers": ?(\d+)', (run.out / "metrics.jsonl").read_text())[-1:] == [str(workers)]
 
 
-def test_an_elastic_job_trains_on_and_takes_a_replacement_in(kubelet, job):
+@pytest.mark.parametrize(("blow", "status"), [(signal.SIGKILL, 137), (signal.SIGTERM, 75)], ids=["crash", "eviction"])
+def test_an_elastic_job_trains_on_and_takes_a_replacement_in(kubelet, job, blow, status):
     sizes = patch("Deployment", "lockstep-coordinator", "coordinator", {"WORKERS": 3, "MIN_WORKERS": 2})
     run = submit(kubelet, "elastic-cpu", job, pods_of(3), sizes)
     lost, held = kubelet.start(f"{NAME}-2"), kubelet.start(f"{NAME}-0")
@@ -144,7 +145,7 @@ def test_an_elastic_job_trains_on_and_takes_a_replacement_in(kubelet, job):
     other = kubelet.start(f"{NAME}-1")
 
     run.wait_for_step(1)
-    lost.process.kill()
+    os.kill(lost.process.workers[0], blow)
     jobs.wait_until(lambda: last_step_had(run, 2))
     [worker] = held.process.workers
     os.kill(worker, signal.SIGSTOP)  # Or so short a run would end before the controller replaces the pod.
@@ -161,4 +162,4 @@ def test_an_elastic_job_trains_on_and_takes_a_replacement_in(kubelet, job):
     os.kill(worker, signal.SIGCONT)
     assert verdict(kubelet)[0] == "Complete", kubelet.logs()
     assert [pod.process.wait(jobs.PATIENCE) for pod in (held, other, replacement)] == [0, 0, 0], kubelet.logs()
-    assert run.hash == job.hash
+    assert (lost.status, run.hash) == (status, job.hash)

@@ -149,6 +149,34 @@ def test_after_a_loss_the_rest_wait_for_a_coordinator_that_has_long_been_away(tm
         cluster.wait_for_a_step_on(1)
 
 
+def test_sigterm_takes_workers_out_until_too_few_would_be_left(tmp_path):
+    with Cluster(jobs.BUILD, tmp_path, 4, 2) as cluster:
+        start(cluster, 4, leave_on_sigterm=True, eval_every=3)
+        for left in (3, 2):
+            leaver = cluster.writer() if left == 3 else next(p for p in cluster.workers[::-1] if p.poll() is None)
+            leaver.terminate()
+            assert leaver.wait(jobs.PATIENCE) == 75
+            assert "The others go on" in cluster.log_of(leaver)
+            cluster.wait_for_a_step_on(left)
+        assert cluster.log_of(cluster.coordinator).count("left, as SIGTERM asked it to") == 2
+        cluster.writer().terminate()
+        assert {process.wait(jobs.PATIENCE) for process in [*cluster.workers, cluster.coordinator]} == {75}
+        assert Run(cluster.out).summary["reason"] == "a signal asked for it"
+        assert_undisturbed(cluster.out, cluster.all_logs(), eval_every=3)
+
+
+@pytest.mark.parametrize("why", ["the flag is off", "another signal", "no coordinator"])
+def test_a_signal_that_cannot_take_one_worker_out_stops_all(tmp_path, why):
+    with Cluster(jobs.BUILD, tmp_path, 2, 1) as cluster:
+        start(cluster, 2, leave_on_sigterm=why != "the flag is off")
+        if why == "no coordinator":
+            cluster.coordinator.kill()
+            cluster.wait_until(lambda: "is gone" in cluster.log_of(cluster.writer()))
+        cluster.writer().send_signal(signal.SIGUSR1 if why == "another signal" else signal.SIGTERM)
+        assert [process.wait(jobs.PATIENCE) for process in cluster.workers] == [75, 75]
+        assert Run(cluster.out).summary["reason"] == "a signal asked for it"
+
+
 def test_a_stuck_worker_that_no_launcher_would_kill_ends_itself(tmp_path):
     with Cluster(jobs.BUILD, tmp_path, 2, 1) as cluster:
         cluster.start_coordinator()

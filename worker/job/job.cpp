@@ -20,6 +20,7 @@ ExitStatus Job::run(StopSignals& signals, bool terminal) {
         member_.leave(*status);
         return *status;
       }
+      if (run_->is_to_leave()) return withdraw();
     } catch (const GroupError& loss) {
       error = loss;
     }
@@ -53,6 +54,16 @@ Fate Job::change_group(const std::optional<GroupError>& error, const StopSignals
   drop_folder();
   console_.warn(text("this worker was left out, and will join again with the others' state: ", fate.explanation));
   return member_.enter([&] { return signals.raised(); });
+}
+
+ExitStatus Job::withdraw() {
+  member_.set_progress(trainer_->replica().counters.step, "saving");
+  drop_folder();  // Which waits for a save that is under way, before another rank takes the folder.
+  member_.withdraw();
+  console_.info(text("This worker leaves after step ", trainer_->replica().counters.step,
+                     ", as SIGTERM asked it to. The others go on."));
+  run_->conclude_alone(kExitStopped);
+  return kExitStopped;
 }
 
 ExitStatus Job::meet_the_end(const Fate& fate) {

@@ -42,6 +42,7 @@ class Job {
 
   Fate come_in(const StopSignals& signals);
   Fate change_group(const std::optional<GroupError>& error, const StopSignals& signals);
+  ExitStatus withdraw();
   ExitStatus meet_the_end(const Fate& fate);
   [[nodiscard]] bool holds_the_run();
   bool rescue(const std::string& why);  // False if the last step should have been saved and was not.

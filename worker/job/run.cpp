@@ -150,17 +150,29 @@ void Run::check_replicas() {
   vouch_for_state([this] { trainer_.check_replicas(); });
 }
 
-bool Run::a_signal_came() {
-  std::int64_t signalled = signalled_() ? 1 : 0;
-  trainer_.host().sum(std::span{&signalled, 1});
-  return signalled > 0;
+Run::Signalled Run::agree_on_signals() {
+  const Member& member = around_.member;
+  const bool signalled = signalled_();
+  const bool would_leave =
+      signalled && settings_.leave_on_sigterm && around_.signals.raised_by_sigterm_alone() && member.is_dispensable();
+  std::array<std::int64_t, 3> votes{signalled && !would_leave ? 1 : 0, would_leave ? 1 : 0,
+                                    member.rank() == 0 ? member.min_workers() : 0};
+  trainer_.host().sum(votes);
+  const auto [stopping, leaving, fewest] = votes;
+  if (stopping + leaving == 0) return Signalled::kNobody;
+  if (stopping > 0 || member.size() - leaving < std::max<std::int64_t>(fewest, 1)) return Signalled::kToStop;
+  is_to_leave_ = would_leave;
+  return Signalled::kSomeToLeave;
 }
 
 std::optional<ExitStatus> Run::loop() {
   while (true) {
     around_.member.require_group();
     const bool pause = trainer_.stop_agreed();
-    if ((pause && a_signal_came()) || (evaluation_due() && !evaluate())) return stop("a signal asked for it");
+    Signalled signalled = pause ? agree_on_signals() : Signalled::kNobody;
+    if (signalled == Signalled::kNobody && evaluation_due() && !evaluate()) signalled = agree_on_signals();
+    if (signalled == Signalled::kToStop) return stop("a signal asked for it");
+    if (signalled == Signalled::kSomeToLeave) return std::nullopt;
     if (at_the_end()) return finish();
     if (notes_.observer_stops) return stop("a callback asked for it");
     // The same command must get past the step at which it stopped the first time.

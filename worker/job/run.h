@@ -25,7 +25,7 @@ class Run {
 
   Run(Trainer& trainer, Surroundings around);
 
-  // Collective, once for each group. None if the group has stopped at a step's edge to let a newcomer in.
+  // Collective, once for each group. None if the group has stopped at a step's edge to let a worker in or out.
   std::optional<ExitStatus> go_on(RunFiles* files);
   void lose_group();
   void conclude_alone(ExitStatus status);  // The others have ended the run, after this rank had done its part.
@@ -33,11 +33,14 @@ class Run {
   [[nodiscard]] RunNotes& notes() { return notes_; }
   [[nodiscard]] bool is_at_its_best() const;
   [[nodiscard]] bool state_in_doubt() const { return state_in_doubt_; }
+  [[nodiscard]] bool is_to_leave() const { return is_to_leave_; }  // The group has agreed to go on without this rank.
 
   // What is known without asking other ranks, which may be gone.
   [[nodiscard]] Summary summary(RunStatus status, std::string reason) const;
 
  private:
+  enum class Signalled : std::uint8_t { kNobody, kSomeToLeave, kToStop };
+
   [[nodiscard]] bool out_of_patience() const;
   [[nodiscard]] bool at_the_end() const;
   [[nodiscard]] bool can_evaluate() const;
@@ -48,7 +51,7 @@ class Run {
   void consult_observer(const std::function<bool()>& call);
   void announce();
   std::optional<ExitStatus> loop();
-  bool a_signal_came();
+  Signalled agree_on_signals();
   void vouch_for_state(const std::function<void()>& check);  // If it throws, the state is not saved.
   void check_replicas();
   void step();
@@ -72,6 +75,7 @@ class Run {
   std::optional<Progress> progress_;
   bool best_unsaved_ = false;
   bool state_in_doubt_ = false;
+  bool is_to_leave_ = false;
   std::vector<double> step_ms_;  // Of the latest steps.
   double step_seconds_ = 0;
   std::int64_t samples_ = 0;

@@ -8,11 +8,11 @@ namespace lockstep {
 namespace {
 
 // A handler can reach nothing but globals.
-std::atomic<bool> stop_raised{false};
+std::atomic<std::uint32_t> signals_raised{0};  // A bit for each.
 std::atomic<std::int64_t> first_interrupt_ms{0};
 
 void on_signal(int signal) {
-  stop_raised = true;
+  signals_raised |= 1U << signal;
   if (signal != SIGINT) return;
   // One Ctrl-C can arrive twice, from the terminal and from the launcher, so only a later one is a second.
   constexpr std::int64_t kSecondInterruptMs = 2000;
@@ -29,7 +29,7 @@ void on_signal(int signal) {
 }  // namespace
 
 StopSignals::StopSignals() {
-  stop_raised = false;
+  signals_raised = 0;
   first_interrupt_ms = 0;
   handle(SIGUSR1);
   // A file-size limit should fail the write, as a full disk does, and not end the job.
@@ -50,7 +50,8 @@ void StopSignals::catch_interrupt_and_terminate() {
   handle(SIGTERM);
 }
 
-bool StopSignals::raised() const { return stop_raised; }
+bool StopSignals::raised() const { return signals_raised != 0; }
+bool StopSignals::raised_by_sigterm_alone() const { return signals_raised == 1U << SIGTERM; }
 
 void StopSignals::handle(int signal) {
   struct sigaction action{};

@@ -19,6 +19,7 @@ class StopSignals {
   void catch_interrupt_and_terminate();
 
   [[nodiscard]] bool raised() const;
+  [[nodiscard]] bool raised_by_sigterm_alone() const;
 
  private:
   void handle(int signal);

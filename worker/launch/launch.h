@@ -67,6 +67,8 @@ class Member {
 
   [[nodiscard]] bool survives() const;  // Whether the job goes on after a loss.
   [[nodiscard]] bool coordinator_is_elsewhere() const;
+  [[nodiscard]] bool is_dispensable() const;     // Whether the job can go on without this very worker.
+  [[nodiscard]] int min_workers() const;         // Zero if it does not survive.
   [[nodiscard]] std::optional<int> gpu() const;  // The card to train on; none for the CPU.
   [[nodiscard]] int cores() const;               // This rank's fair share of the cores that it may use; at least 1.
 
@@ -86,6 +88,9 @@ class Member {
 
   // Tells the others why this rank cannot go on.
   void fail(const std::string& why);
+
+  // Leaves the job to the others, at a step's edge.
+  void withdraw();
 
   // Ends the group, after `error` or else for a newcomer's sake. `tear_down` destroys its communicator. A broken
   // connection may be only a neighbour's reaction, so this waits for the coordinator's word on what happened.

@@ -267,6 +267,10 @@ const std::string& Member::host(int rank) const { return state_->seats.at(rank).
 int Member::cores() const { return state_->cores; }
 bool Member::survives() const { return state_->client && state_->client->survives(); }
 bool Member::coordinator_is_elsewhere() const { return state_->client && !state_->hosted_by_rank_zero; }
+bool Member::is_dispensable() const {
+  return survives() && state_->client->in_touch() && (coordinator_is_elsewhere() || rank() != 0);
+}
+int Member::min_workers() const { return state_->client ? state_->client->min_workers() : 0; }
 bool Member::is_outside() const { return state_->client && state_->client->is_outside(); }
 bool Member::newcomer_waits() const { return state_->client && state_->client->newcomer_waits(); }
 
@@ -316,6 +320,11 @@ void Member::leave(ExitStatus status) {
 
 void Member::fail(const std::string& why) {
   if (state_->client) state_->client->fail(why);
+}
+
+void Member::withdraw() {
+  state_->standstill.note_progress(0, "");
+  state_->client->withdraw();
 }
 
 Fate Member::regroup(const std::optional<GroupError>& error, const std::function<void()>& tear_down) {

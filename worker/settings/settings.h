@@ -79,6 +79,7 @@ struct Settings {
   double timeout = 30;
   double stall_timeout = 600;
   std::int64_t min_workers = 0;  // Zero is all: any loss ends the job.
+  bool leave_on_sigterm = false;
   bool startup_test = true;
   std::string token_file;
   std::string tls_ca;

@@ -7,3 +7,4 @@ patches:
   - target: {kind: Job}
     patch: |
       - {op: add, path: /spec/template/spec/containers/0/args/-, value: "--coordinator=$(COORDINATOR):7000"}
+      - {op: add, path: /spec/template/spec/containers/0/args/-, value: --leave-on-sigterm}
