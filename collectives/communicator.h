@@ -44,7 +44,12 @@ class Communicator {
 
   // Zeroed memory that all_reduce() handles fastest: within a host, peers read and write it in place. A collective,
   // with the same size on all ranks. The communicator outlives the buffer.
-  [[nodiscard]] virtual Buffer allocate(std::size_t bytes) = 0;
+  [[nodiscard]] virtual Buffer allocate(std::size_t bytes) {
+    Buffer buffer = device().allocate(bytes);
+    device().zero(buffer.data(), bytes);
+    wait();  // Other streams may use it at once.
+    return buffer;
+  }
 
   // Sums in place, and leaves identical bits on all ranks. Either all ranks pass the same range of one allocate()d
   // buffer, or all pass memory of their own.
@@ -57,6 +62,10 @@ class Communicator {
   virtual void exchange(std::span<const Send> sends, std::span<const Receive> receives) = 0;
 
   virtual void wait() = 0;
+
+  // Zero, unless a peer's abort can let a transfer finish here with stale data. Then a number below 2^32 that is new
+  // with each call and the same on all ranks, which HostValues sums beside its values to tell.
+  [[nodiscard]] virtual std::int64_t next_seal() { return 0; }
 };
 
 }  // namespace lockstep

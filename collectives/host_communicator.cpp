@@ -5,12 +5,6 @@
 
 namespace lockstep {
 
-Buffer HostCommunicator::allocate(std::size_t bytes) {
-  Buffer buffer = device_->allocate(bytes);
-  device_->zero(buffer.data(), bytes);
-  return buffer;
-}
-
 void HostCommunicator::all_reduce(void* data, std::size_t count, DType type) {
   throw_if_aborted(patience_);
   if (size_ > 1 && count > 0) sum_with_peers({static_cast<std::byte*>(data), count, type});

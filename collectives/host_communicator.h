@@ -21,7 +21,6 @@ class HostCommunicator : public Communicator {
   [[nodiscard]] int size() const final { return size_; }
   [[nodiscard]] Device& device() final { return *device_; }
 
-  [[nodiscard]] Buffer allocate(std::size_t bytes) override;
   void all_reduce(void* data, std::size_t count, DType type) final;
   void broadcast(std::span<std::byte> bytes, int root) final;
   void exchange(std::span<const Send> sends, std::span<const Receive> receives) final;

@@ -1,8 +1,12 @@
 #include "collectives/host_values.h"
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
 #include <numeric>
+
+#include "base/error.h"
+#include "base/text.h"
 
 namespace lockstep {
 
@@ -32,15 +36,27 @@ void HostValues::through_device(std::span<std::byte> bytes, Collective collectiv
   std::memcpy(bytes.data(), pinned_.data(), bytes.size());
 }
 
-void HostValues::sum(std::span<double> values) {
-  through_device(std::as_writable_bytes(values),
-                 [&](std::byte* data) { communicator_.all_reduce(data, values.size(), DType::kFloat64); });
+template <class Number>
+void HostValues::sealed_sum(std::span<Number> values, DType type) {
+  const auto sum_up = [&](std::span<Number> all) {
+    through_device(std::as_writable_bytes(all),
+                   [&](std::byte* data) { communicator_.all_reduce(data, all.size(), type); });
+  };
+  const std::int64_t seal = communicator_.next_seal();
+  if (seal == 0) return sum_up(values);
+
+  std::vector<Number> sealed{values.begin(), values.end()};
+  sealed.push_back(static_cast<Number>(seal));
+  sum_up(sealed);
+  if (sealed.back() != static_cast<Number>(seal * communicator_.size())) {
+    throw GroupError{text("rank ", communicator_.rank(), " of ", communicator_.size(),
+                          " got a sum that lacks a rank's part. That rank is lost, or a link spoils data.")};
+  }
+  std::copy_n(sealed.begin(), values.size(), values.begin());
 }
 
-void HostValues::sum(std::span<std::int64_t> values) {
-  through_device(std::as_writable_bytes(values),
-                 [&](std::byte* data) { communicator_.all_reduce(data, values.size(), DType::kInt64); });
-}
+void HostValues::sum(std::span<double> values) { sealed_sum(values, DType::kFloat64); }
+void HostValues::sum(std::span<std::int64_t> values) { sealed_sum(values, DType::kInt64); }
 
 // Each rank fills its own stretch of zeroed words, so their sum holds every string. Unlike an exchange between all
 // pairs, that needs no connection beyond those of the all-reduce.
@@ -70,6 +86,7 @@ std::string HostValues::broadcast(const std::string& roots, int root) {
   result.resize(length);
   through_device(std::as_writable_bytes(std::span{result}),
                  [&](std::byte* data) { communicator_.broadcast({data, result.size()}, root); });
+  if (communicator_.next_seal() != 0) barrier();
   return result;
 }
 

@@ -9,7 +9,7 @@
 namespace lockstep {
 
 // Collectives on small values in host memory, such as a step's vote, over a communicator of any device. Each has
-// finished when it returns.
+// finished when it returns, and shows that every rank lived through all that was queued before it.
 class HostValues {
  public:
   explicit HostValues(Communicator& communicator) : communicator_(communicator) {}
@@ -24,6 +24,9 @@ class HostValues {
   // Runs `collective` on a copy of `bytes` in the device's memory, and brings the result back.
   template <class Collective>
   void through_device(std::span<std::byte> bytes, Collective collective);
+
+  template <class Number>
+  void sealed_sum(std::span<Number> values, DType type);
 
   Communicator& communicator_;
   Buffer pinned_;

@@ -16,12 +16,6 @@ class SoloCommunicator final : public Communicator {
   [[nodiscard]] std::string algorithm(std::size_t /*bytes*/) const override { return "none"; }
   [[nodiscard]] std::uint64_t bytes_sent() const override { return 0; }
 
-  [[nodiscard]] Buffer allocate(std::size_t bytes) override {
-    Buffer buffer = device_->allocate(bytes);
-    device_->zero(buffer.data(), bytes);
-    return buffer;
-  }
-
   void all_reduce(void* /*data*/, std::size_t /*count*/, DType /*type*/) override {}
   void broadcast(std::span<std::byte> /*bytes*/, int root) override { require_rank(root, 1); }
   void exchange(std::span<const Send> sends, std::span<const Receive> receives) override {

@@ -31,13 +31,6 @@ class StagedCommunicator final : public Communicator {
   }
   [[nodiscard]] std::uint64_t bytes_sent() const override { return host_->bytes_sent(); }
 
-  [[nodiscard]] Buffer allocate(std::size_t bytes) override {
-    Buffer buffer = device_->allocate(bytes);
-    device_->zero(buffer.data(), bytes);
-    wait();  // Other streams may use it at once.
-    return buffer;
-  }
-
   void all_reduce(void* data, std::size_t count, DType type) override {
     in_pieces({static_cast<std::byte*>(data), count * size_of(type)}, {.down = true, .up = true},
               [&](std::span<std::byte> piece) { host_->all_reduce(piece.data(), piece.size() / size_of(type), type); });

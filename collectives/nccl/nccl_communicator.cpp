@@ -31,13 +31,6 @@ class NcclCommunicator final : public Communicator {
   // NCCL does not tell, so collectives count as what a ring sends.
   [[nodiscard]] std::uint64_t bytes_sent() const override { return bytes_sent_; }
 
-  [[nodiscard]] Buffer allocate(std::size_t bytes) override {
-    Buffer buffer = device_->allocate(bytes);
-    device_->zero(buffer.data(), bytes);
-    wait();  // Other streams may use it at once.
-    return buffer;
-  }
-
   void all_reduce(void* data, std::size_t count, DType type) override {
     if (count == 0) return;
     nccl_.issue("all-reduce", [&](ncclComm_t comm) {
@@ -70,6 +63,10 @@ class NcclCommunicator final : public Communicator {
     nccl_.wait_until("transfer", [&] { return device_->idle(); });
   }
 
+  // An aborted kernel stops waiting for its input, but still passes on what its buffer held. The seals are spread out,
+  // so that no partial sum of an earlier one passes for a later one's.
+  [[nodiscard]] std::int64_t next_seal() override { return (seal_ = (seal_ * 48'271) % 2'147'483'647); }
+
  private:
   [[nodiscard]] cudaStream_t stream() const { return static_cast<cudaStream_t>(device_->stream()); }
 
@@ -91,6 +88,7 @@ class NcclCommunicator final : public Communicator {
   int rank_;
   int size_;
   std::uint64_t bytes_sent_ = 0;
+  std::int64_t seal_ = 1'000'003;
   std::unique_ptr<Device> device_;
   NcclHandle nccl_;
 };

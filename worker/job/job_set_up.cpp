@@ -153,11 +153,12 @@ void Job::share_state(Communicator& communicator, HostValues& host) {
     const bool takes = std::ranges::count(takers, member_.rank()) > 0;
     if (takes) copy_ = Copy::kSpoiled;
     replica.registry.hand_over(communicator, replica.compute.kernels(), handover.giver, takers);
+    host.barrier();  // Only this shows that the giver saw it through.
     if (takes) {
       copy_ = Copy::kWhole;
       notes = givers;
     }
-    host.barrier();
+    host.barrier();  // No copy is overwritten before these are whole.
   }
   notes = givers;
   together(host, [&] {

@@ -1,8 +1,10 @@
 // Our NCCL communicator against the stand-in, with ranks as threads on the CPU.
 #include <gmock/gmock.h>
 
+#include <array>
 #include <thread>
 
+#include "collectives/host_values.h"
 #include "collectives/nccl/nccl_communicator.h"
 #include "tests/collectives/cases.h"
 #include "tests/kernels/forwarding_device.h"
@@ -64,6 +66,26 @@ TEST_F(Nccl, CountsTheBytesOfARing) {
     const auto communicator = connect(bootstrap);
     sum_some(*communicator, 100);
     EXPECT_EQ(communicator->bytes_sent(), 600);
+  });
+}
+
+TEST_F(Nccl, ASumToWhichARankGaveStaleDataIsALoss) {
+  run_bootstrapped(3, [](Bootstrap& bootstrap) {
+    const auto communicator = connect(bootstrap);
+    HostValues values{*communicator};
+    std::int64_t vote = 1;
+    if (bootstrap.rank() == 2) {  // Gives the same twice, as an aborted kernel does.
+      const std::array<std::int64_t, 2> first{vote, communicator->next_seal()};
+      for (std::array words : {first, first}) {
+        communicator->all_reduce(words.data(), words.size(), DType::kInt64);
+        communicator->wait();
+      }
+      return;
+    }
+    values.sum({&vote, 1});
+    EXPECT_EQ(vote, 3);
+    EXPECT_THAT([&] { values.sum({&vote, 1}); }, fails_with(HasSubstr("lacks a rank's part")));
+    EXPECT_EQ(vote, 3);
   });
 }
 
