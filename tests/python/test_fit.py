@@ -103,6 +103,15 @@ def test_the_module_ends_as_the_saved_model_and_the_process_as_it_was():
     assert not torch.are_deterministic_algorithms_enabled()
 
 
+def test_a_graph_that_the_script_still_holds_takes_no_part():
+    model, reached = Tagger(), []
+    held = model.first.weight.clone()
+    # Such a node also keeps the CUDA stream on which it was made, and so would not be ordered with ours.
+    held.grad_fn.next_functions[0][0].register_hook(lambda *_: reached.append(True))
+    fit_tagger(model)
+    assert not reached and not torch.equal(model.first.weight, held)
+
+
 def test_samples_are_seeded_by_index_and_epoch_in_other_processes():
     class Draws:
         def __len__(self):

@@ -2,6 +2,7 @@
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/Context.h>
+#include <ATen/DeviceAccelerator.h>
 #include <ATen/Parallel.h>
 #include <ATen/Version.h>
 #include <ATen/autocast_mode.h>
@@ -88,7 +89,12 @@ bool is_out_of_memory(const std::exception& error) {
   const std::string message = message_of(error);
   constexpr std::array kSigns{"can't allocate memory", "CUDA error: out of memory", "_STATUS_ALLOC_FAILED",
                               "_ALLOCATION_FAILED"};
-  return std::ranges::any_of(kSigns, [&](const char* sign) { return message.find(sign) != std::string::npos; });
+  const auto says = [&](const char* sign) { return message.find(sign) != std::string::npos; };
+  // LibTorch passes over each cuDNN plan whose workspace does not fit, and then says the same as when it has none.
+  if (says("was unable to find an engine") && at::accelerator::deviceCount() > 0) {
+    return at::accelerator::getDeviceStats(at::accelerator::getDeviceIndex()).num_ooms > 0;
+  }
+  return std::ranges::any_of(kSigns, says);
 }
 
 std::string message_of(const std::exception& error) {

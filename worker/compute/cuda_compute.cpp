@@ -20,22 +20,55 @@ cudaDeviceProp properties_of(int gpu) {
   return properties;
 }
 
+constexpr auto kAllPools = static_cast<std::size_t>(c10::CachingAllocator::StatType::AGGREGATE);
+
 // LibTorch's cache would grow until the card is full. NCCL, kernels that load on first use and the buffers of sparse
 // rows allocate beside it, at moments when a step can no longer be redone.
 std::int64_t limit_with_room_to_spare(c10::DeviceIndex gpu, std::uint64_t asked) {
   const c10::cuda::CUDAGuard on_card{gpu};
+  c10::cuda::CUDACachingAllocator::emptyCache();
   std::size_t free = 0;
   std::size_t total = 0;
   C10_CUDA_CHECK(cudaMemGetInfo(&free, &total));
-  const std::uint64_t most = free - (free / 16);
+  // The limit also covers what LibTorch holds already, such as a script's model.
+  const std::uint64_t held = c10::cuda::CUDACachingAllocator::getDeviceStats(gpu).reserved_bytes[kAllPools].current;
+  const std::uint64_t most = held + free - (free / 16);
   return static_cast<std::int64_t>(asked == 0 ? most : std::min(asked, most));
 }
+
+// Gives a script back its own share of the card, and its generator.
+class CardStateKept {
+ public:
+  explicit CardStateKept(c10::DeviceIndex gpu)
+      : gpu_(gpu),
+        share_(c10::cuda::CUDACachingAllocator::getMemoryFraction(gpu)),
+        generator_(at::cuda::detail::getDefaultCUDAGenerator(gpu)),
+        random_state_(generator_.get_state()) {}
+  CardStateKept(const CardStateKept&) = delete;
+  CardStateKept& operator=(const CardStateKept&) = delete;
+
+  ~CardStateKept() {
+    try {
+      c10::cuda::CUDACachingAllocator::setMemoryFraction(share_, gpu_);
+      const std::scoped_lock lock{generator_.mutex()};
+      generator_.set_state(random_state_);
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the card's failure has been reported already.
+    }
+  }
+
+ private:
+  c10::DeviceIndex gpu_;
+  double share_;
+  at::Generator generator_;
+  at::Tensor random_state_;
+};
 
 class CudaCompute final : public Compute {
  public:
   // The model runs on a stream of its own, since the default one can neither be recorded nor overlap with the others.
   CudaCompute(c10::DeviceIndex gpu, std::uint64_t memory_limit)
-      : properties_(properties_of(gpu)),
+      : kept_(gpu),
+        properties_(properties_of(gpu)),
         memory_limit_(limit_with_room_to_spare(gpu, memory_limit)),
         stream_(c10::cuda::getStreamFromPool(/*isHighPriority=*/false, gpu)),
         upload_stream_(c10::cuda::getStreamFromPool(/*isHighPriority=*/false, gpu)),
@@ -82,7 +115,7 @@ class CudaCompute final : public Compute {
 
   [[nodiscard]] MemoryUse memory() const override {
     const auto stats = c10::cuda::CUDACachingAllocator::getDeviceStats(stream_.device_index());
-    const auto& allocated = stats.allocated_bytes[static_cast<std::size_t>(c10::CachingAllocator::StatType::AGGREGATE)];
+    const auto& allocated = stats.allocated_bytes[kAllPools];
     return {.now = allocated.current + charged_, .peak = allocated.peak + charged_};
   }
 
@@ -95,6 +128,7 @@ class CudaCompute final : public Compute {
     c10::cuda::CUDACachingAllocator::setMemoryFraction(std::clamp(share, 0.0, 1.0), stream_.device_index());
   }
 
+  CardStateKept kept_;
   cudaDeviceProp properties_;
   std::int64_t memory_limit_;
   std::int64_t charged_ = 0;

@@ -1,6 +1,7 @@
 #include "worker/compute/cuda_graphs.h"
 
 #include <ATen/cuda/CUDAGraph.h>
+#include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAStream.h>
 
 #include <map>
@@ -50,6 +51,7 @@ class CudaGraphs final : public Replayer {
     recording.input.tensors.clear();
     for (const at::Tensor& tensor : batch.tensors) recording.input.tensors.push_back(tensor.clone());
 
+    c10::cuda::CUDACachingAllocator::emptyCache();  // A graph's own pool can neither use nor free cached blocks.
     auto graph = std::make_unique<at::cuda::CUDAGraph>();
     // Thread-local, because the loader's threads go on uploading meanwhile.
     graph->capture_begin({0, 0}, cudaStreamCaptureModeThreadLocal);

@@ -8,6 +8,7 @@ namespace lockstep {
 namespace {
 
 using torch::autograd::variable_list;
+using Node = decltype(torch::autograd::impl::grad_accumulator(std::declval<at::Tensor>()));  // It varies by version.
 
 struct TakeGradient final : torch::autograd::FunctionPreHook {
   explicit TakeGradient(GradientHook::Callback taker) : take(std::move(taker)) {}
@@ -34,8 +35,7 @@ struct NoticeGradient final : torch::autograd::FunctionPostHook {
 }  // namespace
 
 struct GradientHook::State {
-  // The parameter holds this node weakly, so without us it would vanish with its hooks. Its type varies by version.
-  decltype(torch::autograd::impl::grad_accumulator(std::declval<at::Tensor>())) node;
+  Node node;  // The parameter holds it weakly, so without us it would vanish with its hooks.
   const void* hook = nullptr;
 };
 
@@ -61,6 +61,11 @@ GradientHook::~GradientHook() {
 
 bool GradientHook::in_running_graph() const {
   return torch::autograd::get_current_graph_task_nodes_in_graph()->contains(state_->node.get());
+}
+
+void detach_from_earlier_graphs(const at::Tensor& parameter) {
+  using WeakNode = decltype(torch::autograd::AutogradMeta::grad_accumulator_);
+  torch::autograd::impl::set_grad_accumulator(parameter, WeakNode{Node{}});
 }
 
 void run_backward(const std::vector<at::Tensor>& outputs, const std::vector<at::Tensor>& their_gradients) {

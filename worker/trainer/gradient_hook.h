@@ -30,6 +30,9 @@ class GradientHook {
   std::unique_ptr<State> state_;
 };
 
+// A graph that the user still holds keeps the parameter's node alive, with the hooks and the stream that it had then.
+void detach_from_earlier_graphs(const at::Tensor& parameter);
+
 void run_backward(const std::vector<at::Tensor>& outputs, const std::vector<at::Tensor>& their_gradients);
 
 }  // namespace lockstep

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "worker/trainer/gradient_hook.h"
 
 namespace lockstep {
 namespace {
@@ -60,6 +61,7 @@ Model::Model(const ModelTensors& tensors, c10::Device device)
       throw InputError{
           text("the table ", in_quotes(parameter.name), " must be a contiguous matrix, a row for each id")};
     }
+    detach_from_earlier_graphs(tensor);
     (parameter.table ? tables_ : dense_).push_back(parameter);
   }
   if (dense_.empty() && tables_.empty()) throw InputError{"the model has no parameter that requires a gradient"};
