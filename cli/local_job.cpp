@@ -34,6 +34,7 @@ class LocalJob {
  public:
   LocalJob(const LocalJobOptions& options, const HeldSignals& signals, Log& log)
       : options_(options), signals_(signals), log_(log), workers_(options.workers) {
+    environment_.erase(kFailAfterLossVariable);  // Or a survivor's exit would look like a further failure.
     environment_[kSizeVariable] = text(options.workers);
     if (options.workers > 1) {
       ServerOptions serving{.workers = options.workers, .token = random_token()};
@@ -55,6 +56,8 @@ class LocalJob {
     }
     // A death is made good by survivors that saved the run, or that finished it without the dead.
     if (any_killed_ && status_ == kExitFinished && !(server_ && server_->survives())) return kExitFailed;
+    const std::optional<JobOutcome> outcome = server_ ? server_->outcome() : std::nullopt;
+    if (status_ == kExitStopped && outcome && !outcome->finished) return status_after_loss_;
     return status_.value_or(kExitFailed);
   }
 
@@ -142,6 +145,7 @@ class LocalJob {
   Log& log_;
   SilentLog silence_;  // The workers tell the story themselves.
   Environment environment_ = read_environment();
+  ExitStatus status_after_loss_ = status_after_loss(environment_);
   status::Site site_{log_};
   std::optional<CoordinatorServer> server_;
   std::vector<std::unique_ptr<ChildProcess>> workers_;  // By the rank that each was started as.

@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import signal
 import sys
 
 import jobs
@@ -46,6 +47,20 @@ def test_torchrun_without_python(network, on, job, tmp_path):
     agents = [
         network.start(name, [*on[name], *torchrun, f"--node-rank={NAMES.index(name)}", *worker]) for name in NAMES
     ]
+    assert_trained(agents, tmp_path / "run", job, NAMES)
+
+
+def test_torchrun_restarts_though_each_host_counts_restarts_its_own_way(network, on, job, tmp_path):
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--max-restarts=3", "--no-python"]
+    torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=node-a:29400"]
+    worker = [jobs.WORKER, job.file, f"--out={tmp_path}/run", "--stall-timeout=60"]
+    agents = [network.start(name, [*on[name], *torchrun, *worker]) for name in NAMES]
+    jobs.Run(tmp_path / "run").wait_for_step(1)
+    [held], [lost] = (agent.workers for agent in agents)
+    os.kill(held, signal.SIGSTOP)  # Its agent sees no failure, and so counts no restart.
+    os.kill(lost, signal.SIGKILL)
+    wait_until(lambda: "closing signal" in agents[0].output, lambda: agents[0].output)
+    os.kill(held, signal.SIGKILL)
     assert_trained(agents, tmp_path / "run", job, NAMES)
 
 

@@ -91,8 +91,9 @@ def test_a_warned_job_is_requeued_and_ends_as_an_unbroken_one(slurm, submit, job
     assert hosts == (sorted(NODES * 2) if script == "many-nodes" else hosts[:1] * 2)
 
 
-def test_a_killed_worker_costs_a_retry(submit, job):
-    batch = submit("many-nodes", job.file)
+@pytest.mark.parametrize(("script", "flags"), [("many-nodes", []), ("one-node", ["-n", 2])])
+def test_a_killed_worker_costs_a_retry(submit, job, script, flags):
+    batch = submit(script, *flags, job.file)
     os.kill(batch.freeze_a_worker(), signal.SIGKILL)
     assert batch.end() == ("0:0", 0), batch.log.read_text()
     assert batch.log.read_text().count("Starting it again") == 1

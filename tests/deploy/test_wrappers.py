@@ -35,6 +35,13 @@ def test_a_warned_job_is_requeued_unless_it_is_over(tmp_path, status, asked):
     assert (wrapper.communicate(timeout=PATIENCE)[0], wrapper.returncode) == (asked, status)
 
 
+def test_a_cancelled_job_is_asked_to_stop_and_not_started_again():
+    wrapper = start(UNTIL_FINISHED, ON_SIGNAL.format(1))
+    wrapper.stdout.readline()
+    wrapper.terminate()
+    assert (wrapper.communicate(timeout=PATIENCE)[0], wrapper.returncode) == ("", 1)
+
+
 @pytest.mark.parametrize(("statuses", "expected"), [("0 0", 0), ("0 75", 75), ("75 137", 1), ("2 1", 2)])
 def test_a_pod_ends_with_its_gravest_status(statuses, expected):
     script = f"set -- {statuses}; shift $LOCAL_RANK; exit $1"

@@ -184,8 +184,18 @@ def test_a_stuck_worker_that_no_launcher_would_kill_ends_itself(tmp_path):
         stuck = cluster.start_worker(command, PROBE_FAULT="deadlock", PROBE_AT="9")
         cluster.start_worker(command, **PACED)
         cluster.wait_for_a_step_on(1)
-        assert stuck.wait(jobs.PATIENCE) == 75
+        assert stuck.wait(jobs.PATIENCE) == 1
         assert "is stuck, and ends itself" in cluster.log_of(stuck)
+
+
+def test_a_supervisor_can_have_a_loss_count_as_a_failure(tmp_path):
+    with Cluster(jobs.BUILD, tmp_path, 2) as cluster:
+        cluster.start_coordinator()
+        lost, survivor = (cluster.start_worker(worker(), LOCKSTEP_FAIL_AFTER_LOSS="1", **PACED) for _ in range(2))
+        cluster.wait_for_a_step_on(2)
+        lost.kill()
+        assert survivor.wait(jobs.PATIENCE) == 1
+        assert Run(cluster.out).summary["status"] == "stopped" and Run(cluster.out).checkpoints
 
 
 def test_memory_and_descriptors_stay_flat(tmp_path):

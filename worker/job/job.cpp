@@ -75,13 +75,13 @@ ExitStatus Job::meet_the_end(const Fate& fate) {
   }
   console_.error(member_.is_outside() ? fate.explanation
                                       : text("rank ", member_.rank(), " of ", member_.size(), ": ", fate.explanation));
-  if (fate.kind == Fate::Kind::kCastOut) return kExitStopped;
+  if (fate.kind == Fate::Kind::kCastOut) return member_.status_after_loss();
   if (!has_run && member_.group().generation <= 1) {
     record_failure(fate.explanation);
     return kExitFailed;
   }
   member_.wait_for_rank_zero();  // Which saves first, if it can. It may also be the only one that sees the folder.
-  return rescue(fate.explanation) ? kExitStopped : kExitFailed;
+  return rescue(fate.explanation) ? member_.status_after_loss() : kExitFailed;
 }
 
 bool Job::holds_the_run() { return run_ && run_->notes().begun && copy_ == Copy::kWhole; }
@@ -105,9 +105,11 @@ void Job::drop_folder() {
 }
 
 void Job::record_failure(const std::string& why) {
-  if (!folder_) return;
-  const Summary summary = run_ && run_->notes().begun ? run_->summary(RunStatus::kFailed, why)
-                                                      : Summary{.reason = why, .workers = member_.size()};
+  const bool begun = run_ && run_->notes().begun;
+  const bool earlier_summary_stands = !begun && trainer_ && trainer_->replica().counters.step > 0;
+  if (!folder_ || earlier_summary_stands) return;
+  const Summary summary =
+      begun ? run_->summary(RunStatus::kFailed, why) : Summary{.reason = why, .workers = member_.size()};
   folder_->write_summary(summary);
   monitor_.end(summary, folder_->path());
 }

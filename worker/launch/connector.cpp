@@ -178,8 +178,7 @@ class Ladder {
   }
 
   [[nodiscard]] Environment variables_for(NcclMode mode) const {
-    const bool others_may_join = !request_.settings.coordinator.empty() && request_.settings.min_workers > 0;
-    return nccl_variables(mode, networks_.size() == 1 && !others_may_join, memory_.environment);
+    return nccl_variables(mode, networks_.size() == 1 && !request_.others_may_join, memory_.environment);
   }
 
   [[nodiscard]] std::string advice_on_dev_shm() const {

@@ -22,9 +22,10 @@ class Connector {
   struct Request {
     const Settings& settings;
     const Gpus& gpus;
-    int gpu = -1;               // Negative for the CPU.
-    std::string token;          // The job's; may be empty.
-    MpiRuntime* mpi = nullptr;  // If mpirun started the group.
+    int gpu = -1;                  // Negative for the CPU.
+    std::string token;             // The job's; may be empty.
+    MpiRuntime* mpi = nullptr;     // If mpirun started the group.
+    bool others_may_join = false;  // From hosts that are not in this group.
     Patience patience;
     Log& log;  // Outlives the communicator.
   };

@@ -99,6 +99,7 @@ class Member {
   // The same for a program that cannot go on in a new group: "rank 2 (node-b, pid 411) died in step 120".
   [[nodiscard]] std::string explain(const GroupError& error);
 
+  [[nodiscard]] ExitStatus status_after_loss() const;
   void wait_for_rank_zero();  // After the job has ended badly: it may be saving.
 
   // A worker that is late, or was dismissed, is in no group. It gets ready alone, by the terms that the members have

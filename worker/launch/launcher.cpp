@@ -67,6 +67,11 @@ std::optional<Launcher> by_convention(const Environment& environment) {
   return follow(kConvention, environment);
 }
 
+// Others set RANK too, and may start mpirun. torchrun itself is only ever started by it.
+std::optional<Launcher> from_real_torchrun(const Environment& environment) {
+  return environment.contains("TORCHELASTIC_RUN_ID") ? follow(kTorchrun, environment) : std::nullopt;
+}
+
 std::optional<Launcher> from_tf_config(const Environment& environment) {
   const auto cluster = read_tf_config(variable_in(environment, kTfConfigVariable));
   if (!cluster) return std::nullopt;
@@ -109,15 +114,25 @@ std::optional<Launcher> from_indexed_job(const Environment& environment) {
 }
 
 // The innermost comes first: mpirun inside a Slurm job, or torchrun inside a pod, leaves the outer variables set.
-constexpr std::array kDetectors{by_convention<kLockstepRun>, by_convention<kOpenMpi>, by_convention<kTorchrun>,
-                                by_convention<kHydra>,       from_tf_config,          from_slurm,
-                                by_convention<kAnyPmi>,      from_indexed_job};
+constexpr std::array kDetectors{by_convention<kLockstepRun>,
+                                from_real_torchrun,
+                                by_convention<kOpenMpi>,
+                                by_convention<kTorchrun>,
+                                by_convention<kHydra>,
+                                from_tf_config,
+                                from_slurm,
+                                by_convention<kAnyPmi>,
+                                from_indexed_job};
 
 }  // namespace
 
 std::string variable_in(const Environment& environment, std::string_view name) {
   const auto entry = environment.find(name);
   return entry == environment.end() ? std::string{} : entry->second;
+}
+
+ExitStatus status_after_loss(const Environment& environment) {
+  return variable_in(environment, kFailAfterLossVariable) == "1" ? kExitFailed : kExitStopped;
 }
 
 Launcher detect_launcher(const Environment& environment) {

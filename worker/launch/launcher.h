@@ -8,6 +8,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/error.h"
+
 namespace lockstep {
 
 using Environment = std::map<std::string, std::string, std::less<>>;
@@ -16,6 +18,9 @@ using Environment = std::map<std::string, std::string, std::less<>>;
 inline constexpr const char* kRankVariable = "LOCKSTEP_RANK";
 inline constexpr const char* kSizeVariable = "LOCKSTEP_SIZE";
 inline constexpr const char* kCoordinatorVariable = "LOCKSTEP_COORDINATOR";
+
+// For a supervisor that retries failures, and must tell a loss from a stop that was asked for.
+inline constexpr const char* kFailAfterLossVariable = "LOCKSTEP_FAIL_AFTER_LOSS";
 
 // The names of the launchers that have rules of their own.
 inline constexpr std::string_view kSrun = "Slurm's srun";
@@ -38,6 +43,8 @@ struct Launcher {
 };
 
 std::string variable_in(const Environment& environment, std::string_view name);  // Empty if it is not set.
+
+ExitStatus status_after_loss(const Environment& environment);  // Once the run is saved.
 
 // Throws InputError if a launcher's variables make no sense.
 Launcher detect_launcher(const Environment& environment);

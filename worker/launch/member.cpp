@@ -29,7 +29,7 @@ struct Member::State {
   std::unique_ptr<CoordinatorClient> client;  // None in a job of one.
   bool hosted_by_rank_zero = false;
   SignOfLife sign_of_life{launch.variable(kProgressFileVariable)};
-  StandstillWatch standstill{Seconds{settings.stall_timeout}, log};
+  StandstillWatch standstill{Seconds{settings.stall_timeout}, sign_of_life, log};
   Seat seat;
   int cores = 1;
   std::vector<Seat> seats;               // Empty until the present group has met.
@@ -48,7 +48,7 @@ struct Member::State {
   [[nodiscard]] Demands demands() const {
     const auto end_process = [&log = log](const std::string& explanation) {
       log.error(text("this worker is stuck, and ends itself, as the job has moved on: ", explanation));
-      std::_Exit(kExitStopped);
+      std::_Exit(kExitFailed);
     };
     return {timeouts(), static_cast<int>(settings.min_workers), end_process};
   }
@@ -244,6 +244,7 @@ std::unique_ptr<Communicator> Member::State::connect_over(Bootstrap& bootstrap) 
                                               .gpu = seat.gpu,
                                               .token = token,
                                               .mpi = launch.mpi.get(),
+                                              .others_may_join = !settings.coordinator.empty() && client->survives(),
                                               .patience = patience(),
                                               .log = log});
 }
@@ -351,6 +352,8 @@ std::string Member::explain(const GroupError& error) {
   const Fate fate = regroup(error, [] {});
   return fate.kind == Fate::Kind::kConcluded ? error.what() : fate.explanation;
 }
+
+ExitStatus Member::status_after_loss() const { return lockstep::status_after_loss(state_->launch.environment); }
 
 void Member::wait_for_rank_zero() {
   if (state_->client) state_->client->wait_for_rank_zero();

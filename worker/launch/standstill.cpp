@@ -20,8 +20,11 @@ constexpr auto kPhasesOfAStep = std::to_array<std::string_view>({"input", "forwa
 
 }  // namespace
 
-StandstillWatch::StandstillWatch(Seconds stall, Log& log)
-    : stall_(stall), log_(log), thread_([this](const std::stop_token& stop) { watch(stop); }) {}
+StandstillWatch::StandstillWatch(Seconds stall, SignOfLife& sign_of_life, Log& log)
+    : stall_(stall),
+      sign_of_life_(sign_of_life),
+      log_(log),
+      thread_([this](const std::stop_token& stop) { watch(stop); }) {}
 
 // Counts glances rather than reading a clock, so that time in which the process was suspended is left out.
 void StandstillWatch::watch(const std::stop_token& stop) {
@@ -32,6 +35,7 @@ void StandstillWatch::watch(const std::stop_token& stop) {
   while (!stopped.wait_for(lock, stop, kGlance, [&] { return stop.stop_requested(); })) {
     still = moved_.exchange(false) ? Seconds{} : still + kGlance;
     const std::string_view phase = phase_.load();
+    if (phase == "loading") sign_of_life_.show();
     const Seconds warning = stall_ * 1.5;  // A peer that waits for this worker gives up sooner, and says more.
     if (phase.empty() || still < warning) continue;
     const std::string what = text("the worker on ", host_name(), " has made no progress for ", still.count(),

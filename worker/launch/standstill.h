@@ -7,14 +7,15 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "worker/launch/sign_of_life.h"
 
 namespace lockstep {
 
 // Warns when this worker has made no progress for well over `stall`. In a step's own work, it ends the process after
-// twice that.
+// twice that. Loading the data has no limit, so meanwhile this shows the sign of life.
 class StandstillWatch {
  public:
-  StandstillWatch(Seconds stall, Log& log);
+  StandstillWatch(Seconds stall, SignOfLife& sign_of_life, Log& log);
 
   void note_progress(std::int64_t step, const char* phase) {  // `phase` is a string literal.
     step_.store(step, std::memory_order_relaxed);
@@ -26,6 +27,7 @@ class StandstillWatch {
   void watch(const std::stop_token& stop);
 
   Seconds stall_;
+  SignOfLife& sign_of_life_;
   Log& log_;
   std::atomic<std::int64_t> step_{0};
   std::atomic<const char*> phase_{""};

@@ -50,15 +50,14 @@ std::uint16_t port_for_step(std::string_view step) {
 std::optional<StoreAddress> find_store_address(const Environment& environment) {
   const auto variable = [&](std::string_view name) { return variable_in(environment, name); };
   StoreAddress address{.host = variable("MASTER_ADDR"),
-                       .served_by_launcher = variable("TORCHELASTIC_USE_AGENT_STORE") == "True",
-                       .attempt = variable("TORCHELASTIC_RESTART_COUNT")};
+                       .served_by_launcher = variable("TORCHELASTIC_USE_AGENT_STORE") == "True"};
   if (const std::string port = variable("MASTER_PORT"); !port.empty()) address.port = read_port(port);
 
   // Not if srun has started torchrun, whose ranks need not all be of one step.
   if (environment.contains("SLURM_STEP_ID") && !environment.contains("TORCHELASTIC_RESTART_COUNT")) {
-    address.attempt = text(variable("SLURM_JOB_ID"), ".", variable("SLURM_STEP_ID"));
+    address.job = text(variable("SLURM_JOB_ID"), ".", variable("SLURM_STEP_ID"));
     if (address.host.empty()) address.host = first_host(variable("SLURM_STEP_NODELIST"));
-    if (address.port == 0) address.port = port_for_step(address.attempt);
+    if (address.port == 0) address.port = port_for_step(address.job);
   }
   if (address.host.empty() || address.port == 0) return std::nullopt;
   return address;

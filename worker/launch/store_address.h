@@ -9,7 +9,7 @@ struct StoreAddress {
   std::string host;
   std::uint16_t port = 0;
   bool served_by_launcher = false;  // Otherwise by rank 0.
-  std::string attempt;              // Tells this start from earlier ones that used the same store.
+  std::string job;                  // Tells it from another that came to the same port, where the launcher says.
 };
 
 // From MASTER_ADDR and MASTER_PORT. In a Slurm step they default to its first node and a port that follows from its id.

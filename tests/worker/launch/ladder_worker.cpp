@@ -40,6 +40,7 @@ int run(const std::set<std::string>& orders) {
   Launch launch;
   if (!launch.agree_to_start(std::nullopt, console)) return kExitBadInput;
   const Settings settings{.transport = orders.contains("nccl") ? TransportChoice::kNccl : TransportChoice::kAuto,
+                          .coordinator = variable("LADDER_COORDINATOR"),
                           .stall_timeout = orders.contains("hasty") ? 5.0 : 600.0,
                           .startup_test = !orders.contains("untested")};
   Member member{launch, settings, console, std::make_unique<StandInGpus>(kCards)};

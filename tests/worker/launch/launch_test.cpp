@@ -32,6 +32,10 @@ TEST(Launcher, TheInnermostWins) {
   const Launcher mpirun = detect_launcher(environment);
   EXPECT_EQ(std::tuple(mpirun.meeting, mpirun.rank, mpirun.size, mpirun.local_rank),
             std::tuple(Meeting::kOverMpi, 5, 8, 1));
+  environment.insert({{"RANK", "6"}, {"WORLD_SIZE", "16"}});
+  EXPECT_EQ(detect_launcher(environment).rank, 5);
+  environment.insert({"TORCHELASTIC_RUN_ID", "none"});
+  EXPECT_EQ(detect_launcher(environment).rank, 6);
   environment.insert({{"LOCKSTEP_RANK", "2"}, {"LOCKSTEP_SIZE", "3"}});
   EXPECT_EQ(detect_launcher(environment).rank, 2);
 }
@@ -55,8 +59,8 @@ TEST(StoreAddress, IsTorchrunsOwnEvenInsideASlurmStep) {
                       {"TORCHELASTIC_USE_AGENT_STORE", "True"},
                       {"TORCHELASTIC_RESTART_COUNT", "2"}});
   const StoreAddress address = find_store_address(environment).value_or(StoreAddress{});
-  EXPECT_EQ(std::tuple(address.host, address.port, address.served_by_launcher, address.attempt),
-            std::tuple("node-a", 29500, true, "2"));
+  EXPECT_EQ(std::tuple(address.host, address.port, address.served_by_launcher, address.job),
+            std::tuple("node-a", 29500, true, ""));
   EXPECT_FALSE(find_store_address({{"MASTER_ADDR", "node-a"}}));
   EXPECT_THAT([] { find_store_address({{"MASTER_PORT", "70000"}}); }, refused_with("MASTER_PORT is"));
 }

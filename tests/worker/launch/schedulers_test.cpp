@@ -6,9 +6,11 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "tests/support/scratch.h"
 #include "worker/launch/core_advice.h"
 #include "worker/launch/meeting_place.h"
 #include "worker/launch/sign_of_life.h"
+#include "worker/launch/standstill.h"
 
 namespace lockstep {
 namespace {
@@ -142,6 +144,17 @@ TEST(SignOfLife, AppearsWithProgressAndGrowsYoungAgain) {
   EXPECT_GT(last_write_time(file), long_ago);
   EXPECT_THAT([&] { SignOfLife{file / "below"}; }, testing::ThrowsMessage<InputError>(HasSubstr("folder is missing")));
   remove(file);
+}
+
+TEST(SignOfLife, IsShownAllTheWhileThatDataIsLoaded) {
+  const ScratchFolder scratch;
+  SignOfLife sign{scratch.path("progress")};
+  SilentLog log;
+  StandstillWatch watch{Seconds{600}, sign, log};
+  watch.note_progress(0, "loading");
+  const Deadline deadline = Deadline::after(Seconds{60});
+  while (!fs::exists(scratch.path("progress")) && !deadline.passed()) std::this_thread::sleep_for(Seconds{0.01});
+  EXPECT_TRUE(fs::exists(scratch.path("progress")));
 }
 
 }  // namespace

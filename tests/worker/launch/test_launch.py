@@ -79,8 +79,8 @@ def start():
 
 @pytest.fixture
 def coordinator(start):
-    def start_coordinator(workers, **variables):
-        process = start(COORDINATOR, "--listen", "127.0.0.1:0", "--workers", workers, **variables)
+    def start_coordinator(workers, *flags, **variables):
+        process = start(COORDINATOR, "--listen", "127.0.0.1:0", "--workers", workers, *flags, **variables)
         return process, re.search(r"127\.0\.0\.1:\d+", read_line(process.stderr))[0]
 
     return start_coordinator

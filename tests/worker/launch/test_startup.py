@@ -13,6 +13,7 @@ from test_launch import BUILD, LOCKSTEP, WORKER, is_running, wait_until
 
 start = test_launch.start
 isolated = test_launch.isolated
+coordinator = test_launch.coordinator
 
 LADDER = BUILD / "tests/bin/ladder_worker"
 needs_nccl = pytest.mark.skipif(not LADDER.exists(), reason="built without CUDA")
@@ -72,6 +73,13 @@ def test_two_ranks_do_not_meet_the_flaw_and_keep_nccl_on_loopback(start):
         ("nccl", "", "=lo")
     ] * 2
     assert "start-up test" not in job.end()[1]
+
+
+@needs_nccl
+def test_nccl_is_not_kept_on_loopback_where_the_coordinator_lets_other_hosts_join(start, coordinator):
+    _, address = coordinator(2, "--min-workers=1")
+    workers = [start(LADDER, LADDER_COORDINATOR=address, LOCKSTEP_PROGRAM=str(LADDER)) for _ in range(2)]
+    assert [worker.ranks(1)[0]["interface"] for worker in workers] == ["", ""]
 
 
 @needs_nccl
