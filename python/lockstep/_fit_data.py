@@ -1,14 +1,17 @@
 """What the trainer must know of a script's data sets: their sizes, costs and fingerprints."""
 
+import ctypes
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch.utils.data import DataLoader, IterableDataset
 
 from lockstep import _core
 from lockstep._fit_errors import Refusal
+from lockstep._fit_loaders import unpack
 from lockstep._fit_types import MapStyleData
 
 Cost = Callable[[int], float] | Sequence[float] | torch.Tensor
@@ -76,12 +79,33 @@ def _checked_size(name: str, data: object) -> int:
 def _probe(pool: _core.LoaderPool, source: int, size: int) -> int:
     """Hashes a little of a few samples. Floats are rounded, since an augmentation's last bits differ between hosts."""
     indices = sorted({(size - 1) * place // (_PROBED_SAMPLES - 1) for place in range(_PROBED_SAMPLES)})
-    seen = []
+    seen: list[object] = []
     for index in indices:
-        for tensor in pool.load(source, [(index, index)])[:-1]:
-            values = tensor.flatten()[:: max(1, tensor.numel() // _PROBED_VALUES)]
-            seen.append((tuple(tensor.shape), (values.bfloat16() if values.is_floating_point() else values).tolist()))
-    return _hash(repr(seen))
+        *tensors, structure = pool.load(source, [(index, index)])
+        seen += [_glimpse(tensor) for tensor in tensors]
+        seen += _other_leaves(unpack(tensors, ctypes.string_at(structure.data_ptr(), structure.numel()))[0])
+    return _hash(ascii(seen))
+
+
+def _glimpse(tensor: torch.Tensor) -> object:
+    values = tensor.flatten()[:: max(1, tensor.numel() // _PROBED_VALUES)]
+    return tuple(tensor.shape), (values.bfloat16() if values.is_floating_point() else values).tolist()
+
+
+def _other_leaves(value: Any) -> Iterator[object]:
+    if isinstance(value, Mapping | list | tuple):
+        for part in value.values() if isinstance(value, Mapping) else value:
+            yield from _other_leaves(part)
+    elif isinstance(value, str):
+        yield str(value).rpartition("/")[2]  # It may be a path, and the data may move.
+    elif isinstance(value, bytes):
+        yield bytes(value)
+    elif isinstance(value, int):
+        yield int(value)
+    elif isinstance(value, float):
+        yield _glimpse(torch.tensor(float(value), device="cpu"))
+    elif hasattr(value, "__array_interface__") and hasattr(value, "flat"):
+        yield from _other_leaves(value.flat[:: max(1, value.size // _PROBED_VALUES)].tolist())
 
 
 def _hash(words: str) -> int:

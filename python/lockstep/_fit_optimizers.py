@@ -13,6 +13,7 @@ from lockstep._fit_model import Parameter
 from lockstep._fit_outline import Tensors, put_together, take_apart
 
 _PREFIX = "varying"
+_OPTIONS_OF_SPEED = ("fused", "foreach", "capturable")
 
 
 class Optimizers:
@@ -36,6 +37,7 @@ class Optimizers:
         for optimizer in optimizers:
             optimizer.load_state_dict(optimizer.state_dict())  # Moves any state to where the parameters now are.
         self._recipe = self._describe()
+        self._options = self._default_options()
         self._arriving: Any = None
         self.snapshot()  # What cannot be saved is refused now rather than at the first checkpoint.
 
@@ -69,6 +71,7 @@ class Optimizers:
     def snapshot(self) -> tuple[str, Tensors]:
         state = {
             "recipe": self._recipe,
+            "options": self._options,
             "optimizers": [optimizer.state_dict() for optimizer in self._optimizers],
             "schedulers": [scheduler.state_dict() for scheduler in self._schedulers],
         }
@@ -79,10 +82,12 @@ class Optimizers:
         if not outline:
             raise Refusal(f"this run began with a built-in optimizer, not with the script's own. {remedy}")
         self._arriving, tensors = put_together(outline, _PREFIX, self._device)
-        theirs = self._arriving["recipe"]
-        if changed := [key for key in theirs | self._recipe if theirs.get(key) != self._recipe.get(key)]:
+        # Another version of torch has other options, so only those that both have count.
+        shared = {key: value for key, value in self._arriving["options"].items() if key in self._options}
+        theirs, ours = self._arriving["recipe"] | shared, self._recipe | {key: self._options[key] for key in shared}
+        if changed := [key for key in theirs | ours if theirs.get(key) != ours.get(key)]:
             key = changed[0]
-            raise Refusal(f"this run's {key} was {theirs.get(key)} and is now {self._recipe.get(key)}. {remedy}")
+            raise Refusal(f"this run's {key} was {theirs.get(key)} and is now {ours.get(key)}. {remedy}")
         return tensors
 
     def adopt(self) -> None:
@@ -117,14 +122,18 @@ class Optimizers:
             "scheduler": ", ".join(type(scheduler).__name__ for scheduler in self._schedulers) or "none",
         }
         for number, optimizer in enumerate(self._optimizers, 1):
-            for key, value in optimizer.defaults.items():
-                # The falsy ones are left out, as a newer torch adds options that are off by default.
-                if isinstance(value, int | float | str | tuple) and value:
-                    recipe[f"{key} of optimizer {number}"] = str(value)
             for place, group in enumerate(optimizer.param_groups, 1):
                 names = [self._names[id(tensor)] for tensor in group["params"]]
                 recipe[f"parameter group {place} of optimizer {number}"] = str(names)
         return recipe
+
+    def _default_options(self) -> dict[str, str]:
+        return {
+            f"{key} of optimizer {number}": str(float(value) if type(value) is int else value)
+            for number, optimizer in enumerate(self._optimizers, 1)
+            for key, value in optimizer.defaults.items()
+            if isinstance(value, int | float | str | tuple) and key not in _OPTIONS_OF_SPEED
+        }
 
 
 def _takes_sparse(optimizer: Optimizer, group: Mapping[str, Any]) -> bool:

@@ -11,6 +11,7 @@ import numpy
 import pytest
 import torch
 from fit_models import Sentences, Tagger, dense_parameters, digest, fit_tagger, pad, tagging_loss, two_optimizers
+from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from torch import nn, optim
 from torch.utils.checkpoint import checkpoint
@@ -260,6 +261,50 @@ def test_a_run_is_not_continued_with_another_optimizer(failure):
     assert "was SGD and is now Adam" in failure(lambda: run(optim.Adam), 2)
     assert "was 0.1 and is now 0.2" in failure(lambda: run(lambda parameters: optim.SGD(parameters, lr=0.2)), 2)
     assert "of another model" in failure(lambda: run(lambda _: "adamw"), 2)
+
+
+def test_a_run_is_continued_by_a_torch_whose_optimizer_has_other_options(failure):
+    def run(steps, new={}, **options):  # noqa: B006
+        model = Tagger()
+        optimizer = optim.AdamW(dense_parameters(model), **options)
+        optimizer.defaults |= new
+        return fit_tagger(model, optimizer=optimizer, steps=steps)
+
+    run(2, weight_decay=0, foreach=True, new={"gone": True})
+    assert run(3, weight_decay=0.0, new={"added": True}).steps == 3
+    assert "was 0.0 and is now 0.1" in failure(lambda: run(4, weight_decay=0.1), 2)
+
+
+def fit_on_leaves(data, layers=1, **keywords):
+    model = nn.Sequential(*(nn.Linear(1, 1) for _ in range(layers)))
+    return lockstep.fit(model, data, lambda model, _: model(torch.ones(1)).sum(), collate=list, steps=1, **keywords)
+
+
+def test_a_run_is_not_continued_with_a_part_of_its_model(failure):
+    fit_on_leaves([1], layers=3)
+    assert "also has 'model/2." in failure(lambda: fit_on_leaves([1], layers=2), 2)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"), [("one", "two"), ({"n": 1}, {"n": 2}), (0.5, 0.75), (numpy.zeros(9), numpy.ones(9))]
+)
+def test_data_without_tensors_is_told_apart(first, second, failure):
+    fit_on_leaves([first])
+    assert "a run on other data" in failure(lambda: fit_on_leaves([second]), 2)
+
+
+@pytest.mark.parametrize("folder", ["/here", "/moved"])
+def test_data_is_described_as_stored_runs_have_it(folder):
+    sample = (torch.arange(200.0), f"{folder}/é.jpg", b"x", 3, 0.1, numpy.arange(200))
+    with safe_open(next((fit_on_leaves([sample]).out / "checkpoints").glob("step-*")), "pt") as file:
+        assert file.metadata()["data"] == "1 sample (fingerprint 61b396872900ebb2)"
+
+
+def test_a_failed_start_leaves_a_finished_runs_summary(failure):
+    summary = fit_on_leaves([1], eval_data=[1]).out / "summary.json"
+    before = summary.read_text()
+    failure(lambda: fit_on_leaves([1], eval_data=[1], metrics=lambda *_: 1 / 0), 1)
+    assert summary.read_text() == before
 
 
 def test_an_update_that_failed_half_way_is_not_saved(failure):

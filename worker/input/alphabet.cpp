@@ -103,6 +103,12 @@ void Alphabet::add(std::string_view text) {
 
 std::string Alphabet::letters() const { return utf8_of(from_points(letters_)); }
 
+std::vector<std::string> Alphabet::each_letter() const {
+  std::vector<std::string> all;
+  for (std::int32_t number = 1; number < size(); ++number) all.push_back(decode({&number, 1}));
+  return all;
+}
+
 std::vector<std::int32_t> Alphabet::encode(std::string_view text) const {
   std::vector<std::int32_t> numbers;
   for (const char32_t letter : code_points(text)) {

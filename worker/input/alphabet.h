@@ -29,6 +29,7 @@ class Alphabet {
 
   [[nodiscard]] std::int64_t size() const { return std::ssize(letters_) + 1; }  // With zero.
   [[nodiscard]] std::string letters() const;                                    // What the constructor takes.
+  [[nodiscard]] std::vector<std::string> each_letter() const;
 
   [[nodiscard]] std::vector<std::int32_t> encode(std::string_view text) const;  // Leaves out what it lacks.
   [[nodiscard]] std::string lacking(std::string_view text) const;               // Each such letter, once.

@@ -83,8 +83,9 @@ void Job::settle_exact_settings(HostValues& host) {
     if (!folder_) return;
     const std::optional<Settings> stored = folder_->stored_settings(model_.info);
     const std::int64_t share = (settings_.batch + kExactMicroBatches - 1) / kExactMicroBatches;
-    defaults = stored && stored->exact ? std::array{stored->micro_batch, stored->threads}
-                                       : std::array<std::int64_t, 2>{std::max(share, kLeastExactMicroBatch), 1};
+    defaults = stored && stored->exact
+                   ? std::array{stored->micro_batch, stored->threads}
+                   : std::array<std::int64_t, 2>{std::min(std::max(share, kLeastExactMicroBatch), settings_.batch), 1};
   });
   host.sum(defaults);
   if (settings_.micro_batch == 0) settings_.micro_batch = defaults[0];
@@ -178,7 +179,8 @@ void Job::read_state() {
   if (copy_ == Copy::kSpoiled && !has_checkpoints(folder_->path() / "checkpoints")) {
     throw std::runtime_error{"every copy of the run was lost before its first checkpoint. Run the same command again."};
   }
-  files_.emplace(*folder_, settings_, model_.info, trainer_->replica(), console_).start_from_folder();
+  files_.emplace(*folder_, settings_, model_.info, trainer_->replica(), console_)
+      .start_from_folder(trainer_->last_step());
   run_->notes() = {};
   copy_ = Copy::kWhole;
 }

@@ -270,11 +270,7 @@ ExitStatus Run::finish() {
   replica_.clock.enter(Phase::kSaving);
   together(trainer_.host(), [&] {
     if (around_.files == nullptr) return;
-    around_.files->write_model();
-    around_.files->folder().write_summary(all);
-    // The checkpoint that says "finished" is written last, so a run that is killed before it finishes again.
-    counters_.finished_at = counters_.step;
-    around_.files->save_now(best_unsaved_);
+    around_.files->write_finished_run(all, best_unsaved_);
     around_.monitor.end(all, around_.files->folder().path());
   });
   if (out_of_patience()) tell(text("Stopped early: ", reason, ". The best state is checkpoints/best.safetensors."));

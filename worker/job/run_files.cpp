@@ -1,8 +1,9 @@
 #include "worker/job/run_files.h"
-#include "worker/job/asset_files.h"
 
 #include "base/error.h"
 #include "base/text.h"
+#include "worker/job/asset_files.h"
+#include "worker/job/initial_weights.h"
 #include "worker/job/tensor_files.h"
 
 namespace lockstep {
@@ -15,6 +16,10 @@ constexpr double kKeepMemorySeconds = 60;  // Saves further apart than this give
 std::string value_of(const Metadata& metadata, const std::string& key) {
   const auto found = metadata.find(key);
   return found != metadata.end() ? found->second : "";
+}
+
+std::string length_of(const Settings& settings) {
+  return settings.steps > 0 ? text("--steps ", settings.steps) : text("--epochs ", settings.epochs);
 }
 
 }  // namespace
@@ -36,12 +41,13 @@ RunFiles::RunFiles(RunFolder& folder, const Settings& to_store, const ModelInfo&
       store_(folder.path() / "checkpoints", replica.settings.keep_checkpoints, log),
       checkpointer_(store_, replica.registry, replica.compute.kernels(), metadata_, log) {}
 
-void RunFiles::start_from_folder() {
+void RunFiles::start_from_folder(std::int64_t last_step) {
   if (const std::optional<Checkpoint> newest = store_.newest()) {
     folder_.require_same_settings(to_store_, model_);
     resume(*newest);
+    require_sense_in_going_on(last_step);
   } else if (!replica_.settings.init.empty()) {
-    load_weights(replica_.model.state_dict(), replica_.settings.init, log_);
+    load_initial_weights(replica_.task, replica_.model.state_dict(), replica_.settings.init, log_);
     replica_.updater->restart_averages();
   }
   // Last, so that a start that is refused changes nothing in the folder.
@@ -90,6 +96,25 @@ void RunFiles::resume(const Checkpoint& checkpoint) {
   }
 }
 
+void RunFiles::require_sense_in_going_on(std::int64_t last_step) const {
+  const Counters& counters = replica_.counters;
+  if (counters.finished_at == counters.step) return;
+  if (has_model() && latest_checkpoint_step(folder_.path() / "checkpoints") == 0) {
+    throw InputError{text(in_quotes(to_store_.out), " holds a trained model, and only the earlier checkpoint of step ",
+                          counters.step, ". Choose another --out; --init starts from the weights of either.")};
+  }
+  const std::optional<Settings> stored = folder_.stored_settings(model_);
+  const std::string before = stored ? length_of(*stored) : length_of(to_store_);
+  if (last_step < counters.step) {
+    throw InputError{text("the run in ", in_quotes(to_store_.out), " has made ", counted(counters.step, "step"),
+                          ", and ", length_of(to_store_), " ends it at ", last_step, ". Give ", before,
+                          " to continue it, or --steps ", counters.step, " to finish it as it is.")};
+  }
+  if (before != length_of(to_store_)) {
+    log_.warn(text("this run had ", before, " and now has ", length_of(to_store_), ", which its schedule then spans"));
+  }
+}
+
 bool RunFiles::has_model() const { return std::filesystem::exists(folder_.path() / kModelFile); }
 
 void RunFiles::save_if_due(bool best) {
@@ -122,6 +147,30 @@ void RunFiles::save_after_failure(bool best) {
   } catch (const std::exception& error) {
     log_.warn(text("step ", replica_.counters.step, " could not be saved: ", message_of(error)));
   }
+}
+
+// A run is finished once it has both a model and a checkpoint that says so. A kill must leave neither that checkpoint
+// beside an earlier model, nor a model without any checkpoint.
+void RunFiles::write_finished_run(const Summary& summary, bool best) {
+  const auto write_results = [&] {
+    folder_.write_summary(summary);
+    write_model();
+  };
+  const auto save = [&] {
+    replica_.counters.finished_at = replica_.counters.step;
+    save_now(best);
+  };
+  if (has_model()) {
+    write_results();
+    return save();
+  }
+  try {
+    save();
+  } catch (const std::system_error&) {
+    write_model();  // It is smaller, and may still fit.
+    throw;
+  }
+  write_results();
 }
 
 void RunFiles::write_model() {

@@ -13,8 +13,8 @@ class RunFiles {
   RunFiles(RunFolder& folder, const Settings& to_store, const ModelInfo& model, Replica& replica, Log& log);
 
   // Call one of these two first. They throw InputError.
-  void start_from_folder();               // Fills the replica from the newest whole checkpoint, or else from --init.
-  void take_over(const RunNotes& notes);  // From another worker, in mid-run.
+  void start_from_folder(std::int64_t last_step);  // From the newest whole checkpoint, or else from --init.
+  void take_over(const RunNotes& notes);           // From another worker, in mid-run.
 
   // Adds the lines of the present step that are missing, as when the group broke just as it ended.
   void catch_up(const RunNotes& notes);
@@ -29,10 +29,12 @@ class RunFiles {
 
   void save_now(bool best);
   void save_after_failure(bool best);  // If there is anything new, and as far as that still works.
-  void write_model();                  // With averaged weights, if the run keeps them.
+  void write_finished_run(const Summary& summary, bool best);
 
  private:
   void resume(const Checkpoint& checkpoint);
+  void require_sense_in_going_on(std::int64_t last_step) const;
+  void write_model();  // With averaged weights, if the run keeps them.
 
   RunFolder& folder_;
   const Settings& to_store_;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -17,13 +18,6 @@ constexpr std::array kSpellings{Spelling{at::kFloat, "F32"}, Spelling{at::kDoubl
                                 Spelling{at::kLong, "I64"},  Spelling{at::kInt, "I32"},
                                 Spelling{at::kShort, "I16"}, Spelling{at::kChar, "I8"},
                                 Spelling{at::kByte, "U8"},   Spelling{at::kBool, "BOOL"}};
-
-std::string first_few(const std::vector<std::string>& names) {
-  constexpr std::size_t kMostNamed = 8;
-  const std::size_t named = std::min(names.size(), kMostNamed);
-  return joined(std::span{names}.first(named)) +
-         (named < names.size() ? text(" and ", names.size() - named, " more") : "");
-}
 
 }  // namespace
 
@@ -50,6 +44,18 @@ TensorsAsBytes::TensorsAsBytes(std::span<const NamedTensor> tensors) {
 }
 
 void restore(const Registry& registry, const SafetensorsFile& file, const std::string& file_name) {
+  const auto misfit = [&](const std::string& how) {
+    return InputError{
+        text(in_quotes(file_name), how,
+             ", so it is of another model. Choose another --out; --init takes over the weights that fit.")};
+  };
+  std::set<std::string> ours;
+  for (NamedTensor& entry : registry.entries()) ours.insert(std::move(entry.name));
+  for (const TensorBytes& stored : file.tensors()) {
+    if (stored.name.starts_with(Registry::kModelPrefix) && !ours.contains(stored.name)) {
+      throw misfit(text(" also has ", in_quotes(stored.name)));
+    }
+  }
   std::string outline;
   if (const TensorBytes* const stored = file.find(Registry::kOutlineName)) {
     outline.assign(reinterpret_cast<const char*>(stored->bytes.data()), stored->bytes.size());
@@ -57,37 +63,9 @@ void restore(const Registry& registry, const SafetensorsFile& file, const std::s
   registry.overwrite(outline, [&](const NamedTensor& entry) {
     const auto& [name, tensor] = entry;
     const at::Tensor stored = view_of(file.find(name), tensor.sizes());
-    if (!stored.defined()) {
-      throw InputError{
-          text(in_quotes(file_name), " has no ", in_quotes(name), " of shape ", tensor.sizes(),
-               ", so it is of another model. Choose another --out; --init takes over the weights that fit.")};
-    }
+    if (!stored.defined()) throw misfit(text(" has no ", in_quotes(name), " of shape ", tensor.sizes()));
     tensor.copy_(stored);
   });
-}
-
-void load_weights(std::span<const NamedTensor> state_dict, const std::string& path, Log& log) {
-  const SafetensorsFile file{path};
-  std::vector<std::string> fresh;
-  for (const auto& [name, tensor] : state_dict) {
-    const TensorBytes* found = file.find(name);
-    if (found == nullptr) found = file.find(text(Registry::kModelPrefix, name));
-    if (const at::Tensor stored = view_of(found, tensor.sizes()); stored.defined()) {
-      tensor.variable_data().copy_(stored);
-    } else if (found == nullptr) {
-      fresh.push_back(text(in_quotes(name), " (not in the file)"));
-    } else {
-      fresh.push_back(text(in_quotes(name), " (", found->dtype, " ", at::IntArrayRef{found->shape}, " in the file, ",
-                           tensor.sizes(), " here)"));
-    }
-  }
-  if (fresh.size() == state_dict.size()) {
-    throw InputError{text("--init ", in_quotes(path), " has none of this model's tensors: ", first_few(fresh),
-                          ". Give weights of the same --model.")};
-  }
-  log.info(text("Took ", state_dict.size() - fresh.size(), " of ", counted(std::ssize(state_dict), "tensor"), " from ",
-                in_quotes(path), "."));
-  if (!fresh.empty()) log.warn("these start afresh: " + first_few(fresh));
 }
 
 }  // namespace lockstep

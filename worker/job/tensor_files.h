@@ -3,7 +3,6 @@
 
 #include <span>
 
-#include "base/log.h"
 #include "worker/checkpoint/safetensors.h"
 #include "worker/trainer/registry.h"
 
@@ -24,11 +23,7 @@ class TensorsAsBytes {
   std::vector<TensorBytes> bytes_;
 };
 
-// Fills every entry from a checkpoint. Throws InputError if one is missing or of another shape.
+// Fills every entry from a checkpoint. Throws InputError if it is of another model.
 void restore(const Registry& registry, const SafetensorsFile& file, const std::string& file_name);
-
-// For --init: fills the tensors that a file of weights, or a checkpoint, has by name and shape, and names the rest.
-// Throws InputError if there are none.
-void load_weights(std::span<const NamedTensor> state_dict, const std::string& path, Log& log);
 
 }  // namespace lockstep

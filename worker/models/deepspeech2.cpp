@@ -105,10 +105,8 @@ class DeepSpeech2 final : public Task, public SampleLoss, public AssetSource {
   [[nodiscard]] std::int64_t skipped_samples() const override { return skipped_; }
 
   [[nodiscard]] Assets assets() const override {
-    std::vector<std::string> letters;
-    for (std::int32_t number = 1; number < alphabet_.size(); ++number)
-      letters.push_back(alphabet_.decode({&number, 1}));
-    return {.texts = {{kAlphabetAsset, std::move(letters)}}};
+    return {.texts = {{kAlphabetAsset, alphabet_.each_letter()}},
+            .rows_named_by = {{"output.weight", kAlphabetAsset}, {"output.bias", kAlphabetAsset}}};
   }
 
   Loss loss(const Batch& batch) override { return loss_of(scores_of(batch), batch); }

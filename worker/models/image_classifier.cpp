@@ -65,9 +65,11 @@ class ImageClassifier final : public Task, public SampleLoss, public AssetSource
 
   [[nodiscard]] Assets assets() const override {
     const std::vector<std::int64_t> shape{framing_.size.height, framing_.size.width, channels_};
+    const std::vector<Parameter> all = network_->tensors().parameters;
     return {.texts = {{kClassesAsset, class_names_}},
             .tensors = {{kImageShapeAsset, at::tensor(at::IntArrayRef{shape})},
-                        {kCentreShareAsset, at::tensor(framing_.centre_share)}}};
+                        {kCentreShareAsset, at::tensor(framing_.centre_share)}},
+            .rows_named_by = {{all.end()[-2].name, kClassesAsset}, {all.back().name, kClassesAsset}}};
   }
 
  private:

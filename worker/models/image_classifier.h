@@ -19,7 +19,7 @@ class ImageNetwork {
  public:
   virtual ~ImageNetwork() = default;
 
-  [[nodiscard]] virtual ModelTensors tensors() const = 0;
+  [[nodiscard]] virtual ModelTensors tensors() const = 0;  // The head's weight and bias are the last parameters.
   [[nodiscard]] virtual std::int64_t least_micro_batch() const { return 1; }
   virtual void adapt_to(const ImageDataset& /*train*/) {}
 

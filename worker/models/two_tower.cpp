@@ -62,6 +62,9 @@ class TwoTower final : public Task, public BatchWideLoss, public AssetSource {
     if (!ratings.item_features.labels.empty()) assets.texts["item_labels"] = ratings.item_features.labels;
     add_features("user_features", ratings.user_features, assets);
     add_features("item_features", ratings.item_features, assets);
+    for (const char* table : {"users", "items", "user_features", "item_features"}) {
+      if (assets.texts.contains(table)) assets.rows_named_by[std::string{table} + ".weight"] = table;
+    }
     return assets;
   }
 

@@ -112,8 +112,8 @@ class RunOnDisk final : public SavedRun {
 
   [[nodiscard]] InputError lacking(const std::string& name, std::string_view file) const {
     return InputError{text("the model needs ", in_quotes(name), " from ", named(folder_ / file),
-                           ". Copy that file too, or run the training command again: it writes the file, and trains ",
-                           "no further if the run is finished")};
+                           ". Copy that file too, or run the training command again: if the last checkpoint is ",
+                           "there, it writes the file, and trains a finished run no further")};
   }
 
   fs::path folder_;

@@ -6,3 +6,4 @@ lockstep_library(lockstep_report
   PUBLIC lockstep_console lockstep_settings
   PRIVATE lockstep_checkpoint lockstep_files lockstep_tensorboard_proto nlohmann_json::nlohmann_json
     Boost::headers PNG::PNG)
+set_source_files_properties(run_folder.cpp PROPERTIES COMPILE_DEFINITIONS LOCKSTEP_VERSION="${PROJECT_VERSION}")

@@ -84,6 +84,19 @@ struct RunFolder::State {
     return std::nullopt;
   }
 
+  // Until a job has been here, files of these names are the user's own.
+  void require_no_users_files() const {
+    if (last_tenure(path) || is_present(job_file_copy()) || is_ours(job_file()) ||
+        has_checkpoints(path / "checkpoints"))
+      return;
+    for (const char* name : {"metrics.jsonl", "summary.json", "status.json", "report.html", "trace.json", "assets.json",
+                             "assets.safetensors"}) {
+      if (!is_present(path / name)) continue;
+      throw occupied(text("a ", name, " that was not written by Lockstep, and the run needs that name"),
+                     ", or move the file");
+    }
+  }
+
   // A run can do without them.
   void begin_events(std::int64_t step) {
     try {
@@ -106,6 +119,7 @@ struct RunFolder::State {
 RunFolder::RunFolder(fs::path path, Log& log, Tenure tenure) : state_(new State{std::move(path), log}) {
   try {
     make_folder(state_->path);
+    state_->require_no_users_files();
     state_->path = state_->lock.emplace(state_->shown, tenure, log).way_in();
     remove_partial_files(state_->path);
     if (state_->lock->displaced_a_holder()) {
@@ -133,7 +147,8 @@ std::optional<Settings> RunFolder::stored_settings(const ModelInfo& model) const
     if (!stored || model_named_in(*stored) != model.name) return std::nullopt;
     return apply_layers({&*stored, 1}, {&model, 1}).settings;
   } catch (const InputError& fault) {
-    throw state_->occupied(text("a run whose settings cannot be read: ", fault.what()), ", or mend that file");
+    throw state_->occupied(text("a run whose settings cannot be read: ", fault.what()),
+                           ", mend that file, or use the release that its first line names");
   }
 }
 
@@ -161,9 +176,19 @@ void RunFolder::begin(const Settings& settings, const ModelInfo& model, std::int
                          "; --init starts from that model's weights");
   }
 
+  Settings to_store = settings;
+  if (const std::optional<Settings> stored = stored_settings(model); stored && step > 0) {
+    if (!settings.init.empty() &&
+        fs::absolute(settings.init).lexically_normal() != fs::path{stored->init}.lexically_normal()) {
+      state.log.warn(
+          text("--init has no effect, as ", named(state.shown), " holds a run; choose another --out to use it"));
+    }
+    to_store.init = stored->init;
+  }
+
   try {
     state.keep_users_job_file();
-    const std::string job = text(kJobHeading, "\n\n", to_job_file(settings));
+    const std::string job = text(kJobHeading, " Release " LOCKSTEP_VERSION ".\n\n", to_job_file(to_store));
     write_atomically(state.job_file_copy(), job);
     write_atomically(state.job_file(), job);
     state.metrics.emplace(state.path / "metrics.jsonl", step, state.log);

@@ -15,7 +15,8 @@ namespace lockstep {
 
 class RunFolder {
  public:
-  // Makes the folder, proves it writable and locks it. Throws InputError if it cannot, or if another job holds it.
+  // Makes the folder, proves it writable and locks it. Throws InputError if it cannot, if another job holds it,
+  // or if it has files of the user's that a run would replace.
   RunFolder(std::filesystem::path path, Log& log, Tenure tenure = {});
   ~RunFolder();
 

@@ -120,6 +120,7 @@ std::string to_job_file(const Settings& settings) {
     group = key.group;
     OptionValue value = key.get(settings);
     if (key.role == Role::kPath && !spelled(value).empty()) value = fs::absolute(spelled(value)).string();
+    if (key.name == "out") value = std::string{"."};
     file += text(key.name, " = ", as_toml(value), "\n");
   }
   return file;

@@ -64,6 +64,7 @@ std::string resolved_path(const std::string& path, const std::filesystem::path& 
   if (path.empty()) return path;
   const char* home = std::getenv("HOME");
   if (home != nullptr && (path == "~" || path.starts_with("~/"))) return home + path.substr(1);
+  if (path == "." && !folder.empty()) return folder;
   return folder / path;
 }
 

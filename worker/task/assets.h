@@ -13,6 +13,8 @@ namespace lockstep {
 struct Assets {
   std::map<std::string, std::vector<std::string>> texts;  // UTF-8.
   std::map<std::string, at::Tensor> tensors;
+  // For --init, and not stored: a tensor of the model, and the list in `texts` that its last rows stand for.
+  std::map<std::string, std::string> rows_named_by;
 };
 
 // A task that also derives from this has its assets written into the run's folder, before the first step.

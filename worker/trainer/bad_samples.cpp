@@ -59,7 +59,9 @@ void BadSamples::check_limit(std::int64_t uncounted) const {
   throw AgreedFailure{kExitBadInput,
                       text(bad, " of ", counted(all, "sample"), " cannot be used, which is over the limit of ",
                            replica_.settings.max_bad_share * 100,
-                           "%; mend or remove them, or raise --max-bad-share. The latest is ", latest_)};
+                           "%. Raise --max-bad-share to continue, or mend or remove them and choose another --out. "
+                           "The latest is ",
+                           latest_)};
 }
 
 }  // namespace lockstep

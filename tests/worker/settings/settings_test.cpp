@@ -176,7 +176,7 @@ TEST_F(SettingsTest, TheWrittenJobFileGivesTheSettingsBackFromAnywhere) {
   const Settings second = parse({folder_.write("far/away/job.toml", to_job_file(first))});
   EXPECT_EQ(to_job_file(second), to_job_file(first));
   EXPECT_EQ(second.data, folder_.path("a \"b\"\\\né"));
-  EXPECT_EQ(second.out, folder_.path("runs/two-tower"));
+  EXPECT_EQ(second.out, folder_.path("far/away"));
   EXPECT_EQ(second.lr, 0.30000000000000004);
   EXPECT_EQ(second.bucket_size, 1000001U);
   EXPECT_EQ(second.model_options, first.model_options);

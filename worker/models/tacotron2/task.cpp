@@ -167,7 +167,9 @@ class Tacotron2 final : public Task, public SampleLoss, public AssetSource, publ
   [[nodiscard]] const Dataset& train_data() const override { return train_; }
   [[nodiscard]] const Dataset* eval_data() const override { return eval_.size() > 0 ? &eval_ : nullptr; }
   [[nodiscard]] std::int64_t skipped_samples() const override { return skipped_; }
-  [[nodiscard]] Assets assets() const override { return {.texts = {{"alphabet", {alphabet_.letters()}}}}; }
+  [[nodiscard]] Assets assets() const override {
+    return {.texts = {{"alphabet", alphabet_.each_letter()}}, .rows_named_by = {{"embedding.weight", "alphabet"}}};
+  }
 
   Loss loss(const Batch& batch) override {
     const Pass pass{network_, batch};
