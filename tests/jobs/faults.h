@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstdlib>
 #include <fstream>
@@ -27,8 +28,10 @@ inline bool has_fault(const std::string& name, std::int64_t pass) {
   return has_fault(name) && pass == std::stoll(variable("PROBE_AT", "1"));
 }
 
-inline void lower_limit(int resource, rlim_t most) {
-  const rlimit limit{most, most};
+inline void set_limit(int resource, rlim_t most) {
+  rlimit limit{};
+  if (getrlimit(resource, &limit) != 0) std::abort();
+  limit.rlim_cur = std::min(most, limit.rlim_max);
   if (setrlimit(resource, &limit) != 0) std::abort();
 }
 
@@ -36,7 +39,7 @@ inline void lower_limit(int resource, rlim_t most) {
 inline void leave_address_space(rlim_t bytes) {
   rlim_t pages = 0;
   std::ifstream{"/proc/self/statm"} >> pages;
-  lower_limit(RLIMIT_AS, (pages * static_cast<rlim_t>(getpagesize())) + bytes);
+  set_limit(RLIMIT_AS, (pages * static_cast<rlim_t>(getpagesize())) + bytes);
 }
 
 inline void bring_on_process_faults(std::int64_t pass) {
@@ -47,7 +50,10 @@ inline void bring_on_process_faults(std::int64_t pass) {
   if (has_fault("sigstop", pass)) kill(getpid(), SIGSTOP);
   while (has_fault("deadlock", pass)) pause();
   if (has_fault("throw", pass)) throw std::runtime_error{"the probe was told to throw"};
-  if (has_fault("disk-full", pass)) lower_limit(RLIMIT_FSIZE, 16 << 10);
+  if (has_fault("disk-full", pass)) set_limit(RLIMIT_FSIZE, 16 << 10);
+  if (has_fault("disk-full-until")) {
+    set_limit(RLIMIT_FSIZE, pass < std::stoll(variable("PROBE_AT")) ? 16 << 10 : RLIM_INFINITY);
+  }
   if (has_fault("address-space", pass)) leave_address_space(rlim_t{3} << 30);
 }
 

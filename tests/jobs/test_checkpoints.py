@@ -118,6 +118,21 @@ def test_training_goes_on_when_the_disk_is_full_and_the_last_checkpoint_survives
     assert again.hash == alone(**settings).hash
 
 
+@pytest.mark.parametrize("saving", [dict(checkpoint_every=7), dict(checkpoint_seconds=3600)])
+def test_a_best_state_outlives_a_full_disk(tmp_path, saving):
+    settings = saving | dict(exact=True, batch=16, micro_batch=16, steps=60, table_rows=2000)
+    settings |= dict(eval_every=5, eval_samples=36, misleading_eval=True)
+    train(tmp_path / "roomy", **settings)
+    expected = load_file(tmp_path / "roomy/checkpoints/best.safetensors")
+    assert expected["run/step"] < 50, "the disk must still be full at the best step"
+
+    run = train(tmp_path / "full", env=fault("disk-full-until", at=55), **settings)
+    assert f"the checkpoint of step {expected['run/step']} was not saved" in run.log
+    best = load_file(tmp_path / "full/checkpoints/best.safetensors")
+    assert best["run/step"] == expected["run/step"]
+    assert all(np.array_equal(best[name], expected[name]) for name in expected if not name.startswith("run/"))
+
+
 @pytest.mark.parametrize(
     ("name", "rank", "mpirun"),
     [("sigterm", 1, False), ("sigint", 0, False), ("sigusr1", 2, True), ("sigusr1-in-eval", 1, False)],

@@ -7,7 +7,6 @@
 
 #include "base/text.h"
 #include "kernels/cpu/streaming_copy.h"
-#include "worker/job/tensor_files.h"
 
 namespace lockstep {
 namespace {
@@ -51,7 +50,7 @@ void Checkpointer::wait() {
 }
 
 void Checkpointer::prepare() {
-  if (prepared_ || busy()) return;
+  if (prepared_ || busy() || unsaved_best_) return;
   prepared_ = true;
   task_ = std::async(std::launch::async, [this] { staging_ = map_and_fault_in(bytes_); });
 }
@@ -74,33 +73,41 @@ std::vector<NamedTensor> Checkpointer::copy_to_staging() {
   return copies;
 }
 
+// A later checkpoint remembers the best step, so it must not be written while that step's file is missing.
+void Checkpointer::settle_unsaved_best(bool bettered) {
+  wait();
+  if (unsaved_best_ && !bettered) store_.save(unsaved_best_->step, unsaved_best_->tensors.bytes(), metadata_, true);
+  unsaved_best_.reset();
+}
+
 void Checkpointer::save_in_background(std::int64_t step, bool best, Then then) {
-  wait();
-  if (const std::size_t bytes = staging_bytes(registry_); bytes > bytes_) {  // An optimizer's state has grown.
-    bytes_ = bytes;
-    staging_ = {};
-    prepared_ = false;
-  }
-  prepare();
-  wait();
   const auto report = [this, step](const std::exception& error) {
     log_.error(text("the checkpoint of step ", step, " was not saved: ", error.what(),
                     ". Earlier checkpoints are whole, and training goes on."));
   };
   try {
+    settle_unsaved_best(best);
+    if (const std::size_t bytes = staging_bytes(registry_); bytes > bytes_) {  // An optimizer's state has grown.
+      bytes_ = bytes;
+      staging_ = {};
+      prepared_ = false;
+    }
+    prepare();
+    wait();
     prepared_ = staging_.size() > 0 && then == Then::kKeepMemory;
     if (staging_.size() == 0) {  // No memory for a copy, so training has to wait for the disk.
       save_now(step, best);
       return;
     }
-    auto tensors = std::make_unique<TensorsAsBytes>(copy_to_staging());
-    task_ = std::async(std::launch::async, [this, step, best, then, report, tensors = std::move(tensors)] {
+    StagedState state{step, TensorsAsBytes{copy_to_staging()}};
+    task_ = std::async(std::launch::async, [this, best, then, report, state = std::move(state)]() mutable {
       try {
-        store_.save(step, tensors->bytes(), metadata_, best);
+        store_.save(state.step, state.tensors.bytes(), metadata_, best);
       } catch (const std::exception& error) {
         report(error);
+        if (best) unsaved_best_ = std::move(state);
       }
-      if (then == Then::kFreeMemory) staging_ = {};
+      if (then == Then::kFreeMemory && !unsaved_best_) staging_ = {};
     });
   } catch (const std::system_error& error) {
     report(error);
@@ -108,7 +115,7 @@ void Checkpointer::save_in_background(std::int64_t step, bool best, Then then) {
 }
 
 void Checkpointer::save_now(std::int64_t step, bool best) {
-  wait();
+  settle_unsaved_best(best);
   store_.save(step, TensorsAsBytes{registry_.entries()}.bytes(), metadata_, best);
 }
 

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <future>
+#include <optional>
 
 #include "worker/checkpoint/checkpoint_store.h"
+#include "worker/job/tensor_files.h"
 #include "worker/trainer/registry.h"
 
 namespace lockstep {
@@ -23,14 +25,21 @@ class Checkpointer {
 
   enum class Then : std::uint8_t { kKeepMemory, kFreeMemory };
 
-  // Waits for the last save first. A failure is logged, and training goes on.
+  // Waits for the last save first. A failure is logged, and training goes on. A best state that could not be written
+  // stays in memory, and the next save writes it first.
   void save_in_background(std::int64_t step, bool best, Then then);
 
   // Straight from the tensors, and durable on return. Throws std::system_error.
   void save_now(std::int64_t step, bool best);
 
  private:
+  struct StagedState {
+    std::int64_t step;
+    TensorsAsBytes tensors;
+  };
+
   void wait();
+  void settle_unsaved_best(bool bettered);
   std::vector<NamedTensor> copy_to_staging();
 
   CheckpointStore& store_;
@@ -39,7 +48,8 @@ class Checkpointer {
   Metadata metadata_;
   Log& log_;
   std::size_t bytes_ = 0;
-  Buffer staging_;  // The background task's, while there is one.
+  Buffer staging_;                           // The background task's, while there is one.
+  std::optional<StagedState> unsaved_best_;  // It lies in staging_, and is the task's too.
   bool prepared_ = false;
   std::future<void> task_;
 };
