@@ -97,6 +97,23 @@ def test_demo_yields_to_the_users_flags(machine):
     assert machine.calls("mpirun").endswith("/worker --out=mine --model two-tower")
 
 
+@pytest.mark.parametrize(
+    ("nvidia_smi", "environment", "workers"),
+    [
+        ("echo 0", {}, 1),
+        ("echo 0; echo 1", {}, 2),
+        ("echo 0; echo 1", {"CUDA_VISIBLE_DEVICES": "1"}, 1),
+        ("echo 0; echo 1", {"CUDA_VISIBLE_DEVICES": "GPU-e0e1,GPU-e2e3"}, 2),
+        ("echo 0", {"CUDA_VISIBLE_DEVICES": ""}, 2),
+        ("echo the driver is not running; exit 9", {}, 2),
+    ],
+)
+def test_demo_starts_one_worker_for_a_single_card(machine, nvidia_smi, environment, workers):
+    machine.stand_in("nvidia-smi", nvidia_smi)
+    assert machine.run("demo", **environment).returncode == 0
+    assert machine.calls("mpirun").startswith(f"mpirun -np {workers} ")
+
+
 def test_sudo_is_used_where_it_works(machine):
     machine.stand_in("sudo", '[[ $1 == -n ]] || "$@"')
     assert machine.run("demo", USER_ID="1000").returncode == 0
