@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/text.h"
 #include "built_architectures.h"
 #include "kernels/cuda/queue.h"
 
@@ -113,6 +114,18 @@ std::vector<GpuInfo> visible_gpus() {
   gpus.reserve(static_cast<std::size_t>(count));
   for (int card = 0; card < count; ++card) gpus.push_back(describe(card));
   return gpus;
+}
+
+std::string driver_fault() {
+  int count = 0;
+  int driver = 0;  // Stays 0 if there is none, which cudaGetDeviceCount reports as one that is too old.
+  const cudaError_t error = cudaGetDeviceCount(&count);
+  cudaDriverGetVersion(&driver);
+  cudaGetLastError();
+  if (driver == 0 || error == cudaSuccess || error == cudaErrorNoDevice || error == cudaErrorStubLibrary) return {};
+  if (error != cudaErrorInsufficientDriver) return cudaGetErrorString(error);
+  return text("it serves CUDA ", driver / 1000, '.', driver % 1000 / 10, ", and this build needs ",
+              CUDART_VERSION / 1000);
 }
 
 void require_supported(const GpuInfo& gpu) { require_supported(gpu, LOCKSTEP_CUDA_ARCHITECTURES); }

@@ -21,6 +21,9 @@ struct GpuInfo {
 // By CUDA's device number. Empty if there is no driver or no card.
 std::vector<GpuInfo> visible_gpus();
 
+// Why a driver that is installed shows no card: it is too old, say. Empty if it works, or if there is none.
+std::string driver_fault();
+
 // Throws an InputError with the remedy if this build has no code that the card can run.
 void require_supported(const GpuInfo& gpu);
 // The same for a list in the form of CMAKE_CUDA_ARCHITECTURES, such as "80-real;90".

@@ -17,6 +17,7 @@ cudaError_t answer(T* to, T value) {
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): CUDA's names are not in this project's style.
 cudaError_t cudaGetDeviceCount(int* count) { return answer(count, 3); }
+cudaError_t cudaDriverGetVersion(int* version) { return answer(version, CUDART_VERSION); }
 cudaError_t cudaSetDevice(int card) { return card < 3 ? cudaSuccess : cudaErrorInvalidDevice; }
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr, int) { return answer(value, 1); }
 

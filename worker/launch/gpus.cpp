@@ -11,6 +11,7 @@ namespace {
 class SystemGpus final : public Gpus {
  public:
   [[nodiscard]] std::vector<GpuInfo> visible() const override { return visible_gpus(); }
+  [[nodiscard]] std::string driver_fault() const override { return lockstep::driver_fault(); }
   void require_supported(const GpuInfo& gpu) const override { lockstep::require_supported(gpu); }
   [[nodiscard]] std::unique_ptr<Device> open(int gpu) const override { return make_cuda_device(gpu); }
 };

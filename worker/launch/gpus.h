@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "collectives/bootstrap.h"
@@ -15,7 +16,8 @@ class Gpus {
   virtual ~Gpus() = default;
 
   [[nodiscard]] virtual std::vector<GpuInfo> visible() const = 0;
-  virtual void require_supported(const GpuInfo& gpu) const = 0;  // Throws InputError.
+  [[nodiscard]] virtual std::string driver_fault() const { return {}; }  // Why none is visible, if that is a fault.
+  virtual void require_supported(const GpuInfo& gpu) const = 0;          // Throws InputError.
   [[nodiscard]] virtual std::unique_ptr<Device> open(int gpu) const = 0;
 };
 

@@ -62,6 +62,7 @@ struct Member::State {
   Tls read_credentials();
   void register_with_coordinator();
   void require_survivable() const;
+  void warn_of_driver() const;
   void take_seat();
   void gather_seats();
   [[nodiscard]] Seat choose_seat(int local_rank) const;
@@ -165,8 +166,8 @@ void Member::State::register_with_coordinator() {
 void Member::State::require_survivable() const {
   const Launcher& launcher = launch.launcher;
   const char* const remedy =
-      " Use `lockstep run`, or start the workers one by one with --coordinator. Without --min-workers, a loss saves "
-      "the run, and the same command continues it.";
+      " Use `lockstep run`, or start the workers one by one with --coordinator. Without --min-workers, the run is "
+      "saved when a worker is lost, and the same command continues it.";
   if (settings.transport == TransportChoice::kMpi) {
     throw InputError{text("--min-workers cannot go with --transport mpi, as MPI cannot replace a rank.", remedy)};
   }
@@ -181,6 +182,14 @@ void Member::State::require_survivable() const {
   }
 }
 
+// Or the job would train on the CPUs of a host full of cards, and not say why.
+void Member::State::warn_of_driver() const {
+  if (const std::string fault = gpus->driver_fault(); !fault.empty()) {
+    log.warn(text("no GPU can be used on ", host_name(), ", as NVIDIA's driver failed: ", fault,
+                  ". Update or mend the driver; `lockstep doctor` says more."));
+  }
+}
+
 Seat Member::State::choose_seat(int local_rank) const {
   Seat chosen{.host = host_name(), .transport = settings.transport, .allowance = {allowed_cores(), read_cpu_quota()}};
   try {
@@ -189,6 +198,7 @@ Seat Member::State::choose_seat(int local_rank) const {
       throw InputError{"--transport mpi needs all workers to be started by one mpirun. Use that, or --transport auto."};
     }
     const auto visible = settings.device == DeviceChoice::kCpu ? std::vector<GpuInfo>{} : gpus->visible();
+    if (visible.empty() && settings.device != DeviceChoice::kCpu && local_rank == 0) warn_of_driver();
     for (const GpuInfo& card : visible) chosen.gpu_uuids.push_back(card.uuid);
     if (const auto gpu = choose_gpu(settings, local_rank, static_cast<int>(visible.size()))) {
       gpus->require_supported(visible[*gpu]);

@@ -211,6 +211,19 @@ TEST(Member, IdleGpusComeWithTheCommandThatUsesThem) {
   EXPECT_THAT(log.lines, HasSubstr("uses 1 of 4 visible GPUs. To use all: mpirun -np 4 " + own_command_line()));
 }
 
+TEST(Member, SaysWhyItTrainsOnTheCpuBesideABrokenDriver) {
+  const auto said_with = [](DeviceChoice device) {
+    RecordedLog log;
+    Launch launch{Environment{}};
+    Settings settings;
+    settings.device = device;
+    EXPECT_EQ(Member(launch, settings, log, std::make_unique<StandInGpus>(0, 9, "too old")).gpu(), std::nullopt);
+    return log.lines;
+  };
+  EXPECT_THAT(said_with(DeviceChoice::kAuto), HasSubstr("driver failed: too old"));
+  EXPECT_THAT(said_with(DeviceChoice::kCpu), testing::Not(HasSubstr("driver")));
+}
+
 TEST(Member, RefusesWhatCannotWork) {
   const auto joining = [](const Environment& environment, const Settings& settings, int major) {
     return [=] {

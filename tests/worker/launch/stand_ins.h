@@ -9,7 +9,8 @@ namespace lockstep {
 // Cards that are really the CPU.
 class StandInGpus final : public Gpus {
  public:
-  explicit StandInGpus(int count, int major = 9) : count_(count), major_(major) {}
+  explicit StandInGpus(int count, int major = 9, std::string driver_fault = "")
+      : count_(count), major_(major), driver_fault_(std::move(driver_fault)) {}
 
   [[nodiscard]] std::vector<GpuInfo> visible() const override {
     std::vector<GpuInfo> cards;
@@ -17,6 +18,8 @@ class StandInGpus final : public Gpus {
     for (int card = 0; card < count_; ++card) cards.push_back({"Stand-in", text("GPU-", card), "none", major_});
     return cards;
   }
+
+  [[nodiscard]] std::string driver_fault() const override { return driver_fault_; }
 
   void require_supported(const GpuInfo& gpu) const override {
     if (gpu.major < 7) throw InputError{text(gpu.name, " is too old")};
@@ -27,6 +30,7 @@ class StandInGpus final : public Gpus {
  private:
   int count_;
   int major_;
+  std::string driver_fault_;
 };
 
 class RecordedLog final : public Log {
