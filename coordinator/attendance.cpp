@@ -249,7 +249,7 @@ void Attendance::on_tick(Seconds elapsed) {
   if (silence_ <= timeout || away_) return;
   const std::string silent = text(coordinator(), " has been silent for ", decimal(silence_.count(), 1), " s");
   if (options.place == CoordinatorPlace::kStandalone && !ending) {
-    if (rank == 0 && !outside) log_.warn(silent + ". Training goes on, but cannot outlive a loss until it is back.");
+    if (rank == 0 && !outside) log_.warn(silent + ". Training goes on, but until it is back a lost worker stops it.");
     away_.emplace();
     return changed.notify_all();
   }
@@ -270,7 +270,7 @@ void Attendance::on_closed(bool token_refused) {
                                " or --token-file as for the coordinator; if you have, the port is another job's.")));
   } else if (options.place == CoordinatorPlace::kStandalone) {
     if (!away_ && !ending && rank == 0 && size > 0 && !outside) {
-      log_.warn(text(coordinator(), " is gone. Training goes on, but cannot outlive a loss until it is back."));
+      log_.warn(text(coordinator(), " is gone. Training goes on, but until it is back a lost worker stops it."));
     }
     if (!away_) away_.emplace();
   } else if (options.place == CoordinatorPlace::kRankZero && rank_zero) {

@@ -50,7 +50,8 @@ int run(int argc, char** argv) {
   app.add_option("--listen", listen, "Where to listen; port 0 is any free one")->type_name("HOST:PORT")->required();
   app.add_option("--workers", workers, "How many workers the job has")->check(CLI::Range(1, kMostWorkers))->required();
   int min_workers = 0;
-  app.add_option("--min-workers", min_workers, "Go on after a loss while this many are left, and let new ones join")
+  app.add_option("--min-workers", min_workers,
+                 "Go on without lost workers while this many are left, and let new ones join")
       ->check(CLI::Range(1, kMostWorkers));
   CredentialFiles files;
   add_credential_flags(app, files);

@@ -64,7 +64,7 @@ def fit(
         settings: The flags of `worker`, with underscores. None leaves one at its default.
 
     Raises:
-        Stopped: A signal or `stop_at` stopped the run.
+        Stopped: A signal, `stop_at` or a lost worker stopped the run.
         Failed: The job failed, and has said why.
     """
     keywords = {key: _spelled(value) for key, value in settings.items() if value is not None}

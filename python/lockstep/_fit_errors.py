@@ -17,7 +17,7 @@ class Failed(SystemExit):
 
 
 class Stopped(SystemExit):
-    """A signal or `stop_at` stopped the run, with its state saved. `code` is 75: run the same command again."""
+    """A signal, `stop_at` or a lost worker stopped the run, which is saved. `code` is 75: run the command again."""
 
 
 class Refusal(Exception):

@@ -191,7 +191,7 @@ std::vector<Key> common_keys() {
   add("stall-timeout", kFree, number(&S::stall_timeout, kPositive),
       "Seconds to wait for a live worker that makes no progress");
   add("min-workers", kFree, zero_is("all", whole(&S::min_workers, {0, 65536})),
-      "Go on after a loss while this many workers are left, and let new ones join");
+      "Go on without lost workers while this many are left, and let new ones join");
   add("leave-on-sigterm", kFree, on_or_off(&S::leave_on_sigterm),
       "SIGTERM takes this worker alone out of the job, if --min-workers are left");
   add("tensorboard", kFree, on_or_off(&S::tensorboard), "Write TensorBoard's event files in the run's folder");
