@@ -91,7 +91,9 @@ def test_what_the_user_has_disabled_is_not_tried(start):
 @needs_nccl
 def test_without_the_test_the_flaw_reaches_the_job(start):
     job = start(*lockstep_run(4), "untested", NCCL_STAND_IN_FLAW="corrupt 3 1 p2p", LOCKSTEP_PROGRAM=str(LADDER))
-    assert [rank["sum"] == 10 for rank in job.ranks(4)] == [True, False, True, True]
+    status, log = job.end()
+    assert status != 0 and not falls(log)
+    assert "rank 1 of 4 got a sum that lacks a rank's part" in log  # The flipped bit lies in the sum's seal.
 
 
 @needs_nccl
