@@ -55,8 +55,10 @@ USER 1000:1000
 # The programs and the Python package. CUDA, cuDNN and NCCL are torch's wheels; the driver is the host's.
 FROM runtime AS cuda
 COPY --from=build-cuda /packages /opt/lockstep/packages
+# torch.compile needs a compiler, Python's headers and openssl at run time.
 RUN apt-get update \
- && DEBIAN_FRONTEND=noninteractive xargs apt-get install -y --no-install-recommends python3 </opt/lockstep/packages \
+ && DEBIAN_FRONTEND=noninteractive xargs apt-get install -y --no-install-recommends g++ openssl python3-dev \
+      </opt/lockstep/packages \
  && rm -rf /var/lib/apt/lists/*
 COPY --from=build-cuda /opt/lockstep/.venv /opt/lockstep/.venv
 COPY --from=build-cuda /opt/lockstep/python/lockstep /opt/lockstep/python/lockstep
