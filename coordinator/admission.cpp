@@ -1,5 +1,6 @@
 // How workers come into a job: at its start, late, or back from a coordinator that is no more.
 #include <algorithm>
+#include <limits>
 #include <map>
 #include <numeric>
 #include <set>
@@ -26,7 +27,8 @@ bool is_sound(const proto::Group& group, std::uint64_t bearer) {
   for (int rank = 0; const proto::Worker& worker : group.workers()) {
     if (worker.rank() != rank++ || !seen.insert(worker.incarnation()).second) return false;
   }
-  return group.generation() > 0 && seen.contains(bearer);
+  constexpr std::uint64_t kLastGeneration = std::numeric_limits<std::int64_t>::max();  // Counting on must not wrap.
+  return group.generation() > 0 && group.generation() <= kLastGeneration && seen.contains(bearer);
 }
 
 }  // namespace

@@ -189,6 +189,11 @@ TEST_F(SurvivalTest, ARestartedCoordinatorTakesUpTheLatestGroupWithoutChangingIt
   EXPECT_EQ(last_to(8).generation(), 5);
 }
 
+TEST_F(SurvivalTest, AGroupWhoseNextNumberWouldWrapIsNotTakenUp) {
+  come_back(0, UINT64_MAX, {0, 1, 2});
+  EXPECT_EQ(last_to(0).ending().cause(), proto::Ending::REFUSED);
+}
+
 TEST_F(SurvivalTest, OneThatDiedWhileTheCoordinatorWasAwayIsFoundOut) {
   come_back(0, 4, {0, 1, 2});
   come_back(2, 4, {0, 1, 2});
