@@ -13,7 +13,7 @@ namespace {
 using Lock = Attendance::Lock;
 
 constexpr Seconds kWaitForReceipt{1};
-constexpr Seconds kQuietWait{5};
+constexpr Seconds kQuietWaitForAnswer{5};
 constexpr std::size_t kLongestReason = 8192;
 constexpr std::size_t kLongestReport = 1 << 20;
 
@@ -60,7 +60,7 @@ CoordinatorClient::CoordinatorClient(const ClientOptions& options, Log& log)
   Lock lock{state.mutex};
   state.heeds = true;
   const auto answered = [&] { return state.group_is_over(); };
-  if (!state.changed.wait_for(lock, kQuietWait, answered)) {
+  if (!state.changed.wait_for(lock, kQuietWaitForAnswer, answered)) {
     if (!options.claim || options.claim->rank == 0) log.info("waiting for the other workers to register.");
     state.changed.wait(lock, answered);  // The coordinator keeps the deadline, and its own silence has one.
   }

@@ -1,15 +1,24 @@
-"""Runs clang-tidy on C++ and CUDA sources, with the flags of build/ turned into ones that clang accepts."""
+"""Runs clang-tidy on C++ and CUDA sources, with the flags of build/ turned into ones that clang accepts.
+
+Most of a file's time goes into parsing headers, so the files of one folder with the same flags are first checked as one
+text. If that fails, they are checked singly, which gives the verdict: two of them may merely share a private name.
+"""
 
 import argparse
 import json
 import shlex
 import subprocess
 import sys
+import tempfile
+from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-BUILD = Path(__file__).resolve().parent.parent / "build"
+ROOT = Path(__file__).resolve().parent.parent
+BUILD = ROOT / "build"
+# A change of macros makes readability-duplicate-include forget the includes before it.
+SEPARATOR = "\n#define LOCKSTEP_NEXT_FILE\n#undef LOCKSTEP_NEXT_FILE\n"
 
 
 def preprocessor_flags(command: list[str]) -> Iterator[str]:
@@ -42,6 +51,28 @@ def nearest(source: Path, built: list[Path]) -> Path:
     return max(alike, key=lambda path: sum(folder in path.parents for folder in source.parents))
 
 
+def tidy(source: Path, flags: list[str]) -> subprocess.CompletedProcess[str]:
+    command = ["clang-tidy", "--quiet", f"--config-file={ROOT / '.clang-tidy'}", str(source), "--", *flags]
+    return subprocess.run(command, cwd=BUILD, capture_output=True, text=True, check=False)
+
+
+def pass_together(sources: list[Path], flags: list[str]) -> bool:
+    # Pasted and not included, as some checks look at the main file alone.
+    with tempfile.NamedTemporaryFile("w", suffix=sources[0].suffix) as joined:
+        joined.write(SEPARATOR.join(source.read_text() for source in sources))
+        joined.flush()
+        return tidy(Path(joined.name), [*flags, f"-iquote{sources[0].parent}"]).returncode == 0
+
+
+def count_passes(sources: list[Path], flags: list[str]) -> int:
+    if len(sources) > 1 and pass_together(sources, flags):
+        return len(sources)
+    failures = [result for source in sources if (result := tidy(source, flags)).returncode != 0]
+    for failure in failures:
+        print(failure.stdout, failure.stderr, sep="", flush=True)
+    return len(sources) - len(failures)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=2)
@@ -56,16 +87,13 @@ def main() -> int:
         print("This build has no CUDA, so only the files that it compiles are checked.")
         sources = [source for source in sources if source in commands]
 
-    def passes(source: Path) -> bool:
+    batches: dict[tuple[Path, tuple[str, ...]], list[Path]] = defaultdict(list)
+    for source in sorted(sources):
         command = commands.get(source) or commands[nearest(source, list(commands))]
-        tidy = ["clang-tidy", "--quiet", str(source), "--", *clang_flags(source, command)]
-        result = subprocess.run(tidy, cwd=BUILD, capture_output=True, text=True, check=False)
-        if result.returncode != 0:
-            print(result.stdout, result.stderr, sep="", flush=True)
-        return result.returncode == 0
+        batches[source.parent, tuple(clang_flags(source, command))].append(source)
 
     with ThreadPoolExecutor(arguments.jobs) as pool:
-        passed = sum(pool.map(passes, sources))
+        passed = sum(pool.map(count_passes, batches.values(), (list(flags) for _, flags in batches)))
     print(f"clang-tidy passed {passed} of {len(sources)} files")
     return 0 if passed == len(sources) else 1
 

@@ -61,7 +61,7 @@ class Transcriber final : public Predictor {
   std::size_t most_at_once_;
 };
 
-std::unique_ptr<Task> from_files(const Settings& settings, c10::Device device, Log& log) {
+std::unique_ptr<Task> task_from_clips(const Settings& settings, c10::Device device, Log& log) {
   return make_deepspeech2(read_clip_sets(settings, deepspeech2_clip_rules(settings), log), settings, device, log);
 }
 
@@ -73,7 +73,7 @@ std::unique_ptr<Predictor> from_run(const SavedRun& run, const PredictOptions& o
 
 void add_deepspeech2(BuiltInModels& models) {
   models.push_back(
-      {.training = {deepspeech2_info(), from_files},
+      {.training = {deepspeech2_info(), task_from_clips},
        .predicting = {.help = "Transcribes sound files, or folders of them",
                       .extensions = sound_extensions(),
                       .options = {{"beam", "The beam's width; 1 is greedy decoding", std::int64_t{16}, 1, 1024}}},

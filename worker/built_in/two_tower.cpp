@@ -38,7 +38,7 @@ FeatureSource feature_source(const Settings& settings, FeatureSource::Of of) {
   return source;
 }
 
-std::unique_ptr<Task> from_files(const Settings& settings, c10::Device device, Log& log) {
+std::unique_ptr<Task> task_from_ratings(const Settings& settings, c10::Device device, Log& log) {
   if (settings.data.empty()) throw InputError{"two-tower needs --data: a table with a user and an item in each row"};
   // The settings are checked first, as the ratings may take a while.
   hidden_widths(settings);
@@ -58,7 +58,7 @@ std::unique_ptr<Task> from_files(const Settings& settings, c10::Device device, L
 }  // namespace
 
 void add_two_tower(BuiltInModels& models) {
-  models.push_back({{two_tower_info(), from_files}, recommender_info(), make_recommender});
+  models.push_back({{two_tower_info(), task_from_ratings}, recommender_info(), make_recommender});
 }
 
 }  // namespace lockstep

@@ -15,7 +15,7 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr const char* kFormatKey = "lockstep.format";
+constexpr const char* kTextsFormatKey = "lockstep.format";
 constexpr int kFormat = 1;
 
 void append_string(const std::string& value, std::string& to) {
@@ -32,12 +32,12 @@ void append_string(const std::string& value, std::string& to) {
 }  // namespace
 
 void write_asset_texts(const std::filesystem::path& path, const AssetTexts& texts) {
-  if (is_present(path) && InputFile{path}.head().find(kFormatKey) == std::string_view::npos) {
+  if (is_present(path) && InputFile{path}.head().find(kTextsFormatKey) == std::string_view::npos) {
     throw InputError{text(named(path), " was not written by Lockstep, and the run needs that name. Move the file, ",
                           "or choose another --out")};
   }
   // Written as it goes: for millions of ids, a tree of JSON values would take seconds and ten times the memory.
-  std::string json = text("{\"", kFormatKey, "\": ", kFormat, ", \"texts\": {");
+  std::string json = text("{\"", kTextsFormatKey, "\": ", kFormat, ", \"texts\": {");
   std::size_t room = 0;
   for (const auto& [name, values] : texts) {
     for (const std::string& value : values) room += value.size() + std::size(",\n\"\"");
@@ -61,7 +61,7 @@ AssetTexts read_asset_texts(const std::filesystem::path& path) {
   if (!file) throw InputError{text("cannot read ", named(path), ": ", std::generic_category().message(errno))};
   try {
     const Json all = Json::parse(file);
-    if (const int format = all.at(kFormatKey); format > kFormat) {
+    if (const int format = all.at(kTextsFormatKey); format > kFormat) {
       throw InputError{text(named(path), " is of format ", format, ", from a newer Lockstep; use that one")};
     }
     return all.at("texts");

@@ -69,7 +69,7 @@ std::vector<fs::path> tables_among(const std::vector<fs::path>& files) {
   return by_name.empty() ? tables : by_name;
 }
 
-fs::path locate(const fs::path& path, std::string_view flag) {
+fs::path locate_ratings(const fs::path& path, std::string_view flag) {
   if (path.empty()) throw InputError{text("no ratings are named; give a table of users and items with ", flag)};
   if (!is_present(path)) throw InputError{text(named(path), " does not exist; check ", flag)};
   if (!is_folder(path)) return path;
@@ -152,8 +152,8 @@ Ratings read_ratings(const std::string& data, const std::string& eval_data, cons
     return interactions;
   };
 
-  const fs::path train_file = locate(data, "--data");
-  const fs::path eval_file = eval_data.empty() ? fs::path{} : locate(eval_data, "--eval-data");
+  const fs::path train_file = locate_ratings(data, "--data");
+  const fs::path eval_file = eval_data.empty() ? fs::path{} : locate_ratings(eval_data, "--eval-data");
   ratings.train = read(train_file, columns);
   if (!eval_file.empty()) ratings.eval = read(eval_file, {columns.user, columns.item});
   return ratings;

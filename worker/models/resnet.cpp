@@ -19,7 +19,7 @@
 namespace lockstep {
 namespace {
 
-constexpr std::int64_t kLargestAutomaticSide = 224;
+constexpr std::int64_t kImageNetSide = 224;
 constexpr std::int64_t kLargestSmallSide = 64;
 
 // ImageNet's, which torchvision's weights expect.
@@ -182,7 +182,7 @@ class ResNet final : public ImageNetwork {
 Framing framing_for(const Images& images, const Settings& settings) {
   constexpr double kCentreShare = 224.0 / 256;
   constexpr std::int64_t kShiftsInASide = 8;
-  const PictureSize size = input_size_for(images, settings.option<std::int64_t>("image-size"), kLargestAutomaticSide);
+  const PictureSize size = input_size_for(images, settings.option<std::int64_t>("image-size"), kImageNetSide);
   const std::int64_t side = std::min(size.height, size.width);
   std::string augment = choice(settings, "augment", {"auto", "shift", "crop", "none"});
   if (augment == "auto") augment = side <= kLargestSmallSide ? "shift" : "crop";
