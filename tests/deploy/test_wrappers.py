@@ -55,6 +55,16 @@ def test_a_pods_signal_reaches_each_worker():
     assert wrapper.wait(PATIENCE) == 75
 
 
+@pytest.mark.parametrize("name", ["USR1", "TERM"])
+@pytest.mark.parametrize(("wrapper", "status"), [(UNTIL_FINISHED, 128 + signal.SIGUSR1), (POD_WORKERS, 1)])
+def test_a_signal_is_passed_on_though_it_comes_before_a_childs_id_is_kept(tmp_path, wrapper, status, name):
+    (tmp_path / "scontrol").symlink_to("/bin/true")
+    hook = tmp_path / "hook"
+    hook.write_text(f"""trap 'if [[ $BASH_COMMAND == *\\$!* ]]; then trap - DEBUG; kill -{name} $$; fi' DEBUG""")
+    variables = dict(BASH_ENV=str(hook), PATH=f"{tmp_path}:{os.environ['PATH']}", SLURM_JOB_ID="41")
+    assert start(wrapper, "exec sleep 5", LOCAL_WORLD_SIZE="2", **variables).wait(PATIENCE) == status
+
+
 def test_a_frozen_worker_does_not_hold_its_pod():
     script = '[ "$LOCAL_RANK" = 0 ] && exit 75; kill -STOP $$'
     assert start(POD_WORKERS, script, LOCAL_WORLD_SIZE="2", LOCKSTEP_STRAGGLER_SECONDS="0").wait(PATIENCE) == 1
