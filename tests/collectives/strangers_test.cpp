@@ -3,6 +3,8 @@
 #include <gmock/gmock.h>
 #include <sys/stat.h>
 
+#include <latch>
+
 #include "base/file_descriptor.h"
 #include "base/random.h"
 #include "base/text.h"
@@ -42,15 +44,18 @@ FileDescriptor call(std::uint16_t port, const std::string& words) {
   return socket;
 }
 
-// Rank 0 is called by `strangers` before its peers connect. Returns the log.
+// Rank 0 is called by `strangers` while it waits for its peers, as a host's backlog may be too short to hold them all.
+// Returns the log.
 std::string sum_despite(const std::function<std::vector<FileDescriptor>(std::uint16_t port)>& strangers) {
   RecordingLog log;
+  std::latch called{2};
   run_bootstrapped(3, [&](Bootstrap& real) {
     Overheard bootstrap{real};
     const auto group = connect_tcp(bootstrap, {.patience = {Seconds{60}}, .token = std::string{kToken}}, log);
+    const std::uint16_t port = CallingCard::decode(real.broadcast(bootstrap.last)).port;
     std::vector<FileDescriptor> held;
-    if (real.rank() == 0) held = strangers(CallingCard::decode(bootstrap.last).port);
-    real.all_gather("");
+    if (real.rank() == 1) held = strangers(port);
+    if (real.rank() > 0) called.arrive_and_wait();
     EXPECT_THAT(HostValues{*group}.all_gather(text(real.rank())), testing::ElementsAre("0", "1", "2"));
     real.all_gather("");
   });

@@ -1,5 +1,6 @@
 // Faults that the probe brings on itself, named in the environment so that they are no part of a run's settings.
 //   PROBE_FAULT  which one    PROBE_RANK  on which rank (default: all)    PROBE_AT  in which of its passes, from 1
+//   PROBE_DELAY  the milliseconds that a slow one adds to each sample (default: 2)
 #pragma once
 
 #include <sys/resource.h>
@@ -10,6 +11,7 @@
 #include <cstdlib>
 #include <fstream>
 #include <string>
+#include <thread>
 
 namespace lockstep::probe {
 
@@ -26,6 +28,10 @@ inline bool has_fault(const std::string& name) {
 
 inline bool has_fault(const std::string& name, std::int64_t pass) {
   return has_fault(name) && pass == std::stoll(variable("PROBE_AT", "1"));
+}
+
+inline void dawdle_over(std::int64_t samples) {
+  std::this_thread::sleep_for(std::chrono::milliseconds{samples * std::stoll(variable("PROBE_DELAY", "2"))});
 }
 
 inline void set_limit(int resource, rlim_t most) {

@@ -73,7 +73,7 @@ class MadeUpData final : public Dataset {
       indices.push_back(index);
     }
     const auto rows = std::ssize(samples);
-    if (has_fault("slow-input")) std::this_thread::sleep_for(std::chrono::milliseconds{2} * rows);
+    if (has_fault("slow-input")) dawdle_over(rows);
     return {.tensors = {at::tensor(inputs).view({rows, -1}), at::tensor(targets), at::tensor(tokens),
                         at::tensor(ids).view({rows, -1}), at::tensor(indices)}};
   }
@@ -164,7 +164,7 @@ class Probe : public Task, public torch::nn::Module {
     const at::Tensor& indices = batch.tensors[kIndices];
     bring_on_process_faults(++passes_);
     if (has_fault("corrupt", passes_)) last_->weight.data()[0][3] += 1;
-    if (has_fault("slow")) std::this_thread::sleep_for(std::chrono::milliseconds{2} * indices.numel());
+    if (has_fault("slow")) dawdle_over(indices.numel());
     for (std::int64_t at = 0; trace_.is_open() && at < indices.numel(); ++at)
       trace_ << indices[at].item<std::int64_t>() << '\n' << std::flush;
   }

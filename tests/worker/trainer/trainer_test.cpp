@@ -2,10 +2,13 @@
 
 #include <ATen/ops/embedding.h>
 #include <ATen/ops/from_blob.h>
+#include <c10/core/CPUAllocator.h>
 #include <gtest/gtest.h>
+#include <sys/mman.h>
 #include <torch/optim/adagrad.h>
 #include <torch/optim/adamw.h>
 #include <torch/optim/sgd.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <thread>
@@ -135,6 +138,16 @@ TEST_F(TrainerTest, AnOverflowInFp16LowersTheScaleAndLosesNoStep) {
   EXPECT_EQ(counters.updates, settings.steps);
   EXPECT_LE(counters.loss_scale_exponent, 2);
   EXPECT_LT(losses.back(), losses.front());
+}
+
+// Or each step would fault its activations in anew. By default glibc unmaps a block of this size when it is freed.
+TEST_F(TrainerTest, AFreedTensorsMemoryStaysWithTheProcess) {
+  constexpr std::size_t kBytes = 128 << 20;
+  c10::DataPtr block = c10::GetCPUAllocator()->allocate(kBytes);
+  std::byte* page = static_cast<std::byte*>(block.get()) + (kBytes / 2);
+  page -= reinterpret_cast<std::uintptr_t>(page) % ::getpagesize();
+  block.clear();
+  EXPECT_EQ(::msync(page, 1, MS_ASYNC), 0) << "it is no longer mapped";
 }
 
 // Passes everything on, and notes the memory of each all-reduce of floats.
