@@ -78,4 +78,17 @@ std::vector<std::string> outward_addresses() {
   return addresses;
 }
 
+std::vector<pid_t> ancestors() {
+  std::vector<pid_t> found;
+  for (pid_t process = ::getppid(); process > 0;) {
+    found.push_back(process);
+    std::ifstream status{"/proc/" + std::to_string(process) + "/status"};
+    process = 0;
+    for (std::string line; std::getline(status, line);) {
+      if (line.starts_with("PPid:")) process = std::stoi(line.substr(line.find(':') + 1));
+    }
+  }
+  return found;
+}
+
 }  // namespace lockstep

@@ -1,6 +1,8 @@
 // This host, as other processes find it.
 #pragma once
 
+#include <sys/types.h>
+
 #include <string>
 #include <vector>
 
@@ -17,5 +19,7 @@ std::string network_identity();
 // The IP addresses at which other hosts might reach this one: no loopback, and none that is valid on one link alone.
 // The host's name is no guide, as it often resolves to 127.0.1.1. The fastest interface comes first.
 std::vector<std::string> outward_addresses();
+
+std::vector<pid_t> ancestors();  // Of this process, its parent first.
 
 }  // namespace lockstep

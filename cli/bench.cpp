@@ -13,8 +13,8 @@
 namespace lockstep {
 namespace {
 
-BenchReport measure(Communicator& communicator, const BenchRequest& request) {
-  BenchHarness harness{communicator, request.length};
+BenchReport measure(Communicator& communicator, const MpiRuntime* mpi, const BenchRequest& request) {
+  BenchHarness harness{communicator, request.length, mpi};
   BenchReport report = request.benchmark(harness);
 
   rusage usage{};
@@ -27,10 +27,10 @@ BenchReport measure(Communicator& communicator, const BenchRequest& request) {
   return report;
 }
 
-int run_as_member(Member& member, const BenchRequest& request, Log& log) {
+int run_as_member(Member& member, const MpiRuntime* mpi, const BenchRequest& request, Log& log) {
   try {
     const std::unique_ptr<Communicator> communicator = member.connect();
-    const BenchReport report = measure(*communicator, request);
+    const BenchReport report = measure(*communicator, mpi, request);
     if (member.rank() == 0) std::cout << (request.json ? as_json(report) : as_table(report)) << std::flush;
     member.leave();
     return kExitFinished;
@@ -65,7 +65,7 @@ int bench_command(std::span<const std::string> arguments) {
   console.show_details(request.settings.verbose);
   try {
     Member member{launch, request.settings, console};
-    return run_as_member(member, request, console);
+    return run_as_member(member, launch.mpi(), request, console);
   } catch (const InputError& error) {
     if (launch.speaks_for_the_job()) console.error(error.what());
     return kExitBadInput;

@@ -1,13 +1,12 @@
 #include "cli/bench_dense.h"
 
-#include <mpi.h>
-
 #include <algorithm>
 #include <cmath>
 
 #include "base/text.h"
 #include "collectives/bfloat16_all_reduce.h"
 #include "collectives/link.h"
+#include "collectives/mpi/runtime.h"
 
 namespace lockstep {
 namespace {
@@ -73,21 +72,19 @@ BenchRow time_ours(BenchHarness& harness, const DenseBenchOptions& options) {
   return {communicator.algorithm(options.bytes), harness.time(operand.work(all_reduce, 0))};
 }
 
-bool mpi_can_do_the_same(Communicator& communicator) {
-  int started = 0;
-  int size = 0;
-  MPI_Initialized(&started);
-  if (started != 0) MPI_Comm_size(MPI_COMM_WORLD, &size);
-  return size == communicator.size() && communicator.device().is_host();
+bool mpi_can_do_the_same(BenchHarness& harness) {
+  Communicator& communicator = harness.communicator();
+  return harness.mpi() != nullptr && harness.mpi()->size() == communicator.size() && communicator.device().is_host();
 }
 
 BenchRow time_mpi(BenchHarness& harness, std::size_t bytes) {
+  const MpiLibrary& mpi = harness.mpi()->library();
   Operand operand{harness.communicator(), harness.communicator().device().allocate(bytes)};
   const auto all_reduce = [&] {
     constexpr std::size_t kMostElements = std::size_t{1} << 30;
     for (std::size_t first = 0; first < operand.count(); first += kMostElements) {
       const auto count = static_cast<int>(std::min(kMostElements, operand.count() - first));
-      MPI_Allreduce(MPI_IN_PLACE, operand.data() + first, count, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
+      mpi.allreduce(mpi.in_place, operand.data() + first, count, mpi.float32, mpi.sum, mpi.comm_world);
     }
   };
   return {"MPI_Allreduce", harness.time(operand.work(all_reduce, 0))};
@@ -97,7 +94,7 @@ BenchRow time_mpi(BenchHarness& harness, std::size_t bytes) {
 
 BenchReport bench_dense(BenchHarness& harness, const DenseBenchOptions& options) {
   BenchReport report{.title = text("All-reduce of ", byte_size(options.bytes)), .result = time_ours(harness, options)};
-  if (options.beside_mpi && mpi_can_do_the_same(harness.communicator())) {
+  if (options.beside_mpi && mpi_can_do_the_same(harness)) {
     report.peers.push_back(time_mpi(harness, options.bytes));
   }
   // What each link of a ring must carry to match this time.

@@ -10,6 +10,8 @@
 
 namespace lockstep {
 
+class MpiRuntime;
+
 // A call counts as long as its slowest rank took. All ranks get the same figures.
 struct BenchTiming {
   double median_ms = 0;
@@ -46,9 +48,11 @@ class BenchHarness {
     std::int64_t calls = 0;  // If not zero, in place of `seconds`.
   };
 
-  BenchHarness(Communicator& communicator, Length length) : communicator_(communicator), length_(length) {}
+  BenchHarness(Communicator& communicator, Length length, const MpiRuntime* mpi = nullptr)
+      : communicator_(communicator), length_(length), mpi_(mpi) {}
 
   [[nodiscard]] Communicator& communicator() { return communicator_; }
+  [[nodiscard]] const MpiRuntime* mpi() const { return mpi_; }  // Null unless MPI joins the ranks.
 
   // A collective. If any rank's result is wrong, all throw std::runtime_error.
   BenchTiming time(const BenchWork& work);
@@ -63,6 +67,7 @@ class BenchHarness {
   Communicator& communicator_;
   HostValues values_{communicator_};
   Length length_;
+  const MpiRuntime* mpi_;
   std::uint64_t last_bytes_sent_ = 0;
 };
 

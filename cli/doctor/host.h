@@ -27,6 +27,7 @@ struct Host {
   Environment environment;
   std::string versions;  // Of what must be alike on all ranks.
   std::string system;
+  Finding mpi;
 
   bool built_with_cuda = false;
   std::string cuda_error;  // Why no card is visible.

@@ -100,7 +100,7 @@ void examine_network(const Host& host, Findings& findings) {
 }  // namespace
 
 Findings examine(const Host& host, int ranks_in_job) {
-  Findings findings{{"versions", host.versions + "."}, {"system", host.system + "."}};
+  Findings findings{{"versions", host.versions + "."}, {"system", host.system + "."}, host.mpi};
   std::ranges::move(examine_gpus(host), std::back_inserter(findings));
   findings.insert(findings.end(), {dev_shm(host), binding(host)});
   // A connection to each peer, one to the coordinator from each, and the rank's own files.

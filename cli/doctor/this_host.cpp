@@ -1,6 +1,5 @@
 #include <grpc/grpc.h>
 #include <ifaddrs.h>
-#include <mpi.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <sys/resource.h>
@@ -12,6 +11,7 @@
 #include "base/host.h"
 #include "base/text.h"
 #include "cli/doctor/host.h"
+#include "collectives/mpi/library.h"
 #include "worker/launch/dev_shm.h"
 #include "worker/launch/process.h"
 
@@ -31,12 +31,18 @@ std::uint64_t limit_of(int resource) {
 std::string describe_system() {
   utsname kernel{};
   ::uname(&kernel);
-  std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> mpi{};
-  int length = 0;
-  MPI_Get_library_version(mpi.data(), &length);  // Allowed while MPI is not running.
-  const std::string_view account = mpi.data();
-  return text(kernel.sysname, ' ', kernel.release, ' ', kernel.machine, ", ",
-              account.substr(0, account.find_first_of(",\n")), ", gRPC core ", grpc_version_string());
+  return text(kernel.sysname, ' ', kernel.release, ' ', kernel.machine, ", gRPC core ", grpc_version_string());
+}
+
+Finding look_for_mpi() {
+  try {
+    const MpiLibrary mpi = load_mpi();
+    return {"MPI", text(mpi.version, ", from ", mpi.path, '.')};
+  } catch (const NoMpiError& error) {
+    return {"MPI", text("None, which only mpirun and --transport mpi miss: ", error.what())};
+  } catch (const InputError& error) {
+    return from_message("MPI", Level::kWarning, error.what());
+  }
 }
 
 std::vector<Interface> outward_interfaces() {
@@ -106,6 +112,7 @@ Host look_at_this_host() {
             .environment = read_environment(),
             .versions = "Lockstep " LOCKSTEP_VERSION " for torch " LOCKSTEP_TORCH_VERSION,
             .system = describe_system(),
+            .mpi = look_for_mpi(),
             .cores = allowed_cores(),
             .free_in_dev_shm = free_in_dev_shm(),
             .most_locked_bytes = limit_of(RLIMIT_MEMLOCK),

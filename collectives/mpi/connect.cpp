@@ -1,8 +1,5 @@
 #include "collectives/mpi/connect.h"
 
-#include <mpi.h>
-
-#include <array>
 #include <thread>
 
 #include "collectives/transport/transfer_queue.h"
@@ -14,13 +11,6 @@ namespace {
 
 // Longer transfers go as several messages: MPI counts in ints, and shows progress only when a message ends.
 constexpr std::size_t kLongestMessage = 4 << 20;
-
-std::string describe(int code) {
-  std::array<char, MPI_MAX_ERROR_STRING> message{};
-  int length = 0;
-  MPI_Error_string(code, message.data(), &length);
-  return {message.data(), static_cast<std::size_t>(length)};
-}
 
 // MPI offers nothing to sleep on, and moves bytes only while it is called. Naps that grow with the wait free the core,
 // and delay the end of a wait by a small share of its length.
@@ -35,9 +25,9 @@ class MpiTransport final : public Transport {
   MpiTransport(MpiRuntime& runtime, Patience patience)
       : runtime_(runtime), patience_(patience), sends_(runtime.size()), receives_(runtime.size()) {
     // A communicator of its own keeps these messages apart from any others. It inherits MPI_ERRORS_RETURN.
-    MPI_Request request = MPI_REQUEST_NULL;
+    MpiHandle request = 0;
     const int neighbour = (rank() + 1) % size();
-    require(MPI_Comm_idup(MPI_COMM_WORLD, world_.get(), &request), neighbour);
+    require(mpi_.comm_idup(mpi_.comm_world, world_.get(), &request), neighbour);
     try {
       complete(request, neighbour);
     } catch (const GroupError&) {
@@ -49,7 +39,7 @@ class MpiTransport final : public Transport {
   MpiTransport(const MpiTransport&) = delete;
   MpiTransport& operator=(const MpiTransport&) = delete;
   ~MpiTransport() override {
-    if (!failed_) MPI_Comm_free(world_.get());
+    if (!failed_) mpi_.comm_free(world_.get());
   }
 
   [[nodiscard]] int rank() const override { return runtime_.rank(); }
@@ -57,14 +47,14 @@ class MpiTransport final : public Transport {
   [[nodiscard]] std::string name() const override { return "mpi"; }
 
  private:
-  using Requests = TransferQueue<MPI_Request>;
+  using Requests = TransferQueue<MpiHandle>;
 
   std::uint64_t start_send(int to, std::span<const std::byte> bytes) override {
-    return start(MPI_Isend, bytes, to, sends_[to]);
+    return start(mpi_.isend, bytes, to, sends_[to]);
   }
 
   std::uint64_t start_receive(int from, std::span<std::byte> bytes) override {
-    return start(MPI_Irecv, bytes, from, receives_[from]);
+    return start(mpi_.irecv, bytes, from, receives_[from]);
   }
 
   template <class Call, class Bytes>
@@ -72,8 +62,8 @@ class MpiTransport final : public Transport {
     std::uint64_t number = 0;
     for (std::size_t done = 0; done < bytes.size(); done += kLongestMessage) {
       const int count = static_cast<int>(std::min(kLongestMessage, bytes.size() - done));
-      MPI_Request request = MPI_REQUEST_NULL;
-      require(call(bytes.data() + done, count, MPI_BYTE, peer, 0, *world_, &request), peer);
+      MpiHandle request = 0;
+      require(call(bytes.data() + done, count, mpi_.byte, peer, 0, *world_, &request), peer);
       number = requests.push(request);
     }
     return number;
@@ -84,11 +74,11 @@ class MpiTransport final : public Transport {
     for (; !requests.has_finished(transfer.number); requests.pop()) complete(requests.front(), transfer.peer);
   }
 
-  void complete(MPI_Request& request, int peer) {
+  void complete(MpiHandle& request, int peer) {
     Wait wait{patience_, 3 * kBriefSpin};  // Longer than elsewhere, since nothing ends a nap early.
     while (true) {
       int done = 0;
-      require(MPI_Test(&request, &done, MPI_STATUS_IGNORE), peer);
+      require(mpi_.test(&request, &done, mpi_.status_ignore), peer);
       if (done != 0) return;
       try {
         idle(wait, rank(), peer);
@@ -100,9 +90,9 @@ class MpiTransport final : public Transport {
   }
 
   void require(int code, int peer) {
-    if (code == MPI_SUCCESS) return;
+    if (code == 0) return;
     give_up();
-    throw lost_peer(rank(), peer, describe(code));
+    throw lost_peer(rank(), peer, mpi_.describe(code));
   }
 
   // Withdraws the receives, whose memory the caller is about to free. MPI has no sure way to withdraw a send.
@@ -110,17 +100,18 @@ class MpiTransport final : public Transport {
     failed_ = true;
     runtime_.skip_finalize();
     for (Requests& requests : receives_) {
-      for (MPI_Request& request : requests.pending()) {
-        if (request == MPI_REQUEST_NULL) continue;
-        MPI_Cancel(&request);
-        MPI_Request_free(&request);
+      for (MpiHandle& request : requests.pending()) {
+        if (request == mpi_.request_null) continue;
+        mpi_.cancel(&request);
+        mpi_.request_free(&request);
       }
     }
   }
 
   MpiRuntime& runtime_;
+  const MpiLibrary& mpi_ = runtime_.library();
   Patience patience_;
-  std::unique_ptr<MPI_Comm> world_ = std::make_unique<MPI_Comm>(MPI_COMM_NULL);
+  std::unique_ptr<MpiHandle> world_ = std::make_unique<MpiHandle>();
   std::vector<Requests> sends_;
   std::vector<Requests> receives_;
   bool failed_ = false;

@@ -1,16 +1,22 @@
 #pragma once
 
+#include "collectives/mpi/library.h"
+
 namespace lockstep {
 
 // MPI's lifetime in this process, which can have only one. It outlives all that uses MPI, and the thread that made it
-// destroys it. Other threads may call MPI in between, one at a time.
+// destroys it. Other threads may call MPI in between, one at a time. If the program has started MPI itself, it also
+// ends it, afterwards.
 class MpiRuntime {
  public:
-  MpiRuntime();  // Throws InputError if this MPI cannot be called from more than one thread.
+  // Both throw InputError: if there is no MPI, or if it cannot be called from more than one thread.
+  MpiRuntime() : MpiRuntime(load_mpi()) {}
+  explicit MpiRuntime(MpiLibrary library);
   MpiRuntime(const MpiRuntime&) = delete;
   MpiRuntime& operator=(const MpiRuntime&) = delete;
   ~MpiRuntime();
 
+  [[nodiscard]] const MpiLibrary& library() const { return library_; }
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int size() const { return size_; }
 
@@ -19,6 +25,7 @@ class MpiRuntime {
   void skip_finalize() { finalize_ = false; }
 
  private:
+  MpiLibrary library_;
   int rank_ = 0;
   int size_ = 1;
   bool finalize_ = true;

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "base/host.h"
+#include "base/text.h"
 #include "coordinator/token.h"
 #include "worker/launch/launch_state.h"
 #include "worker/launch/placement.h"
@@ -34,9 +35,20 @@ Launch::State::~State() {
 }
 
 void Launch::State::start_mpi() {
+  MpiLibrary library;
+  try {
+    library = load_mpi();
+  } catch (const NoMpiError& error) {
+    why_no_mpi = text("there is no MPI to join them: ", error.what());
+    return;
+  }
   connector.prepare_for_mpi();
-  auto runtime = std::make_unique<MpiRuntime>();
-  if (runtime->size() != launcher.size) return;
+  auto runtime = std::make_unique<MpiRuntime>(library);
+  if (runtime->size() != launcher.size) {
+    why_no_mpi = text("MPI says otherwise: ", library.path, " is not that launcher's library. Name the right one in ",
+                      kLibmpiVariable, '.');
+    return;
+  }
   mpi = std::move(runtime);
   farewell = std::make_unique<MpiBootstrap>(*mpi, Patience{.abort = &farewell_overdue});
 }
@@ -86,7 +98,7 @@ void Launch::State::join_launchers_coordinator(Log& log) {
 }
 
 Bootstrap* Launch::State::meet_at_store(Seconds timeout) {
-  if (store || !options.open_store || launcher.meeting != Meeting::kAtStoreOrNamedCoordinator) return store.get();
+  if (store || !options.open_store || launcher.meeting == Meeting::kAtLaunchersCoordinator) return store.get();
   if (const auto address = find_store_address(environment)) store = options.open_store(*address, launcher, timeout);
   return store.get();
 }
@@ -122,6 +134,8 @@ bool Launch::agree_to_start(const std::optional<std::string>& problem, Log& log)
 void Launch::abandon() {
   if (state_->mpi) state_->give_up_on_mpi();
 }
+
+const MpiRuntime* Launch::mpi() const { return state_->mpi.get(); }
 
 bool Launch::speaks_for_the_job() const { return state_->speaks; }
 

@@ -18,6 +18,7 @@
 namespace lockstep {
 
 class Gpus;
+class MpiRuntime;
 
 struct LaunchOptions {
   // How ranks meet under torchrun and srun. Without it they need --coordinator there.
@@ -40,6 +41,7 @@ class Launch {
   // This process ends badly outside any job, so its end must not wait for the others'.
   void abandon();
 
+  [[nodiscard]] const MpiRuntime* mpi() const;    // Null unless MPI joins several ranks.
   [[nodiscard]] bool speaks_for_the_job() const;  // The launcher's rank 0, or a process with no rank yet.
   [[nodiscard]] bool output_is_terminal() const;  // Sees through mpirun's and `lockstep run`'s pipes.
 

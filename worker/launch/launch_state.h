@@ -34,6 +34,7 @@ struct Launch::State {
   Connector connector{environment};
 
   std::unique_ptr<MpiRuntime> mpi;  // Only with several ranks.
+  std::string why_no_mpi;           // If the launcher offers MPI, and it cannot be used.
   AbortSignal farewell_overdue;
   std::unique_ptr<MpiBootstrap> farewell;
   std::unique_ptr<CoordinatorClient> client;  // Until a Member takes it over, unless there are several jobs.

@@ -22,7 +22,6 @@ struct Convention {
   std::string_view local_rank;
 };
 
-constexpr std::string_view kOtherMpirun = "another MPI's mpirun";
 constexpr Meeting kByAddress = Meeting::kAtStoreOrNamedCoordinator;
 
 constexpr Convention kLockstepRun{
@@ -34,8 +33,8 @@ constexpr Convention kOpenMpi{"mpirun",
                               "OMPI_COMM_WORLD_SIZE",
                               "OMPI_COMM_WORLD_LOCAL_RANK"};
 constexpr Convention kTorchrun{"torchrun", kByAddress, "RANK", "RANK", "WORLD_SIZE", "LOCAL_RANK"};
-constexpr Convention kHydra{kOtherMpirun, kByAddress, "MPI_LOCALRANKID", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID"};
-constexpr Convention kAnyPmi{kOtherMpirun, kByAddress, "PMI_RANK", "PMI_RANK", "PMI_SIZE", ""};
+constexpr Convention kHydra{"mpirun", Meeting::kOverMpi, "MPI_LOCALRANKID", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID"};
+constexpr Convention kAnyPmi{"an unknown MPI's mpirun", kByAddress, "PMI_RANK", "PMI_RANK", "PMI_SIZE", ""};
 
 int read_number(const Environment& environment, std::string_view launcher, std::string_view variable, int least,
                 int most) {
@@ -142,21 +141,20 @@ Launcher detect_launcher(const Environment& environment) {
   return {};
 }
 
-std::string explain_strangers(const Launcher& launcher) {
-  const bool over_mpi = launcher.meeting == Meeting::kOverMpi;
+std::string explain_strangers(const Launcher& launcher, std::string_view why_no_mpi) {
   const std::string opening = text(launcher.name, " started ", launcher.size, " ranks, but ",
-                                   over_mpi ? "MPI says otherwise" : "gives them no way to find each other",
-                                   ". They would train separately, so none does. ");
+                                   why_no_mpi.empty() ? "gives them no way to find each other." : why_no_mpi,
+                                   " They would train separately, so none does. ");
   const std::string_view by_address = "MASTER_ADDR to rank 0's host and MASTER_PORT to a free port there.";
   if (launcher.name == kSrun) {
     return text(opening, "Give all the same secret in ", kTokenVariable,
-                ", or give srun --mpi=", over_mpi ? "none." : "pmix.");
+                why_no_mpi.empty() ? ", or give srun --mpi=pmix." : " to meet without MPI.");
   }
   if (launcher.name == kIndexedJob) return text(opening, "Set ", by_address);
-  return text(opening, over_mpi ? "That mpirun belongs to another MPI than this program's. " : "",
-              "Start them with the mpirun of the Open MPI that Lockstep was built with, or with `lockstep run`; or run "
-              "`coordinator --listen HOST:PORT --workers ",
-              launcher.size, "` and give them --coordinator HOST:PORT.", over_mpi ? "" : text(" Or set ", by_address));
+  return text(opening,
+              why_no_mpi.empty() ? "Start them with the mpirun of Open MPI or MPICH, or" : "Without MPI, start them",
+              " with `lockstep run`; or run `coordinator --listen HOST:PORT --workers ", launcher.size,
+              "` and give them --coordinator HOST:PORT. Or set ", by_address);
 }
 
 }  // namespace lockstep

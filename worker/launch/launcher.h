@@ -29,7 +29,7 @@ inline constexpr std::string_view kTfConfig = "TF_CONFIG's cluster";
 
 // How the ranks of a launcher find each other.
 enum class Meeting : std::uint8_t {
-  kOverMpi,
+  kOverMpi,  // Or, where no MPI can be used, in the last way.
   kAtLaunchersCoordinator,
   kAtStoreOrNamedCoordinator,
 };
@@ -50,6 +50,6 @@ ExitStatus status_after_loss(const Environment& environment);  // Once the run i
 Launcher detect_launcher(const Environment& environment);
 
 // Why several ranks that have no way to meet must not start, and what to do.
-std::string explain_strangers(const Launcher& launcher);
+std::string explain_strangers(const Launcher& launcher, std::string_view why_no_mpi = {});
 
 }  // namespace lockstep

@@ -142,7 +142,10 @@ void Member::State::register_with_coordinator() {
     launch.speaks = speaks;
   } else if (launcher.size > 1) {
     Bootstrap* const bootstrap = launch.client ? launch.client.get() : launch.meet_at_store(timeouts().stall);
-    if (bootstrap == nullptr) throw InputError{explain_strangers(launcher)};
+    if (bootstrap == nullptr) {
+      if (!launch.why_no_mpi.empty()) launch.speaks = true;  // This host may be the only one without it.
+      throw InputError{explain_strangers(launcher, launch.why_no_mpi)};
+    }
     host_in_rank_zero(*bootstrap, token);
   } else {
     return;
@@ -193,6 +196,10 @@ void Member::State::warn_of_driver() const {
 Seat Member::State::choose_seat(int local_rank) const {
   Seat chosen{.host = host_name(), .transport = settings.transport, .allowance = {allowed_cores(), read_cpu_quota()}};
   try {
+    if (settings.transport == TransportChoice::kMpi && !launch.why_no_mpi.empty()) {
+      throw InputError{text("--transport mpi cannot work. ", launch.launcher.name, " started the workers, but ",
+                            launch.why_no_mpi, " --transport auto needs no MPI.")};
+    }
     if (settings.transport == TransportChoice::kMpi && !launch.mpi &&
         (launch.launcher.meeting != Meeting::kOverMpi || (client && client->size() > 1))) {
       throw InputError{"--transport mpi needs all workers to be started by one mpirun. Use that, or --transport auto."};

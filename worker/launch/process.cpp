@@ -8,18 +8,11 @@
 #include <fstream>
 #include <vector>
 
+#include "base/host.h"
 #include "base/text.h"
 
 namespace lockstep {
 namespace {
-
-std::string status_field(pid_t process, std::string_view name) {
-  std::ifstream status{text("/proc/", process, "/status")};
-  for (std::string key, value; status >> key && std::getline(status >> std::ws, value);) {
-    if (key == name) return value;
-  }
-  return {};
-}
 
 std::string shell_word(const std::string& word) {
   const bool plain = !word.empty() && std::ranges::all_of(word, [](char letter) {
@@ -58,13 +51,12 @@ std::string own_command_line() {
 }
 
 std::optional<pid_t> mpirun_ancestor() {
-  for (pid_t process = ::getppid(); process > 0;) {
-    const std::string name = status_field(process, "Name:");
+  for (const pid_t process : ancestors()) {
+    std::string name;
+    std::ifstream{text("/proc/", process, "/comm")} >> name;
     if (name.starts_with("mpirun") || name.starts_with("mpiexec") || name == "orterun" || name == "prterun") {
       return process;
     }
-    const std::string parent = status_field(process, "PPid:");
-    process = parent.empty() ? 0 : std::stoi(parent);
   }
   return std::nullopt;
 }

@@ -1,7 +1,6 @@
 // A worker whose cards are the CPU and whose NCCL is the stand-in. It connects, sums, and prints a line of JSON. It is
 // also its own probe, if LOCKSTEP_PROGRAM names it. Its arguments are any of "nccl", "untested" and "hasty".
 #include <dlfcn.h>
-#include <mpi.h>
 #include <spawn.h>
 #include <sys/wait.h>
 
@@ -18,7 +17,7 @@
 extern "C" int posix_spawnp(pid_t* pid, const char* file, const posix_spawn_file_actions_t* actions,
                             const posix_spawnattr_t* attrp, char* const* argv, char* const* envp) {
   int running = 0;
-  MPI_Initialized(&running);
+  if (void* const ask = dlsym(RTLD_DEFAULT, "MPI_Initialized")) reinterpret_cast<int (*)(int*)>(ask)(&running);
   if (running != 0) std::abort();
   const auto real = reinterpret_cast<decltype(&posix_spawnp)>(dlsym(RTLD_NEXT, "posix_spawnp"));
   return real(pid, file, actions, attrp, argv, envp);

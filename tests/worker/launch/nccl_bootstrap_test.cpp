@@ -2,11 +2,11 @@
 #include <dlfcn.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
-#include <mpi.h>
 #include <nccl.h>
 
 #include <map>
 
+#include "collectives/mpi/library.h"
 #include "collectives/sparse/sparse_all_reduce.h"
 #include "tests/nccl_stand_in/tally.h"
 #include "tests/worker/launch/stand_ins.h"
@@ -28,11 +28,13 @@ extern "C" ncclResult_t ncclGetUniqueId(ncclUniqueId* uniqueId) {
 }
 
 // MPI's profiling interface lets a program watch its own calls.
-extern "C" int MPI_Isend(const void* buf, int count, MPI_Datatype datatype, int dest, int tag, MPI_Comm comm,
-                         MPI_Request* request) {
+extern "C" [[gnu::visibility("default")]] int MPI_Isend(const void* buf, int count, lockstep::MpiHandle datatype,
+                                                        int dest, int tag, lockstep::MpiHandle comm,
+                                                        lockstep::MpiHandle* request) {
   const std::string_view sent{static_cast<const char*>(buf), static_cast<std::size_t>(count)};
   if (!id_made.empty() && sent.find(id_made) != std::string_view::npos) id_sent_over_mpi = true;
-  return PMPI_Isend(buf, count, datatype, dest, tag, comm, request);
+  const auto real = reinterpret_cast<decltype(&MPI_Isend)>(dlsym(RTLD_DEFAULT, "PMPI_Isend"));
+  return real(buf, count, datatype, dest, tag, comm, request);
 }
 
 namespace lockstep {
