@@ -59,6 +59,16 @@ std::uint64_t parse_byte_size(std::string_view spelled) {
   return static_cast<std::uint64_t>(std::llround(amount * *unit));
 }
 
+// UTF-8 spells the second set of control characters as C2 80 to C2 9F.
+std::string printable(std::string line) {
+  for (std::size_t at = 0; at < line.size(); ++at) {
+    const auto letter = static_cast<unsigned char>(line[at]);
+    if (letter < 0x20 || letter == 0x7f) line[at] = ' ';
+    if (letter == 0xc2 && static_cast<unsigned char>(line[at + 1]) < 0xa0) line.replace(at, 2, " ");
+  }
+  return line;
+}
+
 std::string in_quotes(std::string_view raw) {
   constexpr std::size_t kLongest = 200;
   std::size_t kept = std::min(raw.size(), kLongest);

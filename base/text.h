@@ -34,6 +34,9 @@ std::string byte_size(std::uint64_t bytes);                          // "512 B",
 // Reads "4096", "16MiB", "1.5 GB" and the like. Throws InputError.
 std::uint64_t parse_byte_size(std::string_view spelled);
 
+// Other people's text, such as a host's name, with a space for each control character.
+std::string printable(std::string line);
+
 // A user's text made safe for one line of a terminal: in quotes, control characters escaped, cut if long.
 std::string in_quotes(std::string_view raw);
 

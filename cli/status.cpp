@@ -17,20 +17,19 @@ namespace lockstep {
 namespace {
 
 namespace fs = std::filesystem;
-using status::Report;
 
 constexpr Seconds kPatience{5};
 constexpr std::chrono::seconds kBetweenLooks{1};
 constexpr int kMissesInAWatch = 10;  // Enough for a coordinator to be started again.
 
-Report read_from(const fs::path& given) {
+status::Report read_from(const fs::path& given) {
   const fs::path path = fs::is_directory(given) ? given / status::kReportFile : given;
   const std::ifstream file{path};
   if (!file) {
     throw InputError{text("cannot read ", in_quotes(path.string()), ": ", std::generic_category().message(errno),
                           ". A run writes it just before its first step; give the folder that --out names.")};
   }
-  std::optional<Report> report = status::parse_report(text(file.rdbuf()));
+  std::optional<status::Report> report = status::parse_report(text(file.rdbuf()));
   if (!report) {
     throw InputError{text(in_quotes(path.string()), " is not a status report; give the folder that --out names.")};
   }
@@ -51,7 +50,7 @@ Address address_in(const std::string& given) {
   }
 }
 
-Report fetch_from(const Address& address) {
+status::Report fetch_from(const Address& address) {
   const char* const hint = ". The job's log gives the address, after \"Status page:\"; an ended run has its folder.";
   status::HttpReply reply;
   try {
@@ -59,18 +58,18 @@ Report fetch_from(const Address& address) {
   } catch (const std::runtime_error& error) {
     throw std::runtime_error{text("no status page answers at ", address.spelled(), ": ", error.what(), hint)};
   }
-  if (std::optional<Report> report = status::parse_report(reply.body)) return *std::move(report);
+  if (std::optional<status::Report> report = status::parse_report(reply.body)) return *std::move(report);
   throw InputError{text(address.spelled(), " gives no status report, but HTTP ", reply.code, " ",
                         in_quotes(reply.body.substr(0, reply.body.find('\n'))), hint)};
 }
 
-void watch(const std::function<Report()>& look, bool json) {
+void watch(const std::function<status::Report()>& look, bool json) {
   const bool redraws = !json && ::isatty(STDOUT_FILENO) != 0;
-  std::optional<Report> shown;
+  std::optional<status::Report> shown;
   for (int misses = 0; !shown || !shown->ended();) {
     if (shown) std::this_thread::sleep_for(kBetweenLooks);
     try {
-      Report report = look();
+      status::Report report = look();
       misses = 0;
       if (shown && shown->time == report.time && shown->state == report.state && !redraws) continue;
       shown = std::move(report);
@@ -101,7 +100,7 @@ int status_command(std::span<const std::string> arguments) {
     throw InputError{text(error.what(), ". See lockstep status --help.")};
   }
   std::error_code ignored;
-  std::function<Report()> look = [&] { return read_from(where); };
+  std::function<status::Report()> look = [&] { return read_from(where); };
   if (!fs::exists(where, ignored)) look = [address = address_in(where)] { return fetch_from(address); };
   if (watching) {
     watch(look, json);

@@ -12,10 +12,9 @@ namespace lockstep {
 namespace {
 
 using status::RankReport;
-using status::Report;
 
 constexpr std::array kPhases{"input", "forward", "backward", "communication", "waiting", "update", "saving", "other"};
-constexpr std::size_t kMostRanks = 16;
+constexpr std::size_t kMostRanksShown = 16;
 constexpr std::size_t kMostEvents = 5;
 
 double in_phase(const RankReport& rank, const char* phase) {
@@ -30,7 +29,7 @@ std::string time_of_day(double time) {
   return text(std::put_time(&local, "%H:%M:%S"));
 }
 
-std::vector<std::string> heading(const Report& report) {
+std::vector<std::string> heading(const status::Report& report) {
   if (report.workers == 0) return {text(report.state, ": no worker has reported yet. ", report.reason)};
   std::vector lines{text(report.model, " in ", in_quotes(report.out), ": ", report.state, ", step ", report.step,
                          " of ", report.last_step, report.reason.empty() ? "" : " (" + report.reason + ")")};
@@ -52,9 +51,9 @@ std::vector<std::string> heading(const Report& report) {
 // Of many ranks, those that wait least: the others wait for them.
 std::vector<std::string> rank_table(std::vector<RankReport> ranks) {
   const std::size_t all = ranks.size();
-  if (all > kMostRanks) {
+  if (all > kMostRanksShown) {
     std::ranges::stable_sort(ranks, {}, [](const RankReport& rank) { return in_phase(rank, "waiting"); });
-    ranks.resize(kMostRanks);
+    ranks.resize(kMostRanksShown);
     std::ranges::sort(ranks, {}, &RankReport::rank);
   }
   const bool cards = std::ranges::any_of(ranks, [](const RankReport& rank) { return rank.gpu.has_value(); });
@@ -70,24 +69,14 @@ std::vector<std::string> rank_table(std::vector<RankReport> ranks) {
     if (cards) line += text(std::setw(6), rank.gpu ? decimal(100 * rank.gpu->utilisation, 0) + "%" : "-");
     lines.push_back(text(line, "  ", rank.host));
   }
-  if (all > kMostRanks)
-    lines.push_back(text("and ", all - kMostRanks, " more, which wait longer; --json has them all"));
+  if (all > kMostRanksShown)
+    lines.push_back(text("and ", all - kMostRanksShown, " more, which wait longer; --json has them all"));
   return lines;
-}
-
-// UTF-8 spells the second set of control characters as C2 80 to C2 9F.
-std::string printable(std::string line) {
-  for (std::size_t at = 0; at < line.size(); ++at) {
-    const auto letter = static_cast<unsigned char>(line[at]);
-    if (letter < 0x20 || letter == 0x7f) line[at] = ' ';
-    if (letter == 0xc2 && static_cast<unsigned char>(line[at + 1]) < 0xa0) line.replace(at, 2, " ");
-  }
-  return line;
 }
 
 }  // namespace
 
-std::string status_text(const Report& report) {
+std::string status_text(const status::Report& report) {
   std::vector<std::vector<std::string>> paragraphs{heading(report)};
   if (report.verdict) {
     paragraphs.push_back({report.verdict->text});

@@ -11,11 +11,12 @@ elseif(NOT LOCKSTEP_PYTHON AND EXISTS "${PROJECT_SOURCE_DIR}/.venv/bin/python")
 elseif(NOT LOCKSTEP_PYTHON)
   set(LOCKSTEP_PYTHON python3)
 endif()
-execute_process(COMMAND "${LOCKSTEP_PYTHON}" "${CMAKE_CURRENT_LIST_DIR}/locate_torch.py"
+set(locate_torch "${PROJECT_SOURCE_DIR}/python/_lockstep_native/installed_torch.py")
+execute_process(COMMAND "${LOCKSTEP_PYTHON}" "${locate_torch}"
   OUTPUT_VARIABLE located ERROR_VARIABLE problem RESULT_VARIABLE failed)
 if(SKBUILD AND failed)
   # pip's build isolation hides the user's packages through variables that -E ignores. Theirs is the torch to build for.
-  execute_process(COMMAND "${LOCKSTEP_PYTHON}" -E "${CMAKE_CURRENT_LIST_DIR}/locate_torch.py"
+  execute_process(COMMAND "${LOCKSTEP_PYTHON}" -E "${locate_torch}"
     OUTPUT_VARIABLE located ERROR_VARIABLE problem RESULT_VARIABLE failed)
 endif()
 
@@ -99,6 +100,9 @@ if(LOCKSTEP_HAS_CUDA)
     endif()
   endif()
 
+  if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12)
+    message(FATAL_ERROR "Lockstep needs CUDA 12 or later, and ${CMAKE_CUDA_COMPILER} is ${CMAKE_CUDA_COMPILER_VERSION}.")
+  endif()
   string(REGEX MATCH "^[0-9]+" nvcc_major "${CMAKE_CUDA_COMPILER_VERSION}")
   if(LOCKSTEP_HAS_TORCH_CUDA AND NOT torch_cuda MATCHES "^${nvcc_major}\\.")
     message(FATAL_ERROR "torch is built for CUDA ${torch_cuda}, but ${CMAKE_CUDA_COMPILER} is version "
@@ -112,7 +116,7 @@ endif()
 
 if(LOCKSTEP_HAS_TORCH)
   message(STATUS "torch ${torch_version}: ${torch_root}")
-  # torch/include holds a fmt and a protobuf of its own, so a target that uses Debian's must not link this one.
+  # torch/include holds a fmt and a protobuf of its own, so a target that uses the system's must not link this one.
   add_library(lockstep::torch INTERFACE IMPORTED)
   target_include_directories(lockstep::torch INTERFACE "${torch_root}/include" "${torch_root}/include/torch/csrc/api/include")
   target_link_libraries(lockstep::torch INTERFACE "${torch_root}/lib/libtorch_cpu.so" "${torch_root}/lib/libc10.so")

@@ -12,14 +12,14 @@
 namespace lockstep {
 namespace {
 
-constexpr std::size_t kPieceBytes = 2 << 20;
+constexpr std::size_t kStageBytes = 2 << 20;
 constexpr std::size_t kStages = 3;  // One piece comes from the card, one is among the hosts, and one goes back.
 
 class StagedCommunicator final : public Communicator {
  public:
   StagedCommunicator(std::unique_ptr<Communicator> host, std::unique_ptr<Device> device, Patience patience)
       : host_(std::move(host)), device_(std::move(device)), patience_(patience) {
-    reserve(kStages * kPieceBytes);
+    reserve(kStages * kStageBytes);
   }
 
   [[nodiscard]] int rank() const override { return host_->rank(); }
@@ -27,7 +27,7 @@ class StagedCommunicator final : public Communicator {
   [[nodiscard]] Device& device() override { return *device_; }
   [[nodiscard]] std::string transport() const override { return "staged " + host_->transport(); }
   [[nodiscard]] std::string algorithm(std::size_t bytes) const override {
-    return host_->algorithm(std::min(bytes, kPieceBytes));
+    return host_->algorithm(std::min(bytes, kStageBytes));
   }
   [[nodiscard]] std::uint64_t bytes_sent() const override { return host_->bytes_sent(); }
 
@@ -99,11 +99,11 @@ class StagedCommunicator final : public Communicator {
   template <class Collective>
   void in_pieces(std::span<std::byte> bytes, Copies copies, Collective collective) {
     const auto piece = [&](std::size_t index) {
-      const Extent range = Extent{0, bytes.size()}.window(index * kPieceBytes, kPieceBytes);
+      const Extent range = Extent{0, bytes.size()}.window(index * kStageBytes, kStageBytes);
       return bytes.subspan(range.first, range.count);
     };
     const auto stage = [&](std::size_t index) {
-      return std::span{pinned_.data() + index % kStages * kPieceBytes, piece(index).size()};
+      return std::span{pinned_.data() + index % kStages * kStageBytes, piece(index).size()};
     };
     const auto fetch = [&](std::size_t index) {
       if (copies.down && !piece(index).empty()) {
@@ -114,7 +114,7 @@ class StagedCommunicator final : public Communicator {
       if (copies.up) device_->copy(piece(index).data(), stage(index).data(), piece(index).size());
     };
 
-    const std::size_t pieces = (bytes.size() + kPieceBytes - 1) / kPieceBytes;
+    const std::size_t pieces = (bytes.size() + kStageBytes - 1) / kStageBytes;
     fetch(0);
     for (std::size_t index = 0; index < pieces; ++index) {
       wait();

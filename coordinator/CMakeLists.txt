@@ -12,6 +12,5 @@ lockstep_library(lockstep_coordinator
 target_compile_options(lockstep_coordinator PRIVATE -O1)
 
 add_executable(coordinator main.cpp)
-target_link_libraries(coordinator PRIVATE lockstep_coordinator lockstep_console lockstep_status CLI11::CLI11)
-target_compile_definitions(coordinator PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}")
+target_link_libraries(coordinator PRIVATE lockstep_options lockstep_shared_control CLI11::CLI11)
 target_compile_options(coordinator PRIVATE -O0)

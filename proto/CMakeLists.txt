@@ -18,7 +18,6 @@ add_custom_command(OUTPUT "${stem}.pb.h" "${stem}.pb.cc"
   COMMAND "${LOCKSTEP_PROTOC}" "--proto_path=${PROJECT_SOURCE_DIR}" "--cpp_out=${root}"
     "${CMAKE_CURRENT_SOURCE_DIR}/tensorboard.proto"
   DEPENDS tensorboard.proto VERBATIM)
-pkg_check_modules(Protobuf REQUIRED IMPORTED_TARGET protobuf)
 lockstep_library(lockstep_tensorboard_proto SOURCES "${stem}.pb.cc" PUBLIC PkgConfig::Protobuf)
 target_include_directories(lockstep_tensorboard_proto SYSTEM PUBLIC "${root}")
 target_compile_options(lockstep_tensorboard_proto PRIVATE -O1)

@@ -3,6 +3,7 @@ set -euo pipefail
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 venv=$root/.venv
+tools=$root/.tools
 
 say() { printf '==> %s\n' "$*" >&2; }
 
@@ -27,7 +28,30 @@ read_tests_option() {
 
 # A core each, but a compiler that reads LibTorch's headers needs up to 2 GiB.
 parallel_jobs() {
+  if [[ -n ${CMAKE_BUILD_PARALLEL_LEVEL:-} ]]; then echo "$CMAKE_BUILD_PARALLEL_LEVEL" && return; fi
   awk -v cores="$(nproc)" '/^MemTotal/ { n = int($2 / 1900000); print (n < 1 ? 1 : n < cores ? n : cores) }' /proc/meminfo
+}
+
+# pip_install PREFIX REQUIREMENT...: keeps pip's gigabytes of downloads off a /tmp that may live in memory.
+pip_install() {
+  say "Installing with pip (torch takes minutes and 6 GB): ${*:2}"
+  mkdir -p "$1/tmp"
+  TMPDIR=$1/tmp "$1/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile --no-cache-dir "${@:2}" >&2 ||
+    fail "pip could not install them."
+}
+
+# Has scripts/build compile kernels for this host's cards alone, or for one kind if it has none. PTX serves later ones.
+narrow_architectures() {
+  local cards
+  cards=$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | grep -E '^[0-9]+\.[0-9]$' | tr -d . |
+    sort -un | paste -sd';') || cards=75
+  export CUDAARCHS=${CUDAARCHS:-$cards}
+}
+
+# Lets the calling script use the MPI and the data that scripts/setup has fetched.
+use_tools() {
+  [[ -n ${LOCKSTEP_SKIP_PACKAGES:-} ]] || export PATH=$tools/openmpi4/bin:$PATH
+  export XDG_DATA_DIRS=${XDG_DATA_DIRS:-/usr/local/share:/usr/share}:$tools/share
 }
 
 if [[ -n ${LOCKSTEP_PYTHON:-} ]]; then

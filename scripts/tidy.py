@@ -6,6 +6,7 @@ text. If that fails, they are checked singly, which gives the verdict: two of th
 
 import argparse
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -32,6 +34,16 @@ def preprocessor_flags(command: list[str]) -> Iterator[str]:
             yield word
 
 
+@cache
+def standard_headers(compiler: str) -> list[str]:
+    """Flags that lead clang to this GCC's headers, as the system may have others or none."""
+    runtime, sysroot = (
+        subprocess.check_output([compiler, option], text=True).strip()
+        for option in ("-print-libgcc-file-name", "-print-sysroot")
+    )
+    return [f"--gcc-install-dir={Path(runtime).parent}", f"--sysroot={sysroot or '/'}"]
+
+
 def clang_flags(source: Path, command: list[str]) -> list[str]:
     # Clang reports what GCC 12's own std::stable_sort calls. The build catches deprecated calls of ours.
     flags = ["-std=c++20", "-Wno-deprecated-declarations", *preprocessor_flags(command)]
@@ -43,6 +55,13 @@ def clang_flags(source: Path, command: list[str]) -> list[str]:
     (empty / "curand_mtgp32_kernel.h").touch()
     cuda = ["-x", "cuda", "--cuda-host-only", f"--cuda-path={toolkit}", "-Wno-unknown-cuda-version"]
     return [*cuda, f"-I{empty}", *flags]
+
+
+def sources_in(compiled: Path) -> list[Path]:
+    """The files that a unity build has put into this one, or else itself."""
+    if compiled.parent.name != "Unity":
+        return [compiled.resolve()]
+    return [Path(name).resolve() for name in re.findall(r'#include "(.+)"', compiled.read_text())]
 
 
 def nearest(source: Path, built: list[Path]) -> Path:
@@ -80,17 +99,20 @@ def main() -> int:
     arguments = parser.parse_args()
 
     entries = json.loads((BUILD / "compile_commands.json").read_text())
-    commands = {Path(entry["file"]).resolve(): shlex.split(entry["command"]) for entry in entries}
+    commands = {
+        source: shlex.split(entry["command"]) for entry in entries for source in sources_in(Path(entry["file"]))
+    }
     has_cuda = any(path.suffix == ".cu" for path in commands)
     sources = [path.resolve() for path in arguments.files if path.suffix in (".cpp", ".cu")]
     if not has_cuda:
         print("This build has no CUDA, so only the files that it compiles are checked.")
         sources = [source for source in sources if source in commands]
 
+    compiler = next(word for command in commands.values() for word in command if word.endswith("++"))
     batches: dict[tuple[Path, tuple[str, ...]], list[Path]] = defaultdict(list)
     for source in sorted(sources):
         command = commands.get(source) or commands[nearest(source, list(commands))]
-        batches[source.parent, tuple(clang_flags(source, command))].append(source)
+        batches[source.parent, (*standard_headers(compiler), *clang_flags(source, command))].append(source)
 
     with ThreadPoolExecutor(arguments.jobs) as pool:
         passed = sum(pool.map(count_passes, batches.values(), (list(flags) for _, flags in batches)))

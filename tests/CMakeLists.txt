@@ -8,7 +8,8 @@ if(LOCKSTEP_GPU_CHECK)
   return()
 endif()
 
-find_package(GTest REQUIRED)
+find_package(GTest 1.12 REQUIRED)
+find_program(LOCKSTEP_MPIRUN mpirun HINTS "${PROJECT_SOURCE_DIR}/.tools/openmpi4/bin" REQUIRED)
 
 # lockstep_test(NAME SOURCES file... LINK target...): one GoogleTest program, run as one test.
 function(lockstep_test name)

@@ -19,5 +19,5 @@ if(NOT LOCKSTEP_GPU_CHECK)
   add_subdirectory(predict)
 
   add_executable(worker main.cpp)
-  target_link_libraries(worker PRIVATE lockstep_built_in lockstep_job)
+  target_link_libraries(worker PRIVATE lockstep_options lockstep_shared_models)
 endif()

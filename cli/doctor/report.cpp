@@ -15,12 +15,6 @@ constexpr std::size_t kMostPairsShown = 28;  // All of eight ranks.
 
 const char* name_of(Level level) { return std::array{"ok", "warning", "problem"}.at(static_cast<std::size_t>(level)); }
 
-// Names of hosts, cards and interfaces are other people's text.
-std::string printable(std::string line) {
-  std::ranges::replace_if(line, [](unsigned char letter) { return letter < ' ' || letter == 0x7f; }, ' ');
-  return line;
-}
-
 void print_pairs(std::ostream& out, const Report& report) {
   std::vector<Pair> pairs = report.pairs;
   if (pairs.empty()) return;

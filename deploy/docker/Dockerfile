@@ -11,14 +11,12 @@ COPY . .
 FROM source AS build-cuda
 # Such as 90-real, to compile for one kind of card.
 ARG CUDAARCHS
-RUN scripts/build \
- && deploy/docker/list-needs packages build/bin/* build/python/lockstep/*.so >/packages
+RUN scripts/build
 
 FROM source AS build-cpu
 RUN .venv/bin/cmake --preset default -DLOCKSTEP_CUDA=OFF -DLOCKSTEP_TESTS=OFF \
  && scripts/build --programs \
- && deploy/docker/list-needs packages build/bin/* >/packages \
- && deploy/docker/list-needs libraries build/bin/* >/libraries \
+ && deploy/docker/list-libraries build/bin/* >/libraries \
  && mkdir /image \
  && xargs cp --parents -t /image </libraries
 
@@ -42,27 +40,21 @@ WORKDIR /runs
 ENTRYPOINT ["tini", "--"]
 CMD ["worker"]
 
-# The programs, and only those of LibTorch's libraries that they load.
+# The programs, and only those libraries that they load.
 FROM runtime AS cpu
-COPY --from=build-cpu /packages /opt/lockstep/packages
-RUN apt-get update \
- && xargs apt-get install -y --no-install-recommends </opt/lockstep/packages \
- && rm -rf /var/lib/apt/lists/*
 COPY --from=build-cpu /image /
 COPY --from=build-cpu /opt/lockstep/build/bin /opt/lockstep/build/bin
 USER 1000:1000
 
 # The programs and the Python package. CUDA, cuDNN and NCCL are torch's wheels; the driver is the host's.
 FROM runtime AS cuda
-COPY --from=build-cuda /packages /opt/lockstep/packages
-# torch.compile needs a compiler, Python's headers and openssl at run time.
-RUN apt-get update \
- && DEBIAN_FRONTEND=noninteractive xargs apt-get install -y --no-install-recommends g++ openssl python3-dev \
-      </opt/lockstep/packages \
- && rm -rf /var/lib/apt/lists/*
+# .venv's Python and the programs' libraries are the toolchain's. So is the compiler that torch.compile needs.
+COPY --from=build-cuda /opt/lockstep/.tools/toolchain /opt/lockstep/.tools/toolchain
 COPY --from=build-cuda /opt/lockstep/.venv /opt/lockstep/.venv
-COPY --from=build-cuda /opt/lockstep/python/lockstep /opt/lockstep/python/lockstep
+COPY --from=build-cuda /opt/lockstep/python /opt/lockstep/python
+COPY --from=build-cuda /opt/lockstep/build/python/_lockstep_native /opt/lockstep/build/python/_lockstep_native
 COPY --from=build-cuda /opt/lockstep/build/python/lockstep /opt/lockstep/build/python/lockstep
+COPY --from=build-cuda /opt/lockstep/build/lib /opt/lockstep/build/lib
 COPY --from=build-cuda /opt/lockstep/build/bin /opt/lockstep/build/bin
-ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility PATH=$PATH:/opt/lockstep/.tools/toolchain/bin
 USER 1000:1000

@@ -15,7 +15,7 @@ import socket
 import sys
 import traceback
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any
 
 import torch
 
@@ -84,7 +84,7 @@ class Loaders:
         with theirs:
             self._supervisor = _fork(lambda: self._supervise(theirs))
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "Loaders":
         return self
 
     def __exit__(self, *_: object) -> None:

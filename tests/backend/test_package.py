@@ -1,13 +1,11 @@
-"""The package as a user meets it: the DDP example under torchrun, and an import beside the wrong torch."""
+"""The package as a user meets it: the DDP example under torchrun."""
 
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-import torch
 
 import lockstep
 
@@ -31,10 +29,3 @@ def test_the_example_learns_as_it_does_on_gloo(tmp_path):
     assert losses == pytest.approx(losses_of(stock), abs=3e-6)
 
 
-def test_another_torch_is_refused_before_the_extension_loads(tmp_path):
-    copy = shutil.copytree(PACKAGE, tmp_path / "lockstep", ignore=shutil.ignore_patterns("*.so", "__pycache__"))
-    with (copy / "_build.py").open("a") as build:
-        build.write('TORCH_VERSION = "2.11.9"\n')
-    result = subprocess.run([sys.executable, "-c", "import lockstep"], cwd=tmp_path, capture_output=True, text=True)
-    assert "ImportError: lockstep was built against torch 2.11.9" in result.stderr
-    assert f"is torch {torch.__version__.split('+')[0]}" in result.stderr

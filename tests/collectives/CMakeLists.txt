@@ -15,7 +15,7 @@ if(LOCKSTEP_SANITIZE)
 endif()
 foreach(ranks ${sizes})
   add_test(NAME collectives_mpi_test_${ranks}
-    COMMAND ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe --mca btl self,vader
+    COMMAND "${LOCKSTEP_MPIRUN}" --allow-run-as-root --oversubscribe --mca btl self,vader
       --mca orte_allowed_exit_without_sync 1 -np ${ranks} $<TARGET_FILE:collectives_mpi_test>)
   # Open MPI leaks at its start, from modules that it has unloaded before they could be named in a suppression.
   set_tests_properties(collectives_mpi_test_${ranks} PROPERTIES TIMEOUT 120 ENVIRONMENT LSAN_OPTIONS=detect_leaks=0)

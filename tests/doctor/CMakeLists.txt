@@ -1,1 +1,1 @@
-lockstep_test(doctor_test SOURCES doctor_test.cpp LINK lockstep_doctor_checks)
+lockstep_test(doctor_test SOURCES doctor_test.cpp LINK lockstep_doctor_checks lockstep_launch)

@@ -10,7 +10,7 @@
 namespace lockstep {
 namespace {
 
-std::vector<float> noise(std::size_t count, Random& random) {
+std::vector<float> uniform_values(std::size_t count, Random& random) {
   std::vector<float> values(count);
   for (float& value : values) value = static_cast<float>(2 * random.unit() - 1);
   return values;
@@ -91,13 +91,13 @@ class Update : public testing::Test {
 TEST_F(Update, FollowsPyTorchsRules) {
   for (UpdateRule rule : every_rule()) {
     for (const std::size_t count : {0, 1, 16, 131}) {
-      State state{noise(count, random)};
+      State state{uniform_values(count, random)};
       std::vector<Reference> expected = references(state.weights);
       for (rule.averaging.updates = 1, rule.step = 1; rule.averaging.updates <= 30; ++rule.averaging.updates) {
         if (rule.averaging.updates % 4 == 0) {
           kernels.update_average(state.average.data(), state.weights.data(), count, rule.averaging);
         } else {
-          const auto gradient = noise(count, random);
+          const auto gradient = uniform_values(count, random);
           kernels.update(state.target(rule), gradient.data(), count, rule);
           for (std::size_t i = 0; i < count; ++i) expected[i].step(gradient[i], rule);
           ++rule.step;
@@ -115,7 +115,7 @@ TEST_F(Update, LazyRowAverageEqualsTheEagerOne) {
   constexpr std::int64_t kWidth = 19;
   for (UpdateRule rule : every_rule()) {
     for (const double decay : {0.0, 0.05, 0.9, 0.9999, 1.0}) {
-      State state{noise(kRows * kWidth, random), kRows};
+      State state{uniform_values(kRows * kWidth, random), kRows};
       std::vector<Reference> expected = references(state.weights);
       for (rule.step = 1; rule.step <= 130; ++rule.step) {
         rule.averaging = {decay, rule.step};
@@ -124,7 +124,7 @@ TEST_F(Update, LazyRowAverageEqualsTheEagerOne) {
           if ((rule.step + id) % (id * id + 1) == 0) ids.push_back(id);
         }
         const auto count = static_cast<std::int64_t>(ids.size());
-        const auto gradient = noise(count * kWidth, random);
+        const auto gradient = uniform_values(count * kWidth, random);
         kernels.update_rows(state.target(rule), {ids.data(), gradient.data(), &count, kRows}, kWidth, rule);
         for (std::int64_t i = 0; i < count * kWidth; ++i) {
           expected[ids[i / kWidth] * kWidth + i % kWidth].step(gradient[i], rule);
@@ -168,7 +168,7 @@ TEST_F(Update, DecayingStateEndsAtZeroAndIsNeverDenormal) {
 
 TEST_F(Update, DoesNotHideANan) {
   for (const UpdateRule& rule : every_rule()) {
-    State state{noise(19, random)};
+    State state{uniform_values(19, random)};
     std::vector<float> gradient(19);
     gradient[2] = gradient[18] = std::numeric_limits<float>::quiet_NaN();
     kernels.update(state.target(rule), gradient.data(), 19, rule);

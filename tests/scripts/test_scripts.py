@@ -1,5 +1,7 @@
-"""Runs a copy of scripts/ against stand-ins for apt, pip, CMake and the rest, which only record their calls."""
+"""Runs a copy of scripts/ against stand-ins for apt, micromamba, pip, CMake and the rest, which record their calls."""
 
+import gzip
+import hashlib
 import re
 import shutil
 import subprocess
@@ -8,15 +10,23 @@ from pathlib import Path
 import pytest
 
 SCRIPTS = Path(__file__).resolve().parents[2] / "scripts"
-REAL_TOOLS = "awk bash cat chmod cp date dirname env find grep mkdir mktemp nice nproc rm sed touch true"
+REAL_TOOLS = """awk bash cat chmod cp date dirname env find grep gzip mkdir mktemp mv nice nproc paste realpath rm sed
+    sha256sum sort touch tr true"""
+DATA_FILES = [f"{part}-{kind}-ubyte.gz" for part in ("train", "t10k") for kind in ("images-idx3", "labels-idx1")]
+MAKE_PREFIX = 'mkdir -p "$prefix/conda-meta" "$prefix/bin" && cp "$STATE"/../conda/* "$prefix/bin"'
 
 # $STATE holds a file for each package that counts as installed.
 STAND_INS = {
     "id": 'echo "$USER_ID"',
     "dpkg-query": 'if [[ $4 == base-files ]]; then echo "$BASE_FILES"; else [[ -e $STATE/$4 ]] && echo installed; fi',
-    "apt-get": 'for word; do touch -- "$STATE/$word"; done',
-    "python3": 'mkdir -p "$3/bin" "$3/lib/python3.11/site-packages" && cp "$STATE"/../venv/* "$3/bin"',
-    "mpirun": "",
+    "apt-get": 'for word; do [[ $word == */* ]] || touch -- "$STATE/$word"; done',
+    "dpkg-deb": 'mkdir -p usr/share/datasets && cp -r "$STATE/../data" usr/share/datasets/fashion-mnist',
+    "curl": 'cp "$STATE/../data/${6##*/}" "$6"',
+    "micromamba": f"prefix=$8; {MAKE_PREFIX}",
+}
+CONDA_STAND_INS = {
+    "python": 'mkdir -p "$3/bin" "$3/lib/python3.11/site-packages" && cp "$STATE"/../venv/* "$3/bin"',
+    "mpirun": 'echo "$XDG_DATA_DIRS" >"$STATE/data-folders"',
 }
 VENV_STAND_INS = {
     "python": """[[ $2 == pip ]] || exit 0
@@ -36,14 +46,30 @@ class Machine:
         self.folder = folder
         self.project = folder / "a project"
         shutil.copytree(SCRIPTS, self.project / "scripts")
-        for name in ("bin", "venv", "state"):
+        for name in ("bin", "conda", "venv", "state", "data"):
             (folder / name).mkdir()
+        for name in DATA_FILES:
+            (folder / "data" / name).write_bytes(gzip.compress(name.encode()))
+        self.edit(
+            "fashion-mnist", "digest=[0-9a-f]+", f"digest={hashlib.sha256(''.join(DATA_FILES).encode()).hexdigest()}"
+        )
+        self.edit("setup", "/usr/share/datasets", "/no/datasets")
         for tool in REAL_TOOLS.split():
             (folder / "bin" / tool).symlink_to(shutil.which(tool))
         for name, body in STAND_INS.items():
             self.stand_in(name, body)
+        for name, body in CONDA_STAND_INS.items():
+            self.stand_in(name, body, "conda")
         for name, body in VENV_STAND_INS.items():
             self.stand_in(name, body, "venv")
+
+    def edit(self, script, pattern, replacement):
+        path = self.project / "scripts" / script
+        path.write_text(re.sub(pattern, replacement, path.read_text()))
+
+    def remove(self, *names):
+        for name in names:
+            (self.folder / "bin" / name).unlink()
 
     def stand_in(self, name, body, folder="bin"):
         path = self.folder / folder / name
@@ -72,16 +98,16 @@ def machine(tmp_path):
 
 def test_demo_installs_only_what_the_programs_need_and_only_once(machine):
     assert machine.run("demo", "--steps", "3").returncode == 0
-    installed = machine.calls("apt-get|python ")
-    assert all(name in installed for name in ("python3-venv", "libhwy-dev", "torch==", "cmake=="))
-    assert not any(name in installed for name in ("gtest", "iperf3", "clang-tidy", "pytest"))
+    installed = machine.calls("apt-get|micromamba|python ")
+    assert all(name in installed for name in ("gxx=", "libhwy=", "openmpi=4", "torch==", "cmake=="))
+    assert not any(name in installed for name in ("mpich", "auditwheel", "iperf3", "clang-tidy", "pytest=="))
     assert "-DLOCKSTEP_TESTS=OFF" in machine.calls("cmake --preset")
     assert machine.calls("cmake --build").endswith("--target worker coordinator lockstep lockstep-predict")
     first = machine.calls("mpirun")
     assert re.search(r"-np 2 .*--allow-run-as-root .*/worker --model cifar-cnn --out .*/runs/\S+ --steps 3$", first)
 
     assert machine.run("demo", "--steps", "3").returncode == 0
-    assert machine.calls("apt-get|python3|cmake --preset|python (?!.*--dry-run)") == ""
+    assert machine.calls("apt-get|micromamba|cmake --preset|python (?!.*--dry-run)") == ""
     assert machine.calls("mpirun") not in ("", first)
 
 
@@ -116,9 +142,8 @@ def test_demo_starts_one_worker_for_a_single_card(machine, nvidia_smi, environme
 
 def test_sudo_is_used_where_it_works(machine):
     machine.stand_in("sudo", '[[ $1 == -n ]] || "$@"')
-    assert machine.run("demo", USER_ID="1000").returncode == 0
-    assert "libhwy-dev" in machine.calls("sudo env")
-    assert "as-root" not in machine.calls("mpirun")
+    assert machine.run("setup", "--tests", USER_ID="1000").returncode == 0
+    assert "slurm-wlm" in machine.calls("sudo env")
 
 
 @pytest.mark.parametrize("apt_status", [0, 1])
@@ -134,22 +159,86 @@ def test_only_the_services_that_came_with_a_package_are_turned_off(machine, apt_
     )
 
 
-def test_without_root_the_missing_packages_are_listed(machine):
-    (machine.folder / "state" / "g++").touch()
-    result = machine.run("setup", USER_ID="1000")
-    assert result.returncode == 1
-    assert (
-        "apt-get install --no-install-recommends python3-venv ca-certificates python3-dev ninja-build" in result.stderr
-    )
-    assert machine.calls("apt-get|python") == ""
+@pytest.mark.parametrize("distribution", ["12.4+deb12u5", "13ubuntu10"])
+def test_a_user_without_root_trains_on_data_in_the_checkout(machine, distribution):
+    assert machine.run("demo", USER_ID="1000", BASE_FILES=distribution).returncode == 0
+    assert " install " not in machine.calls("apt-get")
+    assert "as-root" not in machine.calls("mpirun")
+    folder = Path((machine.folder / "state/data-folders").read_text().strip().split(":")[-1])
+    assert machine.project in folder.parents
+    assert sorted(path.name for path in (folder / "datasets/fashion-mnist").iterdir()) == sorted(DATA_FILES)
 
 
-def test_another_distribution_gets_the_list(machine):
-    result = machine.run("setup", BASE_FILES="13ubuntu10")
+@pytest.mark.parametrize("host", [{"USER_ID": "1000"}, {"BASE_FILES": "13ubuntu10"}])
+def test_the_tests_run_without_the_packages_that_need_root_on_debian_12(machine, host):
+    result = machine.run("test", **host)
+    assert result.returncode == 0
+    assert re.search("is skipped: .*slurm-wlm", result.stderr)
+    assert " install " not in machine.calls("apt-get")
+
+
+def test_without_apt_the_data_comes_from_its_authors(machine):
+    machine.remove("apt-get")
+    assert machine.run("fashion-mnist", machine.folder / "mine").returncode == 0
+    assert len(machine.calls("curl").splitlines()) == len(list(machine.folder.glob("mine/datasets/*/*.gz"))) == 4
+
+
+def test_other_data_is_refused_and_not_kept(machine):
+    (machine.folder / "data" / DATA_FILES[2]).write_bytes(gzip.compress(b"a proxy's error page"))
+    result = machine.run("fashion-mnist", machine.folder / "mine")
     assert result.returncode == 1
-    assert "libhwy-dev" in result.stderr and "openmpi-bin" not in result.stderr
-    assert machine.calls("apt-get") == ""
-    assert machine.run("setup", BASE_FILES="13ubuntu10", LOCKSTEP_SKIP_PACKAGES="1").returncode == 0
+    assert "is not Fashion-MNIST" in result.stderr
+    assert not list((machine.folder / "mine/datasets").iterdir())
+
+
+def test_without_conda_pip_brings_an_installer(machine):
+    machine.remove("micromamba")
+    machine.stand_in("python3", f"[[ $1 == *rattler_install.py ]] || exit 0; prefix=$2; {MAKE_PREFIX}")
+    assert machine.run("demo", USER_ID="1000").returncode == 0
+    assert "py-rattler" in machine.calls("python3 -m pip install")
+    assert "libgrpc=" in machine.calls("python3 .*rattler_install.py")
+
+
+def test_without_conda_or_python_the_remedy_is_named(machine):
+    machine.remove("micromamba")
+    result = machine.run("demo", USER_ID="1000")
+    assert result.returncode == 1
+    assert "with pip or venv" in result.stderr
+
+
+def test_a_folder_that_holds_something_else_is_not_replaced(machine):
+    result = machine.run("conda-prefix", machine.folder / "data", "zlib")
+    assert result.returncode == 1
+    assert len(list((machine.folder / "data").iterdir())) == 4
+
+
+def test_the_systems_own_packages_can_be_used(machine):
+    for name, body in {"python3": CONDA_STAND_INS["python"], "mpirun": ""}.items():
+        machine.stand_in(name, body)
+    assert machine.run("demo", LOCKSTEP_SKIP_PACKAGES="1").returncode == 0
+    assert machine.calls("apt-get|micromamba") == ""
+    assert "-DCMAKE_TOOLCHAIN_FILE= " in machine.calls("cmake --preset")
+
+
+def settings_of(machine):
+    return dict(re.findall(r"-D(\w+)=(\S*)", machine.calls("cmake --preset")))
+
+
+def test_the_tests_compile_with_the_demos_flags(machine):
+    machine.run("demo")
+    demos = settings_of(machine)
+    machine.run("test")
+    assert settings_of(machine) == demos | {"LOCKSTEP_TESTS": "ON"}
+    assert "--fresh" not in machine.calls("cmake")
+
+
+@pytest.mark.parametrize(("cards", "architectures"), [("exit 9", "75"), ("echo 9.0; echo 8.0; echo 9.0", "80;90")])
+def test_only_the_demo_narrows_the_architectures(machine, cards, architectures):
+    machine.stand_in("nvidia-smi", cards)
+    machine.run("demo")
+    assert settings_of(machine)["CMAKE_CUDA_ARCHITECTURES"] == architectures
+    machine.run("build")
+    assert settings_of(machine)["CMAKE_CUDA_ARCHITECTURES"] == ""
 
 
 def test_the_users_torch_is_built_against_and_left_alone(machine):
@@ -161,10 +250,8 @@ def test_the_users_torch_is_built_against_and_left_alone(machine):
     assert "not a program" in machine.run("demo", LOCKSTEP_PYTHON="absent").stderr
 
 
-@pytest.mark.parametrize("failing", ["apt-get", "python", "cmake"])
+@pytest.mark.parametrize("failing", ["micromamba", "python", "cmake"])
 def test_a_failed_step_ends_the_demo(machine, failing):
-    for package in ("python3-venv", "ca-certificates"):
-        (machine.folder / "state" / package).touch()
     assert machine.run("demo", FAILING=failing).returncode == 1
     assert machine.calls("mpirun") == ""
 
@@ -172,6 +259,6 @@ def test_a_failed_step_ends_the_demo(machine, failing):
 @pytest.mark.parametrize("failing", ["", "ctest", "clang-format", "mypy"])
 def test_every_stage_runs_and_any_failure_counts(machine, failing):
     assert machine.run("test", FAILING=failing).returncode == (1 if failing else 0)
-    assert "-DLOCKSTEP_TESTS=ON -DLOCKSTEP_WERROR=ON" in machine.calls("cmake --preset")
+    assert {"-DLOCKSTEP_TESTS=ON", "-DLOCKSTEP_WERROR=ON"} <= set(machine.calls("cmake --preset").split())
     for stage in ("ctest", "python -m pytest", "clang-format", "ruff check", "mypy", "python scripts/tidy.py"):
         assert machine.calls(stage)

@@ -20,7 +20,9 @@ def tidy(project, middle):
     sources = [project / "base" / name for name in ("a.cpp", "b.cpp", "c.cpp")]
     for source, line in zip(sources, ["static int first() { return 1; }", middle, "int last();"], strict=True):
         source.write_text(f'#include "shared.h"\n{line}')
-    commands = [{"file": str(source), "command": "c++"} for source in sources]
+    (unity := project / "build/Unity/all.cxx").parent.mkdir()
+    unity.write_text("".join(f'#include "{source}"\n' for source in sources))
+    commands = [{"file": str(unity), "command": "g++"}]
     (project / "build/compile_commands.json").write_text(json.dumps(commands))
     return subprocess.run([sys.executable, project / "scripts/tidy.py", *sources], capture_output=True, text=True)
 

@@ -33,7 +33,7 @@ void append(std::string& bytes, const Plain& value) {
 }
 
 template <class Plain>
-bool take(std::string_view& bytes, Plain& value) {
+bool take_plain(std::string_view& bytes, Plain& value) {
   if (bytes.size() < sizeof value) return false;
   bytes.copy(reinterpret_cast<char*>(&value), sizeof value);
   bytes.remove_prefix(sizeof value);
@@ -71,13 +71,13 @@ Findings decode_findings(std::string_view bytes, std::size_t facts_size) {
   if (!bytes.starts_with(kMagic)) return {};
   bytes.remove_prefix(kMagic.size());
   std::uint64_t checksum = 0;
-  if (!take(bytes, checksum) || checksum != XXH3_64bits(bytes.data(), bytes.size())) return {};
+  if (!take_plain(bytes, checksum) || checksum != XXH3_64bits(bytes.data(), bytes.size())) return {};
 
   Findings findings;
   findings.reserve(bytes.size() / (sizeof(RecordHead) + facts_size));
   while (!bytes.empty()) {
     RecordHead head{};
-    if (!take(bytes, head) || head.size > bytes.size()) return {};
+    if (!take_plain(bytes, head) || head.size > bytes.size()) return {};
     if (head.bad != 0 ? head.size == 0 : head.size != facts_size) return {};
     findings[head.key] = {head.bad != 0, std::string{bytes.substr(0, head.size)}};
     bytes.remove_prefix(head.size);

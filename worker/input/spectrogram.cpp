@@ -1,12 +1,10 @@
 #include "worker/input/spectrogram.h"
 
-#include <kiss_fftr.h>
-
 #include <algorithm>
 #include <cmath>
-#include <memory>
 #include <numbers>
 #include <numeric>
+#include <unsupported/Eigen/FFT>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -35,10 +33,6 @@ std::int64_t reflected(std::int64_t at, std::int64_t size) {
   return within < size ? within : period - within;
 }
 
-struct FreePlan {
-  void operator()(kiss_fftr_state* plan) const noexcept { kiss_fftr_free(plan); }
-};
-
 }  // namespace
 
 Stft::Stft(StftShape shape) : shape_(shape) {
@@ -59,9 +53,8 @@ std::vector<std::complex<float>> Stft::forward(std::span<const float> samples) c
   std::vector<std::complex<float>> spectra(frames * shape_.bins());
   if (samples.empty()) return spectra;
 
-  // A plan holds scratch space, so threads cannot share one.
-  const std::unique_ptr<kiss_fftr_state, FreePlan> plan{kiss_fftr_alloc(shape_.fft, 0, nullptr, nullptr)};
-  if (!plan) throw std::bad_alloc{};
+  Eigen::FFT<float> transform;  // It holds scratch space, so threads cannot share one.
+  transform.SetFlag(Eigen::FFT<float>::HalfSpectrum);
   std::vector<float> piece(shape_.fft);
   for (std::int64_t frame = 0; frame < frames; ++frame) {
     const std::int64_t first = (frame * shape_.hop) - (shape_.fft / 2);
@@ -70,7 +63,7 @@ std::vector<std::complex<float>> Stft::forward(std::span<const float> samples) c
     } else {
       for (int at = 0; at < shape_.fft; ++at) piece[at] = window_[at] * samples[reflected(first + at, size)];
     }
-    kiss_fftr(plan.get(), piece.data(), reinterpret_cast<kiss_fft_cpx*>(&spectra[frame * shape_.bins()]));
+    transform.fwd(&spectra[frame * shape_.bins()], piece.data(), shape_.fft);
   }
   return spectra;
 }

@@ -4,4 +4,3 @@ lockstep_library(lockstep_job
   PUBLIC lockstep_checkpoint lockstep_console lockstep_launch lockstep_report lockstep_settings lockstep_trainer)
 target_sources(lockstep_job PRIVATE asset_files.cpp monitor.cpp)
 target_link_libraries(lockstep_job PRIVATE lockstep_monitoring)
-set_source_files_properties(terms.cpp PROPERTIES COMPILE_DEFINITIONS LOCKSTEP_VERSION="${PROJECT_VERSION}")

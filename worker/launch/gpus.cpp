@@ -26,20 +26,22 @@ std::unique_ptr<Communicator> connect_gpus(Bootstrap& bootstrap, std::unique_ptr
 
 namespace {
 
-[[noreturn]] void refuse() { throw InputError{"this build has no CUDA. Use --device cpu, or build it with CUDA."}; }
+[[noreturn]] void refuse_cuda() {
+  throw InputError{"this build has no CUDA. Use --device cpu, or build it with CUDA."};
+}
 
 class SystemGpus final : public Gpus {
  public:
   [[nodiscard]] std::vector<GpuInfo> visible() const override { return {}; }
-  void require_supported(const GpuInfo& /*gpu*/) const override { refuse(); }
-  [[nodiscard]] std::unique_ptr<Device> open(int /*gpu*/) const override { refuse(); }
+  void require_supported(const GpuInfo& /*gpu*/) const override { refuse_cuda(); }
+  [[nodiscard]] std::unique_ptr<Device> open(int /*gpu*/) const override { refuse_cuda(); }
 };
 
 }  // namespace
 
 std::unique_ptr<Communicator> connect_gpus(Bootstrap& /*bootstrap*/, std::unique_ptr<Device> /*device*/,
                                            Patience /*patience*/) {
-  refuse();
+  refuse_cuda();
 }
 
 #endif

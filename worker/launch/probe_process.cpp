@@ -26,7 +26,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int kMostFoldersUp = 5;  // From lib/python3.11/site-packages/lockstep to the environment.
+constexpr int kMostFoldersUp = 6;  // From lib/python3.11/site-packages/_lockstep_native/lib to the environment.
 constexpr Seconds kLongestDeath{2};
 
 fs::path file_of_this_code() {

@@ -8,7 +8,7 @@ lockstep_library(lockstep_framing SOURCES framing.cpp)  # Apart, since its tests
 lockstep_library(lockstep_speech_network SOURCES ctc_loss.cpp deepspeech2_network.cpp PUBLIC lockstep_base lockstep::torch)
 if(LOCKSTEP_HAS_TORCH_CUDA)
   target_link_libraries(lockstep_speech_network PRIVATE lockstep_cudnn_ctc lockstep::torch_cuda)
-  set_source_files_properties(ctc_loss.cpp PROPERTIES COMPILE_DEFINITIONS LOCKSTEP_WITH_CUDNN)
+  target_compile_definitions(lockstep_speech_network PRIVATE LOCKSTEP_WITH_CUDNN)
 endif()
 if(NOT LOCKSTEP_GPU_CHECK)
   lockstep_library(lockstep_speech_host SOURCES ctc_decoding.cpp speech_features.cpp PUBLIC lockstep_audio)

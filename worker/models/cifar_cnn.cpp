@@ -7,6 +7,9 @@
 #include <ATen/ops/tensor.h>
 
 #include <cmath>
+#include <cstdlib>
+#include <filesystem>
+#include <sstream>
 
 namespace lockstep {
 namespace {
@@ -90,12 +93,23 @@ class CifarCnn final : public ImageNetwork {
   at::Tensor deviation_;
 };
 
+// Debian's package puts it under /usr/share. Without root, it can lie under any folder of XDG_DATA_DIRS.
+std::string fashion_mnist_folder() {
+  const char* const listed = std::getenv("XDG_DATA_DIRS");
+  std::istringstream folders{listed != nullptr && *listed != '\0' ? listed : "/usr/local/share"};
+  for (std::string folder; std::getline(folders, folder, ':');) {
+    const std::filesystem::path data = std::filesystem::path{folder} / "datasets/fashion-mnist";
+    if (std::error_code unreadable; data.is_absolute() && std::filesystem::is_directory(data, unreadable)) return data;
+  }
+  return "/usr/share/datasets/fashion-mnist";
+}
+
 }  // namespace
 
 ModelInfo cifar_cnn_info() {
   return {.name = "cifar-cnn",
           .summary = "a small convolutional classifier, for class folders, IDX and CIFAR binary files",
-          .defaults = {.data = "/usr/share/datasets/fashion-mnist",
+          .defaults = {.data = fashion_mnist_folder(),
                        .epochs = 1,
                        .batch = 128,
                        .optimizer = Optimizer::kAdamW,

@@ -1,5 +1,5 @@
 add_executable(lockstep-predict inputs.cpp main.cpp output.cpp request.cpp run_on_disk.cpp)
 target_link_libraries(lockstep-predict
-  PRIVATE lockstep_built_in lockstep_files lockstep_job CLI11::CLI11 nlohmann_json::nlohmann_json)
+  PRIVATE lockstep_options lockstep_shared_models CLI11::CLI11 nlohmann_json::nlohmann_json)
 # CLI11 and json take far longer to optimise than to run.
-set_source_files_properties(output.cpp request.cpp PROPERTIES COMPILE_OPTIONS -O0)
+target_compile_options(lockstep-predict PRIVATE -O0)

@@ -7,7 +7,7 @@ target_link_libraries(fuzz_manifests PRIVATE lockstep_options)
 lockstep_test(tables_test SOURCES table_fuzzer.cpp tables_test.cpp LINK lockstep_files lockstep_input ZLIB::ZLIB)
 
 lockstep_test(pictures_test SOURCES class_folders_test.cpp file_index_test.cpp framing_test.cpp
-  LINK lockstep_input lockstep_framing png)
+  LINK lockstep_input lockstep_framing PkgConfig::Png)
 # For tests/jobs/test_pictures.py.
 add_executable(decode_picture decode_picture.cpp)
 target_link_libraries(decode_picture PRIVATE lockstep_input)

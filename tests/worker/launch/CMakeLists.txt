@@ -8,10 +8,11 @@ target_compile_options(sample_worker PRIVATE -O0)
 if(LOCKSTEP_HAS_CUDA)
   add_executable(nccl_bootstrap_test nccl_bootstrap_test.cpp)
   target_link_libraries(nccl_bootstrap_test
-    PRIVATE nccl_stand_in lockstep_launch lockstep_sparse MPI::MPI_CXX GTest::gmock GTest::gtest_main ${CMAKE_DL_LIBS})
+    PRIVATE nccl_stand_in lockstep_launch lockstep_sparse GTest::gmock GTest::gtest_main ${CMAKE_DL_LIBS})
   target_compile_options(nccl_bootstrap_test PRIVATE -O0)
+  target_link_options(nccl_bootstrap_test PRIVATE LINKER:--export-dynamic-symbol=MPI_Isend)
   add_test(NAME nccl_bootstrap_test
-    COMMAND "${MPIEXEC_EXECUTABLE}" --allow-run-as-root --oversubscribe -np 3 $<TARGET_FILE:nccl_bootstrap_test>)
+    COMMAND "${LOCKSTEP_MPIRUN}" --allow-run-as-root --oversubscribe -np 3 $<TARGET_FILE:nccl_bootstrap_test>)
 
   add_executable(nccl_regroup_test nccl_regroup_test.cpp)
   target_link_libraries(nccl_regroup_test PRIVATE nccl_stand_in lockstep_launch GTest::gtest_main)
@@ -27,7 +28,7 @@ set_target_properties(program_finder PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CMAK
 lockstep_test(connector_test SOURCES connector_test.cpp LINK lockstep_launch lockstep_test_support)
 if(LOCKSTEP_HAS_CUDA)
   add_executable(ladder_worker ladder_worker.cpp)
-  target_link_libraries(ladder_worker PRIVATE nccl_stand_in lockstep_launch lockstep_console MPI::MPI_CXX ${CMAKE_DL_LIBS})
+  target_link_libraries(ladder_worker PRIVATE nccl_stand_in lockstep_launch lockstep_console ${CMAKE_DL_LIBS})
   target_compile_options(ladder_worker PRIVATE -O0)
 
   add_dependencies(connector_test ladder_worker)

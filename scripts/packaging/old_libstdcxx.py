@@ -1,0 +1,75 @@
+"""Lets code from GCC 12 run on the libstdc++ of GCC 7, which is all that manylinux_2_28 promises.
+
+A process must hold one libstdc++, and in Python torch has loaded the system's. So, as Red Hat's toolsets do, the few
+newer functions come from GCC's static archive. They go into one small library, and the wheel's files stop asking
+libstdc++ for the versions that introduced them.
+"""
+
+import struct
+import subprocess
+from pathlib import Path
+
+from elftools.elf.elffile import ELFFile  # type: ignore[import-not-found]
+
+TOOLS = Path(__file__).resolve().parents[2] / ".tools"
+TOOLCHAIN = TOOLS / "toolchain"
+OLDEST = TOOLS / "oldest-cxx/lib/libstdc++.so.6"
+SUPPLEMENT = "liblockstep_stdcxx.so"
+NO_VERSION = 1  # In ELF's table of symbol versions.
+
+
+def elf_files(tree: Path) -> list[Path]:
+    return [path for path in sorted(tree.rglob("*")) if path.is_file() and path.read_bytes().startswith(b"\x7fELF")]
+
+
+def versions_of(library: Path) -> set[str]:
+    with library.open("rb") as file:
+        definitions = ELFFile(file).get_section_by_name(".gnu.version_d")
+        return {next(names).name for _, names in definitions.iter_versions()}
+
+
+def drop_versions(path: Path, known: set[str]) -> set[str]:
+    """Makes the file ask libstdc++ for `known` versions only. Returns the symbols that lose their version."""
+    content = bytearray(path.read_bytes())
+    dropped, symbols = set(), set()
+    with path.open("rb") as file:
+        elf = ELFFile(file)
+        needs = elf.get_section_by_name(".gnu.version_r")
+        offset = needs["sh_offset"] if needs else 0
+        for library, listed in needs.iter_versions() if needs else ():
+            versions = list(listed) if library.name == OLDEST.name else []
+            at = offset + library["vn_aux"]
+            for version in versions:
+                if version.name not in known:  # An entry cannot be taken out in place, so it repeats an old one.
+                    old = next(other for other in versions if other.name in known)
+                    struct.pack_into("<IHHI", content, at, old["vna_hash"], 0, version["vna_other"], old["vna_name"])
+                    dropped.add(version["vna_other"])
+                at += version["vna_next"]
+            offset += library["vn_next"]
+        table = elf.get_section_by_name(".gnu.version")
+        for index, symbol in enumerate(table.iter_symbols() if dropped else ()):
+            if symbol["ndx"] in dropped:
+                struct.pack_into("<H", content, table["sh_offset"] + 2 * index, NO_VERSION)
+                symbols.add(symbol.name)
+    path.write_bytes(content)
+    return symbols
+
+
+def link_supplement(symbols: set[str], path: Path) -> None:
+    compiler = TOOLCHAIN / "bin/x86_64-conda-linux-gnu-gcc"
+    archive = subprocess.check_output([compiler, "-print-file-name=libstdc++.a"], text=True).strip()
+    exports = f"{{ global: {' '.join(f'{symbol};' for symbol in sorted(symbols))} local: *; }};"
+    options = [f"-soname={path.name}", "--version-script=/dev/stdin", "--no-undefined", "--gc-sections", "--strip-all"]
+    options += [f"--undefined={symbol}" for symbol in sorted(symbols)]
+    # The old library comes first, so the archive gives only what that lacks.
+    libraries: list[str | Path] = [OLDEST, archive, "-shared-libgcc", "-lm", "-pthread"]
+    command = [compiler, "-shared", "-o", path, *(f"-Wl,{option}" for option in options), *libraries]
+    subprocess.run(command, input=exports, text=True, check=True)
+
+
+def suit_old_libstdcxx(tree: Path, libraries: Path) -> None:
+    known = versions_of(OLDEST)
+    newer = {file: symbols for file in elf_files(tree) if (symbols := drop_versions(file, known))}
+    link_supplement(set().union(*newer.values()), libraries / SUPPLEMENT)
+    for file in newer:
+        subprocess.run(["patchelf", "--add-needed", SUPPLEMENT, file], check=True)
