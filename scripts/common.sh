@@ -36,8 +36,8 @@ parallel_jobs() {
 pip_install() {
   say "Installing with pip (torch takes minutes and 6 GB): ${*:2}"
   mkdir -p "$1/tmp"
-  TMPDIR=$1/tmp "$1/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile --no-cache-dir "${@:2}" >&2 ||
-    fail "pip could not install them."
+  PIP_ROOT_USER_ACTION=ignore TMPDIR=$1/tmp "$1/bin/python" -m pip install --quiet --disable-pip-version-check \
+    --no-compile --no-cache-dir "${@:2}" >&2 || fail "pip could not install them."
 }
 
 # Has scripts/build compile kernels for this host's cards alone, or for one kind if it has none. PTX serves later ones.

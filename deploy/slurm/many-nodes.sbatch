@@ -15,6 +15,7 @@
 #SBATCH --open-mode=append
 set -euo pipefail
 home=${LOCKSTEP_HOME:-$SLURM_SUBMIT_DIR}
+PATH=$home/build/bin:$PATH # Where nothing was built, the programs are those of an installed wheel.
 
 LOCKSTEP_TOKEN=${LOCKSTEP_TOKEN:-$(od -An -N16 -tx1 /dev/urandom | tr -d ' ')}
 export LOCKSTEP_TOKEN
@@ -29,4 +30,4 @@ case ${LOCKSTEP_LAUNCHER:-srun} in
   *) echo "LOCKSTEP_LAUNCHER is '$LOCKSTEP_LAUNCHER' where srun, pmix or mpirun belongs" >&2 && exit 2 ;;
 esac
 
-exec "$home/deploy/slurm/until-finished" "${launcher[@]}" "$home/build/bin/worker" "$@"
+exec "$home/deploy/slurm/until-finished" "${launcher[@]}" worker "$@"

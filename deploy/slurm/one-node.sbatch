@@ -13,5 +13,6 @@
 #SBATCH --open-mode=append
 set -euo pipefail
 home=${LOCKSTEP_HOME:-$SLURM_SUBMIT_DIR}
+PATH=$home/build/bin:$PATH # Where nothing was built, the programs are those of an installed wheel.
 
-exec "$home/deploy/slurm/until-finished" "$home/build/bin/lockstep" run "$@"
+exec "$home/deploy/slurm/until-finished" lockstep run "$@"
