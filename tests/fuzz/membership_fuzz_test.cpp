@@ -108,7 +108,6 @@ class Session {
     if (message.has_registration() && random_.below(8) != 0) make_plausible(*message.mutable_registration());
     if (random_.below(10) != 0) return message;
     proto::FromWorker damaged;
-    const google::protobuf::LogSilencer silence;
     return damaged.ParseFromString(mutated(std::array{message.SerializeAsString()}, random_)) ? damaged : message;
   }
 
