@@ -30,6 +30,7 @@ endif()
 add_library(lockstep_options INTERFACE)
 target_include_directories(lockstep_options INTERFACE "${PROJECT_SOURCE_DIR}")
 target_compile_definitions(lockstep_options INTERFACE LOCKSTEP_VERSION="${PROJECT_VERSION}")
+target_link_libraries(lockstep_options INTERFACE ${CMAKE_DL_LIBS} rt)  # Before glibc 2.34, they are not part of libc.
 # A fused multiply-add rounds once where other hardware rounds twice, and replicas must agree to the bit.
 target_compile_options(lockstep_options INTERFACE
   $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off>

@@ -81,7 +81,7 @@ if(LOCKSTEP_HAS_CUDA)
   check_language(CUDA)
   if(NOT CMAKE_CUDA_COMPILER)
     message(FATAL_ERROR "No nvcc was found. Install the one that matches torch with\n"
-      "  ${LOCKSTEP_PYTHON} -m pip install 'cuda-toolkit[nvcc,cccl]==${torch_cuda}.*'\n"
+      "  ${LOCKSTEP_PYTHON} -m pip install 'cuda-toolkit[nvcc,nvvm,crt,cccl]==${torch_cuda}.*'\n"
       "or name yours with -DCMAKE_CUDA_COMPILER=..., or build without CUDA with -DLOCKSTEP_CUDA=OFF.")
   endif()
   set(CMAKE_CUDA_STANDARD 20)

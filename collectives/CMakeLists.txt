@@ -11,7 +11,7 @@ lockstep_library(lockstep_collectives
 if(NOT LOCKSTEP_GPU_CHECK)
   lockstep_library(lockstep_connect SOURCES connect.cpp tcp/handshake.cpp tcp/switchboard.cpp tcp/tcp_transport.cpp
     PUBLIC lockstep_collectives PRIVATE Boost::headers)
-  lockstep_library(lockstep_mpi SOURCES mpi/connect.cpp mpi/library.cpp mpi/runtime.cpp PUBLIC lockstep_collectives PRIVATE ${CMAKE_DL_LIBS})
+  lockstep_library(lockstep_mpi SOURCES mpi/connect.cpp mpi/library.cpp mpi/runtime.cpp PUBLIC lockstep_collectives)
 endif()
 
 add_subdirectory(sparse)

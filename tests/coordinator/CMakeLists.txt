@@ -2,7 +2,7 @@ lockstep_test(coordinator_test SOURCES membership_test.cpp service_test.cpp surv
 
 # Compiled in every build, so that it is linted.
 add_library(grpc_ordering OBJECT grpc_ordering.cpp)
-target_link_libraries(grpc_ordering PRIVATE lockstep_options PkgConfig::Grpc ${CMAKE_DL_LIBS})
+target_link_libraries(grpc_ordering PRIVATE lockstep_options PkgConfig::Grpc)
 if(LOCKSTEP_SANITIZE STREQUAL "thread")
   target_link_libraries(coordinator_test PRIVATE grpc_ordering)
 endif()

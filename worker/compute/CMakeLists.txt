@@ -1,4 +1,4 @@
-lockstep_library(lockstep_card SOURCES card_gauge.cpp card_timer.cpp PUBLIC lockstep_base PRIVATE ${CMAKE_DL_LIBS})
+lockstep_library(lockstep_card SOURCES card_gauge.cpp card_timer.cpp PUBLIC lockstep_base)
 if(LOCKSTEP_HAS_CUDA)
   target_link_libraries(lockstep_card PRIVATE lockstep_cuda_kernels lockstep::cudart)
 endif()

@@ -7,7 +7,6 @@ target_link_libraries(lockstep_launch PRIVATE nlohmann_json::nlohmann_json)
 target_sources(lockstep_launch PRIVATE
   arrival.cpp connector.cpp dev_shm.cpp library_settings.cpp probe.cpp probe_child.cpp probe_process.cpp
   probe_protocol.cpp)
-target_link_libraries(lockstep_launch PRIVATE ${CMAKE_DL_LIBS})
 target_compile_options(lockstep_launch PRIVATE -O1)
 if(LOCKSTEP_HAS_CUDA)
   target_link_libraries(lockstep_launch PRIVATE lockstep_cuda_kernels lockstep_nccl)

@@ -13,4 +13,4 @@ add_executable(decode_picture decode_picture.cpp)
 target_link_libraries(decode_picture PRIVATE lockstep_input)
 # Only compiled, to keep it in step with the readers. Its first lines say how to run it.
 add_library(fuzz_images OBJECT fuzz_images.cpp)
-target_link_libraries(fuzz_images PRIVATE lockstep_options)
+target_link_libraries(fuzz_images PRIVATE lockstep_options PkgConfig::XxHash)

@@ -8,7 +8,7 @@ target_compile_options(sample_worker PRIVATE -O0)
 if(LOCKSTEP_HAS_CUDA)
   add_executable(nccl_bootstrap_test nccl_bootstrap_test.cpp)
   target_link_libraries(nccl_bootstrap_test
-    PRIVATE nccl_stand_in lockstep_launch lockstep_sparse GTest::gmock GTest::gtest_main ${CMAKE_DL_LIBS})
+    PRIVATE nccl_stand_in lockstep_launch lockstep_sparse GTest::gmock GTest::gtest_main)
   target_compile_options(nccl_bootstrap_test PRIVATE -O0)
   target_link_options(nccl_bootstrap_test PRIVATE LINKER:--export-dynamic-symbol=MPI_Isend)
   add_test(NAME nccl_bootstrap_test
@@ -28,7 +28,7 @@ set_target_properties(program_finder PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CMAK
 lockstep_test(connector_test SOURCES connector_test.cpp LINK lockstep_launch lockstep_test_support)
 if(LOCKSTEP_HAS_CUDA)
   add_executable(ladder_worker ladder_worker.cpp)
-  target_link_libraries(ladder_worker PRIVATE nccl_stand_in lockstep_launch lockstep_console ${CMAKE_DL_LIBS})
+  target_link_libraries(ladder_worker PRIVATE nccl_stand_in lockstep_launch lockstep_console)
   target_compile_options(ladder_worker PRIVATE -O0)
 
   add_dependencies(connector_test ladder_worker)
