@@ -19,6 +19,9 @@ if(NOT DEFINED CMAKE_UNITY_BUILD)
 endif()
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 add_link_options(LINKER:--as-needed)
+if(lockstep_toolchain)  # GNU's linker spends seconds on LibTorch's and gRPC's symbols, for each program.
+  add_link_options(-fuse-ld=mold "-B${PROJECT_SOURCE_DIR}/.tools/linker/bin")
+endif()
 
 # Relative paths in ccache's keys let a second clone reuse the first one's objects.
 find_program(LOCKSTEP_CCACHE ccache)

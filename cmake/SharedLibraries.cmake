@@ -50,7 +50,7 @@ lockstep_shared_library(trainer ABOVE control collectives PARTS task compute tra
 lockstep_shared_library(models ABOVE trainer control collectives
   PARTS input audio framing models cudnn_ctc speech_network speech_host deepspeech2 tacotron2 built_in)
 
-# The toolchain's linker would look for those libraries under its sysroot alone.
+# For users' programs: the toolchain's GNU linker would look for those libraries under its sysroot alone.
 list(JOIN library_folders : folders)
 target_link_options(lockstep_shared_collectives INTERFACE "LINKER:-rpath-link,${folders}")
 

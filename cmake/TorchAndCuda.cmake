@@ -76,6 +76,8 @@ endfunction()
 if(LOCKSTEP_HAS_CUDA)
   if(torch_nvcc AND NOT CMAKE_CUDA_COMPILER)
     set(CMAKE_CUDA_COMPILER "${torch_nvcc}")
+    cmake_path(GET torch_cudart PARENT_PATH folder)
+    set(CMAKE_CUDA_FLAGS_INIT "\"-L${folder}\"")  # The wheel of nvcc 13.0 looks in a lib64 that is not there.
   endif()
   include(CheckLanguage)
   check_language(CUDA)
