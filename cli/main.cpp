@@ -9,6 +9,7 @@
 #include "base/console.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "cli/accept.h"
 #include "cli/bench.h"
 #include "cli/doctor/doctor.h"
 #include "cli/predict.h"
@@ -29,6 +30,7 @@ constexpr std::array kSubcommands{
     Subcommand{"run", "Start a job on this host, without MPI", run_command},
     Subcommand{"status", "Show how a job is doing, and what bounds it", status_command},
     Subcommand{"doctor", "Check the hosts and the paths between them, alone or under any launcher", doctor_command},
+    Subcommand{"accept", "Try Lockstep on this host's cards or CPUs, beside plain PyTorch", accept_command},
     Subcommand{"predict", "Apply the model of a run to files, text or users", predict_command},
     Subcommand{"bench", "Time a collective, under any launcher", bench_command},
 };

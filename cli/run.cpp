@@ -2,31 +2,22 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
-#include <cstdlib>
 #include <filesystem>
 
 #include "base/console.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "cli/exec.h"
 #include "cli/local_job.h"
 #include "coordinator/server.h"
 #include "worker/launch/gpus.h"
 
 namespace lockstep {
-namespace {
-
-// pip puts the programs into the folder of the interpreter that has the package, which need not be on the path.
-std::string python_beside(std::filesystem::path program) {
-  if (const char* const named = std::getenv("LOCKSTEP_PYTHON")) return named;
-  return std::filesystem::exists(program.replace_filename("python3")) ? program.string() : "python3";
-}
-
-}  // namespace
 
 int run_command(std::span<const std::string> arguments) {
   CLI::App app{"Starts a job on this host, without MPI.", "lockstep run"};
   int workers = 0;
-  std::string program = std::filesystem::read_symlink("/proc/self/exe").replace_filename("worker");
+  std::string program = programs_folder() / "worker";
   app.add_option("-n,--workers", workers, "How many workers (default: one a GPU, else one)")
       ->check(CLI::Range(1, kMostWorkers));
   app.add_option("--program", program, "What to start (default: the worker next to this program)")->type_name("PATH");
@@ -49,7 +40,7 @@ int run_command(std::span<const std::string> arguments) {
   }
   std::vector<std::string> command = app.remaining();
   if (app.count("--program") == 0 && !command.empty() && command.front().ends_with(".py")) {
-    program = python_beside(program);
+    program = python_program();
     if (!std::filesystem::exists(command.front()))
       throw InputError{text("there is no script ", in_quotes(command.front()))};
   }
