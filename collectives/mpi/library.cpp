@@ -110,7 +110,8 @@ MpiLibrary load_mpi_file(const std::string& file, const std::string& origin) {
     return bind_mpi(RTLD_DEFAULT, *abi);              // Where a profiler's wrappers come first.
   }
   if (abi_of(RTLD_DEFAULT) == abi) {  // The loader would bind the insides of one to those of the other.
-    throw NoMpiError{text(origin, ", but this program already holds ", path_of_mpi(RTLD_DEFAULT), '.')};
+    throw NoMpiError{text(origin, ", but this program already holds ", path_of_mpi(RTLD_DEFAULT),
+                          ", which only LD_PRELOAD can replace.")};
   }
   return bind_mpi(library, *abi);
 }
@@ -122,6 +123,13 @@ std::optional<MpiAbi> abi_of_launcher() {
   if (std::getenv("PMIX_NAMESPACE") != nullptr) return MpiAbi::kOpenMpi;
   if (std::getenv("PMI_RANK") != nullptr) return MpiAbi::kMpich;
   return std::nullopt;
+}
+
+// Hydra's ranks inherit a socket to it, without which MPI_Init aborts. Python's subprocess, for one, closes it.
+bool cut_off_from_hydra() {
+  const std::string descriptor = process_variable("PMI_FD");
+  std::error_code closed;
+  return !descriptor.empty() && !std::filesystem::is_socket("/proc/self/fd/" + descriptor, closed);
 }
 
 // mpirun, or its daemon on another host. Empty if neither is above this process.
@@ -178,6 +186,10 @@ std::string MpiLibrary::describe(int code) const {
 MpiLibrary load_mpi() {
   const std::string named = process_variable(kLibmpiVariable);
   if (named == "none") throw NoMpiError{text(kLibmpiVariable, " is none.")};
+  const std::optional<MpiAbi> wanted = abi_of_launcher();
+  if (wanted == MpiAbi::kMpich && cut_off_from_hydra()) {
+    throw NoMpiError{"a program between mpirun and this one has closed the socket that PMI_FD names. Keep it open."};
+  }
   if (!named.empty()) {
     try {
       return load_mpi_file(named, text(kLibmpiVariable, " names ", in_quotes(named)));
@@ -185,7 +197,6 @@ MpiLibrary load_mpi() {
       throw InputError{text(error.what(), " Name the launcher's libmpi.so.40 or libmpi.so.12 there, or unset it.")};
     }
   }
-  const std::optional<MpiAbi> wanted = abi_of_launcher();
   if (const auto linked = abi_of(RTLD_DEFAULT); linked && wanted.value_or(*linked) == *linked) {
     return bind_mpi(RTLD_DEFAULT, *linked);
   }

@@ -45,7 +45,8 @@ void Launch::State::start_mpi() {
   connector.prepare_for_mpi();
   auto runtime = std::make_unique<MpiRuntime>(library);
   if (runtime->size() != launcher.size) {
-    why_no_mpi = text("MPI says otherwise: ", library.path, " is not that launcher's library. Name the right one in ",
+    why_no_mpi = text("MPI says otherwise: ", library.path,
+                      " is not that launcher's library. Use its own mpirun, or name the right library in ",
                       kLibmpiVariable, '.');
     return;
   }
