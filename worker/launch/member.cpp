@@ -195,6 +195,7 @@ void Member::State::warn_of_driver() const {
 
 Seat Member::State::choose_seat(int local_rank) const {
   Seat chosen{.host = host_name(), .transport = settings.transport, .allowance = {allowed_cores(), read_cpu_quota()}};
+  chosen.nccl_host = launch.variable("NCCL_HOSTID");
   try {
     if (settings.transport == TransportChoice::kMpi && !launch.why_no_mpi.empty()) {
       throw InputError{text("--transport mpi cannot work. ", launch.launcher.name, " started the workers, but ",

@@ -1,6 +1,7 @@
 #include "worker/launch/placement.h"
 
 #include <algorithm>
+#include <array>
 #include <iomanip>
 #include <map>
 #include <set>
@@ -22,14 +23,14 @@ std::vector<int> ranks_where(std::span<const Seat> seats, Predicate holds) {
 }
 
 void check_cards_are_distinct(std::span<const Seat> seats) {
-  std::map<std::pair<std::string, std::string>, std::vector<int>> users;
+  std::map<std::array<std::string, 3>, std::vector<int>> users;
   for (int rank = 0; rank < std::ssize(seats); ++rank) {
     const Seat& seat = seats[rank];
-    if (seat.gpu >= 0) users[{seat.host, seat.gpu_uuids.at(seat.gpu)}].push_back(rank);
+    if (seat.gpu >= 0) users[{seat.host, seat.gpu_uuids.at(seat.gpu), seat.nccl_host}].push_back(rank);
   }
   for (const auto& [card, ranks] : users) {
     if (ranks.size() == 1) continue;
-    throw InputError{text(name_ranks(ranks), " would share one GPU on ", card.first, " (", card.second,
+    throw InputError{text(name_ranks(ranks), " would share one GPU on ", card[0], " (", card[1],
                           "), and each needs its own. Start one worker a GPU, check CUDA_VISIBLE_DEVICES, or use "
                           "--device cpu.")};
   }
@@ -40,7 +41,7 @@ void check_cards_are_distinct(std::span<const Seat> seats) {
 std::string Seat::encode() const {
   return text(std::quoted(host), std::quoted(problem), std::quoted(joined(gpu_uuids, " ")), gpu, ' ',
               static_cast<int>(transport), std::quoted(joined(allowance.cores, ",")), allowance.quota.cores,
-              std::quoted(allowance.quota.group));
+              std::quoted(allowance.quota.group), std::quoted(nccl_host));
 }
 
 Seat Seat::decode(const std::string& encoded) {
@@ -50,7 +51,8 @@ Seat Seat::decode(const std::string& encoded) {
   int transport = 0;
   std::istringstream in{encoded};
   in >> std::quoted(seat.host) >> std::quoted(seat.problem) >> std::quoted(uuids) >> seat.gpu >> transport >>
-      std::quoted(cores) >> seat.allowance.quota.cores >> std::quoted(seat.allowance.quota.group);
+      std::quoted(cores) >> seat.allowance.quota.cores >> std::quoted(seat.allowance.quota.group) >>
+      std::quoted(seat.nccl_host);
   std::istringstream words{uuids};
   for (std::string uuid; words >> uuid;) seat.gpu_uuids.push_back(uuid);
   if (!in || seat.gpu >= std::ssize(seat.gpu_uuids) || transport < 0 ||

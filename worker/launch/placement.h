@@ -20,6 +20,7 @@ struct Seat {
   int gpu = -1;                        // Negative for the CPU.
   TransportChoice transport = TransportChoice::kAuto;
   CoreAllowance allowance;
+  std::string nccl_host;  // NCCL_HOSTID. Ranks that differ in it may share a card, as NCCL takes them for two hosts.
 
   [[nodiscard]] std::string encode() const;
   static Seat decode(const std::string& encoded);

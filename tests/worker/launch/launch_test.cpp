@@ -108,6 +108,8 @@ TEST(Seats, MustGoTogether) {
   const auto beside_first = [&](const Seat& second) { return [=] { check_seats(std::vector{first, second}); }; };
   EXPECT_NO_THROW(beside_first({.host = "a", .gpu_uuids = {"GPU-1"}, .gpu = 0})());
   EXPECT_THAT(beside_first(first), refused_with("ranks 0-1 would share one GPU on a"));
+  const Seat as_another_host{.host = "a", .gpu_uuids = {"GPU-0"}, .gpu = 0, .nccl_host = "b"};
+  EXPECT_NO_THROW(beside_first(Seat::decode(as_another_host.encode()))());
   EXPECT_THAT(beside_first({.host = "b"}), refused_with("rank 1 would train on the CPU"));
   EXPECT_THAT(beside_first({.problem = "too old"}), refused_with("rank 1: too old"));
   EXPECT_THAT(beside_first({.transport = TransportChoice::kTcp}), refused_with("--transport differs"));
