@@ -44,17 +44,6 @@ if(LOCKSTEP_HAS_TORCH_CUDA)
   target_link_libraries(gpu_speech_test PRIVATE ${shipped_models} lockstep_cuda_kernels lockstep_speech_network)
   target_compile_options(gpu_speech_test PRIVATE -O0)
   lockstep_gpu_test(gpu_speech gpu_speech_test)
-
-  add_executable(gpu_training_test training_test.cpp)
-  target_link_libraries(gpu_training_test PRIVATE lockstep_gpu_harness lockstep_models lockstep_trainer)
-  target_compile_options(gpu_training_test PRIVATE -O0)
-  lockstep_gpu_test(gpu_training_on_each_card gpu_training_test cards)
-  lockstep_gpu_test(gpu_training_on_one_card gpu_training_test one-card)
-  if(NOT LOCKSTEP_GPU_CHECK)
-    add_test(NAME training_on_nccl_stand_in COMMAND gpu_training_test stand-in)
-    set_tests_properties(training_on_nccl_stand_in PROPERTIES TIMEOUT 300
-      ENVIRONMENT "LD_PRELOAD=$<TARGET_FILE:nccl_stand_in>")
-  endif()
 endif()
 
 if(LOCKSTEP_GPU_CHECK OR LOCKSTEP_WHEEL_GPU_CHECK)

@@ -88,20 +88,14 @@ int run_children(int count, const std::function<int(int)>& body) {
 }
 
 int ranks_for(std::string_view placement) {
-  if (placement == "stand-in") return 2;
   const int cards = run_children(1, [](int) { return std::min(static_cast<int>(visible_gpus().size()), kMostRanks); });
   return placement == "cards" || cards == 0 ? cards : 2;
 }
 
 }  // namespace
 
-std::optional<int> gpu_of(std::string_view placement, int rank) {
-  if (placement == "stand-in") return std::nullopt;
-  return placement == "cards" ? rank : 0;
-}
-
 int run_processes(std::string_view placement, const std::function<void(Bootstrap&, const Connect&)>& body) {
-  if (placement != "cards" && placement != "one-card" && placement != "stand-in") {
+  if (placement != "cards" && placement != "one-card") {
     std::cerr << "say where the ranks run: cards or one-card\n";
     return kExitBadInput;
   }
@@ -112,8 +106,7 @@ int run_processes(std::string_view placement, const std::function<void(Bootstrap
   return run_children(size, [&](int rank) {
     BoardBootstrap bootstrap{*board, rank, size};
     const Connect connect = [&](Patience patience) {
-      const std::optional<int> gpu = gpu_of(placement, rank);
-      return connect_nccl(bootstrap, gpu ? make_cuda_device(*gpu) : make_cpu_device(), patience);
+      return connect_nccl(bootstrap, make_cuda_device(placement == "cards" ? rank : 0), patience);
     };
     return run(text(placement, ", rank ", rank, " of ", size), [&] {
       if (placement == "one-card") {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <functional>
-#include <optional>
 #include <string_view>
 
 #include "collectives/bootstrap.h"
@@ -16,9 +15,6 @@ using Connect = std::function<std::unique_ptr<Communicator>(Patience)>;
 // Returns an exit status. The caller has made no CUDA call, since CUDA does not survive fork(). `placement` is one of:
 //   cards     a rank on each card, up to eight
 //   one-card  two ranks on the first card, skipped if NCCL refuses that
-//   stand-in  two ranks on the CPU, for a stand-in NCCL that is preloaded
 int run_processes(std::string_view placement, const std::function<void(Bootstrap&, const Connect&)>& body);
-
-std::optional<int> gpu_of(std::string_view placement, int rank);
 
 }  // namespace lockstep::harness
