@@ -34,6 +34,7 @@ GROUPS: dict[str, Callable[[Lab], Iterable[Comparison]]] = {
     "step-status": status.overhead,
     "step-gpu": step.on_gpus,
     "survival-recovery": survival.recovery,
+    "survival-memory": survival.memory,
     "survival-crowd": survival.crowd,
 }
 

@@ -82,9 +82,17 @@ def run_json(commands: Sequence[Command], variables: Mapping[str, str] | None = 
     return json.loads("".join(run_together(commands, variables)))
 
 
+def _physical_cores() -> int:
+    """mpirun counts these as its slots, and not their hardware threads."""
+    siblings = [
+        Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") for cpu in os.sched_getaffinity(0)
+    ]
+    return len({path.read_text() if path.exists() else path for path in siblings})
+
+
 def mpirun(ranks: int, *, over_tcp: bool = False) -> list[str]:
     medium = ["self,tcp", "--mca", "btl_tcp_if_include", "lo"] if over_tcp else ["self,vader"]
-    crowded = ["--oversubscribe"] if ranks > len(os.sched_getaffinity(0)) else []
+    crowded = ["--oversubscribe"] if ranks > _physical_cores() else []
     return [
         "mpirun",
         "--allow-run-as-root",

@@ -1,6 +1,7 @@
-"""How soon training moves again after a loss, and how large a job one coordinator keeps."""
+"""How soon training moves again after a loss, whether losses cost memory, and how large a job one coordinator keeps."""
 
 import json
+import os
 import signal
 import subprocess
 import tempfile
@@ -58,6 +59,35 @@ def recovery(lab: Lab) -> Iterator[Comparison]:
             against, waited = ("2 s", 0) if blow == "SIGKILL" else ("--timeout plus 2 s", 1000 * TIMEOUT_SECONDS)
             limit = Figure.exactly(waited + ALLOWED_MS, "ms")
             yield Comparison(f"moving again after {blow}", ours, against, limit, within=1)
+
+
+def memory(lab: Lab) -> Iterator[Comparison]:
+    """Two workers train on while a third joins and is killed, ten times a round, with at least 400 steps each time."""
+    with tempfile.TemporaryDirectory() as name, Cluster(lab.build, Path(name), 3, 2) as cluster:
+        settings = ["--model=two-tower", "--device=cpu", "--threads=1", "--batch=16", "--steps=1e9", "--eval-share=0"]
+        worker: Command = [lab.program("worker"), *workloads.two_tower_flags(Path(name), 1 << 15), *settings]
+        cluster.start_coordinator()
+        lasting = {"the coordinator": cluster.coordinator} | {
+            f"worker {at}": cluster.start_worker(worker) for at in "AB"
+        }
+
+        def resident_after_a_visit() -> dict[str, Figure]:
+            visitor = cluster.start_worker(worker)
+            cluster.wait_for_a_step_on(3)
+            visitor.kill()
+            cluster.wait_for_a_step_on(2)
+            last_step = cluster.latest()["step"] + 400
+            cluster.wait_until(lambda: cluster.latest()["step"] >= last_step)
+            return {who: _resident(process.pid) for who, process in lasting.items()}
+
+        early, *_, late = [resident_after_a_visit() for _ in range(10 * lab.rounds)][1:]
+    for who in lasting:
+        yield Comparison(f"{who} after {10 * lab.rounds} losses", late[who], "after 2", early[who], within=1.1)
+
+
+def _resident(pid: int) -> Figure:
+    pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
+    return Figure.exactly(pages * os.sysconf("SC_PAGE_SIZE") / 2**20, "MiB")
 
 
 def crowd(lab: Lab) -> Iterator[Comparison]:

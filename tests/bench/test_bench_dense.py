@@ -1,12 +1,12 @@
 """`lockstep bench dense` under each launcher, and the frame of bench/compare. Nothing here judges a time."""
 
-import contextlib
 import json
 import subprocess
 from pathlib import Path
 
+import needs
 import pytest
-from comparison.hosts import HostsUnavailable, bridged_hosts
+from comparison.hosts import bridged_hosts
 from comparison.lab import ROOT, Lab, RunFailed, mpirun, run_json, run_together
 from comparison.results import Comparison, Figure
 
@@ -16,11 +16,7 @@ MIB = 1 << 20
 
 @pytest.fixture
 def hosts():
-    with contextlib.ExitStack() as stack:
-        try:
-            made = stack.enter_context(bridged_hosts(2, rate="1gbit"))
-        except HostsUnavailable as error:
-            pytest.skip(str(error))
+    with needs.hosts(2, rate="1gbit") as made:
         yield made
 
 
@@ -57,6 +53,7 @@ def test_shared_memory_is_refused_across_hosts(hosts):
 
 
 def test_a_job_on_one_host_listens_on_loopback_alone(hosts):
+    needs.programs("ss")
     program, *arguments = LAB.bench("dense", "--transport=tcp", "--calls=1000000", "--verbose")
     job = [*hosts[0].prefix, program, "run", "-n", "2", "--program", program, "--", *arguments]
     with subprocess.Popen(job, stderr=subprocess.PIPE, text=True) as process:

@@ -1,11 +1,9 @@
-import contextlib
 from dataclasses import dataclass
 from pathlib import Path
 
 import jobs
 import machines
 import pytest
-from comparison.hosts import HostsUnavailable
 
 JOB = """
 model = "two-tower"
@@ -42,8 +40,5 @@ def job(tmp_path_factory):
 
 @pytest.fixture
 def network(tmp_path):
-    with contextlib.ExitStack() as stack:
-        try:
-            yield stack.enter_context(machines.network(tmp_path, 8))
-        except HostsUnavailable as reason:
-            pytest.skip(str(reason))
+    with machines.network(tmp_path, 8) as made:
+        yield made

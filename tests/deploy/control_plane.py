@@ -10,25 +10,26 @@ import socket
 import ssl
 import subprocess
 import sys
-from pathlib import Path
 
-import pytest
+import jobs
+import needs
 from machines import PATIENCE, Process, wait_until
 
 PACKAGES = ["kubernetes-server=1.34.3", "kubernetes-client=1.34.3", "etcd=3.4.16", "kustomize=5.8.1"]
 TOOLS = ["etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "kustomize"]
-WITH_THIS_PROCESS = ["setpriv", "--pdeathsig", "KILL"]
+# 1 is PR_SET_PDEATHSIG, and 9 is SIGKILL.
+END_WITH_PARENT = "import ctypes, os, sys; ctypes.CDLL(None).prctl(1, 9); os.execv(sys.argv[1], sys.argv[1:])"
+WITH_THIS_PROCESS = [sys.executable, "-c", END_WITH_PARENT]
 
 
 def find_tools():
-    """On the path, or else installed from conda-forge into the virtual environment."""
-    prefix = Path(sys.prefix) / "kubernetes"
-    path = f"{prefix}/bin:{os.environ['PATH']}"
-    if not all(shutil.which(tool, path=path) for tool in TOOLS):
-        if not shutil.which("micromamba"):
-            pytest.skip(f"needs {', '.join(TOOLS)} on the path, or micromamba to install them")
-        subprocess.run(["micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", *PACKAGES], check=True)
-    return {tool: shutil.which(tool, path=path) for tool in TOOLS}
+    """On the path, or else installed from conda-forge into the checkout."""
+    folder = None
+    if not all(map(shutil.which, TOOLS)):
+        folder = jobs.ROOT / ".tools/kubernetes/bin"
+        install = [jobs.ROOT / "scripts/conda-prefix", folder.parent, *PACKAGES]
+        needs.success_of(f"{', '.join(TOOLS)} on the path, or from conda-forge", *install)
+    return {tool: shutil.which(tool, path=folder) for tool in TOOLS}
 
 
 def free_ports(count):
@@ -38,6 +39,7 @@ def free_ports(count):
 
 class ControlPlane:
     def __init__(self, folder, stack):
+        needs.programs("openssl")
         self.folder, self.stack, self.tools = folder, stack, find_tools()
         self.port, clients, peers = free_ports(3)
         self.token = secrets.token_hex(16)

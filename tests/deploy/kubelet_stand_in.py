@@ -14,9 +14,10 @@ import time
 from pathlib import Path
 
 import jobs
+import needs
 from machines import PATIENCE, descendants, wait_until
 
-PATH = "/opt/lockstep/build/bin:/opt/lockstep/deploy/docker:/usr/bin:/usr/sbin"
+PATH = "/opt/lockstep/build/bin:/opt/lockstep/deploy/docker:/usr/bin:/usr/sbin:/bin"
 FETCH = "import http.client as c, sys; h = c.HTTPConnection(sys.argv[1]); h.request('GET', sys.argv[2])\n"
 FETCH += "sys.exit(h.getresponse().status != 200)"
 
@@ -29,7 +30,7 @@ def image_files():
     flags = [word for folder in sorted(folders) for word in ("--dir", os.path.normpath(folder.split("/../")[0]))]
     system = ["/usr", "/bin", "/lib", "/lib64", "/etc/alternatives", "/etc/ld.so.cache"]
     mounts = {path: path for path in [*system, *sorted(map(os.path.normpath, folders))]}
-    mounts |= {jobs.BUILD / "bin": "/opt/lockstep/build/bin", jobs.ROOT / "deploy": "/opt/lockstep/deploy"}
+    mounts |= {jobs.BUILD: "/opt/lockstep/build", jobs.ROOT / "deploy": "/opt/lockstep/deploy"}
     parents = sorted({parent for target in mounts.values() for parent in Path(target).parents})
     flags = [word for parent in parents for word in ("--dir", parent)] + flags
     return flags + [word for source, target in mounts.items() for word in ("--ro-bind-try", source, target)]
@@ -131,6 +132,8 @@ class Pod:
 
 class Kubelet:
     def __init__(self, namespace, network):
+        needs.programs("setpriv", "ldd")
+        needs.that(jobs.WORKER.stat().st_mode & 0o005 == 0o005, "a build that other users may run")
         self.namespace, self.network = namespace, network
         self.free_hosts = list(network.hosts)
         self.pods = {}

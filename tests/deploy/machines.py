@@ -1,13 +1,12 @@
 """Machines on a network of their own, each with its own name, processes and /dev/shm. They need root."""
 
 import contextlib
-import os
 import shutil
 import subprocess
 import time
 from pathlib import Path
 
-from comparison.hosts import HostsUnavailable, bridged_hosts
+import needs
 
 PATIENCE = 180
 THIS_SYSTEM = ["--dev-bind", "/", "/", "--ro-bind", "/sys", "/sys", "--tmpfs", "/dev/shm"]
@@ -83,8 +82,6 @@ class Network:
 
 @contextlib.contextmanager
 def network(folder, machines):
-    """Raises HostsUnavailable."""
-    if not shutil.which("bwrap") or os.geteuid() != 0:
-        raise HostsUnavailable("machines need root and bubblewrap")
-    with bridged_hosts(machines) as hosts, contextlib.ExitStack() as stack:
+    needs.programs("bwrap")
+    with needs.hosts(machines) as hosts, contextlib.ExitStack() as stack:
         yield Network(folder, hosts, stack)

@@ -1,7 +1,7 @@
 """A real Slurm on this machine: a controller and two nodes, each a machine of machines.py.
 
-As root, `PYTHONPATH=bench python tests/deploy/slurm_cluster.py [COMMAND...]` runs a command or a shell beside the
-controller. The cluster ends with it, and touches no Slurm that the machine may have. Its GPUs are only names.
+As root, `PYTHONPATH=bench:tests/jobs python tests/deploy/slurm_cluster.py [COMMAND...]` runs a command or a shell
+beside the controller. The cluster ends with it, and touches no Slurm that the machine may have. Its GPUs are names.
 """
 
 import contextlib
@@ -13,7 +13,7 @@ import tempfile
 from pathlib import Path
 
 import machines
-from comparison.hosts import HostsUnavailable
+import needs
 
 NODES = ["node08", "node09"]
 
@@ -62,7 +62,7 @@ class Slurm:
         self.daemons = {}
         for name, host in names.items():
             (folder / name).mkdir()
-            daemon = "/usr/sbin/slurmctld" if name == "head" else "/usr/sbin/slurmd"
+            daemon = shutil.which("slurmctld" if name == "head" else "slurmd")
             self.daemons[name] = network.start(name, [*network.prefix(host, name), daemon, "-D"], self.environment)
             if name == "head":
                 self.wait_until(lambda: "Running as primary" in self.daemons["head"].output)
@@ -90,9 +90,7 @@ class Slurm:
 
 @contextlib.contextmanager
 def two_node_slurm(folder):
-    """Raises HostsUnavailable."""
-    if not shutil.which("/usr/sbin/slurmctld") or not shutil.which("/usr/sbin/slurmd"):
-        raise HostsUnavailable("Slurm is missing; scripts/setup --tests installs it")
+    needs.programs("slurmctld", "slurmd", "sbatch")
     with machines.network(folder, 3) as network:
         yield Slurm(network)
 

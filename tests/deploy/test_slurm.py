@@ -1,13 +1,11 @@
 """The shipped batch scripts, under the real Slurm of slurm_cluster.py."""
 
-import contextlib
 import os
 import signal
 from pathlib import Path
 
 import jobs
 import pytest
-from comparison.hosts import HostsUnavailable
 from machines import wait_until
 from slurm_cluster import NODES, two_node_slurm
 
@@ -16,11 +14,8 @@ SCRIPTS = jobs.ROOT / "deploy/slurm"
 
 @pytest.fixture(scope="module")
 def slurm(tmp_path_factory):
-    with contextlib.ExitStack() as stack:
-        try:
-            yield stack.enter_context(two_node_slurm(tmp_path_factory.mktemp("slurm")))
-        except HostsUnavailable as reason:
-            pytest.skip(str(reason))
+    with two_node_slurm(tmp_path_factory.mktemp("slurm")) as made:
+        yield made
 
 
 class Batch:

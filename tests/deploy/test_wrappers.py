@@ -13,6 +13,12 @@ POD_WORKERS = jobs.ROOT / "deploy/docker/pod-workers"
 ON_SIGNAL = "trap 'exit {}' USR1 TERM; echo ready; while sleep 0.05; do :; done"
 
 
+def stand_in_for_scontrol(folder, script):
+    (folder / "scontrol").write_text(f"#!/bin/sh\n{script}\n")
+    (folder / "scontrol").chmod(0o755)
+    return dict(PATH=f"{folder}:{os.environ['PATH']}", SLURM_JOB_ID="41")
+
+
 def start(wrapper, script, **variables):
     return subprocess.Popen(
         [wrapper, "sh", "-c", script], env=os.environ | variables, stdout=subprocess.PIPE, text=True
@@ -27,9 +33,7 @@ def test_only_failures_are_retried_and_not_for_ever(status, starts):
 
 @pytest.mark.parametrize(("status", "asked"), [(75, "requeue 41\n"), (1, "requeue 41\n"), (0, ""), (2, "")])
 def test_a_warned_job_is_requeued_unless_it_is_over(tmp_path, status, asked):
-    (tmp_path / "scontrol").symlink_to("/bin/echo")
-    path = f"{tmp_path}:{os.environ['PATH']}"
-    wrapper = start(UNTIL_FINISHED, ON_SIGNAL.format(status), PATH=path, SLURM_JOB_ID="41")
+    wrapper = start(UNTIL_FINISHED, ON_SIGNAL.format(status), **stand_in_for_scontrol(tmp_path, 'echo "$@"'))
     wrapper.stdout.readline()
     wrapper.send_signal(signal.SIGUSR1)
     assert (wrapper.communicate(timeout=PATIENCE)[0], wrapper.returncode) == (asked, status)
@@ -58,11 +62,10 @@ def test_a_pods_signal_reaches_each_worker():
 @pytest.mark.parametrize("name", ["USR1", "TERM"])
 @pytest.mark.parametrize(("wrapper", "status"), [(UNTIL_FINISHED, 128 + signal.SIGUSR1), (POD_WORKERS, 1)])
 def test_a_signal_is_passed_on_though_it_comes_before_a_childs_id_is_kept(tmp_path, wrapper, status, name):
-    (tmp_path / "scontrol").symlink_to("/bin/true")
     hook = tmp_path / "hook"
     hook.write_text(f"""trap 'if [[ $BASH_COMMAND == *\\$!* ]]; then trap - DEBUG; kill -{name} $$; fi' DEBUG""")
-    variables = dict(BASH_ENV=str(hook), PATH=f"{tmp_path}:{os.environ['PATH']}", SLURM_JOB_ID="41")
-    assert start(wrapper, "exec sleep 5", LOCAL_WORLD_SIZE="2", **variables).wait(PATIENCE) == status
+    variables = stand_in_for_scontrol(tmp_path, "") | dict(BASH_ENV=str(hook))
+    assert start(wrapper, "exec sleep 60", LOCAL_WORLD_SIZE="2", **variables).wait(PATIENCE) == status
 
 
 def test_a_frozen_worker_does_not_hold_its_pod():

@@ -30,7 +30,8 @@ def flags(settings):
 
 
 def command(out, workers=1, *, program=PROBE, mpirun=False, **settings):
-    arguments = [f"--out={out}", *flags({"device": "cpu", "threads": 1} | settings)]
+    # With --balance, the host's load would choose each worker's share, and so the rounding.
+    arguments = [f"--out={out}", *flags({"device": "cpu", "threads": 1, "balance": False} | settings)]
     if mpirun or settings.get("transport") == "mpi":
         return ["mpirun", "--allow-run-as-root", "--oversubscribe", "-np", str(workers), program, *arguments]
     if workers == 1:
@@ -102,9 +103,10 @@ def traced_samples(folder):
 
 def wait_until(condition):
     deadline = time.monotonic() + PATIENCE
-    while not condition():
+    while not (result := condition()):
         assert time.monotonic() < deadline
         time.sleep(0.002)
+    return result
 
 
 def assert_close(weights, expected, tolerance=1e-4):

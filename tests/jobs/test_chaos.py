@@ -8,9 +8,8 @@ import time
 
 import elastic
 import jobs
-import pytest
+import needs
 from comparison.cluster import Cluster
-from comparison.hosts import HostsUnavailable, bridged_hosts
 
 HOST_OF_SEAT = [1, 1, 2, 3]  # So that shared memory and TCP are both in play. The coordinator has host 0.
 SETTINGS = dict(eval_every=9, check_replicas_every=5)
@@ -126,18 +125,12 @@ class Chaos:
         return collections.Counter(fault.__name__ for fault in faults[:count])
 
 
-@pytest.fixture
-def hosts():
-    try:
-        with bridged_hosts(max(HOST_OF_SEAT) + 1) as made:
-            yield made
-    except HostsUnavailable as reason:
-        pytest.skip(str(reason))
-
-
-def test_no_fault_changes_the_run(tmp_path, hosts):
+def test_no_fault_changes_the_run(tmp_path):
     count = int(os.environ.get("LOCKSTEP_TEST_FAULTS", len(Chaos.FAULTS)))
-    with Cluster(jobs.BUILD, tmp_path, len(HOST_OF_SEAT), 1, hosts) as cluster:
+    with (
+        needs.hosts(max(HOST_OF_SEAT) + 1) as hosts,
+        Cluster(jobs.BUILD, tmp_path, len(HOST_OF_SEAT), 1, hosts) as cluster,
+    ):
         faults = Chaos(cluster, hosts, int(os.environ.get("LOCKSTEP_TEST_SEED", 1))).run(count)
         elastic.stop(cluster)
         log = cluster.all_logs()

@@ -1,5 +1,7 @@
 """Stopping, dying and continuing."""
 
+import contextlib
+import fcntl
 import os
 import random
 import shutil
@@ -21,7 +23,10 @@ KILLS_A_RUN = 10
 
 
 def is_unlocked(out):
-    return subprocess.run(["flock", "--nonblock", out / ".lock", "true"]).returncode == 0
+    with (out / ".lock").open("r+") as file, contextlib.suppress(BlockingIOError):
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return True
+    return False
 
 
 def kill_at_a_random_moment(out, draw, settings):
@@ -40,11 +45,13 @@ def kill_at_a_random_moment(out, draw, settings):
 
 @pytest.mark.parametrize("seed", range(KILLS // KILLS_A_RUN))
 def test_a_job_killed_at_random_moments_ends_as_an_unbroken_one(tmp_path, alone, seed):
-    settings = JOB | dict(steps=200)
+    # Endless, so that no kill comes too late. With a constant rate, the steps do not depend on the run's length.
+    settings = JOB | dict(steps=10**9, schedule="constant", warmup=0)
     draw = random.Random(seed)
     logs = [kill_at_a_random_moment(tmp_path, draw, settings | dict(checkpoint_every=1)) for _ in range(KILLS_A_RUN)]
+    settings["steps"] = (tmp_path / "metrics.jsonl").read_text().count("\n") + 10
     run = train(tmp_path, 2, **settings)
-    assert "Continuing after step" in run.log, "it should neither have finished nor have started over"
+    assert "Continuing after step" in run.log, "it should not have started over"
     assert not any(".safetensors" in log for log in logs), "no checkpoint is damaged or passed over"
     assert run.hash == alone(**settings).hash
     assert run.losses == alone(**settings).losses

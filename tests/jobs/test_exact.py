@@ -18,7 +18,7 @@ def long_run(request, models):
 @pytest.mark.parametrize("transport", ["shm", "tcp", "mpi"])
 @pytest.mark.parametrize("workers", [2, 3, 8])
 def test_one_hash_on_any_workers_and_transport(tmp_path, alone, long_run, workers, transport):
-    run = train(tmp_path, workers, transport=transport, **long_run)
+    run = train(tmp_path, workers, transport=transport, balance=True, **long_run)
     assert run.hash == alone(**long_run).hash
     assert run.losses == alone(**long_run).losses
     assert run.summary["eval"] == alone(**long_run).summary["eval"]
@@ -161,7 +161,7 @@ def test_a_replica_that_differs_is_named_with_its_tensor(tmp_path):
 
 def test_a_slow_worker_gets_less_and_the_result_stays(tmp_path, alone):
     settings = dict(exact=True, steps=30, batch=32, samples=320, micro_batch=2)
-    run = train(tmp_path, 2, env=fault("slow", rank=1), **settings)
+    run = train(tmp_path, 2, env=fault("slow", rank=1) | {"PROBE_DELAY": 10}, balance=True, **settings)
     assert run.log.count("Rank 1 works at") == 1
     fast, slow = (rank["samples"] for rank in run.summary["ranks"])
     assert fast > 2 * slow

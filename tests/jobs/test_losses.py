@@ -31,7 +31,7 @@ def assert_continues_from(step, out, alone):
     ],
 )
 def test_l1_the_rest_name_it_and_save(tmp_path, alone, name, victim, words, settings):
-    run = train(tmp_path, 3, status=75, env=fault(name, rank=victim, at=5), balance=False, **JOB, **settings)
+    run = train(tmp_path, 3, status=75, env=fault(name, rank=victim, at=5), **JOB, **settings)
     for survivor in {0, 1, 2} - {victim}:
         assert re.search(rf"rank {survivor} of 3: rank {victim} \(.*\) {words}", run.log), run.log
     assert run.log.count("Saved step 4.") == 1
@@ -41,18 +41,18 @@ def test_l1_the_rest_name_it_and_save(tmp_path, alone, name, victim, words, sett
 @pytest.mark.parametrize(("victim", "transport"), [(0, "auto"), (2, "mpi")])
 def test_under_mpirun_the_step_is_saved_even_if_the_coordinators_host_dies(tmp_path, alone, victim, transport):
     env = fault("sigkill", rank=victim, at=5) | {"OMPI_MCA_odls_base_sigkill_timeout": 3}
-    run = train(tmp_path, 3, status=137, env=env, mpirun=True, transport=transport, balance=False, **JOB)
+    run = train(tmp_path, 3, status=137, env=env, mpirun=True, transport=transport, **JOB)
     assert re.search(rf"rank 1 of 3: rank {victim} \(.*died", run.log), run.log
     assert_continues_from(4, tmp_path, alone)
 
 
 def test_ranks_that_are_all_stuck_alike_say_so_and_end(tmp_path):
-    run = train(tmp_path, 2, status=1, env=fault("deadlock", at=3), timeout=2, stall_timeout=2)
+    run = train(tmp_path, 2, status=1, env=fault("deadlock", at=3), timeout=2, stall_timeout=2, startup_test=False)
     assert re.search(r"has made no progress for 4 s, in step 3 \(forward\), and ends itself", run.log), run.log
 
 
 def test_too_few_are_left(tmp_path, alone):
-    run = train(tmp_path, 3, status=75, env=fault("sigkill", rank=0, at=5), min_workers=3, balance=False, **JOB)
+    run = train(tmp_path, 3, status=75, env=fault("sigkill", rank=0, at=5), min_workers=3, **JOB)
     assert "That leaves 2 workers, and --min-workers is 3." in run.log
     assert_continues_from(4, tmp_path, alone)
 

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 import browser as chromium
 import grpc
+import needs
 import pytest
 from jobs import BUILD, PATIENCE, Run, command, train, wait_until
 
@@ -21,6 +22,7 @@ ENDLESS = dict(steps=10**7, samples=1000, batch=20, table_rows=1000, eval_sample
 
 @pytest.fixture(scope="module")
 def browser(tmp_path_factory):
+    needs.programs("chromium")
     with chromium.started(tmp_path_factory.mktemp("profile")) as started:
         yield started
 
@@ -58,6 +60,7 @@ def status(*arguments, expect=0):
 
 
 def checked_metrics(url):
+    needs.programs("promtool")
     metrics = ask(url, "/metrics")[1]
     done = subprocess.run(["promtool", "check", "metrics"], input=metrics, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -128,8 +131,12 @@ def test_the_page_and_the_trace_outlive_rank_zero(tmp_path):
     arguments = command(tmp_path, 3, **ENDLESS, min_workers=2, max_restarts=0, trace="3:8")
     with running(arguments, env=os.environ | {"PROBE_FAULT": "sigkill", "PROBE_RANK": "0", "PROBE_AT": "6"}) as job:
         url = announced(job)
-        wait_until(lambda: "verdict" in json.loads(status(url, "--json")))
-        report = json.loads(status(url, "--json"))
+
+        def judged_after_the_trace():
+            report = json.loads(status(url, "--json"))
+            return "verdict" in report and report["step"] > 8 and report
+
+        report = wait_until(judged_after_the_trace)
         job.send_signal(signal.SIGTERM)
         assert "Status page" not in job.stderr.read()
     assert report["workers"] == len(report["ranks"]) == 2

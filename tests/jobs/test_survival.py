@@ -9,6 +9,7 @@ from pathlib import Path
 
 import elastic
 import jobs
+import numpy as np
 import pytest
 from comparison.cluster import Cluster
 from elastic import JOB, PACED, assert_undisturbed, worker
@@ -39,7 +40,7 @@ def end_and_compare(cluster, **settings):
 def test_l1_the_rest_go_on_and_redo_one_step(tmp_path, alone, name, victim, words, settings):
     job = JOB | dict(steps=20, batch=12)
     env = fault(name, rank=victim, at=5)
-    run = train(tmp_path, 3, env=env, min_workers=2, max_restarts=0, balance=False, **job, **settings)
+    run = train(tmp_path, 3, env=env, min_workers=2, max_restarts=0, **job, **settings)
     assert len(re.findall(rf"rank {victim} \(.*\) {words}", run.log)) == 1, run.log
     assert [(line["step"], line["workers"]) for line in run.steps] == [(n, 3 if n < 5 else 2) for n in range(1, 21)]
     assert run.hash == alone(**job).hash
@@ -116,6 +117,11 @@ def test_l7_a_newcomer_that_differs_is_turned_away_and_the_job_never_notices(tmp
         end_and_compare(cluster)
 
 
+def connections_to(address):
+    established = rf":{int(address.rpartition(':')[2]):04X} 01 "
+    return sum(len(re.findall(established, table.read_text())) for table in Path("/proc/net").glob("tcp*"))
+
+
 @pytest.mark.parametrize("min_workers", [0, 2])
 def test_the_coordinator_is_restarted_without_stopping_training(tmp_path, min_workers):
     with Cluster(jobs.BUILD, tmp_path, 3, min_workers) as cluster:
@@ -127,22 +133,23 @@ def test_the_coordinator_is_restarted_without_stopping_training(tmp_path, min_wo
         cluster.start_coordinator()
         cluster.wait_until(lambda: "is back" in cluster.log_of(cluster.writer()))
         assert "Going on" not in cluster.all_logs()
+        cluster.wait_until(lambda: connections_to(cluster.address) >= 3)  # Only rank 0 says that it is back.
         cluster.wait_for_a_step_on(3)
-        time.sleep(1)  # For the others to dial again, too.
-        cluster.workers[0].kill()
+        lost = cluster.writer()
+        lost.kill()
         if min_workers:
             cluster.wait_for_a_step_on(2)
             elastic.stop(cluster)
-        assert [process.wait(jobs.PATIENCE) for process in cluster.workers[1:]] == [75, 75]
+        assert [process.wait(jobs.PATIENCE) for process in cluster.workers if process is not lost] == [75, 75]
         assert "died" in cluster.log_of(cluster.coordinator)
         assert_undisturbed(cluster.out, cluster.all_logs())
 
 
 def test_after_a_loss_the_rest_wait_for_a_coordinator_that_has_long_been_away(tmp_path):
     with Cluster(jobs.BUILD, tmp_path, 2, 1) as cluster:
-        start(cluster, 2, timeout=3)
+        start(cluster, 2, timeout=5)  # A worker dials as seldom as every 2 s, and must get through within this.
         cluster.coordinator.kill()
-        time.sleep(3.5)
+        time.sleep(5.5)
         cluster.workers[0].kill()
         time.sleep(0.5)
         cluster.start_coordinator()
@@ -180,9 +187,9 @@ def test_a_signal_that_cannot_take_one_worker_out_stops_all(tmp_path, why):
 def test_a_stuck_worker_that_no_launcher_would_kill_ends_itself(tmp_path):
     with Cluster(jobs.BUILD, tmp_path, 2, 1) as cluster:
         cluster.start_coordinator()
-        command = worker(timeout=2, stall_timeout=5)
-        stuck = cluster.start_worker(command, PROBE_FAULT="deadlock", PROBE_AT="9")
-        cluster.start_worker(command, **PACED)
+        cluster.start_worker(worker(stall_timeout=5), **PACED)
+        cluster.wait_until(lambda: "1 of 2" in cluster.log_of(cluster.coordinator))  # Or the other might start alone.
+        stuck = cluster.start_worker(worker(timeout=2, stall_timeout=5), PROBE_FAULT="deadlock", PROBE_AT="9")
         cluster.wait_for_a_step_on(1)
         assert stuck.wait(jobs.PATIENCE) == 1
         assert "is stuck, and ends itself" in cluster.log_of(stuck)
@@ -198,26 +205,28 @@ def test_a_supervisor_can_have_a_loss_count_as_a_failure(tmp_path):
         assert Run(cluster.out).summary["status"] == "stopped" and Run(cluster.out).checkpoints
 
 
-def test_memory_and_descriptors_stay_flat(tmp_path):
-    """LOCKSTEP_TEST_REGROUPINGS=100 makes it 20,000 steps."""
+def test_regrouping_leaves_no_descriptor_thread_or_shared_memory_behind(tmp_path):
+    """LOCKSTEP_TEST_REGROUPINGS=100 makes it the long run."""
     regroupings = int(os.environ.get("LOCKSTEP_TEST_REGROUPINGS", 6))
 
     def holdings(process):
         folder = Path(f"/proc/{process.pid}")
-        resident = int((folder / "statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
-        return resident, len(list((folder / "fd").iterdir())), len(list((folder / "task").iterdir()))
+        segments = (folder / "maps").read_text().count("memfd:lockstep")
+        return len(os.listdir(folder / "fd")), len(os.listdir(folder / "task")), segments
 
     with Cluster(jobs.BUILD, tmp_path, 3, 2) as cluster:
-        cluster.start_coordinator()
-        lasting = [cluster.coordinator, *(cluster.start_worker(worker(eval_every=500)) for _ in range(2))]
-        seen = []
-        for _ in range(regroupings // 2 + 1):
-            visitor = cluster.start_worker(worker(eval_every=500))
+
+        def have_a_visit():
+            visitor = cluster.start_worker(worker())
             cluster.wait_for_a_step_on(3)
             visitor.kill()
             cluster.wait_for_a_step_on(2)
-            cluster.wait_until(lambda: cluster.latest()["step"] >= 400 * (len(seen) + 1))
-            seen.append([holdings(process) for process in lasting])
-        print(f"after {cluster.latest()['step']} steps, (MiB, descriptors, threads) went from {seen[1]} to {seen[-1]}")
-    for before, after in zip(seen[1], seen[-1], strict=True):
-        assert all(late <= early + slack for early, late, slack in zip(before, after, (12, 3, 3), strict=True))
+
+        cluster.start_coordinator()
+        lasting = [cluster.coordinator, *(cluster.start_worker(worker()) for _ in range(2))]
+        have_a_visit()
+        before = np.array([holdings(process) for process in lasting])
+        for _ in range(regroupings // 2):
+            have_a_visit()
+        # A file that is being written, or a spare thread of gRPC's, goes away. A leak does not.
+        cluster.wait_until(lambda: ([holdings(process) for process in lasting] <= before + (2, 2, 0)).all())

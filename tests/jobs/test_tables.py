@@ -12,9 +12,7 @@ def bytes_of_ten_more_steps(folder, workers, **settings):
 
 
 def test_traffic_is_even_and_does_not_grow_with_the_table(tmp_path):
-    settings = dict(
-        batch=256, samples=2560, ids=8, table_width=32, optimizer="sgd", momentum=0, transport="tcp", balance=False
-    )
+    settings = dict(batch=256, samples=2560, ids=8, table_width=32, optimizer="sgd", momentum=0, transport="tcp")
     small, large = (
         bytes_of_ten_more_steps(tmp_path / str(rows), 4, table_rows=rows, id_range=rows, **settings)
         for rows in (10**5, 10**6)

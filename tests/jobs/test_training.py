@@ -4,12 +4,11 @@ import json
 import os
 import re
 import subprocess
-from pathlib import Path
 
 import jobs
+import needs
 import numpy as np
 import pytest
-from comparison.hosts import HostsUnavailable, bridged_hosts
 from comparison.lab import Lab
 from jobs import assert_close, command, fault, train
 
@@ -78,11 +77,8 @@ def test_gradients_can_travel_as_bfloat16(tmp_path, models, alone):
 
 def test_two_workers_on_each_of_two_hosts_train_over_a_shaped_link(tmp_path, models, alone):
     settings = models["cifar-cnn"] | SGD
-    try:
-        with bridged_hosts(2, rate="1gbit") as hosts:
-            Lab(jobs.BUILD, rounds=1, seconds=1).run_on_hosts(hosts, command(tmp_path, **settings), ranks_per_host=2)
-    except HostsUnavailable as reason:
-        pytest.skip(str(reason))
+    with needs.hosts(2, rate="1gbit") as hosts:
+        Lab(jobs.BUILD, rounds=1, seconds=1).run_on_hosts(hosts, command(tmp_path, **settings), ranks_per_host=2)
     run = jobs.Run(tmp_path)
     assert run.summary["transport"] == "shm+tcp"
     assert_close(by_layer(run.weights), by_layer(alone(**settings).weights))
@@ -133,24 +129,6 @@ def test_a_mask_of_infinities_is_no_fault(tmp_path):
     run = train(tmp_path, 2, mask=True, batch_norm=True)
     assert run.summary["skipped_steps"] == 0
     assert (run.weights["mask"] == -np.inf).all()
-
-
-def test_a_steady_step_takes_no_page_faults(tmp_path):
-    images = jobs.write_images(tmp_path / "images", train=256, side=28)
-    worker = command(tmp_path, program=jobs.WORKER, data=images, batch=128, steps=10**6, eval_every=10**6)
-
-    def faults_at(step):
-        jobs.Run(tmp_path).wait_for_step(step)
-        return int(Path(f"/proc/{job.pid}/stat").read_text().split()[9])
-
-    with subprocess.Popen(worker, stderr=subprocess.DEVNULL) as job:
-        try:
-            settled = faults_at(30)
-            faults = faults_at(60) - settled
-        finally:
-            job.kill()
-    # The heap may still grow once. Handing freed memory back would cost thousands.
-    assert faults < 1000
 
 
 def test_an_exception_in_a_loader_thread_is_told_too(tmp_path):

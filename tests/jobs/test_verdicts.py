@@ -1,11 +1,12 @@
-"""Each cause takes a fifth of a second of every step, which dwarfs all that a busy machine adds."""
+"""Each cause takes at least a fifth of a second of every step, which dwarfs all that a busy machine adds."""
 
 import json
 import re
+import shutil
 import subprocess
 
+import needs
 import pytest
-from comparison.hosts import HostsUnavailable, bridged_hosts
 from comparison.lab import run_together
 from jobs import BUILD, PATIENCE, Run, command, fault, train
 
@@ -37,9 +38,9 @@ def test_slow_loading_on_one_rank(tmp_path):
 
 
 def test_slow_compute(tmp_path):
-    run = train(tmp_path, 2, env=fault("slow"), samples=2000, batch=300, steps=6)
+    run = train(tmp_path, 2, env=fault("slow"), samples=3000, batch=1000, steps=3)
     judged(run, "compute")
-    assert all(rank["seconds"]["forward"] > 6 * 0.3 for rank in run.summary["ranks"])
+    assert all(rank["seconds"]["forward"] > 3 for rank in run.summary["ranks"])
 
 
 @pytest.mark.parametrize("balance", [False, True])
@@ -48,21 +49,19 @@ def test_one_slow_rank_is_named_soon_and_at_the_end(tmp_path, balance):
     judged(run, "straggler", rank=1)
     assert balance or run.log.index("Held up by rank 1") < run.log.index("step 14/14")
     seconds = [rank["seconds"] for rank in run.summary["ranks"]]
-    assert seconds[0]["waiting"] > 1.5 > seconds[1]["waiting"]
+    assert seconds[0]["waiting"] > seconds[1]["forward"] / 2 > seconds[1]["waiting"]
 
 
 def test_a_shaped_link_is_named(tmp_path):
     settings = dict(table_rows=8000, table_width=16, sparse_scheme="dense", steps=5, coordinator="10.77.0.1:7000")
     worker = command(tmp_path / "run", **settings)
-    try:
-        with bridged_hosts(3) as hosts:
-            hosts[2].configure("tc", "qdisc add dev eth0 root tbf rate 20mbit burst 32kb latency 500ms")
-            named = ["unshare", "--uts", "sh", "-c", f'hostname "$0"; exec "$@" 2>>{tmp_path}/log']
-            commands = [[*host.prefix, *named, f"node-{at}", *worker] for at, host in enumerate(hosts)]
-            coordinator = [*hosts[0].prefix, BUILD / "bin/coordinator", "--listen=10.77.0.1:7000", "--workers=3"]
-            run_together([coordinator, *commands], {"LOCKSTEP_TOKEN": "0123456789abcdef" * 2})
-    except HostsUnavailable as why:
-        pytest.skip(str(why))
+    needs.programs("hostname")
+    with needs.hosts(3) as hosts:
+        hosts[2].configure("tc", "qdisc add dev eth0 root tbf rate 20mbit burst 32kb latency 500ms")
+        named = ["unshare", "--uts", "sh", "-c", f'hostname "$0"; exec "$@" 2>>{tmp_path}/log']
+        commands = [[*host.prefix, *named, f"node-{at}", *worker] for at, host in enumerate(hosts)]
+        coordinator = [*hosts[0].prefix, BUILD / "bin/coordinator", "--listen=10.77.0.1:7000", "--workers=3"]
+        run_together([coordinator, *commands], {"LOCKSTEP_TOKEN": "0123456789abcdef" * 2})
     text = judged(Run(tmp_path / "run", (tmp_path / "log").read_text()), "communication")
     assert re.search(r"The link from rank \d \(node-2\) to rank \d \(node-[01]\) carries", text), text
 
@@ -80,9 +79,9 @@ def test_each_table_is_compared_with_dense(tmp_path):
 def test_a_trace_puts_all_ranks_on_one_clock(tmp_path):
     """Where it can, rank 1 gets a clock that is a day ahead."""
     ahead = "unshare --time --fork --monotonic 86400"
-    if subprocess.run([*ahead.split(), "true"], capture_output=True).returncode != 0:
+    if not shutil.which("unshare") or subprocess.run([*ahead.split(), "true"], capture_output=True).returncode != 0:
         ahead = ""
-    worker = command(tmp_path, samples=1000, batch=100, steps=6, trace="3:5", balance=False)
+    worker = command(tmp_path, samples=2000, batch=300, steps=6, trace="3:5")
     script = f'[ "$LOCKSTEP_RANK" = 0 ] && exec "$@"; PROBE_FAULT=slow exec {ahead} "$@"'
     launcher = [BUILD / "bin/lockstep", "run", "-n", "2", "--program", "/bin/sh", "--", "-c", script, "sh"]
     subprocess.run([*launcher, *worker], check=True, timeout=PATIENCE)
@@ -98,12 +97,12 @@ def test_a_trace_puts_all_ranks_on_one_clock(tmp_path):
             "step 4",
             "step 5",
         ]
-    slow_passes = [span for span in spans(1, "forward") if span[1] - span[0] >= 100_000]
+    slow_passes = [span for span in spans(1, "forward") if span[1] - span[0] >= 300_000]
     assert len(slow_passes) == 3
     for step, (begin, end) in enumerate(slow_passes, start=3):
         ((first, last),) = spans(0, f"step {step}")
         assert first < (begin + end) / 2 < last
-    assert sum(end - begin for begin, end in spans(0, "waiting")) > 150_000
+    assert sum(end - begin for begin, end in spans(0, "waiting")) > 450_000
 
 
 @pytest.mark.parametrize(

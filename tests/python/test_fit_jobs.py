@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import fit_scenarios
+import needs
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -63,10 +64,7 @@ def over_mpi(tmp_path_factory):
 @pytest.fixture
 def own_network():
     """PyTorch's store listens on every interface, so these jobs get a network that has loopback alone."""
-    prefix = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-    if subprocess.run([*prefix, "true"], capture_output=True).returncode != 0:
-        pytest.skip("needs network namespaces")
-    return prefix
+    return needs.own_network()
 
 
 @pytest.mark.parametrize("scenario", ["exact", "own"])

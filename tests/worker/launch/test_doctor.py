@@ -1,7 +1,6 @@
 """`lockstep doctor` as a command. Its judgement of hosts is tested in tests/doctor."""
 
 import json
-from pathlib import Path
 
 import pytest
 import test_launch
@@ -10,6 +9,7 @@ from test_startup import has_the_fix, lockstep_run, mpirun, with_small_dev_shm
 
 start = test_launch.start
 isolated = test_launch.isolated
+two_hosts = test_launch.two_hosts
 
 
 def examine(start, *command, status=0, **variables):
@@ -53,8 +53,8 @@ def test_a_small_dev_shm_comes_with_sizes_and_fixes(start, isolated):
     assert "has 1 MiB free" in advice and "needs up to" in advice and has_the_fix(advice)
 
 
-def test_two_hosts_show_their_own_interfaces(start, isolated):
-    report = examine(start, *isolated, Path(__file__).with_name("two_hosts.sh"), LOCKSTEP)
+def test_two_hosts_show_their_own_interfaces(start, two_hosts):
+    report = examine(start, *two_hosts, LOCKSTEP)
     assert (report["hosts"], report["transport"]) == (["node-a", "node-b", "node-b"], "shm+tcp")
     assert [each["ranks"] for each in report["findings"] if "wire has 10.0.0.2" in each["what"]] == [[1, 2]]
 

@@ -11,6 +11,7 @@ import subprocess
 import time
 from pathlib import Path
 
+import needs
 import pytest
 
 BUILD = Path(__file__).resolve().parents[3] / "build"
@@ -37,9 +38,13 @@ def read_line(pipe):
     return pipe.readline().decode()
 
 
+def state_of(pid):
+    return Path(f"/proc/{pid}/stat").read_text().rsplit(") ", 1)[1][0]
+
+
 def is_running(pid):
     try:
-        return Path(f"/proc/{pid}/stat").read_text().rsplit(") ", 1)[1][0] != "Z"
+        return state_of(pid) != "Z"
     except (FileNotFoundError, ProcessLookupError):
         return False
 
@@ -66,9 +71,8 @@ def start():
     started = []
 
     def start_process(*command, **variables):
-        environment = {key: value for key, value in os.environ.items() if key != "LOCKSTEP_TOKEN"} | variables
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        started.append(Process([str(word) for word in command], env=environment, bufsize=0, **pipes))
+        started.append(Process([str(word) for word in command], env=os.environ | variables, bufsize=0, **pipes))
         return started[-1]
 
     yield start_process
@@ -187,10 +191,12 @@ def test_signals_reach_the_workers(start, launcher, request_):
 
 def test_a_suspended_job_resumes(start):
     job = start(*lockstep_run(2), FOREVER, "timeout=1.5")
-    job.ranks(2)
+    pids = [job.pid, *(report["pid"] for report in job.ranks(2))]
     job.send_signal(signal.SIGTSTP)
+    wait_until(lambda: set(map(state_of, pids)) == {"T"})
     time.sleep(2)
     job.send_signal(signal.SIGCONT)
+    wait_until(lambda: "T" not in map(state_of, pids))
     time.sleep(0.5)
     job.send_signal(signal.SIGUSR1)
     assert job.end() == (75, "")
@@ -239,15 +245,21 @@ def test_a_wrong_command_gets_one_message(start, command, words):
 
 
 @pytest.fixture
-def isolated():
-    prefix = ["unshare", "--map-root-user", "--net", "--uts", "--pid", "--kill-child", "--mount-proc"]
-    if subprocess.run([*prefix, "true"], check=False).returncode != 0:
-        pytest.skip("cannot make namespaces")
-    return prefix
+def isolated(tmp_path):
+    needs.programs("mount")
+    # MPI names its temporary folder after the user, and the real root's may be in the way.
+    return [*needs.own_network("--uts", "--pid", "--kill-child", "--mount-proc"), "env", f"TMPDIR={tmp_path}"]
 
 
-def test_ranks_on_another_host_find_an_address_that_works(start, isolated):
-    job = start(*isolated, Path(__file__).with_name("two_hosts.sh"), WORKER, "verbose=1")
+@pytest.fixture
+def two_hosts(isolated):
+    needs.programs("nsenter", "hostname")
+    needs.success_of("virtual links", *isolated, "sh", "-c", "ip link add type veth && ip link add type bridge")
+    return [*isolated, Path(__file__).with_name("two_hosts.sh")]
+
+
+def test_ranks_on_another_host_find_an_address_that_works(start, two_hosts):
+    job = start(*two_hosts, WORKER, "verbose=1")
     assert [(report["sum"], report["transport"]) for report in job.ranks(3)] == [(6, "shm+tcp")] * 3
     status, errors = job.end()
     assert status == 0
@@ -284,16 +296,16 @@ def test_another_launchers_ranks_meet_at_a_standalone_coordinator(start, coordin
 
 def test_l5_workers_wait_for_a_name_that_resolves_late_and_a_coordinator_that_starts_later(start, isolated, tmp_path):
     (hosts := tmp_path / "hosts").touch()
+    (log := tmp_path / "log").touch()
     script = f"""
-        ip link set lo up && mount --bind {hosts} /etc/hosts || exit
-        "{WORKER}" coordinator=keeper:7000 & "{WORKER}" coordinator=keeper:7000 &
-        sleep 2.5; echo 127.0.0.1 keeper >>{hosts}
+        mount --bind {hosts} /etc/hosts || exit
+        for _ in 1 2; do "{WORKER}" coordinator=keeper:7000 2>>{log} & done
+        until grep -q "for the coordinator at keeper:7000" {log}; do sleep 0.1; done
+        echo 127.0.0.1 keeper >>{hosts}
         sleep 1; "{COORDINATOR}" --listen 127.0.0.1:7000 --workers 2 && wait"""
     job = start(*isolated, "sh", "-c", script)
     assert [report["sum"] for report in job.ranks(2)] == [3, 3]
-    status, errors = job.end()
-    assert status == 0
-    assert "for the coordinator at keeper:7000" in errors
+    assert job.end()[0] == 0, log.read_text()
 
 
 def test_l11_a_job_never_joins_the_one_that_has_its_port(start, coordinator):

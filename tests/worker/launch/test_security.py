@@ -8,19 +8,18 @@ import signal
 import socket
 import struct
 import subprocess
-import sys
 from pathlib import Path
 
+import jobs
+import needs
 import pytest
 import test_launch
 from test_launch import BUILD, COORDINATOR, read_line
 from test_startup import children_of, lockstep_run, mpirun
 
-sys.path.insert(0, str(Path(__file__).parents[2] / "jobs"))
-import jobs  # noqa: E402
-
 start = test_launch.start
 isolated = test_launch.isolated
+two_hosts = test_launch.two_hosts
 
 WORKER = BUILD / "tests/bin/sample_worker"
 FOREVER = "steps=1e9"
@@ -165,6 +164,7 @@ def test_a_token_file_that_others_can_read_is_mentioned(start, tmp_path):
 @pytest.fixture(scope="module")
 def pem(tmp_path_factory):
     """ours and theirs each sign themselves, and are made as docs/security.md says."""
+    needs.programs("openssl")
     folder = tmp_path_factory.mktemp("tls")
     for name in ("ours", "theirs"):
         command = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
@@ -197,9 +197,9 @@ def test_tls_admits_those_with_the_right_certificates_and_token(start, pem, mutu
     assert [process.end()[0] for process in [worker(*member), worker(*member), keeper]] == [0, 0, 0]
 
 
-def test_rank_zero_serves_tls_at_an_address_that_its_certificate_does_not_name(start, isolated, pem):
+def test_rank_zero_serves_tls_at_an_address_that_its_certificate_does_not_name(start, two_hosts, pem):
     orders = [f"tls-ca={pem}/ours.crt", *identity(pem, "ours"), "verbose=1"]
-    status, errors = start(*isolated, Path(__file__).with_name("two_hosts.sh"), WORKER, *orders).end()
+    status, errors = start(*two_hosts, WORKER, *orders).end()
     assert status == 0 and "registered at 10.0.0.1:" in errors, errors
 
 

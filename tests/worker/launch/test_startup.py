@@ -155,13 +155,7 @@ def test_a_worker_lost_during_the_test_is_no_reason_to_fall_back(start):
 
 
 def with_small_dev_shm(isolated, size="1m"):
-    return [
-        *isolated,
-        "sh",
-        "-c",
-        f'PATH=$PATH:/usr/sbin; ip link set lo up; mount -t tmpfs -o size={size} tmpfs /dev/shm && exec "$@"',
-        "sh",
-    ]
+    return [*isolated, "sh", "-c", f'mount -t tmpfs -o size={size} tmpfs /dev/shm && exec "$@"', "sh"]
 
 
 def has_the_fix(log):
