@@ -46,7 +46,7 @@ lockstep_shared_library(collectives PARTS base kernels cuda_host cuda_kernels co
 lockstep_shared_library(control ABOVE collectives
   PARTS console credentials address proto coordinator status launch files settings checkpoint tensorboard_proto report
     plan phases monitoring card)
-lockstep_shared_library(trainer ABOVE control collectives PARTS task compute trainer job)
+lockstep_shared_library(trainer ABOVE control collectives PARTS trainer job)
 lockstep_shared_library(models ABOVE trainer control collectives
   PARTS input audio framing models cudnn_ctc speech_network speech_host deepspeech2 tacotron2 built_in)
 

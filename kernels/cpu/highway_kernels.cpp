@@ -9,8 +9,9 @@
 #include "kernels/cpu/vector_kernels.h"
 #include "kernels/scalar.h"
 
-// The formulas need operators and a width known when compiling, which scalable vectors lack. SSSE3 cannot round.
-#define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
+// The formulas need operators and a width known when compiling, which scalable vectors lack. Before SSE4, vectors
+// cannot round, and the later kinds of AVX-512 add nothing that the formulas use.
+#define HWY_DISABLED_TARGETS (~(HWY_AVX3 | HWY_AVX2 | HWY_SSE4 | HWY_NEON | HWY_EMU128 | HWY_SCALAR))
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/highway_kernels.cpp"
 #include <hwy/cache_control.h>

@@ -3,9 +3,9 @@ if(LOCKSTEP_HAS_CUDA)
   target_link_libraries(lockstep_card PRIVATE lockstep_cuda_kernels lockstep::cudart)
 endif()
 
-lockstep_library(lockstep_compute SOURCES compute.cpp host_memory.cpp
-  PUBLIC lockstep_base lockstep_card lockstep_kernels lockstep::torch)
+target_sources(lockstep_trainer PRIVATE compute.cpp host_memory.cpp)
+target_link_libraries(lockstep_trainer PUBLIC lockstep_card)
 if(LOCKSTEP_HAS_TORCH_CUDA)
-  target_sources(lockstep_compute PRIVATE cuda_compute.cpp cuda_graphs.cpp)
-  target_link_libraries(lockstep_compute PUBLIC lockstep_cuda_kernels lockstep::torch_cuda)
+  target_sources(lockstep_trainer PRIVATE cuda_compute.cpp cuda_graphs.cpp)
+  target_link_libraries(lockstep_trainer PUBLIC lockstep_cuda_kernels lockstep::torch_cuda)
 endif()

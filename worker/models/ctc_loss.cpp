@@ -54,7 +54,7 @@ at::Tensor by_cudnn(const at::Tensor& scores, const CtcTargets& targets) {
       at::arange(scores.size(0), numbers.options()).unsqueeze(1).ge(numbers.narrow(0, 0, samples));
   gradients.masked_fill_(padding.unsqueeze(2), 0);
   // A term that is zero, and whose gradients are cuDNN's, hands them to autograd.
-  return losses.add(scores.sub(input).mul(gradients).sum({0, 2}));
+  return losses.add(scores.sub(input).mul(gradients).sum(at::IntArrayRef{0, 2}));
 }
 #endif
 

@@ -1,1 +1,1 @@
-lockstep_library(lockstep_task SOURCES module_tensors.cpp PUBLIC lockstep::torch)
+target_sources(lockstep_trainer PRIVATE module_tensors.cpp)

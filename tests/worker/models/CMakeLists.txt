@@ -1,1 +1,1 @@
-lockstep_test(in_batch_softmax_test SOURCES in_batch_softmax_test.cpp LINK lockstep_compute lockstep_models)
+lockstep_test(in_batch_softmax_test SOURCES in_batch_softmax_test.cpp LINK lockstep_models lockstep_trainer)
