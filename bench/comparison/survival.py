@@ -64,8 +64,8 @@ def recovery(lab: Lab) -> Iterator[Comparison]:
 def memory(lab: Lab) -> Iterator[Comparison]:
     """Two workers train on while a third joins and is killed, ten times a round, with at least 400 steps each time."""
     with tempfile.TemporaryDirectory() as name, Cluster(lab.build, Path(name), 3, 2) as cluster:
-        settings = ["--model=two-tower", "--device=cpu", "--threads=1", "--batch=16", "--steps=1e9", "--eval-share=0"]
-        worker: Command = [lab.program("worker"), *workloads.two_tower_flags(Path(name), 1 << 15), *settings]
+        settings = ["--device=cpu", "--threads=1", "--batch=16", "--steps=1e9", "--eval-share=0"]
+        worker: Command = [lab.program("two_tower_worker"), *workloads.two_tower_flags(Path(name), 1 << 15), *settings]
         cluster.start_coordinator()
         lasting = {"the coordinator": cluster.coordinator} | {
             f"worker {at}": cluster.start_worker(worker) for at in "AB"

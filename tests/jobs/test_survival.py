@@ -1,5 +1,6 @@
 """Jobs with --min-workers, whose real processes are killed, frozen, cut off and replaced."""
 
+import contextlib
 import os
 import re
 import signal
@@ -211,8 +212,11 @@ def test_regrouping_leaves_no_descriptor_thread_or_shared_memory_behind(tmp_path
 
     def holdings(process):
         folder = Path(f"/proc/{process.pid}")
-        segments = (folder / "maps").read_text().count("memfd:lockstep")
-        return len(os.listdir(folder / "fd")), len(os.listdir(folder / "task")), segments
+        threads = 0  # Ours bear the process's name. gRPC names its own, and keeps as many as the load calls for.
+        for task in (folder / "task").iterdir():
+            with contextlib.suppress(OSError):
+                threads += (task / "comm").read_text() == (folder / "comm").read_text()
+        return len(os.listdir(folder / "fd")), threads, (folder / "maps").read_text().count("memfd:lockstep")
 
     with Cluster(jobs.BUILD, tmp_path, 3, 2) as cluster:
 
@@ -220,7 +224,8 @@ def test_regrouping_leaves_no_descriptor_thread_or_shared_memory_behind(tmp_path
             visitor = cluster.start_worker(worker())
             cluster.wait_for_a_step_on(3)
             visitor.kill()
-            cluster.wait_for_a_step_on(2)
+            for _ in range(3):  # A group starts some of its threads only in its first steps.
+                cluster.wait_for_a_step_on(2)
 
         cluster.start_coordinator()
         lasting = [cluster.coordinator, *(cluster.start_worker(worker()) for _ in range(2))]
@@ -228,5 +233,5 @@ def test_regrouping_leaves_no_descriptor_thread_or_shared_memory_behind(tmp_path
         before = np.array([holdings(process) for process in lasting])
         for _ in range(regroupings // 2):
             have_a_visit()
-        # A file that is being written, or a spare thread of gRPC's, goes away. A leak does not.
+        # What serves to write a file goes away. A leak does not.
         cluster.wait_until(lambda: ([holdings(process) for process in lasting] <= before + (2, 2, 0)).all())

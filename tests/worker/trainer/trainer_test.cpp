@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <cstdlib>
 #include <thread>
 
 #include "collectives/solo.h"
@@ -143,11 +144,15 @@ TEST_F(TrainerTest, AnOverflowInFp16LowersTheScaleAndLosesNoStep) {
 // Or each step would fault its activations in anew. By default glibc unmaps a block of this size when it is freed.
 TEST_F(TrainerTest, AFreedTensorsMemoryStaysWithTheProcess) {
   constexpr std::size_t kBytes = 128 << 20;
-  c10::DataPtr block = c10::GetCPUAllocator()->allocate(kBytes);
-  std::byte* page = static_cast<std::byte*>(block.get()) + (kBytes / 2);
-  page -= reinterpret_cast<std::uintptr_t>(page) % ::getpagesize();
-  block.clear();
-  EXPECT_EQ(::msync(page, 1, MS_ASYNC), 0) << "it is no longer mapped";
+  const auto stays_mapped = [](c10::DataPtr block) {
+    std::byte* page = static_cast<std::byte*>(block.get()) + (kBytes / 2);
+    page -= reinterpret_cast<std::uintptr_t>(page) % ::getpagesize();
+    block.clear();
+    return ::msync(page, 1, MS_ASYNC) == 0;
+  };
+  void* const top_of_heap = std::malloc(kBytes);  // A tensor's alignment may leave a scrap that keeps it from the top.
+  EXPECT_TRUE(stays_mapped({top_of_heap, top_of_heap, &std::free, at::kCPU}));
+  EXPECT_TRUE(stays_mapped(c10::GetCPUAllocator()->allocate(kBytes)));
 }
 
 // Passes everything on, and notes the memory of each all-reduce of floats.
