@@ -7,7 +7,12 @@ import wave
 
 import numpy as np
 import pytest
+import torch
 from jobs import BUILD, PATIENCE, WORKER, train
+
+from lockstep.accept.deepspeech2 import DeepSpeech2, features
+from lockstep.accept.files import read_safetensors, read_wav
+from lockstep.accept.speech import collate
 
 RATE = 8000
 TONES = {"а": 400, "β": 900, "c": 1700, "語": 2900, " ": 0}
@@ -69,51 +74,14 @@ def test_one_hash_on_one_and_three_workers(tmp_path, alone, tones):
     assert all(rank["samples"] > 0 for rank in run.summary["ranks"])
 
 
-def mel_filters(bands, fft):
-    """Slaney's, from their definition."""
-    per_log = 27 / math.log(6.4)
-    mels = np.linspace(0, 15 + per_log * math.log(RATE / 2000), bands + 2)
-    edges = np.where(mels < 15, mels * 1000 / 15, 1000 * np.exp((mels - 15) / per_log))
-    hz = np.fft.rfftfreq(fft, 1 / RATE)
-    return np.array([np.interp(hz, edges[at : at + 3], [0, 2 / (edges[at + 2] - edges[at]), 0]) for at in range(bands)])
-
-
-def pytorch_loss(weights, path, target):
-    """Of one clip, with no padding."""
-    import torch
-    from torch.nn import functional
-
-    weights = {name: torch.from_numpy(values) for name, values in weights.items()}
-
-    def norm(rows, name):
-        parts = (weights[f"{name}.{part}"] for part in ("running_mean", "running_var", "weight", "bias"))
-        return functional.batch_norm(rows, *parts)
-
-    with wave.open(str(path)) as file:
-        sound = torch.from_numpy(np.frombuffer(file.readframes(file.getnframes()), "<i2") / 32768)
-    power = torch.stft(sound, 256, 80, 160, torch.hann_window(160, dtype=torch.double), return_complex=True).abs() ** 2
-    x = (torch.from_numpy(mel_filters(TINY["mels"], 256)) @ power).log().float()
-    x = x.clamp(min=x.max() - 8 * math.log(10))
-    x = ((x - x.mean()) / x.std(correction=0))[None, None]
-    for layer, (stride, padding) in enumerate([((2, 2), (20, 5)), ((2, 1), (10, 5))]):
-        x = functional.conv2d(x, weights[f"conv.{layer}.weight"], None, stride, padding)
-        x = norm(x, f"conv_norm.{layer}").clamp(0, 20)
-    x = x[0].permute(2, 1, 0).flatten(1)
-    for layer in range(TINY["rnn_layers"]):
-        gru = torch.nn.GRU(x.shape[1], TINY["hidden"], bidirectional=True)
-        gru.load_state_dict({name: weights[f"rnn.{layer}.{name}"] for name in gru.state_dict()})
-        x = norm(sum(gru(x)[0].chunk(2, dim=1)), f"rnn_norm.{layer}")
-    x = functional.linear(x, weights["output.weight"], weights["output.bias"]).log_softmax(1)
-    return functional.ctc_loss(x, torch.tensor(target), [len(x)], [len(target)], reduction="sum").item()
-
-
 def test_a_padded_evaluation_gives_pytorchs_loss_of_each_clip_alone(tmp_path, tones):
     run = train(tmp_path, steps=12, lr=0.01, **tones)
     rows = [line.split(",") for line in (tones["data"] / "test.csv").read_text("utf-8").splitlines()[1:]]
     targets = [[sorted(TONES).index(letter) + 1 for letter in said.lower().rstrip(".")] for _, said in rows]
-    losses = [
-        pytorch_loss(run.weights, tones["data"] / row[0], target) for row, target in zip(rows, targets, strict=True)
-    ]
+    model = DeepSpeech2(TINY["mels"], TINY["conv_channels"], TINY["rnn_layers"], TINY["hidden"], len(TONES)).eval()
+    model.load(read_safetensors(run.out / "model.safetensors"))
+    clips = [features(read_wav(tones["data"] / path), RATE, TINY["mels"]) for path, _ in rows]
+    losses = [model(*collate([clip]))[0].item() for clip in zip(clips, map(torch.tensor, targets), strict=True)]
     assert run.summary["eval"]["loss"] == pytest.approx(sum(losses) / sum(map(len, targets)), rel=1e-5)
 
 

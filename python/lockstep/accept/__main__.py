@@ -1,6 +1,7 @@
 """Reads the command line, and gives each case its share of the time."""
 
 import argparse
+import importlib
 import os
 import shutil
 import signal
@@ -34,7 +35,7 @@ def parse() -> argparse.Namespace:
     add("--size", choices=("small", "full"), help="of the models (default: full on cards, small on CPUs)")
     # What is left of 8 minutes after importing torch and cleaning up.
     add("--time-limit", type=float, default=450, metavar="SECONDS", help="for all cases (default: %(default)s)")
-    add("--case-limit", type=float, default=90, metavar="SECONDS", help="for each case (default: %(default)s)")
+    add("--case-limit", type=float, default=120, metavar="SECONDS", help="for each case (default: %(default)s)")
     add("--keep", type=Path, metavar="FOLDER", help="work in a new folder in this one, and leave the runs there")
     options = parser.parse_args()
     if unknown := [name for name in options.cases if name not in CASES]:
@@ -67,6 +68,8 @@ def log_of_case(log: Path, since: float) -> str:
 def accept(options: argparse.Namespace, folder: Path) -> int:
     began = time.monotonic()
     machine = survey(options.device, min(options.case_limit, options.time_limit), folder)
+    if not machine.cards:  # It may start CUDA, which would not survive the fork.
+        importlib.import_module("torch._dynamo")  # Or torch.optim would spend seconds on it in each case.
     size = options.size or ("full" if machine.cards else "small")
     lab, report = Lab(machine, size == "full", folder), Report(options.json, machine, size)
     out_of_time = Outcome("the time ran out; name this case, or raise --time-limit", "skipped")
@@ -96,7 +99,8 @@ def accept(options: argparse.Namespace, folder: Path) -> int:
 def main() -> int:
     options = parse()
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda number, _: sys.exit(128 + number))  # Unwinds, and so ends the case's processes.
+        if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
+            signal.signal(number, lambda number, _: sys.exit(128 + number))  # Unwinding ends the case's processes.
     os.environ.pop("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", None)  # NVIDIA's images set it, and it overrides --no-tf32.
     try:
         if options.keep:

@@ -147,8 +147,8 @@ def faster(names: Sequence[str], tolerance: Tolerance, flags: Mapping[str, objec
 
 
 # Loose, yet a tensor that stands still is off by twice as much.
-TEN_BITS = Tolerance(tensor=0.5, model=0.1, loss=0.1)
-SEVEN_BITS = Tolerance(tensor=0.5, model=0.3, loss=0.3)
+TEN_BITS = Tolerance(tensor=0.5, model=0.1, loss=0.02)
+SEVEN_BITS = Tolerance(tensor=0.5, model=0.3, loss=0.05)
 
 # The timed cases come first, since later ones reuse their PyTorch trainings.
 CASES: dict[str, Callable[[Lab], Outcome]] = {name: partial(model, name) for name in RECIPES} | {

@@ -40,8 +40,8 @@ class CifarCnn(Classifier):
         x = (pixels - self.mean[:, None, None]) / self.std[:, None, None]
         for conv in (self.conv1, self.conv2):
             x = functional.max_pool2d(conv(x).relu(), 3, 2, 1)
-        x = self.fc3(self.fc2(self.fc1(x.flatten(1)).relu()).relu())
-        return x
+        scores: Tensor = self.fc3(self.fc2(self.fc1(x.flatten(1)).relu()).relu())
+        return scores
 
 
 def _convolution(inputs: int, outputs: int, side: int, stride: int) -> tuple[nn.Conv2d, nn.BatchNorm2d]:
@@ -93,11 +93,11 @@ class ResNet(Classifier):
         self.fc = nn.Linear(features, CLASSES)
 
     def logits(self, pixels: Tensor) -> Tensor:
-        x: Tensor = self.maxpool(self.bn1(self.conv1((pixels - self.mean) / self.std)).relu())
+        x = self.maxpool(self.bn1(self.conv1((pixels - self.mean) / self.std)).relu())
         for block in self.blocks:
             x = block(x)
-        x = self.fc(x.mean((2, 3)))
-        return x
+        scores: Tensor = self.fc(x.mean((2, 3)))
+        return scores
 
 
 def made_up_images(folder: Path, count: int, side: int) -> list[tuple[Tensor, int]]:
@@ -111,10 +111,10 @@ def made_up_images(folder: Path, count: int, side: int) -> list[tuple[Tensor, in
 
 
 def cifar_cnn(folder: Path, scale: Scale, batch: int = 0) -> Workload:
-    batch = batch or scale.workers * scale.pick(32, 256)
+    batch = batch or scale.workers * scale.pick(16, 256)
     flags = {"model": "cifar-cnn", "data": folder / "train-images-idx3-ubyte"}
     samples = made_up_images(folder, 2 * batch, 32)
-    return Workload(CifarCnn(), samples, batch, lr=0.01, weight_decay=5e-4, clip_norm=0.9, ema=0.3, built_in=flags)
+    return Workload(CifarCnn(), samples, batch, lr=0.002, weight_decay=5e-4, clip_norm=0.3, ema=0.3, built_in=flags)
 
 
 def resnet(depth: int, folder: Path, scale: Scale) -> Workload:
@@ -123,6 +123,6 @@ def resnet(depth: int, folder: Path, scale: Scale) -> Workload:
     each, width = scale.pick(16, 64), scale.pick(16, 64)
     flags = {"model": f"resnet{depth}", "data": folder / "train-images-idx3-ubyte", "width": width}
     flags |= {"stem": "large" if large else "small", "augment": "none"}
-    samples = made_up_images(folder, 2 * scale.workers * each, 64 if large else 32)
+    samples = made_up_images(folder, 2 * scale.workers * each, 64 if large else scale.pick(16, 32))
     model = ResNet(depth, width, large)
     return Workload(model, samples, scale.workers * each, lr=3e-5, micro_batch=each, built_in=flags)

@@ -42,7 +42,7 @@ def train(work: Workload, device: torch.device) -> Training:
     parameters = list(model.parameters())
     # Each micro-batch has running statistics of its own, as each rank has under DDP. They are averaged at the end.
     replicas = [model] + [copy.deepcopy(model, {id(p): p for p in parameters}) for _ in plan.passes(work, 1)[1:]]
-    groups = [
+    groups: list[dict[str, Any]] = [
         {"params": [p for p in parameters if p.dim() > 1], "weight_decay": work.weight_decay},
         {"params": [p for p in parameters if p.dim() <= 1]},
     ]
@@ -62,7 +62,7 @@ def train(work: Workload, device: torch.device) -> Training:
         for replica, (batch, seed) in zip(replicas, passes, strict=True):
             generator.manual_seed(seed)
             parts.append(replica(*batch))
-        loss = sum(total for total, _ in parts) / sum(count for _, count in parts)
+        loss: Any = sum(total for total, _ in parts) / sum(count for _, count in parts)
         loss.backward()
         if work.clip_norm:
             nn.utils.clip_grad_norm_(parameters, work.clip_norm)

@@ -28,9 +28,9 @@ def _derive(*labels: int) -> int:
 def _shuffled(position: int, size: int, key: int) -> int:
     bits = max(3, (size.bit_length() + 1) // 2)
     while True:
-        left, right = divmod(position, 2**bits)
+        left, right = position >> bits, position % (1 << bits)
         for turn in range(1, 7):
-            left, right = right, left ^ _scramble(key + turn * _GAMMA + right) % 2**bits
+            left, right = right, left ^ _scramble(key + turn * _GAMMA + right) % (1 << bits)
         position = left << bits | right
         if position < size:
             return position

@@ -6,6 +6,7 @@ import time
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import FileStore
 from torch.nn.parallel import DistributedDataParallel
 
 import lockstep
@@ -31,7 +32,7 @@ def _join(backend: str, device_type: str, path: str) -> torch.device:
     device = torch.device("cpu")
     if device_type == "cuda":
         torch.cuda.set_device(device := torch.device("cuda", rank % torch.cuda.device_count()))
-    dist.init_process_group(backend, store=dist.FileStore(f"{path}.store", size), rank=rank, world_size=size)
+    dist.init_process_group(backend, store=FileStore(f"{path}.store", size), rank=rank, world_size=size)
     return device
 
 

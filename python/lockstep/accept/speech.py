@@ -39,7 +39,7 @@ def log_mels(sound: Tensor, rate: int, mels: int, fft: int, window: int, hop: in
     filters = torch.minimum((hz - low) / (peak - low), (high - hz) / (high - peak)).relu() * 2 / (high - low)
     hann = torch.hann_window(window, dtype=torch.double)
     spectra = torch.stft(sound.double(), fft, hop, window, hann, return_complex=True)
-    return (spectra.abs().T ** power @ filters).log().float()
+    return spectra.abs().T.pow(power).mm(filters).log().float()
 
 
 def collate(clips: list[tuple[Tensor, Tensor]]) -> tuple[Tensor, list[int], Tensor, list[int]]:

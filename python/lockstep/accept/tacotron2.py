@@ -37,7 +37,7 @@ def _convolve(
     for layer, activation in layers:
         conv, norm = layer.children()
         line = activation(norm(conv(line))) * not_gap
-    return pad_sequence(list(line[0].T.split([n + GAP for n in lengths])), batch_first=True)[:, :-GAP]
+    return pad_sequence(list(line[0].T.split_with_sizes([n + GAP for n in lengths])), batch_first=True)[:, :-GAP]
 
 
 class Attention(nn.Module):
@@ -139,4 +139,5 @@ def tacotron2(folder: Path, scale: Scale) -> Workload:
     flags = {"model": "tacotron2", "data": folder / "train.csv", "sample_rate": RATE, "dropout": 0, **widths}
     costs = [len(frames) for frames, _ in clips]
     model = Tacotron2(**widths)
-    return Workload(model, clips, batch, lr=0.02, micro_batch=each, costs=costs, collate=collate, built_in=flags)
+    lr = 2.5 / widths["decoder"]
+    return Workload(model, clips, batch, lr, micro_batch=each, costs=costs, collate=collate, built_in=flags)

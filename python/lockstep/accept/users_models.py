@@ -92,16 +92,16 @@ def pad(sentences: list[Tensor]) -> tuple[Tensor, list[int]]:
 
 
 def cnn(folder: Path, scale: Scale) -> Workload:
-    each = scale.pick(32, 128)
+    each, width = scale.pick(32, 128), scale.pick(16, 64)
     samples = made_up_images(folder, 2 * scale.workers * each, 32)
-    return Workload(Cnn(scale.pick(16, 64)), samples, scale.workers * each, lr=0.001, micro_batch=each)
+    return Workload(Cnn(width), samples, scale.workers * each, lr=0.016 / width, micro_batch=each)
 
 
 def language_model(kind: type[LanguageModel], folder: Path, scale: Scale) -> Workload:
-    batch = scale.workers * scale.pick(32, 64)
+    batch, width = scale.workers * scale.pick(32, 64), scale.pick(64, 512)
     lengths = torch.randint(4, LONGEST, (2 * batch,)).tolist()
     sentences = [1 + (torch.rand(length) ** 3 * (WORDS - 1)).long() for length in lengths]
-    return Workload(kind(scale.pick(64, 512)), sentences, batch, lr=0.05, costs=lengths, collate=pad)
+    return Workload(kind(width), sentences, batch, lr=3.2 / width, costs=lengths, collate=pad)
 
 
 def click_model(folder: Path, scale: Scale) -> Workload:

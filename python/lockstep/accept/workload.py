@@ -38,7 +38,10 @@ class Scale:
 
 @dataclass(frozen=True)
 class Workload:
-    """The rule is SGD. Adam would hide a sum that is off by a factor, and magnify the rounding of tiny gradients."""
+    """The rule is SGD. Adam would hide a sum that is off by a factor, and magnify the rounding of tiny gradients.
+
+    Rates are low, and lower for wider models, since two trainings that round differently drift apart as they learn.
+    """
 
     model: Twin
     samples: Sequence[Any]
