@@ -8,6 +8,7 @@
 #include <boost/asio/read.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <boost/asio/write.hpp>
+#include <climits>
 #include <list>
 
 #include "base/host.h"
@@ -100,7 +101,7 @@ class Switchboard::State {
       acceptor_.bind({on_loopback ? asio::ip::address_v4::loopback() : asio::ip::address_v4::any(), 0});
     }
     ::fcntl(acceptor_.native_handle(), F_SETFD, FD_CLOEXEC);
-    acceptor_.listen();
+    acceptor_.listen(INT_MAX);  // As many as the kernel allows. The default is 128 in an old glibc's headers.
   }
 
   void accept() {

@@ -27,5 +27,3 @@ def test_the_example_learns_as_it_does_on_gloo(tmp_path):
     losses = losses_of(EXAMPLE)
     assert losses[-1] < losses[0] / 10
     assert losses == pytest.approx(losses_of(stock), abs=3e-6)
-
-

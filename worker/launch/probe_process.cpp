@@ -51,9 +51,12 @@ int spawn(const std::string& program, int socket, pid_t& pid) {
   posix_spawn_file_actions_t files;
   ::posix_spawn_file_actions_init(&files);
   ::posix_spawn_file_actions_adddup2(&files, socket, kProbeSocket);
-#if __GLIBC_PREREQ(2, 34)
-  ::posix_spawn_file_actions_addclosefrom_np(&files, kProbeSocket + 1);
-#endif
+  // MPI leaves descriptors open across an exec, and before glibc 2.34 no action closes them all.
+  std::error_code unreadable;
+  for (const fs::directory_entry& entry : fs::directory_iterator{"/proc/self/fd", unreadable}) {
+    const int descriptor = std::stoi(entry.path().filename());
+    if (descriptor > kProbeSocket) ::posix_spawn_file_actions_addclose(&files, descriptor);
+  }
   // These ask the worker to save and stop. The child's death by one of them would be taken for NCCL's fault.
   sigset_t held;
   ::sigemptyset(&held);
