@@ -84,7 +84,10 @@ class Subject:
         """Ask for this after the case's jobs: it takes the first card, which may admit one process at a time."""
         path = self.folder / "pytorch.pt"
         if not path.exists():
-            torch.save(plain.train(self.work, torch.device("cuda:0" if self.machine.cards else "cpu")), f"{path}.part")
+            torch.save(
+                plain.train(self.work, torch.device("cuda:0" if self.machine.device == "cuda" else "cpu")),
+                f"{path}.part",
+            )
             Path(f"{path}.part").rename(path)
         training: Training = torch.load(path, weights_only=False)
         return training
