@@ -13,9 +13,11 @@ from elftools.elf.elffile import ELFFile  # type: ignore[import-not-found]
 
 TOOLS = Path(__file__).resolve().parents[2] / ".tools"
 TOOLCHAIN = TOOLS / "toolchain"
-OLDEST = TOOLS / "oldest-cxx/lib/libstdc++.so.6"
+OLDEST = TOOLS / "oldest-cxx/lib"
 SUPPLEMENT = "liblockstep_stdcxx.so"
-NO_VERSION = 1  # In ELF's table of symbol versions.
+# libgcc's archive cannot export this. Highway calls it only to print half-precision vectors, so it may be missing.
+NEVER_CALLED = {"__extendhfdf2"}
+NO_VERSION, WEAK_FUNCTION = 1, 0x22  # As ELF's tables spell them.
 
 
 def elf_files(tree: Path) -> list[Path]:
@@ -28,8 +30,8 @@ def versions_of(library: Path) -> set[str]:
         return {next(names).name for _, names in definitions.iter_versions()}
 
 
-def drop_versions(path: Path, known: set[str]) -> set[str]:
-    """Makes the file ask libstdc++ for `known` versions only. Returns the symbols that lose their version."""
+def drop_versions(path: Path, known: dict[str, set[str]]) -> set[str]:
+    """Makes the file ask these libraries for `known` versions only. Returns the symbols that it must find elsewhere."""
     content = bytearray(path.read_bytes())
     dropped, symbols = set(), set()
     with path.open("rb") as file:
@@ -37,20 +39,23 @@ def drop_versions(path: Path, known: set[str]) -> set[str]:
         needs = elf.get_section_by_name(".gnu.version_r")
         offset = needs["sh_offset"] if needs else 0
         for library, listed in needs.iter_versions() if needs else ():
-            versions = list(listed) if library.name == OLDEST.name else []
+            versions = list(listed) if library.name in known else []
             at = offset + library["vn_aux"]
             for version in versions:
-                if version.name not in known:  # An entry cannot be taken out in place, so it repeats an old one.
-                    old = next(other for other in versions if other.name in known)
+                if version.name not in known[library.name]:  # An entry cannot be removed, so it repeats an old one.
+                    old = next(other for other in versions if other.name in known[library.name])
                     struct.pack_into("<IHHI", content, at, old["vna_hash"], 0, version["vna_other"], old["vna_name"])
                     dropped.add(version["vna_other"])
                 at += version["vna_next"]
             offset += library["vn_next"]
-        table = elf.get_section_by_name(".gnu.version")
+        table, entries = map(elf.get_section_by_name, (".gnu.version", ".dynsym"))
         for index, symbol in enumerate(table.iter_symbols() if dropped else ()):
             if symbol["ndx"] in dropped:
                 struct.pack_into("<H", content, table["sh_offset"] + 2 * index, NO_VERSION)
-                symbols.add(symbol.name)
+                if symbol.name in NEVER_CALLED:
+                    content[entries["sh_offset"] + index * entries["sh_entsize"] + 4] = WEAK_FUNCTION
+                else:
+                    symbols.add(symbol.name)
     path.write_bytes(content)
     return symbols
 
@@ -62,13 +67,13 @@ def link_supplement(symbols: set[str], path: Path) -> None:
     options = [f"-soname={path.name}", "--version-script=/dev/stdin", "--no-undefined", "--gc-sections", "--strip-all"]
     options += [f"--undefined={symbol}" for symbol in sorted(symbols)]
     # The old library comes first, so the archive gives only what that lacks.
-    libraries: list[str | Path] = [OLDEST, archive, "-shared-libgcc", "-lm", "-pthread"]
+    libraries: list[str | Path] = [OLDEST / "libstdc++.so.6", archive, "-shared-libgcc", "-lm", "-pthread"]
     command = [compiler, "-shared", "-o", path, *(f"-Wl,{option}" for option in options), *libraries]
     subprocess.run(command, input=exports, text=True, check=True)
 
 
 def suit_old_libstdcxx(tree: Path, libraries: Path) -> None:
-    known = versions_of(OLDEST)
+    known = {name: versions_of(OLDEST / name) for name in ("libstdc++.so.6", "libgcc_s.so.1")}
     newer = {file: symbols for file in elf_files(tree) if (symbols := drop_versions(file, known))}
     link_supplement(set().union(*newer.values()), libraries / SUPPLEMENT)
     for file in newer:

@@ -20,7 +20,9 @@ LIBRARIES = "lockstep_train.libs"
 
 
 def run(*command: str | Path) -> None:
-    subprocess.run(command, check=True, stdout=sys.stderr)
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False)
+    if done.returncode != 0:
+        sys.exit(done.stdout)
 
 
 def auditwheel(wheel: Path, folder: Path, *options: str) -> Path:

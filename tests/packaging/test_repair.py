@@ -1,4 +1,4 @@
-"""The repair of a wheel, on a small one whose program uses a library of the toolchain and a recent libstdc++."""
+"""The repair of a wheel, on a small one whose program uses the toolchain's libraries and a recent libstdc++."""
 
 import subprocess
 import zipfile
@@ -9,12 +9,14 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 TOOLS = ROOT / ".tools"
 PROGRAM = """
+#include <hwy/targets.h>
 #include <unicode/unistr.h>
 #include <charconv>
 #include <filesystem>
 #include <iostream>
 
 int main() {
+  if (hwy::SupportedTargets() == 0) return 1;
   char digits[32]{};
   std::to_chars(digits, digits + 31, 0.1);
   std::string upper;
