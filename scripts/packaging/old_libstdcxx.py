@@ -14,6 +14,7 @@ from elftools.elf.elffile import ELFFile  # type: ignore[import-not-found]
 TOOLS = Path(__file__).resolve().parents[2] / ".tools"
 TOOLCHAIN = TOOLS / "toolchain"
 OLDEST = TOOLS / "oldest-cxx/lib"
+FIRST_VERSIONS = {"libstdc++.so.6": "GLIBCXX_3.4", "libgcc_s.so.1": "GCC_3.0"}
 SUPPLEMENT = "liblockstep_stdcxx.so"
 # libgcc's archive cannot export this. Highway calls it only to print half-precision vectors, so it may be missing.
 NEVER_CALLED = {"__extendhfdf2"}
@@ -24,13 +25,14 @@ def elf_files(tree: Path) -> list[Path]:
     return [path for path in sorted(tree.rglob("*")) if path.is_file() and path.read_bytes().startswith(b"\x7fELF")]
 
 
-def versions_of(library: Path) -> set[str]:
+def versions_of(library: Path) -> dict[str, int]:
+    """The names of the versions that it defines, with their hashes."""
     with library.open("rb") as file:
         definitions = ELFFile(file).get_section_by_name(".gnu.version_d")
-        return {next(names).name for _, names in definitions.iter_versions()}
+        return {next(names).name: version["vd_hash"] for version, names in definitions.iter_versions()}
 
 
-def drop_versions(path: Path, known: dict[str, set[str]]) -> set[str]:
+def drop_versions(path: Path, known: dict[str, dict[str, int]]) -> set[str]:
     """Makes the file ask these libraries for `known` versions only. Returns the symbols that it must find elsewhere."""
     content = bytearray(path.read_bytes())
     dropped, symbols = set(), set()
@@ -39,12 +41,14 @@ def drop_versions(path: Path, known: dict[str, set[str]]) -> set[str]:
         needs = elf.get_section_by_name(".gnu.version_r")
         offset = needs["sh_offset"] if needs else 0
         for library, listed in needs.iter_versions() if needs else ():
-            versions = list(listed) if library.name in known else []
             at = offset + library["vn_aux"]
-            for version in versions:
-                if version.name not in known[library.name]:  # An entry cannot be removed, so it repeats an old one.
-                    old = next(other for other in versions if other.name in known[library.name])
-                    struct.pack_into("<IHHI", content, at, old["vna_hash"], 0, version["vna_other"], old["vna_name"])
+            for version in listed:
+                if library.name in known and version.name not in known[library.name]:
+                    # An entry cannot be removed in place, so it gets the name of the library's first version.
+                    first = FIRST_VERSIONS[library.name]
+                    name_at = needs.stringtable["sh_offset"] + version["vna_name"]
+                    struct.pack_into(f"{len(version.name)}s", content, name_at, first.encode())
+                    struct.pack_into("<I", content, at, known[library.name][first])
                     dropped.add(version["vna_other"])
                 at += version["vna_next"]
             offset += library["vn_next"]
@@ -73,7 +77,7 @@ def link_supplement(symbols: set[str], path: Path) -> None:
 
 
 def suit_old_libstdcxx(tree: Path, libraries: Path) -> None:
-    known = {name: versions_of(OLDEST / name) for name in ("libstdc++.so.6", "libgcc_s.so.1")}
+    known = {name: versions_of(OLDEST / name) for name in FIRST_VERSIONS}
     newer = {file: symbols for file in elf_files(tree) if (symbols := drop_versions(file, known))}
     link_supplement(set().union(*newer.values()), libraries / SUPPLEMENT)
     for file in newer:

@@ -45,17 +45,8 @@ def test_a_repaired_wheel_runs_on_its_own_libraries_and_the_oldest_libstdcxx(tmp
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: lockstep-train\nVersion: 1\n")
     (info / "WHEEL").write_text("Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: py3-none-linux_x86_64\n")
     (built := tree / "_lockstep_native/libexec/program").parent.mkdir(parents=True)
-    output_of(
-        TOOLS / "toolchain/bin/g++",
-        "-std=c++20",
-        f"-I{TOOLS}/toolchain/include",
-        "-xc++",
-        "-",
-        "-licuuc",
-        "-o",
-        built,
-        input=PROGRAM,
-    )
+    flags = ["-std=c++20", f"-I{TOOLS}/toolchain/include", "-xc++", "-", "-licuuc", "-lhwy"]
+    output_of(TOOLS / "toolchain/bin/g++", *flags, "-o", built, input=PROGRAM)
     assert b"GLIBCXX_3.4.29" in built.read_bytes()
     output_of(TOOLS / "repair/bin/wheel", "pack", tree, cwd=tmp_path)
 
