@@ -51,8 +51,8 @@ Seat Seat::decode(const std::string& encoded) {
   int transport = 0;
   std::istringstream in{encoded};
   in >> std::quoted(seat.host) >> std::quoted(seat.problem) >> std::quoted(uuids) >> seat.gpu >> transport >>
-      std::quoted(cores) >> seat.allowance.quota.cores >> std::quoted(seat.allowance.quota.group) >>
-      std::quoted(seat.nccl_host);
+      std::quoted(cores) >> seat.allowance.quota.cores >> std::quoted(seat.allowance.quota.group);
+  if (in && in.rdbuf()->in_avail() > 0) in >> std::quoted(seat.nccl_host);  // Earlier builds do not send it.
   std::istringstream words{uuids};
   for (std::string uuid; words >> uuid;) seat.gpu_uuids.push_back(uuid);
   if (!in || seat.gpu >= std::ssize(seat.gpu_uuids) || transport < 0 ||
