@@ -2,7 +2,7 @@
 # It needs neither torch nor CUDA.
 add_compile_options(-fsanitize=${LOCKSTEP_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
 add_link_options(-fsanitize=${LOCKSTEP_SANITIZE})
-# Debian's gRPC and protobuf are built with NDEBUG, on which their headers' layouts depend.
+# gRPC and protobuf are built with NDEBUG, on which their headers' layouts depend.
 set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1 -DNDEBUG -D_GLIBCXX_ASSERTIONS")
 
 foreach(folder base kernels collectives proto coordinator worker/files worker/checkpoint worker/launch)

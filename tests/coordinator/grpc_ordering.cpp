@@ -1,4 +1,4 @@
-// Tells the thread sanitizer what gRPC promises. Debian's build is not instrumented, so the sanitizer cannot see its
+// Tells the thread sanitizer what gRPC promises. Its library is not instrumented, so the sanitizer cannot see its
 // locks, and would take every hand-over for a race. Linked into a test, these stand in front of gRPC's own functions.
 #include <dlfcn.h>
 #include <grpc/grpc.h>
