@@ -40,6 +40,9 @@ class Device {
   [[nodiscard]] virtual bool idle() = 0;          // Whether all queued work has finished.
   virtual void synchronize() = 0;                 // No deadline, so never with a collective in the queue.
 
+  // Why it can do no more work in this process, as after a kernel's failed assertion. Empty while it can.
+  [[nodiscard]] virtual std::string fault() { return {}; }
+
   virtual DenseKernels& dense() = 0;
   virtual RowKernels& rows() = 0;
   virtual UpdateKernels& updates() = 0;

@@ -36,6 +36,9 @@ class RowMerger {
   virtual RowSpan lend(std::size_t /*count*/) { return {}; }
   // Valid until the next clear(), which must precede any further add().
   virtual Rows finish() = 0;
+  // The same, for a host that will not wait for the count: rows past it, up to the capacity, are zeros under ids that
+  // are already there. Only a merger whose capacity can exceed its count has to override this.
+  virtual Rows finish_padded() { return finish(); }
 };
 
 class RowKernels {

@@ -149,6 +149,15 @@ class Trial {
       }
       note("the row merger", merger->finish(), type);
     }
+    if (type == DType::kInt64) {  // Padding must add nothing. Among floats, it would change a zero's sign.
+      const auto padding = kernels.make_merger(shape);
+      const std::int64_t* ids = integers(rows_, shape.rows);
+      padding->add(ids, elements(cells(), type), rows_);
+      const Rows padded = padding->finish_padded();
+      merger->clear();
+      merger->add(padded.ids, padded.values, padded.capacity);
+      note("the row merger's padding", merger->finish(), type);
+    }
 
     const Rows rows = some_rows(type);
     auto* ids = mirror_.zeros<std::int64_t>(rows_);
@@ -170,6 +179,19 @@ class Trial {
     note("from_dense", {ids, values, count, rows_}, type);
   }
 
+  // Ever longer pieces, the first of them empty, each with a rule of its own. Every third has no gradient.
+  [[nodiscard]] std::vector<DenseUpdate> in_pieces(const UpdateTarget& whole, const float* gradient,
+                                                   UpdateRule rule) const {
+    std::vector<DenseUpdate> pieces;
+    for (std::size_t at = 0, count = 0; at < cells(); at += count, count = std::min(3 * count + 1, cells() - at)) {
+      const auto part = [&](float* all) { return all != nullptr ? all + at : nullptr; };
+      const UpdateTarget target{part(whole.weights), part(whole.first_moment), part(whole.second_moment),
+                                part(whole.average)};
+      pieces.push_back({target, ++rule.step % 3 == 0 ? nullptr : gradient + at, count, rule});
+    }
+    return pieces;
+  }
+
   void try_updates(Optimizer optimizer) {
     UpdateKernels& kernels = device_.updates();
     const UpdateRule rule{optimizer, 0.7, 0.03, 0.01, 0.9, 0.999, 1e-8, 3, {.decay = 0.9, .updates = 100}};
@@ -184,6 +206,8 @@ class Trial {
     note("update", target);
     kernels.update_average(target.average, target.weights, cells(), rule.averaging);
     note("update_average", target.average, cells() * sizeof(float));
+    kernels.update_all(in_pieces(target, floats, rule));
+    note("update_all", target);
     kernels.update_rows(target, some_rows(DType::kFloat32), static_cast<std::int64_t>(width_), rule);
     note("update_rows", target);
     kernels.read_row_averages(floats, target, table(DType::kFloat32), rule.averaging);

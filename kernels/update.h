@@ -3,6 +3,8 @@
 // identical. Weights, moments and averages that fall below 2^-100 become zero.
 #pragma once
 
+#include <span>
+
 #include "kernels/types.h"
 
 namespace lockstep {
@@ -37,6 +39,13 @@ struct UpdateTarget {
   std::int64_t* averaged_until = nullptr;  // Tables with an average: per row, the last update that it includes.
 };
 
+struct DenseUpdate {
+  UpdateTarget target;
+  const float* gradient = nullptr;  // Without one, only the average moves.
+  std::size_t count = 0;
+  UpdateRule rule;
+};
+
 class UpdateKernels {
  public:
   virtual ~UpdateKernels() = default;
@@ -44,6 +53,17 @@ class UpdateKernels {
   virtual void update(const UpdateTarget& target, const float* gradient, std::size_t count, const UpdateRule& rule) = 0;
   // For a dense parameter that had no gradient in this step.
   virtual void update_average(float* average, const float* weights, std::size_t count, Averaging averaging) = 0;
+
+  // One launch on a GPU, however many there are. So no two of them may write the same memory.
+  virtual void update_all(std::span<const DenseUpdate> updates) {
+    for (const auto& [target, gradient, count, rule] : updates) {
+      if (gradient != nullptr) {
+        update(target, gradient, count, rule);
+      } else {
+        update_average(target.average, target.weights, count, rule.averaging);
+      }
+    }
+  }
 
   // Touches the given rows alone. A row's weights stood still since it was last touched, so its average first catches
   // up with the updates between, in closed form.

@@ -90,6 +90,13 @@ class CudaDevice final : public Device {
 
   void synchronize() override { check(cudaStreamSynchronize(queue_.stream.get()), "finish the queued work"); }
 
+  // Only an error that has spoiled the context comes back from a call that queues nothing.
+  [[nodiscard]] std::string fault() override {
+    const cudaError_t state = cudaStreamQuery(queue_.stream.get());
+    cudaGetLastError();
+    return state == cudaSuccess || state == cudaErrorNotReady ? "" : cudaGetErrorString(state);
+  }
+
   DenseKernels& dense() override { return *dense_; }
   RowKernels& rows() override { return *rows_; }
   UpdateKernels& updates() override { return *updates_; }

@@ -30,6 +30,15 @@ __global__ void sum_runs_kernel(std::int64_t* ids, T* __restrict__ sums, const T
   }
 }
 
+template <class T>
+__global__ void pad_rows_kernel(std::int64_t* ids, T* values, Rows rows, std::size_t width) {
+  const auto count = static_cast<std::size_t>(*rows.count);
+  for (std::size_t cell = count * width + thread_index(); cell < rows.capacity * width; cell += thread_count()) {
+    values[cell] = 0;
+    if (cell % width == 0) ids[cell / width] = ids[cell / width % count];
+  }
+}
+
 // The first kBlock owners are counted within the block first, as all threads would otherwise meet on a few words.
 __global__ void count_by_owner_kernel(std::int64_t* counts, Rows rows, int owners) {
   __shared__ unsigned in_block[kBlock];
@@ -130,6 +139,16 @@ class SortingMerger final : public RowMerger {
              given_, starts, count, width);
     });
     return {.ids = ids, .values = sums, .count = count, .capacity = capacity};
+  }
+
+  Rows finish_padded() override {
+    const Rows rows = finish();
+    with_sum_type(table_.type, [&](auto element) {
+      using T = decltype(element);
+      const std::size_t width = width_of(table_);
+      launch(queue_, pad_rows_kernel<T>, rows.capacity * width, ids_.as<std::int64_t>(), sums_.as<T>(), rows, width);
+    });
+    return rows;
   }
 
  private:

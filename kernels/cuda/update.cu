@@ -1,4 +1,7 @@
 // The CUDA twins of kernels/cpu/update-inl.h.
+#include <array>
+#include <vector>
+
 #include "kernels/cuda/launch.cuh"
 #include "kernels/scalar.h"
 
@@ -7,15 +10,35 @@ namespace {
 
 using Lane = OneLane<float>;
 
-__global__ void update_kernel(UpdateTarget target, const float* gradient, std::size_t count, StepScalars step) {
-  for (std::size_t i = thread_index(); i < count; i += thread_count()) {
-    scalar::update_at<Lane>(target, i, gradient + i, step, 0);
-  }
-}
+constexpr std::size_t kChunk = 16 * kBlock;
 
-__global__ void update_average_kernel(float* average, const float* weights, std::size_t count, float share) {
-  for (std::size_t i = thread_index(); i < count; i += thread_count()) {
-    scalar::average_at<Lane>(average, average, weights, i, share);
+struct ListedUpdate {
+  UpdateTarget target;
+  const float* gradient;
+  std::size_t count;
+  std::size_t first_chunk;
+  StepScalars step;
+};
+
+// A block takes a chunk of one tensor, which it finds by bisection.
+__global__ void update_kernel(const ListedUpdate* list, std::size_t length, std::size_t chunks) {
+  for (std::size_t chunk = blockIdx.x; chunk < chunks; chunk += gridDim.x) {
+    std::size_t low = 0;
+    for (std::size_t high = length; high - low > 1;) {
+      const std::size_t middle = (low + high) / 2;
+      (list[middle].first_chunk <= chunk ? low : high) = middle;
+    }
+    const ListedUpdate own = list[low];
+    const UpdateTarget& target = own.target;
+    const std::size_t begin = (chunk - own.first_chunk) * kChunk;
+    const std::size_t end = std::min(begin + kChunk, own.count);
+    for (std::size_t i = begin + threadIdx.x; i < end; i += kBlock) {
+      if (own.gradient != nullptr) {
+        scalar::update_at<Lane>(target, i, own.gradient + i, own.step, 0);
+      } else {
+        scalar::average_at<Lane>(target.average, target.average, target.weights, i, own.step.average_share);
+      }
+    }
   }
 }
 
@@ -53,11 +76,25 @@ class Updates final : public UpdateKernels {
   explicit Updates(Queue queue) : queue_(std::move(queue)) {}
 
   void update(const UpdateTarget& target, const float* gradient, std::size_t count, const UpdateRule& rule) override {
-    launch(queue_, update_kernel, count, target, gradient, count, StepScalars{rule});
+    update_all(std::array{DenseUpdate{target, gradient, count, rule}});
   }
 
   void update_average(float* average, const float* weights, std::size_t count, Averaging averaging) override {
-    launch(queue_, update_average_kernel, count, average, weights, count, share_of_last_update(averaging));
+    // Without a gradient, the weights are only read.
+    update({.weights = const_cast<float*>(weights), .average = average}, nullptr, count, {.averaging = averaging});
+  }
+
+  void update_all(std::span<const DenseUpdate> updates) override {
+    list_.clear();
+    std::size_t chunks = 0;
+    for (const DenseUpdate& each : updates) {
+      list_.push_back({each.target, each.gradient, each.count, chunks, StepScalars{each.rule}});
+      chunks += (each.count + kChunk - 1) / kChunk;
+    }
+    // CUDA has read pageable memory by the time that the call returns, so the next call may overwrite the list.
+    auto* const list = list_on_card_.reserve<ListedUpdate>(list_.size());
+    copy(queue_, list, list_.data(), list_.size() * sizeof(ListedUpdate));
+    launch(queue_, update_kernel, chunks * kBlock, list, list_.size(), chunks);
   }
 
   void update_rows(const UpdateTarget& target, const Rows& gradient, std::int64_t width,
@@ -74,6 +111,8 @@ class Updates final : public UpdateKernels {
 
  private:
   Queue queue_;
+  std::vector<ListedUpdate> list_;
+  Scratch list_on_card_{queue_};
 };
 
 }  // namespace

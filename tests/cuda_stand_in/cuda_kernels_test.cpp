@@ -14,6 +14,19 @@ TEST(CudaOnTheStandIn, EveryKernelMatchesItsCpuTwin) {
   }
 }
 
+TEST(CudaOnTheStandIn, AnyNumberOfTensorsIsUpdatedInOneLaunch) {
+  for (const std::size_t tensors : {10, 300}) {
+    std::vector<float> weights(tensors, 1);
+    std::vector<DenseUpdate> updates;
+    updates.reserve(tensors);
+    for (float& weight : weights) updates.push_back({{.weights = &weight}, &weight, 1, {.learning_rate = 0.25}});
+    const int before = cuda_stand_in::grids_run();
+    make_cuda_device(0)->updates().update_all(updates);
+    EXPECT_EQ(cuda_stand_in::grids_run() - before, 1);
+    EXPECT_THAT(weights, testing::Each(0.75F));
+  }
+}
+
 TEST(CudaOnTheStandIn, DescribesTheCard) {
   const std::vector<GpuInfo> gpus = visible_gpus();
   ASSERT_EQ(gpus.size(), 3);

@@ -89,12 +89,16 @@ class Block {
 };
 
 Block* running = nullptr;  // CUDA's built-in functions take no handle.
+int grids = 0;
 
 }  // namespace
+
+int grids_run() { return grids; }
 
 cudaError_t run_grid(const cudaLaunchConfig_t& config, const std::function<void()>& thread) {
   if (config.gridDim.x == 0 || config.blockDim.x > kMostThreads) return cudaErrorInvalidConfiguration;
   Block block{config.blockDim.x, thread};
+  ++grids;
   running = &block;
   gridDim = config.gridDim;
   bool ended = true;

@@ -22,6 +22,7 @@ inline dim3 gridDim;
 namespace lockstep::cuda_stand_in {
 
 cudaError_t run_grid(const cudaLaunchConfig_t& config, const std::function<void()>& thread);
+int grids_run();
 void meet_block();
 std::uint64_t read_lane(std::uint64_t mine, unsigned lane);
 
