@@ -10,6 +10,20 @@
 
 namespace lockstep {
 
+void HostValues::make_room(std::size_t bytes) {
+  if (pinned_.size() >= bytes) return;
+  communicator_.wait();  // Freeing may wait for the card with no deadline, so no collective may be queued.
+  const std::size_t room = std::bit_ceil(std::max<std::size_t>(bytes, 4096));
+  on_device_ = communicator_.device().allocate(room);
+  pinned_ = communicator_.device().allocate_host(room);
+}
+
+void HostValues::require_seal(bool whole) const {
+  if (whole) return;
+  throw GroupError{text("rank ", communicator_.rank(), " of ", communicator_.size(),
+                        " got a sum that lacks a rank's part. That rank is lost, or a link spoils data.")};
+}
+
 template <class Collective>
 void HostValues::through_device(std::span<std::byte> bytes, Collective collective) {
   Device& device = communicator_.device();
@@ -22,12 +36,7 @@ void HostValues::through_device(std::span<std::byte> bytes, Collective collectiv
     communicator_.wait();
     return;
   }
-  if (pinned_.size() < bytes.size()) {
-    communicator_.wait();  // Freeing may wait for the card with no deadline, so no collective may be queued.
-    const std::size_t room = std::bit_ceil(std::max<std::size_t>(bytes.size(), 4096));
-    on_device_ = device.allocate(room);
-    pinned_ = device.allocate_host(room);
-  }
+  make_room(bytes.size());
   std::memcpy(pinned_.data(), bytes.data(), bytes.size());
   device.copy(on_device_.data(), pinned_.data(), bytes.size());
   collective(on_device_.data());
@@ -48,15 +57,30 @@ void HostValues::sealed_sum(std::span<Number> values, DType type) {
   std::vector<Number> sealed{values.begin(), values.end()};
   sealed.push_back(static_cast<Number>(seal));
   sum_up(sealed);
-  if (sealed.back() != static_cast<Number>(seal * communicator_.size())) {
-    throw GroupError{text("rank ", communicator_.rank(), " of ", communicator_.size(),
-                          " got a sum that lacks a rank's part. That rank is lost, or a link spoils data.")};
-  }
+  require_seal(sealed.back() == static_cast<Number>(seal * communicator_.size()));
   std::copy_n(sealed.begin(), values.size(), values.begin());
 }
 
 void HostValues::sum(std::span<double> values) { sealed_sum(values, DType::kFloat64); }
 void HostValues::sum(std::span<std::int64_t> values) { sealed_sum(values, DType::kInt64); }
+
+void HostValues::begin_sum(std::span<const std::int64_t> values, std::span<const std::int64_t> on_device) {
+  const std::size_t bytes = values.size_bytes() + sizeof seal_;
+  make_room(bytes);
+  seal_ = communicator_.next_seal();
+  *std::ranges::copy(values, pinned_.as<std::int64_t>()).out = seal_;
+  Device& device = communicator_.device();
+  device.copy(on_device_.data(), pinned_.data(), bytes);
+  device.dense().add(on_device_.data(), on_device.data(), on_device.size(), DType::kInt64);
+  communicator_.all_reduce(on_device_.data(), values.size() + 1, DType::kInt64);
+  device.copy(pinned_.data(), on_device_.data(), bytes);
+}
+
+void HostValues::end_sum(std::span<std::int64_t> values) {
+  communicator_.wait();
+  require_seal(pinned_.as<std::int64_t>()[values.size()] == seal_ * communicator_.size());
+  std::copy_n(pinned_.as<std::int64_t>(), values.size(), values.begin());
+}
 
 // Each rank fills its own stretch of zeroed words, so their sum holds every string. Unlike an exchange between all
 // pairs, that needs no connection beyond those of the all-reduce.

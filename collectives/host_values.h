@@ -20,6 +20,11 @@ class HostValues {
   std::string broadcast(const std::string& roots, int root);
   void barrier();
 
+  // sum() in two halves, of which only the second waits. Work queued between them is waited for too. `on_device` is
+  // added to the first of the values, once the queue gets there.
+  void begin_sum(std::span<const std::int64_t> values, std::span<const std::int64_t> on_device);
+  void end_sum(std::span<std::int64_t> values);
+
  private:
   // Runs `collective` on a copy of `bytes` in the device's memory, and brings the result back.
   template <class Collective>
@@ -28,7 +33,11 @@ class HostValues {
   template <class Number>
   void sealed_sum(std::span<Number> values, DType type);
 
+  void make_room(std::size_t bytes);
+  void require_seal(bool whole) const;
+
   Communicator& communicator_;
+  std::int64_t seal_ = 0;  // Of the sum that has begun.
   Buffer pinned_;
   Buffer on_device_;
 };

@@ -7,8 +7,21 @@ from _lockstep_native.build import VERSION as __version__
 from lockstep import _backend
 from lockstep._fit import fit
 from lockstep._fit_errors import Failed, Stopped
-from lockstep._fit_types import Callback, Evaluation, Result, Settings, Step, Sum
+from lockstep._fit_types import FINISH, Callback, Evaluation, Gather, Result, Settings, Step, Sum
 
-__all__ = ["Callback", "Evaluation", "Failed", "Result", "Settings", "Step", "Stopped", "Sum", "__version__", "fit"]
+__all__ = [
+    "FINISH",
+    "Callback",
+    "Evaluation",
+    "Failed",
+    "Gather",
+    "Result",
+    "Settings",
+    "Step",
+    "Stopped",
+    "Sum",
+    "__version__",
+    "fit",
+]
 
 _backend.register()

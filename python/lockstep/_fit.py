@@ -14,13 +14,15 @@ from torch.optim.lr_scheduler import LRScheduler
 from torch.utils.data import default_collate
 
 from lockstep import _core
+from lockstep._fit_batches import Field
 from lockstep._fit_data import Cost
 from lockstep._fit_errors import STOPPED, Failed, Stopped
 from lockstep._fit_loaders import Collate, Loaders
 from lockstep._fit_model import name_of
+from lockstep._fit_parameters import noticing_data
 from lockstep._fit_state import process_state_kept
 from lockstep._fit_task import Script, Task
-from lockstep._fit_types import Callback, MapStyleData, Measure, Result, Settings
+from lockstep._fit_types import Callback, Gather, MapStyleData, Measure, Result, Settings
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 ItemT = TypeVar("ItemT")
@@ -33,13 +35,15 @@ def fit(
     *,
     eval_data: MapStyleData | None = None,
     collate: Collate = default_collate,
-    metrics: Callable[[ModuleT, Any], Mapping[str, Measure]] | None = None,
+    metrics: Callable[[ModuleT, Any], Mapping[str, Measure | Gather]] | None = None,
     cost: Cost | None = None,
     callbacks: Callback | Sequence[Callback] = (),
     optimizer: Literal["sgd", "adamw", "adagrad"] | Optimizer | Sequence[Optimizer] = "adamw",
     scheduler: LRScheduler | Sequence[LRScheduler] = (),
     tables: Collection[str] = (),
     constant_buffers: Collection[str] = (),
+    averaged_buffers: Collection[str] = (),
+    on_host: Collection[Field] = (),
     argv: Sequence[str] = (),
     **settings: Unpack[Settings],
 ) -> Result:
@@ -60,6 +64,8 @@ def fit(
         scheduler: Of the script's own optimizers. Stepped after every update; ReduceLROnPlateau after evaluations.
         tables: Patterns for parameters with sparse gradients, beside those of `Embedding(sparse=True)` and its kin.
         constant_buffers: Patterns for buffers that forward never changes, and that so need no averaging.
+        averaged_buffers: Patterns for buffers whose average over micro-batches is right, whatever the trainer finds.
+        on_host: Keys, positions or attributes of a batch whose tensors stay on the CPU, such as lengths.
         argv: A job file and flags as `worker` takes them, which override the keywords: `sys.argv[1:]`, say.
         settings: The flags of `worker`, with underscores. None leaves one at its default.
 
@@ -85,8 +91,11 @@ def fit(
         schedulers=_listed(scheduler),
         tables=tables,
         constant_buffers=constant_buffers,
+        averaged_buffers=averaged_buffers,
+        collate=collate,
+        on_host=[on_host] if isinstance(on_host, Field) else on_host,
     )
-    status, result = _run(script, collate, keywords, [os.fsencode(word) for word in argv])
+    status, result = _run(script, keywords, [os.fsencode(word) for word in argv])
     if result is not None and status in (0, STOPPED):
         return result
     if status == 0:
@@ -94,16 +103,21 @@ def fit(
     raise (Stopped if status == STOPPED else Failed)(status)
 
 
-def _run(script: Script, collate: Collate, keywords: dict[str, bytes], argv: list[bytes]) -> tuple[int, Result | None]:
+def _run(script: Script, keywords: dict[str, bytes], argv: list[bytes]) -> tuple[int, Result | None]:
     task: Task | None = None
 
     def make_task(**settings: Any) -> Task:
         nonlocal task
-        task = Task(script, loaders, **settings)
+        task = Task(script, loaders, reached, **settings)
         return task
 
     sources = [script.data] if script.eval_data is None else [script.data, script.eval_data]
-    with Loaders(sources, collate) as loaders, process_state_kept(), torch.enable_grad():
+    with (
+        Loaders(sources, script.collate, script.on_host) as loaders,
+        process_state_kept(),
+        torch.enable_grad(),
+        noticing_data() as reached,
+    ):
         status = _worker().run(name_of(script.module), keywords, argv, bool(script.optimizers), make_task)
     if task is None:
         return status, None

@@ -2,6 +2,7 @@
 
 import ctypes
 import hashlib
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,8 +11,8 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset
 
 from lockstep import _core
-from lockstep._fit_errors import Refusal
-from lockstep._fit_loaders import unpack
+from lockstep._fit_batches import unpack
+from lockstep._fit_errors import Refusal, Warn
 from lockstep._fit_types import MapStyleData
 
 Cost = Callable[[int], float] | Sequence[float] | torch.Tensor
@@ -29,14 +30,14 @@ class Data:
     costs: torch.Tensor | None = None
 
 
-def survey(name: str, data: MapStyleData, source: int, pool: _core.LoaderPool, warnings: list[str]) -> Data:
+def survey(name: str, data: MapStyleData, source: int, pool: _core.LoaderPool, warn: Warn) -> Data:
     size = _checked_size(name, data)
     if isinstance(declared := getattr(data, "fingerprint", None), str | int):
         return Data(source, size, _hash(str(declared)))
     first, second = (_probe(pool, source, size) for _ in range(2))
     if first == second:
         return Data(source, size, first)
-    warnings.append(
+    warn(
         f"`{name}` gives different samples for one index and seed, so the run cannot be repeated. In __getitem__, "
         "draw from the global generators of torch, numpy or random, which are seeded for each sample."
     )
@@ -65,6 +66,15 @@ def split(data: Data, share: float, seed: int) -> tuple[Data, Data]:
 def _checked_size(name: str, data: object) -> int:
     if isinstance(data, DataLoader):
         raise Refusal(f"`{name}` is a DataLoader. Pass its .dataset, and its batch size and collate_fn as keywords.")
+    if isinstance(data, str | bytes | os.PathLike):
+        raise Refusal(
+            f"`{name}` is the path {os.fsdecode(data)!r}. Pass a data set that reads it, with __len__ and __getitem__."
+        )
+    if isinstance(data, Mapping) and data and 0 not in data:
+        raise Refusal(
+            f"`{name}` is a {type(data).__name__} with the key {next(iter(data))!r}, but samples go by number. "
+            "Pass one of its data sets, or join them with ConcatDataset; if it holds columns, pass StackDataset(**it)."
+        )
     if isinstance(data, IterableDataset) or not (hasattr(data, "__len__") and hasattr(data, "__getitem__")):
         raise Refusal(
             f"`{name}` is a {type(data).__name__}, which cannot be read by index, as resuming and redoing a step need. "
@@ -81,7 +91,9 @@ def _probe(pool: _core.LoaderPool, source: int, size: int) -> int:
     indices = sorted({(size - 1) * place // (_PROBED_SAMPLES - 1) for place in range(_PROBED_SAMPLES)})
     seen: list[object] = []
     for index in indices:
-        *tensors, structure = pool.load(source, [(index, index)])
+        if not (packed := pool.load(source, [(index, index)])):
+            continue
+        *tensors, _, structure = packed
         seen += [_glimpse(tensor) for tensor in tensors]
         seen += _other_leaves(unpack(tensors, ctypes.string_at(structure.data_ptr(), structure.numel()))[0])
     return _hash(ascii(seen))

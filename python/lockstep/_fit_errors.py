@@ -1,12 +1,15 @@
 """How `fit` ends other than well, and how an exception reaches the trainer."""
 
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from types import TracebackType
 
 import torch
 
 STOPPED = 75
+
+Warn = Callable[[str], None]
 
 
 class Failed(SystemExit):
@@ -28,6 +31,14 @@ class SampleFailure(Exception):
     """Says which sample was being loaded when its cause was raised."""
 
 
+class BadSample(Exception):
+    """A sample could not be loaded, and `max_bad_share` lets the run go on without it."""
+
+    def __init__(self, index: int, fault: str) -> None:
+        super().__init__(fault)
+        self.index = index
+
+
 def describe(error: BaseException, trace: TracebackType | None) -> tuple[str, str]:
     """The kind of failure, and its text."""
     heading = "Python code raised an exception."
@@ -35,6 +46,8 @@ def describe(error: BaseException, trace: TracebackType | None) -> tuple[str, st
         heading, error, trace = str(error), cause, cause.__traceback__
     if isinstance(error, Refusal):
         kind, message = "refusal", str(error)
+    elif isinstance(error, BadSample):
+        kind, message = "bad sample", str(error)
     elif isinstance(error, torch.OutOfMemoryError | MemoryError):
         kind, message = "memory", str(error) or "out of memory"
     else:

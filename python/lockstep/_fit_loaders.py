@@ -6,54 +6,28 @@ and forks the others on request. It also ends them, as soon as the trainer's end
 """
 
 import contextlib
+import fcntl
 import gc
-import io
 import os
-import pickle
 import signal
 import socket
+import stat
 import sys
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import torch
 
 from lockstep import _core
-from lockstep._fit_errors import SampleFailure
+from lockstep._fit_batches import Field, pack
+from lockstep._fit_errors import BadSample, SampleFailure
 from lockstep._fit_state import seed_random_and_numpy
 from lockstep._fit_types import MapStyleData
 
 Collate = Callable[[list[Any]], Any]
 
-
-class _Packer(pickle.Pickler):
-    """Takes the tensors out of a batch of any structure, so that the trainer can move them to the device."""
-
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file, pickle.HIGHEST_PROTOCOL)
-        self.tensors: list[torch.Tensor] = []
-
-    def persistent_id(self, value: Any) -> int | None:
-        if not isinstance(value, torch.Tensor) or value.layout != torch.strided or value.is_nested:
-            return None
-        self.tensors.append(value.detach().cpu())
-        return len(self.tensors) - 1
-
-
-class _Unpacker(pickle.Unpickler):
-    def __init__(self, structure: bytes, tensors: Sequence[torch.Tensor]) -> None:
-        super().__init__(io.BytesIO(structure))
-        self._tensors = tensors
-
-    def persistent_load(self, place: Any) -> torch.Tensor:
-        return self._tensors[int(place)]
-
-
-def unpack(tensors: Sequence[torch.Tensor], structure: bytes) -> tuple[Any, int]:
-    """The batch as the collate function made it, and its number of samples."""
-    batch, samples = _Unpacker(structure, tensors).load()
-    return batch, samples
+_SKIP, _FAIL = b"s", b"f"  # What a new loader does about a sample that raises an exception.
 
 
 def _fork(life: Callable[[], None]) -> int:
@@ -76,10 +50,37 @@ def _flush() -> None:
             stream.flush()
 
 
+def _reopen_files() -> None:
+    """A forked process shares each open file's position with its kin, so one's seek would move another's read."""
+    streams = set()
+    for descriptor in (1, 2):
+        with contextlib.suppress(OSError):
+            streams.add(os.fstat(descriptor)[1:3])  # Its inode and device.
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        try:
+            status, flags = os.fstat(descriptor), fcntl.fcntl(descriptor, fcntl.F_GETFL)
+        except OSError:
+            continue  # The listing's own.
+        if not stat.S_ISREG(status.st_mode) or flags & (os.O_WRONLY | os.O_PATH) or status[1:3] in streams:
+            continue
+        path = f"/proc/self/fd/{descriptor}"
+        try:
+            own = os.open(path, flags & (os.O_ACCMODE | os.O_APPEND | os.O_DIRECT))
+            os.lseek(own, os.lseek(descriptor, 0, os.SEEK_CUR), os.SEEK_SET)
+        except OSError as error:
+            shared = f"loaders share their position in {os.readlink(path)!r}, as it cannot be opened again"
+            print(f"warning: {shared} ({error.strerror}). Read it with os.pread, if at all.", file=sys.stderr)
+            continue
+        os.dup2(own, descriptor, os.get_inheritable(descriptor))
+        os.close(own)
+
+
 class Loaders:
-    def __init__(self, sources: Sequence[MapStyleData], collate: Collate) -> None:
+    def __init__(self, sources: Sequence[MapStyleData], collate: Collate, on_host: Collection[Field]) -> None:
         self._sources = sources
         self._collate = collate
+        self._on_host = on_host
+        self._skips_bad_samples = False
         self._control, theirs = socket.socketpair()
         with theirs:
             self._supervisor = _fork(lambda: self._supervise(theirs))
@@ -93,12 +94,15 @@ class Loaders:
         with contextlib.suppress(ChildProcessError):  # The script may ignore SIGCHLD.
             os.waitpid(self._supervisor, 0)
 
-    def start(self, count: int) -> _core.LoaderPool:
+    def start(self, count: int, skips_bad_samples: bool) -> _core.LoaderPool:
+        """By now the worker has moved to the cores near its card, and the loaders follow it."""
+        with contextlib.suppress(OSError):  # A refusal costs only speed.
+            os.sched_setaffinity(self._supervisor, os.sched_getaffinity(0))
         sockets = []
         for _ in range(count):
             ours, theirs = socket.socketpair()
             with theirs:
-                socket.send_fds(self._control, [b"+"], [theirs.fileno()])
+                socket.send_fds(self._control, [_SKIP if skips_bad_samples else _FAIL], [theirs.fileno()])
             ours.setblocking(True)
             sockets.append(ours.detach())
         return _core.LoaderPool(sockets)
@@ -114,8 +118,9 @@ class Loaders:
         gc.freeze()  # A collection would write to every inherited object, and so copy its page.
         loaders = []
         try:
-            while requested := socket.recv_fds(control, 1, 1)[1]:
-                loaders.append(self._fork_loader(requested[0]))
+            while (request := socket.recv_fds(control, 1, 1))[1]:
+                self._skips_bad_samples = request[0] == _SKIP
+                loaders.append(self._fork_loader(request[1][0]))
         finally:
             for loader in loaders:
                 os.kill(loader, signal.SIGKILL)
@@ -124,7 +129,11 @@ class Loaders:
     def _fork_loader(self, descriptor: int) -> int:
         with socket.socket(fileno=descriptor) as connection:
             connection.setblocking(True)
-            return _fork(lambda: _core.serve_loads(descriptor, self._load))
+            return _fork(lambda: self._serve(descriptor))
+
+    def _serve(self, descriptor: int) -> None:
+        _reopen_files()
+        _core.serve_loads(descriptor, self._load)
 
     def _load(self, source: int, wanted: list[tuple[int, int]]) -> list[torch.Tensor]:
         samples = []
@@ -134,9 +143,9 @@ class Loaders:
             try:
                 samples.append(self._sources[source][index])
             except Exception as error:
+                if self._skips_bad_samples and not isinstance(error, MemoryError | torch.OutOfMemoryError):
+                    raise BadSample(index, f"{type(error).__name__}: {error}") from error
                 raise SampleFailure(f"the data set raised an exception while loading sample {index}.") from error
-        structure = io.BytesIO()
-        packer = _Packer(structure)
-        packer.dump((self._collate(samples), len(samples)))
+        packed = pack(self._collate(samples), [index for index, _ in wanted], self._on_host)
         _flush()  # This process ends by SIGKILL.
-        return [*packer.tensors, torch.frombuffer(structure.getbuffer(), dtype=torch.uint8).clone()]
+        return packed

@@ -1,14 +1,18 @@
 """A script's module, as the trainer sees it."""
 
-from collections.abc import Collection, Iterator
+import operator
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from itertools import chain
+from typing import Any
 
 import torch
 from torch import nn
-from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
 
-from lockstep._fit_errors import Refusal
+from lockstep._fit_errors import Refusal, Warn
 
 _SAVED_TYPES = {
     *(torch.float64, torch.float32, torch.float16, torch.bfloat16),
@@ -31,6 +35,7 @@ class Buffer:
     tensor: torch.Tensor
     constant: bool
     owner: nn.Module
+    path: str
     attribute: str
 
 
@@ -40,11 +45,12 @@ def name_of(module: nn.Module) -> str:
 
 class Model:
     def __init__(
-        self, module: nn.Module, device: str, tables: Collection[str], constants: Collection[str], warnings: list[str]
+        self, module: nn.Module, device: str, tables: Collection[str], constants: Collection[str], warn: Warn
     ) -> None:
         _refuse_unsupported(module)
-        self.module = module.to(device)
+        self.module = _moved(module, device)
         self.module.zero_grad()
+        self._warn = warn
         self.parameters = list(_parameters_of(module, tables))
         self.buffers = list(_buffers_of(module, constants))
         saved: list[Parameter | Buffer] = [*self.parameters, *self.buffers]
@@ -55,41 +61,138 @@ class Model:
                     "If it never changes, register it as a buffer with persistent=False."
                 )
         if large := [b.name for b in self.buffers if not b.constant and b.tensor.numel() >= _MANY_AVERAGED_VALUES]:
-            warnings.append(f"{large} are averaged in every step. Name those that never change in `constant_buffers`.")
+            warn(f"{large} are averaged in every step. Name those that never change in `constant_buffers`.")
 
         # A part that the script put in evaluation mode, such as a frozen BatchNorm, stays in it.
-        held = [part for part in module.modules() if not part.training] if module.training else []
+        held = {name: part for name, part in module.named_modules() if not part.training} if module.training else {}
         module.train()
-        for part in held:
+        for part in held.values():
             part.training = False
-        self._training = [part for part in module.modules() if part.training]
+        if idle := [name for name, part in held.items() if _is_switched_off(part)]:
+            warn(
+                f"{_some(_outermost(idle, held))} came in evaluation mode and will stay in it, so dropout and gradient "
+                "checkpointing are off there. from_pretrained leaves a model so. Unless you mean it, call "
+                "model.train() first."
+            )
+        self._evaluating: list[nn.Module] | None = None  # The parts that were training before.
+        self._known_buffers = {buffer.name for buffer in self.buffers}
+        self._note_structure()
 
     def least_micro_batch(self) -> int:
-        return 2 if any(isinstance(part, _BatchNorm) for part in self._training) else 1
+        return 2 if any(isinstance(part, _BatchNorm) and part.training for part in self.parts.values()) else 1
+
+    def unproven_buffers(self, declared: Collection[str]) -> list[str]:
+        averaged = _matching([buffer.name for buffer in self.buffers], declared, "averaged_buffers")
+        return [
+            each.name for each in self.buffers if not isinstance(each.owner, _NormBase) and each.name not in averaged
+        ]
+
+    def bytes_on_host(self) -> int:
+        storages = (each.tensor.untyped_storage() for each in self.parameters if each.tensor.is_cpu)
+        return sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
 
     def set_training(self, training: bool) -> None:
-        for part in self._training:
-            part.training = training
+        if not training and self._evaluating is None:
+            self._evaluating = [part for part in self.parts.values() if part.training]
+            for part in self._evaluating:
+                part.training = False
+        elif training and self._evaluating is not None:
+            were_training = set(self._evaluating)
+            for part in self.parts.values():
+                part.training = part in were_training  # Metrics may have called model.train().
+            self._evaluating = None
 
-    def count_against_memory_limit(self) -> None:
-        """The limit's allocator sees only what is allocated after it."""
-        for parameter in self.module.parameters():
-            if parameter.is_cpu:
-                parameter.data = parameter.data.clone()
+    def follow(self) -> None:
+        """Runs after every pass and callback, so the usual case is one quick comparison."""
+        members = list(chain.from_iterable(self._registers))
+        if len(members) != len(self._members) or not all(map(operator.is_, members, self._members)):
+            self._follow_structure()
 
-    def check_buffers(self) -> None:
+    def _note_structure(self) -> None:
+        self.parts = {_saved_name(name): part for name, part in self.module.named_modules()}
+        owners = {buffer.owner for buffer in self.buffers}
+        registers: list[Any] = []
+        for part in self.parts.values():
+            registers += [part._parameters, part._modules]
+            if not part._non_persistent_buffers_set or part in owners:
+                registers.append(part._buffers)
+        self._registers = [register.values() for register in registers if isinstance(register, dict)]
+        self._members = list(chain.from_iterable(self._registers))
+
+    def _follow_structure(self) -> None:
+        now = {_saved_name(name): tensor for name, tensor in self.module.named_parameters(remove_duplicate=False)}
+        before = {each.name: each.tensor for each in self.parameters}
+        if changed := [name for name in now | before if now.get(name) is not before.get(name)]:
+            raise Refusal(
+                f"the parameter {changed[0]!r} was added, removed or replaced during training. Make every parameter "
+                "before the call, frozen if it is for later, and change its values with copy_() or through .data."
+            )
+        buffers = {_saved_name(name): tensor for name, tensor in self.module.named_buffers(remove_duplicate=False)}
         for buffer in self.buffers:
-            if buffer.owner._buffers.get(buffer.attribute) is not buffer.tensor:
-                raise Refusal(
-                    f"forward replaced the buffer {buffer.name!r}, so its changes would be lost. Write into it "
-                    "(with copy_, say), or register it with persistent=False if it is a cache."
-                )
+            if (new := buffers.get(buffer.name)) is not buffer.tensor:
+                self._take_back(buffer, new)
+        new_ones = {each.name for each in _buffers_of(self.module, (), self._known_buffers)}
+        if new_ones:
+            self._warn(
+                f"the buffers {sorted(new_ones)} were made during training, so they are each rank's own, and not saved"
+            )
+        self._known_buffers |= new_ones
+        self._note_structure()
+
+    def _take_back(self, buffer: Buffer, new: torch.Tensor | None) -> None:
+        """The trainer knows a buffer by its tensor, so that one gets the values and returns to its place."""
+        old = buffer.tensor
+        if new is None or (new.shape, new.dtype, new.device) != (old.shape, old.dtype, old.device):
+            raise Refusal(
+                f"the buffer {buffer.name!r} was replaced by one of another shape, type or device, which a checkpoint "
+                "cannot follow. Register it with persistent=False if it is a cache."
+            )
+        old.data = new.detach().clone()
+        self.module.get_submodule(buffer.path)._buffers[buffer.attribute] = old
 
     def separate_buffers(self) -> None:
         """The trainer moves them into shared blocks, which safetensors and torch.save would trip over."""
+        of_parameters = {each.tensor.untyped_storage().data_ptr() for each in self.parameters}
         for buffer in self.buffers:
-            if not buffer.constant:
+            if not buffer.constant and buffer.tensor.untyped_storage().data_ptr() not in of_parameters:
                 buffer.tensor.data = buffer.tensor.data.clone()
+
+
+def _moved(module: nn.Module, device: str) -> nn.Module:
+    """As `to` moves it, but tensors that are views of one another stay so. An RNN lays out its own weights anew."""
+    of_rnns = {id(each) for part in module.modules() if isinstance(part, nn.RNNBase) for each in part.parameters()}
+    views = defaultdict(list)
+    for name, tensor in chain(module.named_parameters(), module.named_buffers()):
+        if tensor.layout == torch.strided and tensor.device != torch.device(device) and id(tensor) not in of_rnns:
+            views[tensor.untyped_storage()._cdata].append((name, tensor.detach()))
+    moved = dict(chain(module.to(device).named_parameters(), module.named_buffers()))
+    for kin in views.values():
+        if len(kin) > 1:
+            old = kin[0][1]
+            storage = old.new_empty(0, dtype=torch.uint8).set_(old.untyped_storage()).to(device).untyped_storage()
+            for name, old in kin:
+                moved[name].data = moved[name].new_empty(0).set_(storage, old.storage_offset(), old.shape, old.stride())
+    return module
+
+
+def _is_switched_off(part: nn.Module) -> bool:
+    """By evaluation mode. A BatchNorm in that mode is a common choice, and no cause for a warning."""
+    rates = (getattr(part, name, 0) for name in ("dropout", "attention_dropout", "drop_prob"))
+    has_dropout = isinstance(part, nn.modules.dropout._DropoutNd) and part.p > 0
+    has_rate = any(isinstance(rate, float) and rate > 0 for rate in rates)
+    return has_dropout or has_rate or getattr(part, "gradient_checkpointing", False) is True
+
+
+def _outermost(names: Iterable[str], among: Collection[str]) -> list[str]:
+    def outermost(name: str) -> str:
+        parent = name.rpartition(".")[0]
+        return outermost(parent) if parent in among else name
+
+    return list(dict.fromkeys(map(outermost, names)))
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(map(repr, names[:3])) + (f" and {len(names) - 3} more parts" if len(names) > 3 else "")
 
 
 def _refuse_unsupported(module: nn.Module) -> None:
@@ -134,14 +237,14 @@ def _parameters_of(module: nn.Module, tables: Collection[str]) -> Iterator[Param
         yield Parameter(name, tensor, table=id(tensor) in sparse, decays=tensor.dim() > 1)
 
 
-def _buffers_of(module: nn.Module, constants: Collection[str]) -> Iterator[Buffer]:
+def _buffers_of(module: nn.Module, constants: Collection[str], known: Collection[str] = ()) -> Iterator[Buffer]:
     named = dict(module.named_buffers(remove_duplicate=False))
     declared = _matching([_saved_name(name) for name in named], constants, "constant_buffers")
     for name, tensor in named.items():
         path, _, attribute = name.rpartition(".")
         owner = module.get_submodule(path)
-        if attribute in owner._non_persistent_buffers_set:
+        if _saved_name(name) in known or attribute in owner._non_persistent_buffers_set:
             continue
         # An infinity marks a mask, and has no average.
         is_mask = tensor.dtype == torch.bool or (tensor.layout == torch.strided and not tensor.isfinite().all())
-        yield Buffer(_saved_name(name), tensor, is_mask or _saved_name(name) in declared, owner, attribute)
+        yield Buffer(_saved_name(name), tensor, is_mask or _saved_name(name) in declared, owner, path, attribute)

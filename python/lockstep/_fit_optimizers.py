@@ -1,19 +1,20 @@
 """A script's own optimizers and schedulers, driven by the trainer."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch.optim import SGD, Adagrad, Optimizer, SparseAdam
-from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
+from torch.optim.lr_scheduler import LambdaLR, LRScheduler, ReduceLROnPlateau
 
-from lockstep._fit_errors import Refusal
+from lockstep._fit_errors import Refusal, Warn
 from lockstep._fit_model import Parameter
 from lockstep._fit_outline import Tensors, put_together, take_apart
 
 _PREFIX = "varying"
 _OPTIONS_OF_SPEED = ("fused", "foreach", "capturable")
+_BOOKKEEPING = ("_get_lr_called_within_step", "_is_initial", "verbose")
 
 
 class Optimizers:
@@ -23,21 +24,25 @@ class Optimizers:
         schedulers: Sequence[LRScheduler],
         parameters: Sequence[Parameter],
         device: str,
-        warnings: list[str],
+        warn: Warn,
     ) -> None:
         self._optimizers = optimizers
         self._schedulers = schedulers
         self._device = device
+        self._warn = warn
+        self._tensors = {each.name: each.tensor for each in parameters}
         self._names = {id(each.tensor): each.name for each in reversed(parameters)}
         self._check()
         owned = {id(tensor) for each in optimizers for group in each.param_groups for tensor in group["params"]}
         if left_out := [each.name for each in parameters if each.tensor.requires_grad and id(each.tensor) not in owned]:
-            warnings.append(f"no optimizer has {left_out}. Freeze them with requires_grad_(False), to save their work.")
+            warn(f"no optimizer has {left_out}. Freeze them with requires_grad_(False), to save their work.")
 
         for optimizer in optimizers:
             optimizer.load_state_dict(optimizer.state_dict())  # Moves any state to where the parameters now are.
         self._recipe = self._describe()
         self._options = self._default_options()
+        self._first = self._settings()
+        self._members = self._count_members()
         self._arriving: Any = None
         self.snapshot()  # What cannot be saved is refused now rather than at the first checkpoint.
 
@@ -48,15 +53,14 @@ class Optimizers:
         rate = self._optimizers[0].param_groups[0].get("lr")
         return math.nan if rate is None else float(rate)
 
-    def step(self, gradients: list[tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]], scale: float) -> None:
-        """The gradients are the trainer's memory, so the optimizers get copies, to keep or change as they like."""
+    def step(self, gradients: list[tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]]) -> None:
         by_parameter = {id(parameter): (values, ids) for parameter, values, ids in gradients}
         for optimizer in self._optimizers:
             for group in optimizer.param_groups:
                 for parameter in group["params"]:
                     parameter.grad = None
                     if given := by_parameter.get(id(parameter)):
-                        parameter.grad = _gradient(parameter, given[0] * scale, given[1], optimizer, group)
+                        parameter.grad = _gradient(parameter, *given, optimizer, group)
             optimizer.step()
             optimizer.zero_grad()
         for scheduler in self._schedulers:
@@ -68,34 +72,100 @@ class Optimizers:
             if isinstance(scheduler, ReduceLROnPlateau):
                 scheduler.step(loss)
 
+    def check_members(self) -> None:
+        """After callbacks, which may have added a parameter group."""
+        if (members := self._count_members()) != self._members:
+            self._members = members
+            self._check()
+
+    def describe_groups(self) -> list[str]:
+        return [
+            f"{key} is {len(value) if key == 'params' else value} in {where}"
+            for where, group in self._groups()
+            for key, value in group.items()
+            if key in ("params", "lr", "weight_decay", "momentum", "betas") and not isinstance(value, torch.Tensor)
+        ]
+
     def snapshot(self) -> tuple[str, Tensors]:
         state = {
             "recipe": self._recipe,
             "options": self._options,
+            "first": self._first,
+            "latest": self._settings(),
+            "members": self._members_by_name(),
             "optimizers": [optimizer.state_dict() for optimizer in self._optimizers],
             "schedulers": [scheduler.state_dict() for scheduler in self._schedulers],
         }
         return take_apart(state, _PREFIX)
 
     def make_room(self, outline: str) -> Tensors:
-        remedy = "Choose another `out`; `init` takes over the weights."
+        remedy = "Give fresh=True or another `out`; `init` takes over the weights."
         if not outline:
             raise Refusal(f"this run began with a built-in optimizer, not with the script's own. {remedy}")
         self._arriving, tensors = put_together(outline, _PREFIX, self._device)
         # Another version of torch has other options, so only those that both have count.
         shared = {key: value for key, value in self._arriving["options"].items() if key in self._options}
         theirs, ours = self._arriving["recipe"] | shared, self._recipe | {key: self._options[key] for key in shared}
-        if changed := [key for key in theirs | ours if theirs.get(key) != ours.get(key)]:
+        # A script that calls `fit` again with the same optimizer has the groups that the run has by now.
+        grown = theirs | _groups_in(self._arriving.get("members", []))
+        if ours != grown and (changed := [key for key in theirs | ours if theirs.get(key) != ours.get(key)]):
             key = changed[0]
             raise Refusal(f"this run's {key} was {theirs.get(key)} and is now {ours.get(key)}. {remedy}")
+
+        if "first" not in self._arriving:
+            self._warn(
+                "the options of parameter groups and schedulers come from the checkpoint, whatever the script says"
+            )
+        for key, first in self._arriving.get("first", {}).items():
+            if self._first.get(key, first) not in (first, self._arriving["latest"].get(key)):
+                raise Refusal(
+                    f"this run's {key} was {first} and is now {self._first[key]}, but its checkpoint would bring "
+                    f"the old value back. {remedy} To change it in mid-run, do so in a callback."
+                )
         return tensors
 
     def adopt(self) -> None:
         state, self._arriving = self._arriving, None
+        self._recipe, self._first = state["recipe"], state.get("first", self._first)
+        for optimizer, members in zip(self._optimizers, state.get("members", []), strict=False):
+            groups = optimizer.param_groups
+            groups[:] = [
+                (groups[place] if place < len(groups) else optimizer.defaults)
+                | {"params": [self._tensors[name] for name in names]}
+                for place, names in enumerate(members)
+            ]
         for scheduler, its_state in zip(self._schedulers, state["schedulers"], strict=True):
             scheduler.load_state_dict(its_state)
         for optimizer, its_state in zip(self._optimizers, state["optimizers"], strict=True):
             optimizer.load_state_dict(its_state)
+        for scheduler in self._schedulers:
+            _follow_functions(scheduler)
+
+    def _groups(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        for number, optimizer in enumerate(self._optimizers, 1):
+            for place, group in enumerate(optimizer.param_groups, 1):
+                yield f"parameter group {place} of optimizer {number}", group
+
+    def _count_members(self) -> list[int]:
+        return [len(group["params"]) for _, group in self._groups()]
+
+    def _members_by_name(self) -> list[list[list[str]]]:
+        return [
+            [[self._names[id(tensor)] for tensor in group["params"]] for group in optimizer.param_groups]
+            for optimizer in self._optimizers
+        ]
+
+    def _settings(self) -> dict[str, str]:
+        """The options of each group and the state of each scheduler, both of which a checkpoint overwrites."""
+        holders = list(self._groups())
+        holders += [(f"scheduler {number}", each.state_dict()) for number, each in enumerate(self._schedulers, 1)]
+        skipped = ("params", "param_names", *_OPTIONS_OF_SPEED, *_BOOKKEEPING)
+        return {
+            f"{key} of {where}": _spelled(value)
+            for where, holder in holders
+            for key, value in holder.items()
+            if key not in skipped
+        }
 
     def _check(self) -> None:
         for optimizer in self._optimizers:
@@ -121,11 +191,7 @@ class Optimizers:
             "optimizer": ", ".join(type(optimizer).__name__ for optimizer in self._optimizers),
             "scheduler": ", ".join(type(scheduler).__name__ for scheduler in self._schedulers) or "none",
         }
-        for number, optimizer in enumerate(self._optimizers, 1):
-            for place, group in enumerate(optimizer.param_groups, 1):
-                names = [self._names[id(tensor)] for tensor in group["params"]]
-                recipe[f"parameter group {place} of optimizer {number}"] = str(names)
-        return recipe
+        return recipe | _groups_in(self._members_by_name())
 
     def _default_options(self) -> dict[str, str]:
         return {
@@ -134,6 +200,38 @@ class Optimizers:
             for key, value in optimizer.defaults.items()
             if isinstance(value, int | float | str | tuple) and key not in _OPTIONS_OF_SPEED
         }
+
+
+def _groups_in(members: list[list[list[str]]]) -> dict[str, str]:
+    return {
+        f"parameter group {place} of optimizer {number}": str(names)
+        for number, groups in enumerate(members, 1)
+        for place, names in enumerate(groups, 1)
+    }
+
+
+def _spelled(value: Any) -> str:
+    """Alike for 1 and 1.0, and without the private bookkeeping that differs between releases of torch."""
+    if isinstance(value, Mapping):
+        return (
+            "{" + ", ".join(f"{key}: {_spelled(item)}" for key, item in value.items() if key not in _BOOKKEEPING) + "}"
+        )
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(_spelled, value)) + "]"
+    if isinstance(value, torch.Tensor):
+        return _spelled(value.tolist())
+    return f"{value:.12g}" if isinstance(value, int | float) and not isinstance(value, bool) else str(value)
+
+
+def _follow_functions(scheduler: LRScheduler) -> None:
+    """A LambdaLR's functions are the script's and no part of its state. If they have changed, so does the next rate."""
+    if isinstance(scheduler, LambdaLR):
+        stored = scheduler.get_last_lr()
+        for group, base, function, rate in zip(
+            scheduler.optimizer.param_groups, scheduler.base_lrs, scheduler.lr_lambdas, stored, strict=False
+        ):
+            if (new := base * function(scheduler.last_epoch)) != rate and group["lr"] == rate:
+                group["lr"] = new
 
 
 def _takes_sparse(optimizer: Optimizer, group: Mapping[str, Any]) -> bool:

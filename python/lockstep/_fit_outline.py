@@ -38,8 +38,8 @@ def take_apart(state: Any, prefix: str) -> tuple[str, Tensors]:
         if type(value).__module__ == "numpy" and value.ndim == 0:
             return outline(value.item(), path)
         raise Refusal(
-            f"{path!r} is a {type(value).__name__}, which a checkpoint cannot hold. The state_dict of an optimizer or "
-            "scheduler may have dense tensors, numbers, strings, lists, tuples and dicts."
+            f"{path!r} is a {type(value).__name__}, which a checkpoint cannot hold. The state of an optimizer, a "
+            "scheduler or a callback may have dense tensors, numbers, strings, lists, tuples and dicts."
         )
 
     return json.dumps(outline(state, prefix)), tensors

@@ -1,6 +1,8 @@
 """What the trainer calls, through python/src/fit/python_task.h."""
 
-import numbers
+import contextlib
+import hashlib
+import inspect
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,13 +14,17 @@ from torch import nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
+from lockstep._fit_batches import Field, unpack
 from lockstep._fit_data import Cost, Data, split, survey, with_costs
-from lockstep._fit_errors import Refusal
-from lockstep._fit_loaders import Loaders, unpack
+from lockstep._fit_errors import Refusal, Warn
+from lockstep._fit_loaders import Collate, Loaders
+from lockstep._fit_measures import Metrics, as_sum
 from lockstep._fit_model import Model
 from lockstep._fit_optimizers import Optimizers
+from lockstep._fit_parameters import Reached, showing_gradients
+from lockstep._fit_script_state import ScriptState
 from lockstep._fit_state import seed_random_and_numpy
-from lockstep._fit_types import Callback, Evaluation, MapStyleData, Measure, Result, Step, Sum
+from lockstep._fit_types import FINISH, Callback, Evaluation, Gather, MapStyleData, Measure, Result, Step
 
 
 @dataclass(frozen=True)
@@ -29,13 +35,16 @@ class Script:
     data: MapStyleData
     eval_data: MapStyleData | None
     loss: Callable[[Any, Any], Measure]
-    metrics: Callable[[Any, Any], Mapping[str, Measure]] | None
+    metrics: Callable[[Any, Any], Mapping[str, Measure | Gather]] | None
     cost: Cost | None
     callbacks: Sequence[Callback]
     optimizers: Sequence[Optimizer]
     schedulers: Sequence[LRScheduler]
     tables: Collection[str]
     constant_buffers: Collection[str]
+    averaged_buffers: Collection[str]
+    collate: Collate
+    on_host: Collection[Field]
 
 
 class Task:
@@ -45,6 +54,7 @@ class Task:
         self,
         script: Script,
         processes: Loaders,
+        reached: Reached,
         *,
         device: str,
         seed: int,
@@ -52,70 +62,116 @@ class Task:
         eval_share: float,
         limited: bool,
         out: bytes,
+        skips_bad_samples: bool,
+        fixed_micro_batch: bool,
+        warn: Warn,
     ) -> None:
         _check(script)
         self._script = script
         self._out = Path(os.fsdecode(out))
         self._rank = 0
         self.result: Result | None = None
-        self.warnings: list[str] = []
+        self.stop_is_for_good = False
+        self._reached = reached
+        self._metrics = Metrics(warn)
+        self.take_gathered, self.measure_gathered = self._metrics.take_gathered, self._metrics.measure_gathered
 
-        self.model = Model(script.module, device, script.tables, script.constant_buffers, self.warnings)
-        if limited:
-            self.model.count_against_memory_limit()
+        self.model = Model(script.module, device, script.tables, script.constant_buffers, warn)
+        self.state = ScriptState(self.model, script.callbacks, device)
+        self.code = _digest_of_code(script)
+        self.uncounted_bytes = self.model.bytes_on_host() if limited else 0
+        self.unproven_buffers = self.model.unproven_buffers(script.averaged_buffers)
         self.least_micro_batch = self.model.least_micro_batch()
+        parts = self.model.parts.values()
+        if (
+            fixed_micro_batch
+            and device != "cpu"
+            and any(isinstance(part, nn.RNNBase) and part.dropout for part in parts)
+        ):
+            warn(
+                "a fixed micro-batch has masks of its own, so cuDNN sets up the RNN's dropout again for each, which is "
+                "slow. Stack RNNs of one layer, with nn.Dropout between them."
+            )
 
-        self.pool = processes.start(loaders)
-        self.train_data = survey("data", script.data, 0, self.pool, self.warnings)
+        self.pool = processes.start(loaders, skips_bad_samples)
+        self.train_data = survey("data", script.data, 0, self.pool, warn)
         if script.cost is not None:
             self.train_data = with_costs(self.train_data, script.cost)
         self.eval_data: Data | None = None
         if script.eval_data is not None:
-            self.eval_data = survey("eval_data", script.eval_data, 1, self.pool, self.warnings)
+            self.eval_data = survey("eval_data", script.eval_data, 1, self.pool, warn)
         elif eval_share > 0:
             self.train_data, self.eval_data = split(self.train_data, eval_share, seed)
         elif script.metrics is not None:
-            self.warnings.append("`metrics` has no effect without `eval_data` or `eval_share`")
+            warn("`metrics` has no effect without `eval_data` or `eval_share`")
 
         self.optimizers: Optimizers | None = None
         if script.optimizers:
             parameters = self.model.parameters
-            self.optimizers = Optimizers(script.optimizers, script.schedulers, parameters, device, self.warnings)
+            self.optimizers = Optimizers(script.optimizers, script.schedulers, parameters, device, warn)
             if self.optimizers.needs_evaluation() and self.eval_data is None:
                 raise Refusal("ReduceLROnPlateau follows the evaluation loss, so give `eval_data` or `eval_share`")
         self.watches_progress = bool(script.callbacks or script.optimizers)
 
-    def loss(self, tensors: list[torch.Tensor], structure: bytes) -> tuple[torch.Tensor, float]:
-        batch, samples = _begin_pass(tensors, structure)
-        total, weight = _as_sum(self._script.loss(self._script.module, batch), samples, "the loss")
-        if not isinstance(total, torch.Tensor):
+    def loss(self, tensors: list[torch.Tensor], structure: bytes) -> tuple[torch.Tensor, torch.Tensor | float]:
+        batch, indices = _begin_pass(tensors, structure)
+        total, weight = as_sum(self._script.loss(self._script.module, batch), len(indices), "the loss")
+        if isinstance(total, torch.Tensor):
+            return total, weight
+        if weight != 0:
             raise Refusal("the loss is a plain number, which has no gradient; return the tensor")
-        self.model.check_buffers()
-        return total, weight
+        return torch.zeros(()), 0
 
     def evaluate(self, tensors: list[torch.Tensor], structure: bytes) -> dict[str, tuple[float, float]]:
         script = self._script
-        batch, samples = _begin_pass(tensors, structure)
+        batch, indices = _begin_pass(tensors, structure)
         measures = script.metrics(script.module, batch) if script.metrics else {}
         if not isinstance(measures, Mapping) or not all(isinstance(k, str) and k.isprintable() and k for k in measures):
             raise Refusal("`metrics` must return a dict from names to numbers")
         if "loss" not in measures:
             measures = {**measures, "loss": script.loss(script.module, unpack(tensors, structure)[0])}
-        sums = {name: _as_sum(measure, samples, f"the metric {name!r}") for name, measure in measures.items()}
-        return {name: (float(total), weight) for name, (total, weight) in sums.items()}
+        return self._metrics.tally(measures, indices)
+
+    def inspect(self) -> list[torch.Tensor]:
+        self.model.follow()
+        reached = list(self._reached.values())
+        self._reached.clear()
+        return reached
+
+    def switches(self) -> str:
+        lines = self.optimizers.describe_groups() if self.optimizers else []
+        for attribute, switched in self.state.switched().items():
+            lines += [f"{name or 'the model'!r} has {attribute}={on}" for name, on in switched.items()]
+        return "\n".join(lines)
 
     def at_start(self, rank: int) -> None:
         self._rank = rank
 
-    def after_step(self, step: int, epoch: int, loss: float, lr: float, samples: int, skipped: bool) -> bool:
+    def after_step(
+        self,
+        step: int,
+        epoch: int,
+        loss: float,
+        lr: float,
+        samples: int,
+        skipped: bool,
+        show_gradients: Callable[[], None],
+    ) -> bool:
         record = Step(self._rank, step, epoch, loss, lr, samples, skipped)
-        return any([callback.on_step(record) for callback in self._script.callbacks])
+        with showing_gradients(show_gradients):
+            return self._stops([callback.on_step(record) for callback in self._script.callbacks])
 
     def after_evaluation(self, step: int, metrics: dict[str, float]) -> bool:
         if self.optimizers:
             self.optimizers.after_evaluation(metrics["loss"])
         record = Evaluation(self._rank, step, metrics)
-        return any([callback.on_evaluation(record) for callback in self._script.callbacks])
+        return self._stops([callback.on_evaluation(record) for callback in self._script.callbacks])
+
+    def _stops(self, answers: list[object]) -> bool:
+        if self.optimizers:
+            self.optimizers.check_members()
+        self.stop_is_for_good = any(answer is FINISH for answer in answers)
+        return any(answers)
 
     def at_end(self, finished: bool, asked_to_stop: bool, steps: int, workers: int, metrics: dict[str, float]) -> None:
         if finished or asked_to_stop:
@@ -137,19 +193,23 @@ def _check(script: Script) -> None:
             raise Refusal(f"`callbacks` has a {type(callback).__name__}; give instances of lockstep.Callback")
 
 
-def _begin_pass(tensors: list[torch.Tensor], structure: bytes) -> tuple[Any, int]:
+def _digest_of_code(script: Script) -> str:
+    """Of the layers, and of the source of the loss and of the script's own forward methods, where there is any."""
+    kinds = list(dict.fromkeys(type(part) for part in script.module.modules()))
+    parts = [
+        f"{type(part).__name__}({part.extra_repr()})"
+        for part in script.module.modules()
+        if type(part).__module__.startswith("torch.nn.modules")
+    ]
+    for function in [script.loss, *(kind.forward for kind in kinds if not kind.__module__.startswith("torch."))]:
+        with contextlib.suppress(OSError, TypeError):
+            code = inspect.unwrap(function).__code__ if inspect.isfunction(function) else None
+            # A lambda's source is its whole line, which may well have the run's length in it.
+            is_lambda = code is not None and code.co_name == "<lambda>"
+            parts.append(str(code.co_names) if code and is_lambda else "".join(inspect.getsource(function).split()))
+    return hashlib.blake2b("\n".join(parts).encode(errors="replace"), digest_size=8).hexdigest()
+
+
+def _begin_pass(tensors: list[torch.Tensor], structure: bytes) -> tuple[Any, list[int]]:
     seed_random_and_numpy(torch.initial_seed())  # The trainer has seeded torch for this micro-batch.
     return unpack(tensors, structure)
-
-
-def _as_sum(measure: object, samples: int, what: str) -> tuple[torch.Tensor | float, float]:
-    value, weight = measure if isinstance(measure, Sum) else (measure, samples)
-    total: torch.Tensor | float
-    if isinstance(value, torch.Tensor) and value.numel() == 1:
-        total = value.reshape(()).to(torch.promote_types(value.dtype, torch.float32))
-    elif isinstance(value, numbers.Real):
-        total = float(value)
-    else:
-        found = f"of shape {list(value.shape)}" if isinstance(value, torch.Tensor) else f"a {type(value).__name__}"
-        raise Refusal(f"{what} is {found}. Return the mean over the samples, or lockstep.Sum(total, weight).")
-    return (total if isinstance(measure, Sum) else total * samples), float(weight)

@@ -1,6 +1,7 @@
 """The values that pass between `fit` and a script."""
 
-from collections.abc import Mapping
+import enum
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -25,6 +26,22 @@ Measure = torch.Tensor | float | Sum
 """A bare number is the mean over the micro-batch's samples."""
 
 
+class Gather:
+    """A metric that is no mean, such as AUC. `function` gets the tensors of the whole evaluation set, in order."""
+
+    def __init__(self, function: Callable[..., Any], *tensors: torch.Tensor) -> None:
+        self.function = function
+        self.tensors = tensors
+
+
+class Finish(enum.Enum):
+    FINISH = "finish"
+
+
+FINISH = Finish.FINISH
+"""From a callback: end the run here for good, and write its model."""
+
+
 @dataclass(frozen=True)
 class Step:
     rank: int
@@ -44,13 +61,24 @@ class Evaluation:
 
 
 class Callback:
-    """Override either method. Each runs on every rank; True from any of them saves the run and makes `fit` return."""
+    """Override any method. Each runs on every rank.
 
-    def on_step(self, step: Step) -> bool | None:
+    True from `on_step` or `on_evaluation` saves the run and makes `fit` return, and the next start goes on. `FINISH`
+    ends it for good.
+    """
+
+    def on_step(self, step: Step) -> bool | Finish | None:
         return None
 
-    def on_evaluation(self, evaluation: Evaluation) -> bool | None:
+    def on_evaluation(self, evaluation: Evaluation) -> bool | Finish | None:
         return None
+
+    def saved_state(self) -> Any:
+        """What checkpoints should keep: tensors, numbers, strings, lists, tuples and dicts. Rank 0's is taken."""
+        return None
+
+    def restore_state(self, state: Any) -> None:
+        """Gets that back, when a run is continued or a worker joins."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +96,7 @@ class Settings(TypedDict, total=False):
 
     eval_share: float
     out: str | PathLike[str]
+    fresh: bool
     init: str | PathLike[str]
     max_bad_share: float
     cache: str | PathLike[str]
@@ -97,8 +126,8 @@ class Settings(TypedDict, total=False):
 
     precision: Literal["fp32", "bf16", "fp16"]
     device: Literal["auto", "cpu", "cuda"]
-    tf32: bool
-    cudnn_autotune: bool
+    tf32: bool | Literal["auto"]
+    cudnn_autotune: bool | Literal["auto"]
     cuda_graphs: bool
     memory_limit: int | str
 

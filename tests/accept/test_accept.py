@@ -14,6 +14,7 @@ import pytest
 import torch
 
 from lockstep.accept import __main__ as command_line
+from lockstep.accept import trace
 from lockstep.accept.cases import CASES
 from lockstep.accept.compare import compare
 from lockstep.accept.isolation import isolated
@@ -24,7 +25,7 @@ from lockstep.accept.users_models import Cnn
 PROGRAMS = jobs.BUILD / "bin"
 MODULE = [sys.executable, "-m", "lockstep.accept"]
 NO_HURRY = ["--time-limit=3000", "--case-limit=600"]
-NEED_A_CARD = ["cuda-graphs", "tf32", "bf16", "fp16"]
+NEED_A_CARD = ["step-cost", "cuda-graphs", "tf32", "bf16", "fp16"]
 
 
 @pytest.fixture(autouse=True)
@@ -114,6 +115,26 @@ def test_a_run_that_starts_over_or_depends_on_its_workers_is_caught(wrap):
     cases = accept(*MODULE, "exact", "resume", *NO_HURRY, status=1)
     assert "one SHA-256 on 1 worker and another on 2" in cases["exact"]["detail"]
     assert "its steps ran on [1, 1," in cases["resume"]["detail"]
+
+
+def test_a_trace_is_counted_between_updates_and_without_the_loaders():
+    """The events are made up, in the form that PyTorch's profiler gives them."""
+    step = [
+        ("cudaLaunchKernel", 1),
+        ("cudaLaunchKernel", 2),
+        ("cudaStreamSynchronize", 1),
+        ("cudaStreamSynchronize", 3),
+    ]
+    calls = [("cudaMalloc", 1), *[*step, ("cudaLaunchKernelExC", 1)] * 3, ("cudaDeviceSynchronize", 1)]
+    events = [
+        {"cat": "cuda_runtime", "name": name, "tid": thread, "ts": at, "args": {"correlation": at}}
+        for at, (name, thread) in enumerate(calls)
+    ]
+    with pytest.raises(Wrong):
+        trace.count(events)
+    update = {"cat": "kernel", "name": "lockstep::gpu::(anonymous namespace)::update_kernel"}
+    events += [each | update for each in events if each["name"] == "cudaLaunchKernelExC"]
+    assert trace.count(events) == {"waits": 1, "launches": 3, "allocations": 0, "updates": 3}
 
 
 def is_alive(pid):

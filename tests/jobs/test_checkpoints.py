@@ -258,6 +258,7 @@ def test_a_run_stored_in_format_1_continues(tmp_path, alone):
     settings = JOB | dict(steps=20)
     run = train(tmp_path, 2, **settings)
     assert "Continuing after step 10" in run.log
+    assert "tf32 = false\ncudnn-autotune = false" in (tmp_path / "job.toml").read_text()  # Its defaults.
     # Not to the bit, since it may come from another kind of processor.
     assert run.losses == pytest.approx(alone(**settings).losses, rel=1e-2)
     assert run.summary["eval"] == pytest.approx(alone(**settings).summary["eval"], rel=1e-2)

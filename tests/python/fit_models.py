@@ -7,6 +7,7 @@ import numpy
 import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
+from torch.utils.data import TensorDataset
 
 import lockstep
 
@@ -81,6 +82,14 @@ def two_optimizers(model):
 
 def fit_tagger(model, data=None, loss=tagging_loss, **keywords):
     return lockstep.fit(model, data or Sentences(), loss, **{"collate": pad, "batch": 12, "steps": 7, **keywords})
+
+
+def numbers(size=16):
+    return TensorDataset(torch.linspace(-1, 1, size * 2).view(size, 2))
+
+
+def squares(model, batch):
+    return model(batch[0]).square().mean()
 
 
 def digest(model):

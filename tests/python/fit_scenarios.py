@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 import torch
-from fit_models import Sentences, Tagger, digest, fit_tagger, tagging_loss, two_optimizers
+from fit_models import Sentences, Tagger, dense_parameters, digest, fit_tagger, tagging_loss, two_optimizers
 
 import lockstep
 
@@ -35,6 +35,40 @@ def stopped(out):
 
 def resumed(out):
     return own(out)
+
+
+def changed_on_one_rank(out, change):
+    model = Tagger()
+    optimizer = torch.optim.SGD(dense_parameters(model), lr=0.1)
+
+    class Change(lockstep.Callback):
+        def on_step(self, step):
+            if RANK == "1" and step.step == 3:
+                change(model, optimizer)
+            elif RANK == "0":
+                model.first.weight.data.norm()  # Reading is no change.
+
+    return fit_tagger(model, optimizer=optimizer, callbacks=Change(), out=out).steps
+
+
+def other_weights(out):
+    return changed_on_one_rank(out, lambda model, _: model.head.bias.data.add_(1))
+
+
+def other_freezing(out):
+    return changed_on_one_rank(out, lambda model, _: model.head.bias.requires_grad_(False))
+
+
+def other_rate(out):
+    return changed_on_one_rank(out, lambda _, optimizer: optimizer.param_groups[0].update(lr=0.5))
+
+
+def gathered(out):
+    def metrics(_, batch):
+        lengths = batch["real"].sum(1)
+        return {"ordered": lockstep.Gather(lambda column: (column * torch.arange(len(column))).sum(), lengths)}
+
+    return fit_tagger(Tagger(), eval_data=Sentences(20), metrics=metrics, out=out).metrics["ordered"]
 
 
 def finished(out):

@@ -10,43 +10,31 @@ from pathlib import Path
 import numpy
 import pytest
 import torch
-from fit_models import Sentences, Tagger, dense_parameters, digest, fit_tagger, pad, tagging_loss, two_optimizers
+from fit_models import (
+    Sentences,
+    Tagger,
+    dense_parameters,
+    digest,
+    fit_tagger,
+    numbers,
+    pad,
+    squares,
+    tagging_loss,
+    two_optimizers,
+)
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from torch import nn, optim
 from torch.utils.checkpoint import checkpoint
-from torch.utils.data import DataLoader, IterableDataset, TensorDataset
+from torch.utils.data import DataLoader, IterableDataset
 
 import lockstep
 
-
-@pytest.fixture(autouse=True)
-def in_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture
-def failure(capfd):
-    def said_by(call, status):
-        with pytest.raises(lockstep.Failed) as ending:
-            call()
-        said = capfd.readouterr().err
-        assert ending.value.code == status, said
-        return said
-
-    return said_by
+pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
 
 def lines_of(result):
     return [json.loads(line) for line in (result.out / "metrics.jsonl").read_text().splitlines()]
-
-
-def numbers(size=16):
-    return TensorDataset(torch.linspace(-1, 1, size * 2).view(size, 2))
-
-
-def squares(model, batch):
-    return model(batch[0]).square().mean()
 
 
 def trained(model):
@@ -331,7 +319,7 @@ class Rebinding(nn.Linear):
         self.register_buffer("calls", torch.zeros(()))
 
     def forward(self, inputs):
-        self.calls = self.calls + 1
+        self.calls = self.calls.expand(2)
         return super().forward(inputs)
 
 
@@ -342,9 +330,13 @@ class Rebinding(nn.Linear):
         (lambda model: {"model": nn.DataParallel(model)}, "Pass its .module"),
         (lambda _: {"model": nn.LazyLinear(2)}, "on one batch first"),
         (lambda _: {"model": nn.Embedding(2, 2, max_norm=1)}, "max_norm"),
-        (lambda _: {"model": Rebinding()}, "replaced the buffer 'calls'"),
+        (lambda _: {"model": Rebinding()}, "'calls' was replaced by one of another shape"),
         (lambda _: {"data": Stream()}, "Give it __len__ and __getitem__"),
         (lambda _: {"data": DataLoader(numbers())}, "Pass its .dataset"),
+        (lambda _: {"data": "part0.parquet"}, "is the path 'part0.parquet'"),
+        (lambda _: {"eval_data": {"test": numbers()}}, "Pass one of its data sets"),
+        (lambda _: {"on_host": ["lengths"]}, "no key, position or attribute"),
+        (lambda _: {"loss": lambda model, batch: lockstep.Sum(squares(model, batch), -1)}, "has the weight -1"),
         (lambda _: {"eval_data": []}, "`eval_data` is empty"),
         (lambda _: {"loss": nn.MSELoss()}, "lambda model, batch"),
         (lambda _: {"loss": lambda model, batch: model(batch[0])}, "of shape [16, 1]"),

@@ -51,6 +51,7 @@ def alone(tmp_path_factory):
 @pytest.fixture(scope="module")
 def three(tmp_path_factory):
     scenarios = ["exact", "own", "stopped", "resumed", "finished", "plain", "reentrant", "not_reentrant"]
+    scenarios += ["other_weights", "other_freezing", "other_rate", "gathered"]
     scenarios += ["bad_sample", "bad_optimizer", "other_data", "callback_stops", "bad_loss"]
     return Launch(tmp_path_factory.mktemp("three"), [LOCKSTEP, "run", "-n", 3], *scenarios)
 
@@ -70,6 +71,23 @@ def own_network():
 @pytest.mark.parametrize("scenario", ["exact", "own"])
 def test_exact_mode_gives_every_rank_the_bits_of_one_worker(three, alone, scenario):
     three.assert_matches(scenario, alone[scenario], workers=3)
+
+
+@pytest.mark.parametrize(
+    ("scenario", "words"),
+    [
+        ("other_weights", "'head.bias' on rank 1 differs from that on ranks 0 and 2"),
+        ("other_freezing", "'head.bias' has requires_grad=False on rank 1, but not on ranks 0 and 2"),
+        ("other_rate", "lr is 0.1 in parameter group 1 of optimizer 1 on ranks 0 and 2, but not on rank 1"),
+    ],
+)
+def test_ranks_that_a_callback_changed_differently_are_named_at_that_step(three, scenario, words):
+    assert three.outcomes(scenario) == [{"status": 2}] * 3
+    assert f"after the callbacks of step 3, {words}" in three.said_in(scenario)
+
+
+def test_every_rank_gets_a_metric_of_the_whole_set_even_one_without_a_chunk(three):
+    assert three.outcomes("gathered") == [sum(index * (2 + index % 5) for index in range(20))] * 3
 
 
 def test_a_resumed_or_finished_run_gives_every_rank_the_same_weights(three, alone):

@@ -32,14 +32,17 @@ class CpuCompute final : public Compute {
     return precision == Precision::kFp32;
   }
 
-  void seed(std::uint64_t seed) override {
+  void seed(std::uint64_t seed, RnnDropout /*rnn_dropout*/) override {
     at::Generator generator = at::detail::getDefaultCPUGenerator();
     const std::scoped_lock lock{generator.mutex()};
     generator.set_current_seed(seed);
   }
 
+  Batch pin(Batch batch) override { return batch; }
   Batch upload(Batch batch) override { return batch; }
-  std::unique_ptr<Replayer> make_replayer() override { return nullptr; }
+
+  [[nodiscard]] bool has_graphs() const override { return false; }
+  std::unique_ptr<Graph> record(const std::function<void()>& /*pass*/) override { return nullptr; }
 
   void charge(std::int64_t bytes) override { memory_.charge(bytes); }
   [[nodiscard]] MemoryUse memory() const override { return memory_.use(); }
@@ -55,13 +58,18 @@ class CpuCompute final : public Compute {
 void apply_process_settings(const Settings& settings) {
   at::set_num_threads(static_cast<int>(std::max<std::int64_t>(1, settings.threads)));
   at::Context& context = at::globalContext();
-  context.setDeterministicAlgorithms(settings.exact, /*warn_only=*/false);
-  context.setDeterministicCuDNN(settings.exact);
-  // Determinism would otherwise cost a pass over every new tensor, for the sake of code that reads it unwritten.
-  context.setDeterministicFillUninitializedMemory(false);
-  context.setAllowTF32CuBLAS(settings.tf32);
-  context.setAllowTF32CuDNN(settings.tf32);
-  context.setBenchmarkCuDNN(settings.cudnn_autotune);
+  if (settings.exact) {
+    context.setDeterministicAlgorithms(true, /*warn_only=*/false);
+    context.setDeterministicCuDNN(true);
+    // Determinism would otherwise cost a pass over every new tensor, for the sake of code that reads it unwritten.
+    context.setDeterministicFillUninitializedMemory(false);
+  }
+  if (settings.tf32 || settings.tf32_is_named) {
+    context.setFloat32MatmulPrecision("highest");  // LibTorch refuses a mixture of this switch and the next.
+    context.setAllowTF32CuBLAS(settings.tf32);
+    context.setAllowTF32CuDNN(settings.tf32);
+  }
+  if (settings.cudnn_autotune || settings.cudnn_autotune_is_named) context.setBenchmarkCuDNN(settings.cudnn_autotune);
 }
 
 std::unique_ptr<Compute> make_cpu_compute(const Settings& settings, HostMemory& memory) {

@@ -12,14 +12,15 @@
 
 namespace lockstep {
 
-// Runs a forward and backward pass, or replays a recording of it that was made for a batch of the same shapes.
-class Replayer {
+// The kernels of a pass, which run again with one launch.
+class Graph {
  public:
-  using Pass = std::function<Loss(const Batch&)>;
-
-  virtual ~Replayer() = default;
-  virtual Loss run(const Batch& batch, const Pass& pass) = 0;  // The loss is valid until the next call.
+  virtual ~Graph() = default;
+  virtual void replay() = 0;
 };
+
+// What a seed does to the dropout between the layers of cuDNN's RNNs, whose generators take milliseconds to set up.
+enum class RnnDropout : std::uint8_t { kReseeded, kGoesOn };
 
 class Compute {
  public:
@@ -29,16 +30,22 @@ class Compute {
   [[nodiscard]] virtual Device& kernels() = 0;  // In the same queue as LibTorch's operations.
   [[nodiscard]] virtual bool has_hardware_for(Precision precision) const = 0;
 
-  virtual void seed(std::uint64_t seed) = 0;
-  [[nodiscard]] virtual Batch upload(Batch batch) = 0;  // From any thread, and without holding up the model.
-  [[nodiscard]] virtual std::unique_ptr<Replayer> make_replayer() = 0;  // Null where there is nothing to gain.
+  virtual void seed(std::uint64_t seed, RnnDropout rnn_dropout = RnnDropout::kGoesOn) = 0;
+
+  // From any thread, and without holding up the model. upload() pins what is not pinned yet.
+  [[nodiscard]] virtual Batch pin(Batch batch) = 0;
+  [[nodiscard]] virtual Batch upload(Batch batch) = 0;
+
+  [[nodiscard]] virtual bool has_graphs() const = 0;
+  [[nodiscard]] virtual std::unique_ptr<Graph> record(const std::function<void()>& pass) = 0;  // Does not run it.
 
   virtual void charge(std::int64_t bytes) = 0;  // Counts memory that is not LibTorch's against the limit.
   [[nodiscard]] virtual MemoryUse memory() const = 0;
   virtual void release_cache() = 0;  // Lets others have the memory that LibTorch keeps for reuse.
 };
 
-// Both also apply the settings that LibTorch keeps for the whole process: threads, determinism, TF32 and autotuning.
+// Both also apply the settings that LibTorch keeps for the whole process: threads, and those of determinism, TF32 and
+// autotuning that the settings name.
 // The thread that calls them is the one that trains.
 std::unique_ptr<Compute> make_cpu_compute(const Settings& settings, HostMemory& memory);
 #ifdef LOCKSTEP_WITH_CUDA
@@ -56,6 +63,14 @@ class Autocast {
  private:
   std::optional<c10::DeviceType> enabled_on_;
 };
+
+// What LibTorch may have of a card, of which it holds `held` bytes already. Its cache would grow until the card is
+// full, but NCCL, kernels that load on first use and sparse rows allocate beside it, when a step can no longer be
+// redone.
+constexpr std::uint64_t card_memory_limit(std::uint64_t asked, std::uint64_t held, std::uint64_t free) {
+  const std::uint64_t most = held + free - (free / 16);
+  return asked == 0 || asked > most ? most : asked;
+}
 
 bool is_out_of_memory(const std::exception& error);
 

@@ -1,5 +1,6 @@
 #include <ATen/Context.h>
 #include <ATen/cuda/CUDAGeneratorImpl.h>
+#include <ATen/cuda/CUDAGraph.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAGuard.h>
 
@@ -9,7 +10,6 @@
 
 #include "kernels/cuda/cuda_device.h"
 #include "worker/compute/compute.h"
-#include "worker/compute/cuda_graphs.h"
 
 namespace lockstep {
 namespace {
@@ -22,19 +22,39 @@ cudaDeviceProp properties_of(int gpu) {
 
 constexpr auto kAllPools = static_cast<std::size_t>(c10::CachingAllocator::StatType::AGGREGATE);
 
-// LibTorch's cache would grow until the card is full. NCCL, kernels that load on first use and the buffers of sparse
-// rows allocate beside it, at moments when a step can no longer be redone.
 std::int64_t limit_with_room_to_spare(c10::DeviceIndex gpu, std::uint64_t asked) {
   const c10::cuda::CUDAGuard on_card{gpu};
   c10::cuda::CUDACachingAllocator::emptyCache();
   std::size_t free = 0;
   std::size_t total = 0;
   C10_CUDA_CHECK(cudaMemGetInfo(&free, &total));
-  // The limit also covers what LibTorch holds already, such as a script's model.
   const std::uint64_t held = c10::cuda::CUDACachingAllocator::getDeviceStats(gpu).reserved_bytes[kAllPools].current;
-  const std::uint64_t most = held + free - (free / 16);
-  return static_cast<std::int64_t>(asked == 0 ? most : std::min(asked, most));
+  return static_cast<std::int64_t>(card_memory_limit(asked, held, free));
 }
+
+// Records on the current stream, which must not be the default one.
+class CudaGraph final : public Graph {
+ public:
+  explicit CudaGraph(const std::function<void()>& pass) {
+    c10::cuda::CUDACachingAllocator::emptyCache();  // A graph's own pool can neither use nor free cached blocks.
+    // Thread-local, because the loader's threads go on uploading meanwhile.
+    graph_.capture_begin({0, 0}, cudaStreamCaptureModeThreadLocal);
+    try {
+      pass();
+    } catch (...) {
+      graph_.capture_end();  // The stream is unusable until its capture ends.
+      throw;
+    }
+    graph_.capture_end();
+  }
+  ~CudaGraph() override { C10_CUDA_CHECK_WARN(cudaStreamSynchronize(stream_)); }
+
+  void replay() override { graph_.replay(); }
+
+ private:
+  c10::cuda::CUDAStream stream_ = c10::cuda::getCurrentCUDAStream();
+  at::cuda::CUDAGraph graph_;
+};
 
 // Gives a script back its own share of the card, and its generator.
 class CardStateKept {
@@ -87,12 +107,19 @@ class CudaCompute final : public Compute {
   }
 
   // A model may draw on the host too, to skip a layer for instance.
-  void seed(std::uint64_t seed) override {
-    for (at::Generator generator :
-         {at::cuda::detail::getDefaultCUDAGenerator(stream_.device_index()), at::detail::getDefaultCPUGenerator()}) {
+  void seed(std::uint64_t seed, RnnDropout rnn_dropout) override {
+    const at::Generator of_card = at::cuda::detail::getDefaultCUDAGenerator(stream_.device_index());
+    for (at::Generator generator : {of_card, at::detail::getDefaultCPUGenerator()}) {
       const std::scoped_lock lock{generator.mutex()};
       generator.set_current_seed(seed);
     }
+    // A new seed leaves a flag, on which cuDNN's RNNs set their dropout up again. Reading the flag takes it down.
+    if (rnn_dropout == RnnDropout::kGoesOn) of_card.get<at::CUDAGeneratorImpl>()->reset_rnn_state();
+  }
+
+  Batch pin(Batch batch) override {
+    for (at::Tensor& tensor : batch.tensors) tensor = tensor.pin_memory();
+    return batch;
   }
 
   // The loader's thread waits for the copy, so the model's stream never has to.
@@ -106,7 +133,10 @@ class CudaCompute final : public Compute {
     return batch;
   }
 
-  std::unique_ptr<Replayer> make_replayer() override { return make_cuda_graphs(); }
+  [[nodiscard]] bool has_graphs() const override { return true; }
+  std::unique_ptr<Graph> record(const std::function<void()>& pass) override {
+    return std::make_unique<CudaGraph>(pass);
+  }
 
   void charge(std::int64_t bytes) override {
     charged_ += bytes;

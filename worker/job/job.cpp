@@ -33,7 +33,8 @@ ExitStatus Job::run(StopSignals& signals, bool terminal) {
 Fate Job::come_in(const StopSignals& signals) {
   if (const std::string terms = member_.await_terms([&] { return signals.raised(); }); !terms.empty()) {
     member_.set_progress(0, "loading");
-    if (settings_.exact) adopt_exact_settings(settings_, terms);
+    came_in_late_ = true;
+    adopt_settings_of_job(settings_, terms);
     require_terms_of_job(terms_of(settings_), terms);
     make_replica();
     require_terms_of_job(terms_of_replica(), terms);

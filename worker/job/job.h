@@ -53,6 +53,9 @@ class Job {
   void set_up(StopSignals& signals, bool terminal);
   void hold_folder();
   void settle_exact_settings(HostValues& host);
+  void keep_stored_switches(HostValues& host);
+  [[nodiscard]] bool starts_afresh() const;
+  [[nodiscard]] std::optional<Settings> settings_to_continue() const;
   void make_replica();
   void make_compute();
   [[nodiscard]] Terms terms_of_replica();
@@ -66,6 +69,7 @@ class Job {
   Console& console_;
   RankZeroLog log_once_;
   Copy copy_ = Copy::kPristine;
+  bool came_in_late_ = false;
 
   std::optional<RunFolder> folder_;
   Monitor monitor_{member_, console_};

@@ -7,6 +7,7 @@
 #include "worker/job/handover.h"
 #include "worker/job/job.h"
 #include "worker/job/rescue.h"
+#include "worker/launch/cores.h"
 #include "worker/trainer/together.h"
 
 namespace lockstep {
@@ -14,7 +15,6 @@ namespace {
 
 constexpr std::int64_t kExactMicroBatches = 4;  // By default. More would let more workers in, but each costs a pass.
 constexpr std::int64_t kLeastExactMicroBatch = 2;
-constexpr int kMostGpuLoaderThreads = 4;
 
 std::vector<Standing> gather_standings(HostValues& host, const Communicator& communicator, const Standing& mine) {
   const std::array fields{mine.whole, mine.step, mine.evaluated_at, mine.finished_at};
@@ -51,6 +51,7 @@ void Job::set_up(StopSignals& signals, bool terminal) {
     together(host, [&] { hold_folder(); });
     require_alike(host, "--exact", settings_.exact ? "on" : "off", "Give every worker the same flags.");
     if (settings_.exact) settle_exact_settings(host);
+    keep_stored_switches(host);
     Terms terms = terms_of(settings_);
     require_same_terms(host, terms);
     together(host, [&] {
@@ -61,6 +62,7 @@ void Job::set_up(StopSignals& signals, bool terminal) {
     const Terms of_replica = terms_of_replica();
     require_same_terms(host, of_replica);
     terms.insert(terms.end(), of_replica.begin(), of_replica.end());
+    std::ranges::copy(switches_of(settings_), std::back_inserter(terms));
     member_.set_terms(encode(terms));
 
     if (!run_) run_.emplace(*trainer_, Run::Surroundings{member_, signals, console_, terminal, monitor_});
@@ -81,7 +83,7 @@ void Job::settle_exact_settings(HostValues& host) {
   std::array<std::int64_t, 2> defaults{};
   together(host, [&] {
     if (!folder_) return;
-    const std::optional<Settings> stored = folder_->stored_settings(model_.info);
+    const std::optional<Settings> stored = settings_to_continue();
     const std::int64_t share = (settings_.batch + kExactMicroBatches - 1) / kExactMicroBatches;
     defaults = stored && stored->exact
                    ? std::array{stored->micro_batch, stored->threads}
@@ -90,6 +92,34 @@ void Job::settle_exact_settings(HostValues& host) {
   host.sum(defaults);
   if (settings_.micro_batch == 0) settings_.micro_batch = defaults[0];
   if (settings_.threads == 0) settings_.threads = defaults[1];
+}
+
+// What a run stored as off stays off, as for those that began when that was the default.
+void Job::keep_stored_switches(HostValues& host) {
+  std::array<std::int64_t, 2> off{};
+  together(host, [&] {
+    if (const std::optional<Settings> stored = folder_ ? settings_to_continue() : std::nullopt) {
+      off = {stored->tf32_is_named && !stored->tf32 ? 1 : 0,
+             stored->cudnn_autotune_is_named && !stored->cudnn_autotune ? 1 : 0};
+    }
+  });
+  host.sum(off);
+  settings_.tf32_is_named |= off[0] > 0;
+  settings_.cudnn_autotune_is_named |= off[1] > 0;
+}
+
+// A launcher that starts the job again after a failure or a time limit gives the same flags, and means it to go on.
+bool Job::starts_afresh() const {
+  const auto says_restart = [](const char* name) {
+    const char* const count = std::getenv(name);
+    return count != nullptr && std::string_view{count} != "0";
+  };
+  constexpr std::array kCounts{"LOCKSTEP_RESTART_COUNT", "SLURM_RESTART_COUNT", "TORCHELASTIC_RESTART_COUNT"};
+  return settings_.fresh && copy_ == Copy::kPristine && !came_in_late_ && std::ranges::none_of(kCounts, says_restart);
+}
+
+std::optional<Settings> Job::settings_to_continue() const {
+  return starts_afresh() ? std::nullopt : folder_->stored_settings(model_.info);
 }
 
 void Job::make_compute() {
@@ -107,7 +137,7 @@ void Job::make_replica() {
   running_ = settings_;
   if (running_.threads == 0) running_.threads = member_.gpu() ? 1 : member_.cores();
   if (running_.loader_threads == 0) {
-    running_.loader_threads = member_.gpu() ? std::clamp(member_.cores() - 1, 1, kMostGpuLoaderThreads) : 1;
+    running_.loader_threads = loader_threads_for(member_.cores(), member_.gpu().has_value());
   }
   make_compute();
   if (!compute_->has_hardware_for(running_.precision)) {
@@ -126,7 +156,7 @@ Terms Job::terms_of_replica() {
   Terms terms{{"their training data", describe_data(&task_->train_data()), same_files},
               {"their evaluation data", describe_data(task_->eval_data()), same_files},
               {"the names or shapes of the model's tensors",
-               text("layout ", std::hex, trainer_->replica().registry.layout_hash()), "Run the same build everywhere."},
+               text("layout ", std::hex, trainer_->replica().first_layout), "Run the same build everywhere."},
               {"their kind of device", text(compute_->device().type()), "Check nvidia-smi, or give all --device cpu."},
               {"their support for --precision", running_.precision == settings_.precision ? "supported" : "missing",
                "Use --precision fp32."}};
@@ -148,6 +178,7 @@ void Job::share_state(Communicator& communicator, HostValues& host) {
       if (folder_) read_state();
     });
   }
+  replica.thaw_together(host, {});
   RunNotes& notes = run_->notes();
   const RunNotes givers = RunNotes::decode(host.broadcast(notes.encode(), handover.giver));
   for (const std::vector<int>& takers : handover.rounds) {
@@ -180,7 +211,7 @@ void Job::read_state() {
     throw std::runtime_error{"every copy of the run was lost before its first checkpoint. Run the same command again."};
   }
   files_.emplace(*folder_, settings_, model_.info, trainer_->replica(), console_)
-      .start_from_folder(trainer_->last_step());
+      .start_from_folder(trainer_->last_step(), starts_afresh());
   run_->notes() = {};
   copy_ = Copy::kWhole;
 }

@@ -59,7 +59,7 @@ class Monitor::State {
     report_.loss = std::isfinite(step.loss) ? std::optional{step.loss} : std::nullopt;
     if (tracer_->after_step(step.step)) finish_trace();
     const double seconds = trainer_->replica().clock.take_agreed_seconds();
-    if (!group_->count_step(seconds, trainer_->group().tables.traffic())) return;
+    if (!group_->count_step(seconds, trainer_->group().tables->traffic())) return;
     look(GroupWatch::Over::kRecentSteps);
     if (const auto& verdict = group_->verdict(); verdict && announcer_.is_news(*verdict)) {
       tell(*verdict);

@@ -6,6 +6,7 @@
 #include "base/median.h"
 #include "base/text.h"
 #include "worker/job/pictures.h"
+#include "worker/trainer/callback_check.h"
 #include "worker/trainer/together.h"
 
 namespace lockstep {
@@ -37,7 +38,11 @@ bool Run::out_of_patience() const {
   return settings_.patience > 0 && counters_.evaluations_since_best >= settings_.patience;
 }
 
-bool Run::at_the_end() const { return counters_.step >= trainer_.last_step() || out_of_patience(); }
+bool Run::ended_by_observer() const { return notes_.observer_finishes || counters_.ended_early_at > 0; }
+
+bool Run::at_the_end() const {
+  return counters_.step >= trainer_.last_step() || out_of_patience() || ended_by_observer();
+}
 
 bool Run::can_evaluate() const {
   const Dataset* const data = replica_.task.eval_data();
@@ -95,10 +100,13 @@ void Run::tell_observer_of_end(ExitStatus status) {
 void Run::consult_observer(const std::function<bool()>& call) {
   if (observer_ == nullptr || !observer_->watches_progress()) return;
   std::optional<Problem> problem;
-  std::array<std::int64_t, 2> votes{};
-  auto& [stops, failures] = votes;
+  CallbackCheck check{replica_};
+  std::array<std::int64_t, 3 + CallbackCheck::Votes{}.size()> votes{};
+  auto& [stops, finishes, failures, changes, hashes, squares] = votes;
   try {
-    stops = call() ? 1 : 0;
+    check.before();
+    if (call()) (observer_->stop_is_for_good() ? finishes : stops) = 1;
+    std::ranges::copy(check.after(), &changes);
   } catch (const std::exception& error) {
     problem = problem_of(error);
     problem->message = text("after step ", counters_.step, ": ", problem->message);
@@ -111,7 +119,9 @@ void Run::consult_observer(const std::function<bool()>& call) {
     throw;
   }
   if (failures > 0) agree_on(trainer_.host(), problem);
+  check.require_alike({changes, hashes, squares}, trainer_.host(), trainer_.communicator().size());
   if (stops > 0) notes_.observer_stops = true;
+  if (finishes > 0) notes_.observer_finishes = true;
 }
 
 std::optional<ExitStatus> Run::train() {
@@ -188,9 +198,18 @@ bool Run::already_finished() {
   std::int64_t has_model = around_.files != nullptr && around_.files->has_model() ? 1 : 0;
   trainer_.host().sum(std::span{&has_model, 1});
   if (!at_the_end() || counters_.finished_at != counters_.step || has_model == 0) return false;
-  tell(text("The run in ", in_quotes(settings_.out), " is already finished, after ", counted(counters_.step, "step"),
-            ". Raise ", out_of_patience() ? "--patience" : "--epochs or --steps",
-            " to extend it, or choose another --out to start anew."));
+  const std::string extend =
+      ended_by_observer()
+          ? "A callback ended it for good. Give"
+          : text("Raise ", out_of_patience() ? "--patience" : "--epochs or --steps", " to extend it, or give");
+  const std::string finished = text("The run in ", in_quotes(settings_.out), " is already finished, after ",
+                                    counted(counters_.step, "step"), ". ");
+  if (replica_.script == nullptr) {
+    tell(text(finished, extend, " --fresh or another --out to start anew."));
+  } else if (around_.files != nullptr) {
+    around_.console.warn(text("NOTHING WAS TRAINED. ", finished, "Its weights have replaced those of your model.\n  ",
+                              extend, " fresh=True or another `out` to start anew. The old run is kept either way."));
+  }
   return true;
 }
 
@@ -262,10 +281,15 @@ bool Run::evaluate() {
 
 ExitStatus Run::finish() {
   progress_.reset();
+  if (counters_.updates == 0) {
+    throw AgreedFailure{kExitFailed, "every step was skipped, so nothing was trained. The warnings above say why."};
+  }
+  if (notes_.observer_finishes) counters_.ended_early_at = counters_.step;
   if (settings_.check_replicas_every > 0) check_replicas();
   const std::string reason =
-      out_of_patience() ? text("the evaluation loss did not improve in ", counted(settings_.patience, "evaluation"))
-                        : "";
+      out_of_patience()     ? text("the evaluation loss did not improve in ", counted(settings_.patience, "evaluation"))
+      : ended_by_observer() ? "a callback asked for it"
+                            : "";
   const Summary all = summary_of_all(RunStatus::kFinished, reason);
   replica_.clock.enter(Phase::kSaving);
   together(trainer_.host(), [&] {

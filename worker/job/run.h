@@ -42,6 +42,7 @@ class Run {
   enum class Signalled : std::uint8_t { kNobody, kSomeToLeave, kToStop };
 
   [[nodiscard]] bool out_of_patience() const;
+  [[nodiscard]] bool ended_by_observer() const;
   [[nodiscard]] bool at_the_end() const;
   [[nodiscard]] bool can_evaluate() const;
   [[nodiscard]] bool evaluation_due() const;

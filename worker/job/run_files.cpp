@@ -22,6 +22,14 @@ std::string length_of(const Settings& settings) {
   return settings.steps > 0 ? text("--steps ", settings.steps) : text("--epochs ", settings.epochs);
 }
 
+Metadata describe(Replica& replica) {
+  Metadata metadata{{"data", describe_data(&replica.task.train_data())},
+                    {"eval_data", describe_data(replica.task.eval_data())},
+                    {"hardware", hardware_and_build(replica.compute)}};
+  if (replica.script != nullptr) metadata["code"] = replica.script->code();
+  return metadata;
+}
+
 }  // namespace
 
 std::string describe_data(const Dataset* data) {
@@ -35,14 +43,12 @@ RunFiles::RunFiles(RunFolder& folder, const Settings& to_store, const ModelInfo&
       model_(model),
       replica_(replica),
       log_(log),
-      metadata_{{"data", describe_data(&replica.task.train_data())},
-                {"eval_data", describe_data(replica.task.eval_data())},
-                {"hardware", hardware_and_build(replica.compute)}},
+      metadata_(describe(replica)),
       store_(folder.path() / "checkpoints", replica.settings.keep_checkpoints, log),
       checkpointer_(store_, replica.registry, replica.compute.kernels(), metadata_, log) {}
 
-void RunFiles::start_from_folder(std::int64_t last_step) {
-  if (const std::optional<Checkpoint> newest = store_.newest()) {
+void RunFiles::start_from_folder(std::int64_t last_step, bool fresh) {
+  if (const std::optional<Checkpoint> newest = fresh ? std::nullopt : store_.newest()) {
     folder_.require_same_settings(to_store_, model_);
     resume(*newest);
     require_sense_in_going_on(last_step);
@@ -50,6 +56,7 @@ void RunFiles::start_from_folder(std::int64_t last_step) {
     load_initial_weights(replica_.task, replica_.model.state_dict(), replica_.settings.init, log_);
     replica_.updater->restart_averages();
   }
+  if (fresh) folder_.set_work_aside();
   // Last, so that a start that is refused changes nothing in the folder.
   folder_.begin(to_store_, model_, replica_.counters.step);
   write_assets(replica_.task, folder_.path());
@@ -88,7 +95,18 @@ void RunFiles::resume(const Checkpoint& checkpoint) {
     log_.warn(text("this run began on ", in_quotes(value_of(stored, "hardware")), " and goes on on ",
                    metadata_["hardware"], ", so its last bits may differ from an unbroken run's"));
   }
+  std::set<std::string> trained;
+  for (const TensorBytes& tensor : checkpoint.file.tensors()) {
+    if (tensor.name.starts_with(Registry::kUpdatesPrefix))
+      trained.insert(tensor.name.substr(Registry::kUpdatesPrefix.size()));
+  }
+  replica_.thaw(trained);
   restore(replica_.registry, checkpoint.file, checkpoint.path.string());
+  if (const std::string code = value_of(stored, "code"); !code.empty() && code != value_of(metadata_, "code")) {
+    log_.warn(text("THE MODEL OR ITS LOSS HAS BEEN EDITED since ", in_quotes(to_store_.out),
+                   " was trained, and yet its weights are ",
+                   "loaded.\n  To start anew, give fresh=True or another `out`. The old run is kept either way."));
+  }
   if (value_of(stored, "eval_data") != metadata_["eval_data"]) {
     log_.warn("the evaluation data has changed, so the search for the best checkpoint and --patience start over");
     replica_.counters.best_loss = Counters{}.best_loss;
@@ -174,7 +192,7 @@ void RunFiles::write_finished_run(const Summary& summary, bool best) {
 }
 
 void RunFiles::write_model() {
-  const AveragedWeights averaged{*replica_.updater, replica_.counters.updates};
+  const AveragedWeights averaged{*replica_.updater, replica_.model, replica_.counters.updates};
   // The marker that PyTorch's tools look for. Nothing of the run goes in, so the bytes depend on the weights alone.
   write_safetensors(folder_.path() / kModelFile, TensorsAsBytes{replica_.model.state_dict()}.bytes(),
                     {{"format", "pt"}});

@@ -13,8 +13,8 @@ class RunFiles {
   RunFiles(RunFolder& folder, const Settings& to_store, const ModelInfo& model, Replica& replica, Log& log);
 
   // Call one of these two first. They throw InputError.
-  void start_from_folder(std::int64_t last_step);  // From the newest whole checkpoint, or else from --init.
-  void take_over(const RunNotes& notes);           // From another worker, in mid-run.
+  void start_from_folder(std::int64_t last_step, bool fresh);  // From the newest whole checkpoint, or else from --init.
+  void take_over(const RunNotes& notes);                       // From another worker, in mid-run.
 
   // Adds the lines of the present step that are missing, as when the group broke just as it ended.
   void catch_up(const RunNotes& notes);

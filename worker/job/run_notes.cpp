@@ -23,7 +23,7 @@ bool get(std::istream& in, Values&... values) {
 
 std::string RunNotes::encode() const {
   std::ostringstream out;
-  put(out, begun, first_step, observer_stops, last_step);
+  put(out, begun, first_step, observer_stops, observer_finishes, last_step);
   if (!evaluation) return out.str();
   put(out, evaluation->samples);
   for (const auto& [name, value] : evaluation->metrics) {
@@ -37,7 +37,9 @@ RunNotes RunNotes::decode(const std::string& encoded) {
   std::istringstream in{encoded};
   RunNotes notes;
   Evaluation evaluation;
-  if (!get(in, notes.begun, notes.first_step, notes.observer_stops, notes.last_step, evaluation.samples)) return notes;
+  if (!get(in, notes.begun, notes.first_step, notes.observer_stops, notes.observer_finishes, notes.last_step,
+           evaluation.samples))
+    return notes;
   double value = 0;
   for (std::string name; get(in, value) && in >> std::quoted(name);) evaluation.metrics[name] = value;
   notes.evaluation = std::move(evaluation);

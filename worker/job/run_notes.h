@@ -12,6 +12,7 @@ struct RunNotes {
   bool begun = false;
   std::int64_t first_step = 0;  // After which this job began.
   bool observer_stops = false;
+  bool observer_finishes = false;
   StepRecord last_step;  // As of the last loss of a group.
   std::optional<Evaluation> evaluation;
 

@@ -18,6 +18,7 @@ class RunObserver {
   // True, on any rank, saves the run and stops it.
   virtual bool after_step(const StepRecord& record) = 0;
   virtual bool after_evaluation(std::int64_t step, const Evaluation& evaluation) = 0;
+  [[nodiscard]] virtual bool stop_is_for_good() const { return false; }  // Then the run is finished as it stands.
 
   virtual void at_end(const Summary& summary, bool asked_to_stop) = 0;  // Not after a failure.
 };

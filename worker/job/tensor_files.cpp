@@ -56,13 +56,15 @@ void restore(const Registry& registry, const SafetensorsFile& file, const std::s
       throw misfit(text(" also has ", in_quotes(stored.name)));
     }
   }
-  std::string outline;
-  if (const TensorBytes* const stored = file.find(Registry::kOutlineName)) {
-    outline.assign(reinterpret_cast<const char*>(stored->bytes.data()), stored->bytes.size());
-  }
-  registry.overwrite(outline, [&](const NamedTensor& entry) {
+  const auto outline_named = [&](const std::string& name) {
+    const TensorBytes* const stored = file.find(name);
+    return stored != nullptr ? std::string{reinterpret_cast<const char*>(stored->bytes.data()), stored->bytes.size()}
+                             : "";
+  };
+  registry.overwrite(outline_named, [&](const NamedTensor& entry) {
     const auto& [name, tensor] = entry;
     const at::Tensor stored = view_of(file.find(name), tensor.sizes());
+    if (!stored.defined() && name == Registry::kEndedEarlyName) return;
     if (!stored.defined()) throw misfit(text(" has no ", in_quotes(name), " of shape ", tensor.sizes()));
     tensor.copy_(stored);
   });

@@ -66,8 +66,16 @@ void require_terms_of_job(const Terms& mine, const std::string& jobs) {
   }
 }
 
-void adopt_exact_settings(Settings& settings, const std::string& jobs) {
+Terms switches_of(const Settings& settings) {
+  return {{"TF32 is off", text(settings.tf32_is_named && !settings.tf32), ""},
+          {"autotuning is off", text(settings.cudnn_autotune_is_named && !settings.cudnn_autotune), ""}};
+}
+
+void adopt_settings_of_job(Settings& settings, const std::string& jobs) {
   std::map<std::string, std::string> theirs = decode(jobs);
+  settings.tf32_is_named |= theirs["TF32 is off"] == "1";
+  settings.cudnn_autotune_is_named |= theirs["autotuning is off"] == "1";
+  if (!settings.exact) return;
   constexpr int kDecimal = 10;
   if (settings.micro_batch == 0)
     settings.micro_batch = std::strtoll(theirs["--micro-batch"].c_str(), nullptr, kDecimal);

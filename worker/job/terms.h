@@ -29,7 +29,10 @@ std::string encode(const Terms& terms);
 // Throws InputError if a term differs from the job's.
 void require_terms_of_job(const Terms& mine, const std::string& jobs);
 
-// Fills in the micro-batch and threads of an exact run, where they are left to be chosen.
-void adopt_exact_settings(Settings& settings, const std::string& jobs);
+// What a joiner takes over from the job, and is not compared in.
+Terms switches_of(const Settings& settings);
+
+// Fills in what is left to be chosen: those switches, and the micro-batch and threads of an exact run.
+void adopt_settings_of_job(Settings& settings, const std::string& jobs);
 
 }  // namespace lockstep

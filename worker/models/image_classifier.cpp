@@ -98,7 +98,7 @@ ModelOption image_size_option() {
 
 // Channels-last suits oneDNN, and cuDNN's tensor cores. Without those, cuDNN would only transpose it back.
 at::MemoryFormat fastest_format(const Settings& settings, c10::Device device) {
-  const bool tensor_cores = settings.tf32 || settings.precision != Precision::kFp32;
+  const bool tensor_cores = settings.tf32 || !settings.tf32_is_named || settings.precision != Precision::kFp32;
   return device.is_cpu() || tensor_cores ? at::MemoryFormat::ChannelsLast : at::MemoryFormat::Contiguous;
 }
 

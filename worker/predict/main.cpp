@@ -17,7 +17,7 @@ namespace lockstep {
 namespace {
 
 std::unique_ptr<Compute> make_compute(const PredictRequest& request, std::optional<HostMemory>& host_memory) {
-  Settings settings;
+  Settings settings{.tf32_is_named = true};  // Off, so that a card predicts what a CPU does.
   settings.threads = request.threads > 0 ? request.threads : std::ssize(allowed_cores());
 #ifdef LOCKSTEP_WITH_CUDA
   if (request.device != DeviceChoice::kCpu && !system_gpus()->visible().empty()) return make_cuda_compute(settings, 0);

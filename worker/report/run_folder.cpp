@@ -164,6 +164,27 @@ void RunFolder::require_same_settings(const Settings& settings, const ModelInfo&
   }
 }
 
+// Without its checkpoints a folder's model is never overwritten, so a kill half way loses nothing.
+void RunFolder::set_work_aside() {
+  State& state = *state_;
+  if (!state.has_work()) return;
+  fs::path aside = "earlier/1";
+  for (int number = 2; is_present(state.path / aside); ++number) aside.replace_filename(text(number));
+  try {
+    make_folder(state.path / aside);
+    for (const char* name : {".job.toml", "job.toml"}) {
+      if (is_present(state.path / name)) fs::copy_file(state.path / name, state.path / aside / name);
+    }
+    for (const char* name : {"checkpoints", "assets.json", "assets.safetensors", "metrics.jsonl", "summary.json",
+                             "status.json", "report.html", "trace.json", "tensorboard", "model.safetensors"}) {
+      if (is_present(state.path / name)) fs::rename(state.path / name, state.path / aside / name);
+    }
+  } catch (const std::system_error& problem) {
+    throw unusable(problem);
+  }
+  state.log.info(text("The run that was in ", named(state.shown), " is now in ", named(state.shown / aside), "."));
+}
+
 void RunFolder::begin(const Settings& settings, const ModelInfo& model, std::int64_t step) {
   State& state = *state_;
   require_same_settings(settings, model);

@@ -30,6 +30,8 @@ class RunFolder {
   // Throws InputError, naming the keys, if the folder holds work (a checkpoint or a model) of other defining settings.
   void require_same_settings(const Settings& settings, const ModelInfo& model) const;
 
+  void set_work_aside();  // Moves any work, with all that was written about it, into a new folder earlier/N.
+
   // Checks that, writes job.toml, and cuts metrics.jsonl and the events back to `step`, so each step appears once.
   void begin(const Settings& settings, const ModelInfo& model, std::int64_t step);
 

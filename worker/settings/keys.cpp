@@ -37,6 +37,17 @@ Field checked_words(std::string placeholder, std::string Settings::* member, Che
 
 Field on_or_off(bool Settings::* member) { return field("", member, read_switch); }
 
+Field on_off_or_auto(bool Settings::* member, bool Settings::* is_named) {
+  return {"",
+          [=](Settings& settings, std::string_view value) {
+            settings.*is_named = lower_case(std::string{value}) != "auto";
+            settings.*member = settings.*is_named && read_switch(value);
+          },
+          [=](const Settings& settings) {
+            return settings.*member || settings.*is_named ? OptionValue{settings.*member} : std::string{"auto"};
+          }};
+}
+
 Field whole(std::int64_t Settings::* member, Range range) {
   return field("N", member, [=](std::string_view value) { return read_whole_number(value, range); });
 }
@@ -125,6 +136,7 @@ std::vector<Key> common_keys() {
   add("max-bad-share", kFree, number(&S::max_bad_share, {0, 1}), "Largest share of samples that may be skipped as bad");
   add("cache", kPath, words("FOLDER", &S::cache), "Where indexes of data are kept; the default is ~/.cache/lockstep");
   add("out", kPath, words("FOLDER", &S::out), "The run's folder; the same command continues the run in it");
+  add("fresh", kFree, on_or_off(&S::fresh), "Start anew, and keep any run that is in that folder under earlier/");
   add("init", kPath, words("FILE", &S::init), "Start from the weights in this safetensors file");
 
   group = "Length";
@@ -160,8 +172,10 @@ std::vector<Key> common_keys() {
   group = "Device";
   add("precision", kDefining, choice(&S::precision, {"fp32", "bf16", "fp16"}), "Precision of forward and backward");
   add("device", kFree, choice(&S::device, {"auto", "cpu", "cuda"}), "Where to compute");
-  add("tf32", kDefiningExact, on_or_off(&S::tf32), "Let a GPU multiply fp32 matrices in TF32");
-  add("cudnn-autotune", kFree, on_or_off(&S::cudnn_autotune), "Let cuDNN time its algorithms and take the fastest");
+  add("tf32", kDefiningExact, on_off_or_auto(&S::tf32, &S::tf32_is_named),
+      "Let a GPU use TF32 for fp32; auto leaves it as PyTorch has it");
+  add("cudnn-autotune", kFree, on_off_or_auto(&S::cudnn_autotune, &S::cudnn_autotune_is_named),
+      "Let cuDNN time its algorithms and take the fastest; auto leaves it as PyTorch has it");
   add("cuda-graphs", kFree, on_or_off(&S::cuda_graphs), "Replay passes of a fixed shape as CUDA graphs");
   add("memory-limit", kFree, zero_is("none", size(&S::memory_limit, 1024)), "Most memory for a worker's tensors");
 

@@ -162,6 +162,7 @@ void settle_combinations(LayeredSettings& layered) {
     refuse_if_given("cudnn-autotune", "exact", "the fastest algorithm differs from run to run; drop one of them");
     settings.cudnn_autotune = false;
   }
+  if (settings.exact) settings.tf32_is_named = settings.cudnn_autotune_is_named = true;
   if (settings.exact && settings.cuda_graphs) {
     refuse_if_given("cuda-graphs", "exact", "a replayed graph is not promised to give the same bits; drop one of them");
     settings.cuda_graphs = false;

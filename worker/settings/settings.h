@@ -91,6 +91,12 @@ struct Settings {
   std::string trace;
   bool verbose = false;
 
+  // A switch that is off and not named is "auto": it stays as PyTorch or the script has it.
+  bool tf32_is_named = false;
+  bool cudnn_autotune_is_named = false;
+
+  bool fresh = false;  // Sets aside any run in `out`, rather than continue it.
+
   template <class T>
   [[nodiscard]] const T& option(const std::string& name) const {
     return std::get<T>(model_options.at(name));

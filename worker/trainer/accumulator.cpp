@@ -1,31 +1,24 @@
 #include "worker/trainer/accumulator.h"
 
-#include <ATen/ops/from_blob.h>
-
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <map>
 
 namespace lockstep {
 namespace {
 
-// A parameter's gradient is its part of the bucket, so autograd itself sums there and nothing is copied.
 class FloatAccumulator final : public Accumulator {
  public:
   explicit FloatAccumulator(Device& device) : device_(device) {}
 
   [[nodiscard]] DType type() const override { return DType::kFloat32; }
-  void begin_attempt(std::size_t /*micro_batches*/) override {}
-
-  void attach(const at::Tensor& parameter, void* sums) override {
-    if (parameter.grad().defined() && parameter.grad().data_ptr() == sums) return;
-    parameter.mutable_grad() = at::from_blob(sums, parameter.sizes(), parameter.strides(), parameter.options());
-  }
-  void collect(const at::Tensor& /*parameter*/, void* /*sums*/) override {}
+  double begin_attempt(std::size_t /*micro_batches*/, double /*divisor*/) override { return 1; }
 
   void add(void* sums, const float* values, std::size_t count) override {
     device_.dense().add(sums, values, count, DType::kFloat32);
   }
+  void add_gradient(void* sums, const float* values, std::size_t count) override { add(sums, values, count); }
   void add_rows(RowMerger& sums, TableShape /*table*/, const std::int64_t* ids, const float* values,
                 std::size_t count) override {
     sums.add(ids, values, count);
@@ -35,7 +28,7 @@ class FloatAccumulator final : public Accumulator {
     return static_cast<const float*>(sums);
   }
 
-  void report_faults(Vote& /*vote*/) override {}
+  void report_faults(std::int64_t* /*word*/) override {}
   void widen() override {}
   void end_step() override {}
 
@@ -53,23 +46,18 @@ class FixedPointAccumulator final : public Accumulator {
   [[nodiscard]] DType type() const override { return DType::kInt64; }
 
   // Addends are kept so small that their sum cannot overflow, even if a parameter gets several from each micro-batch.
-  void begin_attempt(std::size_t micro_batches) override {
+  double begin_attempt(std::size_t micro_batches, double divisor) override {
     constexpr int kBitsLessHeadroom = 56;
     format_ = {static_cast<int>(exponent_), kBitsLessHeadroom - static_cast<int>(std::bit_width(micro_batches))};
+    gain_ = std::ilogb(divisor);
     device_.zero(faults_.data(), sizeof(std::uint32_t));
+    return std::ldexp(1.0, gain_);
   }
 
-  void attach(const at::Tensor& parameter, void* /*sums*/) override { parameter.mutable_grad().reset(); }
+  void add(void* sums, const float* values, std::size_t count) override { add_in(format_, sums, values, count); }
 
-  // Autograd gives a fresh gradient the layout of its parameter.
-  void collect(const at::Tensor& parameter, void* sums) override {
-    add(sums, parameter.grad().const_data_ptr<float>(), parameter.numel());
-    parameter.mutable_grad().reset();
-  }
-
-  void add(void* sums, const float* values, std::size_t count) override {
-    device_.dense().add_fixed_point(static_cast<std::int64_t*>(sums), values, count, format_,
-                                    faults_.as<std::uint32_t>());
+  void add_gradient(void* sums, const float* values, std::size_t count) override {
+    add_in({format_.exponent + gain_, format_.magnitude_bits}, sums, values, count);
   }
 
   // Repeats within one micro-batch are first summed as floats, in their fixed order, which bounds the addends.
@@ -79,14 +67,12 @@ class FixedPointAccumulator final : public Accumulator {
     if (!repeats) repeats = device_.rows().make_merger({table.rows, table.width, DType::kFloat32});
     repeats->clear();
     repeats->add(ids, values, count);
-    const Rows rows = repeats->finish();
-    const auto distinct = static_cast<std::size_t>(read(rows.count));
-    if (distinct == 0) return;
+    const Rows rows = repeats->finish_padded();
 
-    reserve(rounded_rows_, distinct * table.row_bytes(), device_);
-    device_.zero(rounded_rows_.data(), distinct * table.row_bytes());
-    add(rounded_rows_.data(), static_cast<const float*>(rows.values), distinct * table.width);
-    sums.add(rows.ids, rounded_rows_.data(), distinct);
+    reserve(rounded_rows_, rows.capacity * table.row_bytes(), device_);
+    device_.zero(rounded_rows_.data(), rows.capacity * table.row_bytes());
+    add_gradient(rounded_rows_.data(), static_cast<const float*>(rows.values), rows.capacity * table.width);
+    sums.add(rows.ids, rounded_rows_.data(), rows.capacity);
   }
 
   const float* totals(const void* sums, std::size_t count, Buffer& scratch) override {
@@ -96,11 +82,7 @@ class FixedPointAccumulator final : public Accumulator {
     return scratch.as<float>();
   }
 
-  void report_faults(Vote& vote) override {
-    const std::uint32_t faults = read(faults_.as<std::uint32_t>());
-    if ((faults & kFixedPointOverflow) != 0) vote.raise(Motion::kOverflow);
-    if ((faults & kFixedPointNotFinite) != 0) vote.raise(Motion::kNotFinite);
-  }
+  void report_faults(std::int64_t* word) override { device_.copy(word, faults_.data(), sizeof(std::uint32_t)); }
 
   void widen() override { exponent_ -= 8; }
 
@@ -111,17 +93,15 @@ class FixedPointAccumulator final : public Accumulator {
   }
 
  private:
-  template <class T>
-  T read(const T* on_device) {
-    T value{};
-    device_.copy(&value, on_device, sizeof value);
-    device_.synchronize();
-    return value;
+  void add_in(FixedPoint format, void* sums, const float* values, std::size_t count) {
+    device_.dense().add_fixed_point(static_cast<std::int64_t*>(sums), values, count, format,
+                                    faults_.as<std::uint32_t>());
   }
 
   Device& device_;
   std::int64_t& exponent_;
   FixedPoint format_;
+  int gain_ = 0;
   Buffer faults_;
   Buffer rounded_rows_;
   std::map<std::pair<std::int64_t, std::int64_t>, std::unique_ptr<RowMerger>> repeat_mergers_;  // By table shape.

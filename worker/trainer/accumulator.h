@@ -1,13 +1,10 @@
 // How the contributions of micro-batches are summed: as floats, or as fixed point, whose sums do not depend on order.
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
 #include <memory>
 
 #include "kernels/device.h"
 #include "worker/trainer/counters.h"
-#include "worker/trainer/vote.h"
 
 namespace lockstep {
 
@@ -17,21 +14,20 @@ class Accumulator {
 
   [[nodiscard]] virtual DType type() const = 0;  // Of the sums.
 
-  virtual void begin_attempt(std::size_t micro_batches) = 0;
-
-  // Readies a parameter for backward, and takes up what backward left in it.
-  virtual void attach(const at::Tensor& parameter, void* sums) = 0;
-  virtual void collect(const at::Tensor& parameter, void* sums) = 0;
+  // Gradients come from a loss that was divided by `divisor`. Returns the factor by which their totals will be too
+  // large, so that the division costs them no precision.
+  virtual double begin_attempt(std::size_t micro_batches, double divisor) = 0;
 
   virtual void add(void* sums, const float* values, std::size_t count) = 0;
+  virtual void add_gradient(void* sums, const float* values, std::size_t count) = 0;
   virtual void add_rows(RowMerger& sums, TableShape table, const std::int64_t* ids, const float* values,
                         std::size_t count) = 0;
 
   // The sums as floats: themselves, or a conversion in `scratch`, which grows as needed.
   virtual const float* totals(const void* sums, std::size_t count, Buffer& scratch) = 0;
 
-  virtual void report_faults(Vote& vote) = 0;  // Of this attempt.
-  virtual void widen() = 0;                    // After an overflow on any rank, before the redo.
+  virtual void report_faults(std::int64_t* word) = 0;  // This attempt's FixedPointFault bits, to the device's memory.
+  virtual void widen() = 0;                            // After an overflow on any rank, before the redo.
   virtual void end_step() = 0;
 };
 

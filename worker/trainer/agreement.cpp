@@ -17,6 +17,15 @@ std::vector<Faction> factions_of(const std::vector<std::string>& by_rank) {
   return factions;
 }
 
+std::string odd_ones_out(const std::vector<Faction>& factions) {
+  std::vector<int> odd_ones;
+  for (const Faction& faction : std::span{factions}.subspan(1)) {
+    odd_ones.insert(odd_ones.end(), faction.ranks.begin(), faction.ranks.end());
+  }
+  std::ranges::sort(odd_ones);
+  return text(name_ranks(odd_ones), " differs from that on ", name_ranks(factions.front().ranks));
+}
+
 void agree_on(HostValues& host, const std::optional<Problem>& mine) {
   const std::vector<Faction> factions =
       factions_of(host.all_gather(mine ? static_cast<char>(mine->status) + mine->message : ""));

@@ -12,25 +12,28 @@ Attempt::Attempt(Replica& replica, Group& group, Loader& loader, Vote& vote)
       group_(group),
       loader_(loader),
       vote_(vote),
-      loss_scale_(at::ones({}, at::TensorOptions{at::kFloat}.device(replica.compute.device()))) {}
+      loss_gradient_(at::ones({}, at::TensorOptions{at::kFloat}.device(replica.compute.device()))) {}
 
-void Attempt::begin(const StepWork& work, double loss_scale) {
+void Attempt::begin(const StepWork& work, const Terms& terms) {
   work_ = &work;
+  terms_ = &terms;
   mishap_.reset();
   bad_samples_.clear();
+  thawed_.clear();
   mine_.clear();
   const std::size_t count = work.micro_batches.size();
   for (std::size_t at = 0; at < count; ++at) {
     if (work.micro_batches[at].rank == group_.rank()) mine_.push_back(at);
   }
-  loss_scale_.fill_(loss_scale);
-  losses_.resize(count);
-  reserve(losses_on_device_, count * sizeof(double), replica_.compute.kernels());
-
   vote_.open(group_.rank(), group_.size(), count, replica_.model.dense().size());
-  replica_.accumulator->begin_attempt(count);
-  group_.dense.clear();
-  group_.tables.clear();
+  Device& device = replica_.compute.kernels();
+  reserve(slots_, vote_.slots_on_device() * sizeof(std::int64_t), device);
+  device.zero(slots_.data(), slots_.size());
+
+  const auto gradient = static_cast<float>(terms.loss_scale / terms.divisor);
+  loss_gradient_.fill_(gradient);
+  unit_ = gradient * replica_.accumulator->begin_attempt(count, terms.divisor);
+  group_.clear_gradients();
 }
 
 void Attempt::for_each_of_mine(const std::function<void(std::size_t)>& pass) {
@@ -40,20 +43,36 @@ void Attempt::for_each_of_mine(const std::function<void(std::size_t)>& pass) {
     try {
       pass(micro_batch);
     } catch (const std::exception& error) {
+      if (!replica_.compute.kernels().fault().empty()) throw;  // Then no vote can pass through it.
       mishap_ = {micro_batch, is_out_of_memory(error), problem_of(error)};
       mishap_->problem.message = text("in step ", work_->step, ": ", mishap_->problem.message);
+      drop_input();
+      try {
+        replica_.watch.take_back();
+      } catch (const InputError& refusal) {
+        if (mishap_->out_of_memory) mishap_ = {micro_batch, false, problem_of(refusal)};
+      }
       replica_.model.statistics().restore();
       if (mishap_->out_of_memory) replica_.compute.release_cache();
     }
   }
 }
 
-Batch Attempt::input(std::size_t micro_batch) {
+// On a card that has failed, LibTorch ends the process when an uploaded tensor is freed, before anything could be said.
+void Attempt::drop_input() {
+  if (input_.tensors.empty()) return;
+  const std::string fault = replica_.compute.kernels().fault();
+  if (!fault.empty()) throw std::runtime_error{fault};
+  input_ = {};
+}
+
+const Batch& Attempt::input(std::size_t micro_batch) {
   replica_.clock.enter(Phase::kInput);
-  Batch batch = load(micro_batch);
+  drop_input();
+  input_ = load(micro_batch);
   replica_.clock.enter(Phase::kForward);
   seed(micro_batch);
-  return batch;
+  return input_;
 }
 
 Batch Attempt::load(std::size_t micro_batch) {
@@ -71,45 +90,71 @@ Batch Attempt::load(std::size_t micro_batch) {
   }
 }
 
+// Only a fixed micro-batch promises the same masks on any number of workers.
 void Attempt::seed(std::size_t micro_batch, std::uint64_t use) {
-  replica_.compute.seed(derive_seed(work_->seed_of(work_->micro_batches[micro_batch]), use));
+  replica_.compute.seed(derive_seed(work_->seed_of(work_->micro_batches[micro_batch]), use),
+                        replica_.settings.micro_batch > 0 ? RnnDropout::kReseeded : RnnDropout::kGoesOn);
 }
 
-void Attempt::collect_statistics(std::size_t micro_batch) {
-  group_.dense.collect_statistics(work_->micro_batches[micro_batch].size());
-}
-
-void Attempt::record(std::size_t micro_batch, const Loss& loss) {
-  const at::Tensor sum = loss.sum.detach().to(at::kDouble);
-  replica_.compute.kernels().copy(losses_on_device_.as<double>() + micro_batch, sum.const_data_ptr(), sizeof(double));
-  vote_.set_weight(micro_batch, loss.weight);
-}
-
-void Attempt::before_final_backward(std::size_t micro_batch) {
-  if (micro_batch == mine_.back()) group_.dense.send_during_next_backward();
-}
-
-void Attempt::end() {
-  group_.dense.send_the_rest();
-  Device& device = replica_.compute.kernels();
-  device.copy(losses_.data(), losses_on_device_.data(), losses_.size() * sizeof(double));
-  device.synchronize();
-  if (mishap_) return;
-  for (const std::size_t micro_batch : mine_) vote_.set_loss(micro_batch, losses_[micro_batch]);
-  replica_.accumulator->report_faults(vote_);
-  group_.dense.report(vote_);
-}
-
-void check_loss(const Loss& loss) {
+Loss Attempt::backward(std::size_t micro_batch, const Loss& loss) {
   if (!loss.sum.defined() || loss.sum.dim() != 0) {
     throw InputError{"the task's loss must be one number: sum it over the micro-batch"};
+  }
+  double weight = loss.weight;
+  weight_on_device_ = replica_.script != nullptr ? replica_.script->take_weight_on_device() : at::Tensor{};
+  if (weight_on_device_.defined() && !loss.sum.requires_grad())
+    weight = std::exchange(weight_on_device_, {}).item<double>();
+  if (terms_->weightless.contains(micro_batch) || (weight == 0 && !weight_on_device_.defined())) {
+    weight_on_device_.reset();
+    if (replica_.script != nullptr) group_.forget_grads();
+    return {};
   }
   if (!loss.sum.requires_grad()) {
     throw InputError{"the task's loss depends on no parameter that requires a gradient; was it detached?"};
   }
-  if (!(loss.weight >= 0)) {
-    throw InputError{
-        text("the task's loss has the weight ", loss.weight, "; give the number of samples or tokens in it")};
+  const bool weighs_samples =
+      !weight_on_device_.defined() && weight == static_cast<double>(work_->micro_batches[micro_batch].size());
+  if (terms_->divisor_is_a_guess && !weighs_samples && graph_has_hooks(loss.sum)) vote_.raise(Motion::kHooked);
+  begin_backward();
+  group_.backward({loss.sum}, {loss_gradient_});
+  for (const Parameter& frozen : replica_.model.frozen()) {
+    if (std::exchange(frozen.tensor.mutable_grad(), {}).defined()) thawed_.insert(frozen.name);
+  }
+  return {loss.sum.detach(), weight};
+}
+
+void Attempt::collect_statistics(std::size_t micro_batch) {
+  group_.dense->collect_statistics(work_->micro_batches[micro_batch].size());
+}
+
+void Attempt::put(std::size_t slot, const at::Tensor& number) {
+  const at::Tensor value = number.to(at::kDouble);
+  replica_.compute.kernels().copy(slots_.as<double>() + slot, value.const_data_ptr(), sizeof(double));
+}
+
+void Attempt::record(std::size_t micro_batch, const Loss& loss) {
+  if (!loss.sum.defined()) return;
+  put(Vote::loss_slot(micro_batch), loss.sum);
+  if (weight_on_device_.defined()) {
+    put(Vote::weight_slot(micro_batch), std::exchange(weight_on_device_, {}));
+  } else {
+    vote_.set_weight(micro_batch, loss.weight);
+  }
+}
+
+void Attempt::before_final_backward(std::size_t micro_batch) {
+  if (micro_batch == mine_.back()) group_.dense->send_during_next_backward();
+}
+
+void Attempt::end() {
+  group_.dense->send_the_rest();
+  if (mishap_) return;
+  replica_.accumulator->report_faults(slots_.as<std::int64_t>() + vote_.faults_slot(group_.rank()));
+  group_.dense->report(vote_);
+  if (!thawed_.empty()) vote_.raise(Motion::kThawed);
+  if (replica_.watch.wrote()) vote_.raise(Motion::kWrote);
+  if (replica_.script != nullptr && std::ranges::any_of(replica_.model.dense(), has_hooks, &Parameter::tensor)) {
+    vote_.raise(Motion::kParameterHooks);
   }
 }
 

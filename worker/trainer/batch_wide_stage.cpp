@@ -81,7 +81,7 @@ class BatchWideStage final : public LossStage {
   }
 
   Emitted forward(Attempt& attempt, std::size_t micro_batch) {
-    const Batch batch = attempt.input(micro_batch);
+    const Batch& batch = attempt.input(micro_batch);
     const Autocast autocast = attempt.autocast();
     return task_.emit(batch);
   }
@@ -93,6 +93,7 @@ class BatchWideStage final : public LossStage {
       throw InputError{text("the task shares a tensor of shape ", emitted.shared.sizes(), " for ",
                             counted(part.size(), "sample"), ", but its shared_width() is ", width_)};
     }
+    replica_.model.statistics().follow();
     attempt.collect_statistics(micro_batch);
     rows_of(shared_.as<float>(), part.first, part.size()).copy_(emitted.shared.detach());
     held_[micro_batch].emitted = keeps_graphs_ ? std::move(emitted) : Emitted{emitted.own.detach(), {}};
@@ -124,10 +125,7 @@ class BatchWideStage final : public LossStage {
       const Autocast autocast = attempt.autocast();
       loss = task_.block_loss(own, shared, work.micro_batches[micro_batch].first);
     }
-    check_loss(loss);
-    attempt.begin_backward();
-    run_backward({loss.sum}, {attempt.loss_scale()});
-    attempt.record(micro_batch, loss);
+    attempt.record(micro_batch, attempt.backward(micro_batch, loss));
     held.own_gradient = own.grad();
     if (shared.grad().defined()) {
       replica_.accumulator->add(sums_.data(), shared.grad().const_data_ptr<float>(), shared.numel());
@@ -151,16 +149,16 @@ class BatchWideStage final : public LossStage {
     include(emitted.shared, rows_of(totals, part.first, part.size()));
     attempt.begin_backward();
     attempt.before_final_backward(micro_batch);
-    if (!outputs.empty()) run_backward(outputs, gradients);
+    if (!outputs.empty()) group_.backward(outputs, gradients);
     replica_.model.statistics().restore();
   }
 
   template <class Collective>
   void communicate(const Collective& collective) {
-    device_.synchronize();  // So that the model's time is not booked as communication.
     replica_.clock.enter(Phase::kCommunication);
+    group_.communicate_after_compute();
     collective(*group_.communicator);
-    group_.communicator->wait();
+    group_.compute_after_communication();
   }
 
   BatchWideLoss& task_;

@@ -22,7 +22,8 @@ struct Counters {
   double best_loss = std::numeric_limits<double>::infinity();
   std::int64_t evaluations_since_best = 0;
 
-  std::int64_t finished_at = 0;  // Set last, once the run's results are on disk.
+  std::int64_t ended_early_at = 0;  // By a callback, for good.
+  std::int64_t finished_at = 0;     // Set last, once the run's results are on disk.
 };
 
 }  // namespace lockstep

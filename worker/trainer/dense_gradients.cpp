@@ -24,7 +24,7 @@ std::vector<Bucket> with_statistics(const BucketLayout& layout, std::size_t stat
 }  // namespace
 
 DenseGradients::DenseGradients(Model& model, Accumulator& accumulator, Compute& compute, Communicator& communicator,
-                               std::size_t bucket_bytes, WireFormat wire)
+                               std::size_t bucket_bytes, WireFormat wire, const bool& in_our_backward)
     : model_(model),
       accumulator_(accumulator),
       compute_(compute),
@@ -38,17 +38,17 @@ DenseGradients::DenseGradients(Model& model, Accumulator& accumulator, Compute& 
       awaited_(model.dense().size()) {
   communicator.wait();
   for (std::size_t parameter = 0; parameter < model.dense().size(); ++parameter) {
-    hooks_.emplace_back(model.dense()[parameter].tensor, GradientHook::Mode::kAfterAccumulation,
+    const at::Tensor& tensor = model.dense()[parameter].tensor;
+    const TensorLayout& layout = layouts_.emplace_back(tensor);
+    views_.push_back(accumulator.type() == DType::kFloat32 ? layout.over(sums_at(offset_of(parameter))) : at::Tensor{});
+    hooks_.emplace_back(tensor, GradientHook::Mode::kAfterAccumulation, in_our_backward,
                         [this, parameter](const at::Tensor& gradient) { on_gradient(parameter, gradient); });
   }
   compute.charge(static_cast<std::int64_t>(bytes_));
   totals();  // Makes its scratch now, while memory is not yet short.
 }
 
-DenseGradients::~DenseGradients() {
-  for (const Parameter& parameter : model_.dense()) parameter.tensor.mutable_grad().reset();
-  compute_.charge(-static_cast<std::int64_t>(bytes_));
-}
+DenseGradients::~DenseGradients() { compute_.charge(-static_cast<std::int64_t>(bytes_)); }
 
 std::byte* DenseGradients::sums_at(std::size_t offset) const {
   return sums_.data() + (offset * size_of(accumulator_.type()));
@@ -56,12 +56,29 @@ std::byte* DenseGradients::sums_at(std::size_t offset) const {
 
 void DenseGradients::clear() {
   if (bytes_ > 0) compute_.kernels().zero(sums_.data(), bytes_);
-  for (std::size_t parameter = 0; parameter < touched_.size(); ++parameter) {
-    accumulator_.attach(model_.dense()[parameter].tensor, sums_at(offset_of(parameter)));
-  }
   touched_.assign(touched_.size(), false);
   awaited_in_bucket_.clear();
   sending_ = came_late_ = false;
+}
+
+// Nothing says when a gradient arrives that has lost its hook, so no bucket may leave before the end.
+void DenseGradients::begin_backward() {
+  for (std::size_t at = 0; at < views_.size(); ++at) {
+    const bool lost = hooks_[at].is_lost();
+    model_.dense()[at].tensor.mutable_grad() = lost ? at::Tensor{} : views_[at];
+    sending_ = sending_ && !lost;
+  }
+}
+
+void DenseGradients::end_backward() {
+  for (std::size_t at = 0; at < views_.size(); ++at) {
+    at::Tensor& gradient = model_.dense()[at].tensor.mutable_grad();
+    if (hooks_[at].is_lost()) {
+      if (gradient.defined()) on_gradient(at, gradient);
+      hooks_[at].renew();
+    }
+    gradient.reset();
+  }
 }
 
 void DenseGradients::collect_statistics(std::int64_t samples) {
@@ -86,8 +103,11 @@ void DenseGradients::on_gradient(std::size_t parameter, const at::Tensor& gradie
                           "Declare it a table (Parameter::table), or look it up with sparse off.")};
   }
   const Slot slot = layout_.slots[parameter];
-  accumulator_.collect(owner.tensor, sums_at(slot.offset));
-  touched_[parameter] = ever_touched_[parameter] = true;
+  if (at::Tensor& own = owner.tensor.mutable_grad(); own.defined() && !own.is_same(views_[parameter])) {
+    const at::Tensor values = layouts_[parameter].of(std::exchange(own, views_[parameter]), owner.name);
+    accumulator_.add_gradient(sums_at(slot.offset), values.const_data_ptr<float>(), values.numel());
+  }
+  if (owner.tensor.requires_grad()) touched_[parameter] = ever_touched_[parameter] = true;
   if (!sending_) return;
 
   if (awaited_in_bucket_.empty()) await_those_in_the_graph();

@@ -5,6 +5,7 @@
 #include "worker/trainer/bucket_sender.h"
 #include "worker/trainer/gradient_hook.h"
 #include "worker/trainer/model.h"
+#include "worker/trainer/vote.h"
 
 namespace lockstep {
 
@@ -12,13 +13,18 @@ class DenseGradients {
  public:
   // Collective.
   DenseGradients(Model& model, Accumulator& accumulator, Compute& compute, Communicator& communicator,
-                 std::size_t bucket_bytes, WireFormat wire);
+                 std::size_t bucket_bytes, WireFormat wire, const bool& in_our_backward);
   DenseGradients(const DenseGradients&) = delete;
   DenseGradients& operator=(const DenseGradients&) = delete;
   ~DenseGradients();
 
   void clear();
   void collect_statistics(std::int64_t samples);
+
+  // Around each backward pass. In it, float sums are the parameters' .grad, so autograd itself adds there and nothing
+  // is copied.
+  void begin_backward();
+  void end_backward();
 
   // The next backward is this rank's last of the step, so each bucket may leave as soon as it is full.
   void send_during_next_backward() { sending_ = may_overlap_; }
@@ -29,7 +35,8 @@ class DenseGradients {
   void report(Vote& vote) const;
   void finish() { sender_.finish(); }
 
-  // After the communicator's wait(): the totals of all ranks as floats, gradients first and then statistics.
+  // Once the communicator's queue has passed them: the totals of all ranks as floats, gradients first and then
+  // statistics.
   const float* totals();
   [[nodiscard]] std::size_t offset_of(std::size_t parameter) const { return layout_.slots[parameter].offset; }
   [[nodiscard]] std::size_t gradient_count() const { return layout_.count; }
@@ -47,6 +54,8 @@ class DenseGradients {
   Buffer sums_;
   Buffer totals_;
   BucketSender sender_;
+  std::vector<TensorLayout> layouts_;
+  std::vector<at::Tensor> views_;  // Of each parameter's sums. Undefined unless those are floats.
   std::vector<GradientHook> hooks_;
 
   std::vector<bool> touched_;

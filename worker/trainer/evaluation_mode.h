@@ -9,7 +9,9 @@ namespace lockstep {
 // Leaves the model as it found it.
 class EvaluationMode {
  public:
-  explicit EvaluationMode(Replica& replica) : replica_(replica), averaged_(*replica.updater, replica.counters.updates) {
+  explicit EvaluationMode(Replica& replica)
+      : replica_(replica), averaged_(*replica.updater, replica.model, replica.counters.updates) {
+    replica.watch.begin(WeightWatch::Passes::kOfAnEvaluation);
     replica.model.statistics().remember();
     replica.task.set_training(false);
   }

@@ -1,5 +1,6 @@
 #include "worker/trainer/evaluator.h"
 
+#include <iomanip>
 #include <set>
 #include <sstream>
 
@@ -48,6 +49,7 @@ std::optional<Evaluation> Evaluator::run(const std::function<bool()>& stop_wante
   std::optional<EvaluationMode> mode;
   std::vector<Tallies> by_chunk(chunks.size());
   std::vector<BadSample> bad;
+  gathered_.clear();
   const std::size_t round = kChunksBetweenVotes * group_.size();
   for (std::size_t first = 0; first < chunks.size(); first += round) {
     together(group_.host, [&] {
@@ -61,6 +63,7 @@ std::optional<Evaluation> Evaluator::run(const std::function<bool()>& stop_wante
     if (stops > 0 && first + round < chunks.size()) return std::nullopt;
   }
   Evaluation evaluation = total(by_chunk);
+  if (replica_.script != nullptr) measure_gathered(evaluation);
   evaluation.samples -= settle(bad);
   return evaluation;
 }
@@ -102,14 +105,48 @@ Tallies Evaluator::evaluate(const MicroBatch& chunk) {
         tallies[name].sum += tally.sum;
         tallies[name].weight += tally.weight;
       }
+      replica_.watch.take_back();
+      if (const std::string kept = replica_.script != nullptr ? replica_.script->take_gathered() : ""; !kept.empty()) {
+        gathered_ += text(chunk.first + chunk.size() - std::ssize(rest), " ", kept.size(), ":", kept);
+      }
       rest = rest.subspan(part.size());
     } catch (const std::exception& error) {
+      replica_.watch.take_back();
       if (!is_out_of_memory(error) || part.size() == 1) throw;
       fitting_size_ = std::ssize(part) / 2;
       loader_.expect({});
     }
   }
   return tallies;
+}
+
+// The first rank that kept anything has met the metrics' functions, so it is the one that calls them.
+void Evaluator::measure_gathered(Evaluation& evaluation) {
+  const std::vector<std::string> by_rank = group_.host.all_gather(std::exchange(gathered_, {}));
+  const auto first = std::ranges::find_if(by_rank, [](const std::string& kept) { return !kept.empty(); });
+  if (first == by_rank.end()) return;
+  const auto measurer = static_cast<int>(first - by_rank.begin());
+
+  std::string results;
+  together(group_.host, [&] {
+    if (group_.rank() != measurer) return;
+    std::map<std::int64_t, std::string> by_place;
+    std::istringstream in{joined(by_rank, "")};
+    std::size_t bytes = 0;
+    for (std::int64_t place = 0; in >> place >> bytes && in.ignore();) {
+      by_place[place].resize(bytes);
+      in.read(by_place[place].data(), static_cast<std::streamsize>(bytes));
+    }
+    std::vector<std::string> in_order;
+    in_order.reserve(by_place.size());
+    for (auto& [place, kept] : by_place) in_order.push_back(std::move(kept));
+    for (const auto& [name, value] : replica_.script->measure_gathered(in_order)) {
+      results += text(std::quoted(name), std::bit_cast<std::uint64_t>(value));
+    }
+  });
+  std::istringstream in{group_.host.broadcast(results, measurer)};
+  std::uint64_t bits = 0;
+  for (std::string name; in >> std::quoted(name) >> bits;) evaluation.metrics[name] = std::bit_cast<double>(bits);
 }
 
 Evaluation Evaluator::total(const std::vector<Tallies>& by_chunk) {

@@ -21,6 +21,7 @@ class Evaluator {
  private:
   Tallies evaluate(const MicroBatch& chunk);
   Tallies evaluate_good_samples(const MicroBatch& chunk, std::vector<BadSample>& bad);
+  void measure_gathered(Evaluation& evaluation);
   std::int64_t settle(std::span<const BadSample> mine);
   Evaluation total(const std::vector<Tallies>& by_chunk);
 
@@ -30,6 +31,7 @@ class Evaluator {
   BadSamples bad_samples_;
   Loader loader_;
   std::shared_ptr<const std::vector<MicroBatch>> chunks_;
+  std::string gathered_;       // What this rank has kept for metrics of the whole set: "PLACE BYTES:" before each part.
   std::int64_t fitting_size_;  // Lowered when memory runs out.
 };
 

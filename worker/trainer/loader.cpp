@@ -6,6 +6,8 @@
 
 namespace lockstep {
 
+constexpr std::size_t kUploadedAhead = 2;
+
 Loader::Loader(const Dataset& data, Compute& compute, std::int64_t threads)
     : data_(data), compute_(compute), depth_(threads + 1) {
   for (std::int64_t thread = 0; thread < threads; ++thread) {
@@ -29,52 +31,57 @@ void Loader::expect(std::span<const Request> requests) {
 }
 
 Batch Loader::take(const MicroBatch& micro_batch) {
-  std::optional<Batch> batch;
-  {
-    std::unique_lock lock{mutex_};
-    const auto found =
-        std::ranges::find(entries_, &micro_batch, [](const auto& entry) { return entry->request.get(); });
-    if (found != entries_.end()) {
-      const std::shared_ptr<Entry> entry = std::move(*found);
-      entries_.erase(found);
-      wanted_.notify_one();
-      ended_.wait(lock, [&] { return entry->ended || !entry->begun; });
-      batch = std::move(entry->batch);
-    }
+  std::unique_lock lock{mutex_};
+  const auto found = std::ranges::find(entries_, &micro_batch, [](const auto& entry) { return entry->request.get(); });
+  Entry taken;
+  if (found != entries_.end()) {
+    const std::shared_ptr<Entry> entry = std::move(*found);
+    entries_.erase(found);
+    wanted_.notify_one();
+    ended_.wait(lock, [&] { return !entry->busy; });
+    taken = std::move(*entry);
   }
-  return batch ? std::move(*batch) : load_now(micro_batch.samples);
+  lock.unlock();
+  if (!taken.batch) return load_now(micro_batch.samples);
+  return taken.uploaded ? std::move(*taken.batch) : compute_.upload(std::move(*taken.batch));
 }
 
-Batch Loader::load_now(std::span<const Sample> samples) {
+Batch Loader::load_now(std::span<const Sample> samples) { return compute_.upload(load(samples)); }
+
+Batch Loader::load(std::span<const Sample> samples) {
   const Stopwatch stopwatch;
-  Batch batch = compute_.upload(data_.load(samples));
+  Batch batch = compute_.pin(data_.load(samples));
   seconds_spent_ += stopwatch.seconds();
   return batch;
 }
 
-std::shared_ptr<Loader::Entry> Loader::next_to_begin() {
+std::shared_ptr<Loader::Entry> Loader::next_to_work_on() {
   for (std::size_t at = 0; at < std::min(entries_.size(), depth_); ++at) {
-    if (!entries_[at]->begun) return entries_[at];
+    const Entry& entry = *entries_[at];
+    if (!entry.begun || (at < kUploadedAhead && !entry.busy && entry.batch && !entry.uploaded)) return entries_[at];
   }
   return nullptr;
 }
 
 void Loader::serve(const std::stop_token& stop) {
   std::unique_lock lock{mutex_};
-  while (wanted_.wait(lock, stop, [this] { return next_to_begin() != nullptr; }) && !stop.stop_requested()) {
-    const std::shared_ptr<Entry> entry = next_to_begin();
-    entry->begun = true;
+  while (wanted_.wait(lock, stop, [this] { return next_to_work_on() != nullptr; }) && !stop.stop_requested()) {
+    const std::shared_ptr<Entry> entry = next_to_work_on();
+    entry->busy = true;
+    entry->uploaded = std::exchange(entry->begun, true);
+    std::optional<Batch> batch = std::exchange(entry->batch, std::nullopt);
     lock.unlock();
-    std::optional<Batch> batch;
+    wanted_.notify_one();  // There may be work for one more.
     try {
-      batch = load_now(entry->request->samples);
+      compute_.kernels().use_on_this_thread();
+      batch = batch ? compute_.upload(std::move(*batch)) : load(entry->request->samples);
     } catch (const std::exception&) {
       // take() loads it again. If memory was only short during a backward pass, that works; if not, it throws there.
       batch.reset();
     }
     lock.lock();
     entry->batch = std::move(batch);
-    entry->ended = true;
+    entry->busy = false;
     ended_.notify_all();
   }
 }

@@ -1,5 +1,5 @@
 // Loads, augments and uploads micro-batches on background threads. There is no queue to fill first: what is wanted and
-// not yet begun, the caller loads itself.
+// not yet begun, the caller loads itself. Only the next few wait on the card, and the rest in pinned memory.
 #pragma once
 
 #include <atomic>
@@ -34,12 +34,14 @@ class Loader {
   struct Entry {
     Request request;
     bool begun = false;
-    bool ended = false;
+    bool busy = false;
+    bool uploaded = false;
     std::optional<Batch> batch;  // None if loading threw.
   };
 
   void serve(const std::stop_token& stop);
-  std::shared_ptr<Entry> next_to_begin();
+  std::shared_ptr<Entry> next_to_work_on();
+  Batch load(std::span<const Sample> samples);
 
   const Dataset& data_;
   Compute& compute_;

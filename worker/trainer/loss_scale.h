@@ -1,5 +1,7 @@
 #pragma once
 
+#include <c10/core/DeviceType.h>
+
 #include <cmath>
 
 #include "worker/settings/settings.h"
@@ -7,14 +9,20 @@
 
 namespace lockstep {
 
+// On a card, autocast runs cuDNN's RNNs in fp16 even when it was asked for bf16.
+constexpr bool needs_loss_scale(Precision precision, c10::DeviceType device, bool recurrent) {
+  return precision == Precision::kFp16 || (precision == Precision::kBf16 && device == c10::kCUDA && recurrent);
+}
+
 // fp16 flushes small gradients to zero unless the loss is scaled up. The scale is a power of two, so it rounds nothing.
 class LossScale {
  public:
-  LossScale(Precision precision, Counters& counters) : in_use_(precision == Precision::kFp16), counters_(counters) {}
+  static constexpr std::int64_t kFirstExponent =
+      10;  // Below other trainers' 16, since the loss is a sum and not a mean.
 
-  // The loss is a sum, not a mean, so this starts lower than other trainers' 2^16.
-  static std::int64_t first_exponent(Precision precision) { return precision == Precision::kFp16 ? 10 : 0; }
+  LossScale(bool in_use, Counters& counters) : in_use_(in_use), counters_(counters) {}
 
+  [[nodiscard]] bool in_use() const { return in_use_; }
   [[nodiscard]] double value() const { return std::ldexp(1.0, static_cast<int>(counters_.loss_scale_exponent)); }
 
   // After a gradient that was not finite. False if the scale cannot be the cause.

@@ -1,6 +1,6 @@
 #include "worker/trainer/model.h"
 
-#include <set>
+#include <algorithm>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -11,7 +11,7 @@ namespace {
 
 template <class Named>
 std::vector<Named> each_once(const std::vector<Named>& all) {
-  std::set<const c10::TensorImpl*> seen;
+  TensorSet seen;
   std::vector<Named> once;
   for (const Named& named : all) {
     if (seen.insert(named.tensor.unsafeGetTensorImpl()).second) once.push_back(named);
@@ -28,47 +28,101 @@ std::vector<NamedTensor> checked_state_dict(const ModelTensors& tensors, c10::De
     if (tensor.device() != device) {
       throw InputError{text(in_quotes(name), " is on ", tensor.device(), "; move the model to ", device)};
     }
-    if (!tensor.is_non_overlapping_and_dense()) tensor.set_data(tensor.detach().contiguous());
     all.push_back({name, tensor});
   };
   for (const Parameter& parameter : tensors.parameters) add(parameter.name, parameter.tensor);
   for (const ModelBuffer& buffer : tensors.buffers) add(buffer.name, buffer.tensor);
+
+  const TensorSet sharing = overlapping(each_once(all));
+  for (const auto& [name, tensor] : all) {
+    if (tensor.is_non_overlapping_and_dense()) continue;
+    // Slices of one matrix's columns lie among each other and share nothing, but one cannot be sure of that.
+    const auto is_whole_of_it = [&part = tensor](const NamedTensor& other) {
+      return other.tensor.is_alias_of(part) && other.tensor.is_non_overlapping_and_dense();
+    };
+    if (sharing.contains(tensor.unsafeGetTensorImpl()) && std::ranges::any_of(all, is_whole_of_it)) {
+      throw InputError{text(in_quotes(name), " shares its memory with another tensor, and has gaps in it. ",
+                            "Keep one parameter, and take the slice in forward.")};
+    }
+  }
+  for (const auto& [name, tensor] : all) {
+    if (!tensor.is_non_overlapping_and_dense()) tensor.set_data(tensor.detach().contiguous());
+  }
   return all;
 }
 
-std::vector<ModelBuffer> averaged_buffers(const ModelTensors& tensors) {
-  std::vector<ModelBuffer> buffers = each_once(tensors.buffers);
-  std::erase_if(buffers, [](const ModelBuffer& buffer) {
-    // Masks, of booleans or of infinities, have no average.
-    const at::Tensor& tensor = buffer.tensor;
-    return !tensor.defined() || tensor.scalar_type() == at::kBool || !tensor.isfinite().all().item<bool>();
-  });
-  return buffers;
+void require_trainable(const Parameter& parameter) {
+  const at::Tensor& tensor = parameter.tensor;
+  if (tensor.scalar_type() != at::kFloat) {
+    throw InputError{text("the parameter ", in_quotes(parameter.name), " is of type ", tensor.scalar_type(),
+                          ". Keep weights as floats, and use --precision for bf16 or fp16.")};
+  }
+  if (parameter.table && (tensor.dim() != 2 || !tensor.is_contiguous())) {
+    throw InputError{text("the table ", in_quotes(parameter.name), " must be a contiguous matrix, a row for each id")};
+  }
+  detach_from_earlier_graphs(tensor);
 }
 
 }  // namespace
 
-Model::Model(const ModelTensors& tensors, c10::Device device)
-    : state_dict_(checked_state_dict(tensors, device)), statistics_(averaged_buffers(tensors)) {
-  for (const Parameter& parameter : each_once(tensors.parameters)) {
-    const at::Tensor& tensor = parameter.tensor;
-    if (!tensor.defined() || !tensor.requires_grad() || tensor.numel() == 0) continue;
-    if (tensor.scalar_type() != at::kFloat) {
-      throw InputError{text("the parameter ", in_quotes(parameter.name), " is of type ", tensor.scalar_type(),
-                            ". Keep weights as floats, and use --precision for bf16 or fp16.")};
-    }
-    if (parameter.table && (tensor.dim() != 2 || !tensor.is_contiguous())) {
-      throw InputError{
-          text("the table ", in_quotes(parameter.name), " must be a contiguous matrix, a row for each id")};
-    }
-    detach_from_earlier_graphs(tensor);
-    (parameter.table ? tables_ : dense_).push_back(parameter);
+Model::Model(const ModelTensors& tensors, c10::Device device, std::span<const std::string> unproven_buffers)
+    : state_dict_(checked_state_dict(tensors, device)),
+      distinct_(each_once(state_dict_)),
+      sharing_(overlapping(distinct_)),
+      statistics_(choose_averaged(tensors), unproven_buffers),
+      parameters_(each_once(tensors.parameters)) {
+  std::erase_if(parameters_, [](const Parameter& each) { return !each.tensor.defined() || each.tensor.numel() == 0; });
+  for (const Parameter& parameter : parameters_) {
+    if (!parameter.tensor.requires_grad()) continue;
+    require_trainable(parameter);
+    trained_from_the_start_.insert(parameter.tensor.unsafeGetTensorImpl());
   }
-  if (dense_.empty() && tables_.empty()) throw InputError{"the model has no parameter that requires a gradient"};
+  if (trained_from_the_start_.empty()) throw InputError{"the model has no parameter that requires a gradient"};
+  sort_parameters();
+}
+
+// Masks, of booleans or of infinities, have no average. A view of another tensor follows that one.
+std::vector<NamedTensor> Model::choose_averaged(const ModelTensors& tensors) {
+  std::vector<NamedTensor> buffers;
+  for (const auto& [name, tensor, constant] : each_once(tensors.buffers)) {
+    if (constant || !tensor.defined() || shares_memory(tensor)) continue;
+    if (tensor.scalar_type() == at::kBool || !tensor.isfinite().all().item<bool>()) continue;
+    buffers.push_back({name, tensor});
+    averaged_.insert(tensor.unsafeGetTensorImpl());
+  }
+  return buffers;
+}
+
+// A thawed table comes last, so that the others keep their numbers.
+void Model::sort_parameters() {
+  dense_.clear();
+  tables_.clear();
+  frozen_.clear();
+  for (const Parameter& each : parameters_) {
+    const bool trained =
+        trained_from_the_start_.contains(each.tensor.unsafeGetTensorImpl()) || thawed_.contains(each.name);
+    (!trained ? frozen_ : each.table ? tables_ : dense_).push_back(each);
+  }
+  std::ranges::stable_partition(tables_, [this](const Parameter& table) { return !thawed_.contains(table.name); });
+}
+
+bool Model::thaw(const std::set<std::string>& names) {
+  std::vector<Parameter> thawing = frozen_;
+  std::erase_if(thawing, [&](const Parameter& parameter) { return !names.contains(parameter.name); });
+  std::ranges::for_each(thawing, require_trainable);
+  for (const Parameter& parameter : thawing) thawed_.insert(parameter.name);
+  sort_parameters();
+  return !thawing.empty();
+}
+
+// By the name that LibTorch and PyTorch give the recurrent weights of every RNN.
+bool Model::is_recurrent() const {
+  return std::ranges::any_of(parameters_,
+                             [](const Parameter& each) { return each.name.find("weight_hh") != std::string::npos; });
 }
 
 void Model::register_in(Registry& registry) const {
-  for (const auto& [name, tensor] : each_once(state_dict_)) registry.add(text(Registry::kModelPrefix, name), tensor);
+  for (const auto& [name, tensor] : distinct_) registry.add(text(Registry::kModelPrefix, name), tensor);
 }
 
 }  // namespace lockstep

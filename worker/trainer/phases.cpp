@@ -7,6 +7,11 @@
 #include "base/clock.h"
 
 namespace lockstep {
+namespace {
+
+double busy(const PhaseSeconds& seconds) { return seconds.total() - seconds[Phase::kCommunication]; }
+
+}  // namespace
 
 double PhaseSeconds::total() const { return std::accumulate(by_phase.begin(), by_phase.end(), 0.0); }
 
@@ -43,7 +48,7 @@ void PhaseClock::restart() {
   if (card_) card_->forget();
   marks_.clear();
   enter(Phase::kOther);
-  on_host_ = at_last_vote_ = on_card_ = {};
+  on_host_ = at_last_vote_ = on_card_ = on_card_at_last_vote_ = {};
   waited_ = 0;
 }
 
@@ -71,15 +76,13 @@ PhaseSeconds PhaseClock::seconds() {
 }
 
 double PhaseClock::working_seconds() const {
-  const bool at_work = phase_ == Phase::kInput || phase_ == Phase::kForward || phase_ == Phase::kBackward;
-  return on_host_[Phase::kInput] + on_host_[Phase::kForward] + on_host_[Phase::kBackward] +
-         (at_work ? now_() - booked_until_ : 0);
+  const PhaseSeconds& seconds = card_ ? on_card_at_last_vote_ : at_last_vote_;
+  return seconds[Phase::kInput] + seconds[Phase::kForward] + seconds[Phase::kBackward];
 }
 
 Lap PhaseClock::lap() {
   book();
-  const double all = on_host_.total() - at_last_vote_.total();
-  own_lap_ = {all, all - (on_host_[Phase::kCommunication] - at_last_vote_[Phase::kCommunication])};
+  own_lap_ = {on_host_.total() - at_last_vote_.total(), card_ ? card_was_busy_ : busy(on_host_) - busy(at_last_vote_)};
   return own_lap_;
 }
 
@@ -92,6 +95,7 @@ void PhaseClock::settle(Lap longest) {
   at_last_vote_ = on_host_;
   relabel_as_waiting(waited);
   read_card();
+  card_was_busy_ = busy(on_card_) - busy(std::exchange(on_card_at_last_vote_, on_card_));
 }
 
 // The wait comes first: nothing can be summed until the slowest rank is there.

@@ -67,10 +67,11 @@ class PhaseClock {
   void restart();
 
   [[nodiscard]] PhaseSeconds seconds();
-  [[nodiscard]] double working_seconds() const;  // This thread's own, in input, forward and backward.
+  [[nodiscard]] double working_seconds() const;  // In input, forward and backward, up to the last settle().
 
   // Ranks leave a vote together, so whoever was busy for less than the busiest has waited the difference. lap() goes
-  // into the vote, and settle() takes the largest of each figure that came out.
+  // into the vote, and settle() takes the largest of each figure that came out. With a card, the busy time is the
+  // lap before's, as the card has not got to the end of this one.
   [[nodiscard]] Lap lap();
   void settle(Lap longest);
   [[nodiscard]] double take_agreed_seconds();  // Of the laps since the last call. The same on all ranks.
@@ -104,6 +105,8 @@ class PhaseClock {
   std::deque<Mark> marks_;
   double card_reached_ = 0;  // When it passed the first of them, by the host's clock.
   PhaseSeconds on_card_;
+  PhaseSeconds on_card_at_last_vote_;
+  double card_was_busy_ = 0;
 
   bool keeps_spans_ = false;
   std::vector<PhaseSpan> spans_;

@@ -11,23 +11,6 @@
 namespace lockstep {
 namespace {
 
-std::vector<std::uint64_t> checksums(const std::vector<NamedTensor>& entries, Device& compute) {
-  std::vector<std::uint64_t> sums(entries.size());
-  const Buffer on_device = compute.allocate(sums.size() * sizeof(std::uint64_t));
-  compute.zero(on_device.data(), on_device.size());
-  const auto hash_those = [&](bool on_host, Device& device, std::uint64_t* into) {
-    for (std::size_t at = 0; at < entries.size(); ++at) {
-      const at::Tensor& tensor = entries[at].tensor;
-      if (tensor.is_cpu() == on_host) device.dense().add_checksum(into + at, tensor.data_ptr(), tensor.nbytes());
-    }
-  };
-  hash_those(false, compute, on_device.as<std::uint64_t>());
-  compute.copy(sums.data(), on_device.data(), sums.size() * sizeof(std::uint64_t));
-  compute.synchronize();
-  hash_those(true, *make_cpu_device(), sums.data());
-  return sums;
-}
-
 // Only the giver and the takers need to have the same pieces.
 void pass_on(Communicator& communicator, std::span<const std::span<std::byte>> pieces, int giver,
              std::span<const int> takers) {
@@ -52,7 +35,7 @@ void pass_on(Communicator& communicator, std::span<const std::span<std::byte>> p
 
 void Registry::add(std::string name, const at::Tensor& tensor) {
   TORCH_INTERNAL_ASSERT(tensor.is_non_overlapping_and_dense(), name, " has gaps in its memory");
-  entries_.push_back({std::move(name), tensor.variable_data()});
+  entries_.push_back({std::move(name), tensor});
 }
 
 void Registry::add(std::string name, std::int64_t& value) {
@@ -72,21 +55,33 @@ void Registry::add(Counters& counters) {
   add("run/evaluated_at", counters.evaluated_at);
   add("run/best_loss", counters.best_loss);
   add("run/evaluations_since_best", counters.evaluations_since_best);
+  add(std::string{kEndedEarlyName}, counters.ended_early_at);
   add("run/finished_at", counters.finished_at);
 }
 
-void Registry::add(VaryingState& state) {
-  TORCH_INTERNAL_ASSERT(varying_ == nullptr, "a registry has one varying state");
-  varying_ = &state;
+void Registry::add(const std::string& prefix, VaryingState& state, bool replicated) {
+  varying_.push_back({prefix + "/outline", &state, replicated});
 }
 
-// The outline precedes its tensors, so the check of replicas stops there if ranks differ in how many they have.
-std::vector<NamedTensor> Registry::entries() const {
+std::vector<NamedTensor> Registry::fixed_entries() const {
   std::vector<NamedTensor> all = entries_;
-  if (varying_ == nullptr) return all;
-  VaryingState::Snapshot state = varying_->snapshot();
-  all.push_back({kOutlineName, at::from_blob(state.outline.data(), {std::ssize(state.outline)}, at::kByte).clone()});
-  all.insert(all.end(), state.tensors.begin(), state.tensors.end());
+  for (NamedTensor& entry : all) entry.tensor = entry.tensor.variable_data();
+  return all;
+}
+
+std::vector<NamedTensor> Registry::entries() const { return entries(/*replicated_only=*/false); }
+
+// An outline precedes its tensors, so the check of replicas stops there if ranks differ in how many they have.
+std::vector<NamedTensor> Registry::entries(bool replicated_only) const {
+  std::vector<NamedTensor> all = fixed_entries();
+  for (const Varying& each : varying_) {
+    if (replicated_only && !each.replicated) continue;
+    VaryingState::Snapshot state = each.state->snapshot();
+    if (state.outline.empty()) continue;
+    all.push_back(
+        {each.outline_name, at::from_blob(state.outline.data(), {std::ssize(state.outline)}, at::kByte).clone()});
+    all.insert(all.end(), state.tensors.begin(), state.tensors.end());
+  }
   return all;
 }
 
@@ -100,11 +95,14 @@ std::uint64_t Registry::layout_hash() const {
   return hash;
 }
 
-void Registry::overwrite(const std::string& outline, const std::function<void(const NamedTensor&)>& fill) const {
-  const std::vector<NamedTensor> room = varying_ != nullptr ? varying_->make_room(outline) : std::vector<NamedTensor>{};
-  std::ranges::for_each(entries_, fill);
-  std::ranges::for_each(room, fill);
-  if (varying_ != nullptr) varying_->adopt();
+void Registry::overwrite(const std::function<std::string(const std::string& name)>& outline_named,
+                         const std::function<void(const NamedTensor&)>& fill) const {
+  std::vector<NamedTensor> all = fixed_entries();
+  for (const Varying& each : varying_) {
+    std::ranges::move(each.state->make_room(outline_named(each.outline_name)), std::back_inserter(all));
+  }
+  std::ranges::for_each(all, fill);
+  for (const Varying& each : varying_) each.state->adopt();
 }
 
 void Registry::hand_over(Communicator& communicator, Device& compute, int giver, std::span<const int> takers) {
@@ -132,44 +130,60 @@ void Registry::hand_over(Communicator& communicator, Device& compute, int giver,
       if (takes) at += all.copy(bytes.data(), bytes.size(), at);
     }
   };
-  send(entries_);
-  if (varying_ == nullptr) return;
+  send(fixed_entries());
 
-  VaryingState::Snapshot state;
-  together(host, [&] {
-    if (gives) state = varying_->snapshot();
-  });
-  state.outline = host.broadcast(state.outline, giver);
-  together(host, [&] {
-    if (takes) state.tensors = varying_->make_room(state.outline);
-  });
-  send(state.tensors);
-  together(host, [&] {
-    if (takes) varying_->adopt();
-  });
+  for (const Varying& each : varying_) {
+    VaryingState::Snapshot state;
+    together(host, [&] {
+      if (gives) state = each.state->snapshot();
+    });
+    state.outline = host.broadcast(state.outline, giver);
+    together(host, [&] {
+      if (takes) state.tensors = each.state->make_room(state.outline);
+    });
+    send(state.tensors);
+    together(host, [&] {
+      if (takes) each.state->adopt();
+    });
+  }
 }
 
 void Registry::check_replicas(HostValues& host, Device& compute, std::int64_t step) const {
-  const std::vector<NamedTensor> all = entries();
-  const std::vector<std::uint64_t> sums = checksums(all, compute);
+  const std::string difference = first_difference(entries(/*replicated_only=*/true), host, compute);
+  if (difference.empty()) return;
+  throw AgreedFailure{kExitFailed, text("after step ", step, ", ", difference,
+                                        ". Either the model changes its own weights, or that hardware is faulty. "
+                                        "Run the same command to continue from the last checkpoint.")};
+}
+
+std::vector<std::uint64_t> checksums(const std::vector<NamedTensor>& tensors, Device& compute) {
+  std::vector<std::uint64_t> sums(tensors.size());
+  const Buffer on_device = compute.allocate(sums.size() * sizeof(std::uint64_t));
+  compute.zero(on_device.data(), on_device.size());
+  const auto hash_those = [&](bool on_host, Device& device, std::uint64_t* into) {
+    for (std::size_t at = 0; at < tensors.size(); ++at) {
+      const at::Tensor& tensor = tensors[at].tensor;
+      if (tensor.is_cpu() == on_host) device.dense().add_checksum(into + at, tensor.data_ptr(), tensor.nbytes());
+    }
+  };
+  hash_those(false, compute, on_device.as<std::uint64_t>());
+  compute.copy(sums.data(), on_device.data(), sums.size() * sizeof(std::uint64_t));
+  compute.synchronize();
+  hash_those(true, *make_cpu_device(), sums.data());
+  return sums;
+}
+
+std::string first_difference(const std::vector<NamedTensor>& tensors, HostValues& host, Device& compute) {
+  const std::vector<std::uint64_t> sums = checksums(tensors, compute);
   std::uint64_t of_all = 0;
   for (const std::uint64_t sum : sums) of_all = derive_seed(of_all, sum);
-  if (factions_of(host.all_gather(std::to_string(of_all))).size() == 1) return;
+  if (factions_of(host.all_gather(std::to_string(of_all))).size() == 1) return "";
 
-  for (std::size_t at = 0; at < all.size(); ++at) {
+  for (std::size_t at = 0; at < tensors.size(); ++at) {
     const std::vector<Faction> factions = factions_of(host.all_gather(std::to_string(sums[at])));
-    if (factions.size() == 1) continue;
-    std::vector<int> odd_ones;
-    for (const Faction& faction : std::span{factions}.subspan(1)) {
-      odd_ones.insert(odd_ones.end(), faction.ranks.begin(), faction.ranks.end());
-    }
-    std::ranges::sort(odd_ones);
-    throw AgreedFailure{kExitFailed,
-                        text("after step ", step, ", ", in_quotes(all[at].name), " on ", name_ranks(odd_ones),
-                             " differs from that on ", name_ranks(factions.front().ranks),
-                             ". Either the model changes its own weights, or that hardware is faulty. "
-                             "Run the same command to continue from the last checkpoint.")};
+    if (factions.size() > 1) return text(in_quotes(tensors[at].name), " on ", odd_ones_out(factions));
   }
+  return "";
 }
 
 }  // namespace lockstep

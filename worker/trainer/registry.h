@@ -38,20 +38,24 @@ class VaryingState {
 class Registry {
  public:
   static constexpr std::string_view kModelPrefix = "model/";
-  static constexpr const char* kOutlineName = "varying/outline";
+  static constexpr std::string_view kUpdatesPrefix = "updates/";             // Each trained parameter has one.
+  static constexpr std::string_view kEndedEarlyName = "run/ended_early_at";  // Older checkpoints lack it.
 
-  // The tensor's memory is dense, and stays where it is. The names are those of the checkpoint format.
+  // The tensor's memory is dense, and may move. The names are those of the checkpoint format.
   void add(std::string name, const at::Tensor& tensor);
   void add(std::string name, std::int64_t& value);
   void add(std::string name, double& value);
   void add(Counters& counters);
-  void add(VaryingState& state);  // One at most.
 
-  [[nodiscard]] std::vector<NamedTensor> entries() const;  // As of now, with the varying state and its outline.
+  // Its outline is saved as PREFIX/outline, unless that is empty. If `replicated`, the check of replicas covers it.
+  void add(const std::string& prefix, VaryingState& state, bool replicated);
+
+  [[nodiscard]] std::vector<NamedTensor> entries() const;  // As of now, with the varying states and their outlines.
   [[nodiscard]] std::uint64_t layout_hash() const;         // Of the names, types and shapes that do not vary.
 
-  // Takes on another copy's state: `fill` writes to each tensor that a copy with this outline has.
-  void overwrite(const std::string& outline, const std::function<void(const NamedTensor&)>& fill) const;
+  // Takes on another copy's state: `fill` writes to each tensor that a copy with those outlines has.
+  void overwrite(const std::function<std::string(const std::string& name)>& outline_named,
+                 const std::function<void(const NamedTensor&)>& fill) const;
 
   // Collective. `takers` get the state of `giver`; that of other ranks is not touched. `compute` is the queue in which
   // the tensors are written.
@@ -61,8 +65,24 @@ class Registry {
   void check_replicas(HostValues& host, Device& compute, std::int64_t step) const;
 
  private:
+  struct Varying {
+    std::string outline_name;
+    VaryingState* state;
+    bool replicated;
+  };
+
+  [[nodiscard]] std::vector<NamedTensor> fixed_entries() const;
+  [[nodiscard]] std::vector<NamedTensor> entries(bool replicated_only) const;
+
   std::vector<NamedTensor> entries_;
-  VaryingState* varying_ = nullptr;
+  std::vector<Varying> varying_;
 };
+
+// Of each tensor's bytes. `compute` is the queue in which they are written.
+std::vector<std::uint64_t> checksums(const std::vector<NamedTensor>& tensors, Device& compute);
+
+// Collective, with the same names on all ranks. The first tensor in whose bits the ranks differ, as "'w' on rank 1
+// differs from that on rank 0"; or nothing.
+std::string first_difference(const std::vector<NamedTensor>& tensors, HostValues& host, Device& compute);
 
 }  // namespace lockstep

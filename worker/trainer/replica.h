@@ -5,6 +5,7 @@
 #include "worker/trainer/accumulator.h"
 #include "worker/trainer/phases.h"
 #include "worker/trainer/updater.h"
+#include "worker/trainer/weight_watch.h"
 
 namespace lockstep {
 
@@ -14,15 +15,25 @@ struct Replica {
   Replica(const Replica&) = delete;
   Replica& operator=(const Replica&) = delete;
 
+  // Trains these parameters from now on, if they were frozen. Other names are passed over. Throws InputError.
+  void thaw(const std::set<std::string>& names);
+  void thaw_together(HostValues& host, const std::set<std::string>& names);  // Collective. What any rank has or names.
+
   const Settings& settings;
   Task& task;
+  Script* script;  // The task, if it is one.
   Compute& compute;
   Counters counters;
   Model model;
+  WeightWatch watch;
   std::unique_ptr<Accumulator> accumulator;
   std::unique_ptr<Updater> updater;
   Registry registry;
+  std::uint64_t first_layout = 0;  // The registry's hash before anything was thawed.
   PhaseClock clock;
+
+ private:
+  void fill_registry();
 };
 
 }  // namespace lockstep

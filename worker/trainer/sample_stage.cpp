@@ -1,3 +1,4 @@
+#include "worker/compute/replayer.h"
 #include "worker/trainer/loss_stage.h"
 
 namespace lockstep {
@@ -6,18 +7,21 @@ namespace {
 // Forward and backward, one micro-batch after the other.
 class SampleStage final : public LossStage {
  public:
-  SampleStage(SampleLoss& task, Group& group, std::unique_ptr<Replayer> replayer)
-      : task_(task), group_(group), replayer_(std::move(replayer)) {}
+  SampleStage(SampleLoss& task, WeightWatch& watch, Group& group, std::unique_ptr<Replayer> replayer)
+      : task_(task), watch_(watch), group_(group), replayer_(std::move(replayer)) {}
 
   void run(Attempt& attempt) override {
     attempt.for_each_of_mine([&](std::size_t micro_batch) {
-      const Batch batch = attempt.input(micro_batch);
-      if (replayer_) {
-        attempt.record(micro_batch, replayer_->run(batch, [&](const Batch& input) { return pass(attempt, input); }));
-        group_.dense.touch_as_before();
+      const auto pass = [&](const Batch& batch) { return forward_and_backward(attempt, micro_batch, batch); };
+      const Batch& batch = attempt.input(micro_batch);
+      if (!replayer_) attempt.before_final_backward(micro_batch);
+      const Loss loss = replayer_ ? replayer_->run(batch, pass) : pass(batch);
+      if (replayer_) group_.dense->touch_as_before();
+      attempt.record(micro_batch, loss);
+      if (loss.sum.defined()) {
+        watch_.after_pass();
       } else {
-        attempt.before_final_backward(micro_batch);
-        attempt.record(micro_batch, pass(attempt, batch));
+        watch_.take_back();  // It may not have run the model at all.
       }
       attempt.collect_statistics(micro_batch);
     });
@@ -29,24 +33,22 @@ class SampleStage final : public LossStage {
   bool is_finite(const Batch& batch) override { return std::isfinite(task_.loss(batch).sum.item<double>()); }
 
  private:
-  Loss pass(const Attempt& attempt, const Batch& batch) {
+  Loss forward_and_backward(Attempt& attempt, std::size_t micro_batch, const Batch& batch) {
     Loss loss;
     {
       const Autocast autocast = attempt.autocast();
       loss = task_.loss(batch);
     }
-    check_loss(loss);
-    attempt.begin_backward();
     try {
-      run_backward({loss.sum}, {attempt.loss_scale()});
+      return attempt.backward(micro_batch, loss);
     } catch (const std::exception&) {
       task_.explain_failed_backward();
       throw;
     }
-    return {loss.sum.detach(), loss.weight};
   }
 
   SampleLoss& task_;
+  WeightWatch& watch_;
   Group& group_;
   std::unique_ptr<Replayer> replayer_;
 };
@@ -56,10 +58,12 @@ class SampleStage final : public LossStage {
 std::unique_ptr<LossStage> make_sample_stage(SampleLoss& loss, Replica& replica, Group& group, Log& log) {
   std::unique_ptr<Replayer> replayer;
   if (replica.settings.cuda_graphs) {
-    if (loss.replayable() && replica.model.tables().empty()) replayer = replica.compute.make_replayer();
+    if (loss.replayable() && replica.model.tables().empty() && replica.compute.has_graphs()) {
+      replayer = std::make_unique<Replayer>(replica.compute);
+    }
     if (!replayer) log.warn("--cuda-graphs has no effect: it needs a GPU, and a model of fixed shapes with no tables");
   }
-  return std::make_unique<SampleStage>(loss, group, std::move(replayer));
+  return std::make_unique<SampleStage>(loss, replica.watch, group, std::move(replayer));
 }
 
 }  // namespace lockstep

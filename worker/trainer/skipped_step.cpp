@@ -20,6 +20,7 @@ std::string explain_skipped_step(const StepWork& work, const Vote& vote, LossSta
   std::vector<std::string> suspects;
   together(group.host, [&] {
     const c10::NoGradGuard no_gradients;
+    replica.watch.begin(WeightWatch::Passes::kOfAnEvaluation);
     replica.task.set_training(false);
     for (std::size_t at = 0; at < work.micro_batches.size(); ++at) {
       const MicroBatch& micro_batch = work.micro_batches[at];
@@ -27,6 +28,7 @@ std::string explain_skipped_step(const StepWork& work, const Vote& vote, LossSta
       for (const Sample& sample : micro_batch.samples) {
         std::vector<std::string>& list =
             stage.is_finite(replica.compute.upload(data.load({&sample, 1}))) ? suspects : culprits;
+        replica.watch.take_back();
         if (list.size() < kMostNamed) list.push_back(data.describe(sample.index));
         if (culprits.size() == kMostNamed) break;
       }

@@ -5,24 +5,29 @@
 #include <span>
 #include <vector>
 
-#include "worker/task/task.h"
 #include "worker/trainer/accumulator.h"
+#include "worker/trainer/tensor_layout.h"
 
 namespace lockstep {
 
 class Statistics {
  public:
   // Moves the buffers into one block for each type, so that each operation here is one kernel rather than one a layer.
-  explicit Statistics(std::span<const ModelBuffer> buffers);
+  // Those named `unproven` come last.
+  Statistics(std::span<const NamedTensor> buffers, std::span<const std::string> unproven);
 
   [[nodiscard]] std::size_t count() const { return count_; }
+  [[nodiscard]] std::size_t proven_count() const { return proven_count_; }
 
+  void follow();    // Brings back any buffer that was given other memory. Throws InputError.
   void remember();  // The values that the step starts from.
   void restore();
 
   // Adds the change since remember(), weighted by `samples`, to count() sums; then restores.
   void collect(Accumulator& accumulator, std::byte* sums, std::int64_t samples);
   void commit(const float* totals, std::int64_t samples);
+
+  [[nodiscard]] std::vector<NamedTensor> unproven_changes() const;  // Since remember(), as doubles on the CPU.
 
  private:
   struct Block {
@@ -32,8 +37,16 @@ class Statistics {
     std::size_t offset = 0;
   };
 
+  struct Member {
+    NamedTensor buffer;
+    at::Tensor place;  // In its block's live values.
+    std::size_t block = 0;
+  };
+
   std::vector<Block> blocks_;
+  std::vector<Member> members_;
   std::size_t count_ = 0;
+  std::size_t proven_count_ = 0;
 };
 
 }  // namespace lockstep

@@ -1,9 +1,13 @@
 #include "worker/trainer/step.h"
 
-#include <array>
+#include <ATen/ops/_sparse_coo_tensor_unsafe.h>
+
 #include <cmath>
+#include <iomanip>
 
 #include "base/text.h"
+#include "worker/trainer/buffer_probe.h"
+#include "worker/trainer/together.h"
 
 namespace lockstep {
 namespace {
@@ -12,6 +16,8 @@ std::unique_ptr<LossStage> make_stage(Replica& replica, Group& group, Log& log) 
   if (auto* loss = dynamic_cast<BatchWideLoss*>(&replica.task)) return make_batch_wide_stage(*loss, replica, group);
   return make_sample_stage(dynamic_cast<SampleLoss&>(replica.task), replica, group, log);
 }
+
+double samples_in(const StepWork& work) { return static_cast<double>(std::max<std::int64_t>(work.samples, 1)); }
 
 }  // namespace
 
@@ -28,27 +34,38 @@ Step::Step(Replica& replica, Group& group, Planner& planner, Log& log)
           replica.settings.exact, log),
       bad_samples_(replica.task.train_data(), replica, group, log),
       first_step_(replica.counters.step + 1),
-      loss_scale_(replica.settings.precision, replica.counters),
-      squares_(replica.compute.kernels().allocate(2 * sizeof(SquareSum))) {}
+      loss_scale_(
+          needs_loss_scale(replica.settings.precision, replica.compute.device().type(), replica.model.is_recurrent()),
+          replica.counters),
+      totals_(replica, group) {}
 
 StepOutcome Step::run(double learning_rate, const StopWanted& stop_wanted) {
   Counters& counters = replica_.counters;
   const std::int64_t step = counters.step + 1;
   const std::int64_t loss_scale_before = counters.loss_scale_exponent;
   planner_.forget_before(step);
+  replica_.watch.begin(WeightWatch::Passes::kOfAStep);
   replica_.model.statistics().remember();
+  committed_ = divisor_is_settled_ = false;
+  terms_ = {.divisor_is_a_guess = replica_.script != nullptr && !loss_scale_.in_use()};
 
-  std::shared_ptr<const StepWork> work;
   Verdict verdict = Verdict::kRedo;
+  double worked_before = 0;
   while (verdict == Verdict::kRedo) {
-    work = planner_.work(step);
-    attempt(*work, stop_wanted);
-    verdict = judge(*work);
+    std::shared_ptr<const StepWork> work = planner_.work(step);
+    if (std::exchange(work_, work) != work) terms_.weightless.clear();
+    worked_before = replica_.clock.working_seconds();
+    attempt(*work_, stop_wanted);
+    verdict = judge(*work_);
   }
-  counters.skipped_samples += fitter_.settle(*work) + std::exchange(uncounted_, 0);
+  counters.skipped_samples += fitter_.settle(*work_) + std::exchange(uncounted_, 0);
+  last_effort_ = {.seconds = replica_.clock.working_seconds() - worked_before};
+  for (const std::size_t mine : attempt_.mine()) last_effort_.cost += work_->micro_batches[mine].cost;
 
+  if (verdict == Verdict::kCommit) verdict = follow_script(*work_);
+  if (vote_.raised(Motion::kWrote)) replica_.watch.settle(*group_.communicator, group_.host);
   if (verdict == Verdict::kCommit) {
-    commit(*work, learning_rate);
+    commit(*work_, learning_rate);
   } else {
     ++counters.skipped_in_a_row;
     counters.loss_scale_exponent = loss_scale_before;  // Lowering it did not help, so it was not the cause.
@@ -56,7 +73,7 @@ StepOutcome Step::run(double learning_rate, const StopWanted& stop_wanted) {
   replica_.accumulator->end_step();
   counters.step = step;
   replica_.clock.enter(Phase::kOther);
-  return {.work = work, .loss = vote_.loss() / vote_.weight(), .skipped = verdict == Verdict::kSkip};
+  return {.work = work_, .loss = vote_.loss() / vote_.weight(), .skipped = verdict == Verdict::kSkip};
 }
 
 void Step::read_ahead(std::int64_t step) {
@@ -81,24 +98,35 @@ void Step::read_ahead(std::int64_t step) {
 void Step::attempt(const StepWork& work, const StopWanted& stop_wanted) {
   PhaseClock& clock = replica_.clock;
   clock.enter(Phase::kInput);
-  const double worked_before = clock.working_seconds();
   read_ahead(work.step);
   clock.enter(Phase::kForward);
-  attempt_.begin(work, loss_scale_.value());
+  terms_.loss_scale = loss_scale_.value();
+  if (terms_.divisor_is_a_guess) terms_.divisor = hooked_weight_ > 0 ? hooked_weight_ : samples_in(work);
+  attempt_.begin(work, terms_);
   stage_->run(attempt_);
   attempt_.end();
   if (attempt_.mishap()) move_for(*attempt_.mishap(), work);
 
   clock.enter(Phase::kCommunication);
-  vote_.set_seconds(clock.working_seconds() - worked_before);
-  group_.dense.finish();
-  group_.tables.reduce();
-  group_.communicator->wait();
+  group_.tables->merge();
+  group_.dense->finish();
+  group_.communicate_after_compute();
+  group_.tables->reduce();
   if (stop_wanted()) vote_.raise(Motion::kStop);
+  vote_.set_effort(last_effort_);
   vote_.set_lap(clock.lap());
-  vote_.close(group_.host);
+  vote_.cast(group_.host, attempt_.slots_on_device());
+  group_.compute_after_communication();
+
+  clock.enter(Phase::kUpdate);
+  totals_.measure();
+  clock.enter(Phase::kCommunication);
+  group_.communicate_after_compute();  // So that the wait for the vote, which has a deadline, covers both queues.
+  vote_.await(group_.host);
   clock.settle(vote_.longest_lap());
   clock.enter(Phase::kUpdate);
+  attempt_.drop_input();
+  totals_.read(vote_);
 }
 
 void Step::move_for(const Mishap& mishap, const StepWork& work) {
@@ -112,35 +140,65 @@ void Step::move_for(const Mishap& mishap, const StepWork& work) {
 }
 
 Step::Verdict Step::judge(const StepWork& work) {
+  if (must_redo_for_the_group(work) || must_redo_for_the_weights(work)) return Verdict::kRedo;
+  if (!std::isfinite(vote_.loss() / vote_.weight())) return Verdict::kSkip;
+  if (vote_.has_fault(kFixedPointOverflow) && !vote_.has_fault(kFixedPointNotFinite)) {
+    replica_.accumulator->widen();
+    return Verdict::kRedo;
+  }
+  if (!vote_.has_fault(kFixedPointNotFinite) && totals_.finite()) return Verdict::kCommit;
+  return loss_scale_.back_off() ? Verdict::kRedo : Verdict::kSkip;
+}
+
+// Acts on what ranks have asked for.
+bool Step::must_redo_for_the_group(const StepWork& work) {
   if (vote_.raised(Motion::kFailed)) {
     const bool mine = vote_.raised_by(group_.rank(), Motion::kFailed);
     agree_on(group_.host, mine ? std::optional{attempt_.mishap()->problem} : std::nullopt);
   }
   if (vote_.raised(Motion::kBadSample)) {
     leave_out_bad_samples(work.step);
-    return Verdict::kRedo;
-  }
-  if (vote_.raised(Motion::kOutOfMemory)) {
+  } else if (vote_.raised(Motion::kOutOfMemory)) {
     fitter_.shrink(work, vote_);
-    return Verdict::kRedo;
-  }
-  if (vote_.raised(Motion::kRedo)) {
+  } else if (vote_.raised(Motion::kRedo)) {
     log_.info(text("Memory was short in step ", work.step, ", so forward is now run again rather than kept."));
-    return Verdict::kRedo;
-  }
-  if (vote_.raised(Motion::kLateGradient)) {
+  } else if (vote_.raised(Motion::kThawed)) {
+    replica_.thaw_together(group_.host, attempt_.thawed());
+    group_.make_room_for_gradients();
+    log_.info(text("From step ", work.step, ", ", counted(std::ssize(replica_.model.thawed()), "tensor"),
+                   " that began frozen will be trained."));
+  } else if (vote_.raised(Motion::kLateGradient)) {
     log_.warn(
         "the model runs one backward inside another, so gradients now leave after backward rather than during it");
-    group_.dense.stop_overlapping();
-    return Verdict::kRedo;
+    group_.dense->stop_overlapping();
+  } else {
+    return false;
   }
-  if (!std::isfinite(vote_.loss() / vote_.weight())) return Verdict::kSkip;
-  if (vote_.raised(Motion::kOverflow) && !vote_.raised(Motion::kNotFinite)) {
-    replica_.accumulator->widen();
-    return Verdict::kRedo;
+  return true;
+}
+
+// Acts on the losses' weights, which an attempt does not know while it goes backward.
+bool Step::must_redo_for_the_weights(const StepWork& work) {
+  const std::size_t known = terms_.weightless.size();
+  const bool spoiled = !totals_.finite() || vote_.has_fault(kFixedPointNotFinite);
+  for (std::size_t at = 0; at < work.micro_batches.size(); ++at) {
+    if (!(vote_.weight_of(at) >= 0)) {
+      throw AgreedFailure{kExitBadInput, text("in step ", work.step, ": the task's loss has the weight ",
+                                              vote_.weight_of(at), "; give the number of samples or tokens in it")};
+    }
+    if (vote_.weight_of(at) == 0 && (vote_.loss_of(at) != 0 || spoiled)) terms_.weightless.insert(at);
   }
-  if (!vote_.raised(Motion::kNotFinite) && measure_totals()) return Verdict::kCommit;
-  return loss_scale_.back_off() ? Verdict::kRedo : Verdict::kSkip;
+  if (terms_.weightless.size() > known) return true;
+  if (!terms_.divisor_is_a_guess || std::exchange(divisor_is_settled_, true)) return false;
+
+  hooked_weight_ = vote_.raised(Motion::kHooked) && std::isfinite(vote_.weight()) ? vote_.weight() : 0;
+  if (terms_.divisor == (hooked_weight_ > 0 ? hooked_weight_ : samples_in(work))) return false;
+  if (!std::exchange(told_of_hooks_, true)) {
+    log_.warn(
+        "a hook in the model must see the gradient of the batch's mean loss, so a step is run twice whenever the total "
+        "weight of its Sum differs from the last step's");
+  }
+  return true;
 }
 
 // A step is the same whether its bad samples were known before or found in it, so no checkpoint needs to list them.
@@ -154,49 +212,68 @@ void Step::leave_out_bad_samples(std::int64_t step) {
   bad_samples_.check_limit(uncounted_);
 }
 
-// Whether the totals are finite. All ranks hold the same bits, so they agree on that without another vote.
-bool Step::measure_totals() {
-  Device& device = replica_.compute.kernels();
-  auto* const of_gradients = squares_.as<SquareSum>();
-  std::array<SquareSum, 2> squares;
-  device.zero(squares_.data(), sizeof squares);
-
-  const float* const totals = group_.dense.totals();
-  statistics_totals_ = totals + group_.dense.gradient_count();
-  device.dense().add_squares(of_gradients, totals, group_.dense.gradient_count());
-  device.dense().add_squares(of_gradients + 1, statistics_totals_, replica_.model.statistics().count());
-  update_.dense.clear();
-  for (std::size_t parameter = 0; parameter < replica_.model.dense().size(); ++parameter) {
-    update_.dense.push_back(vote_.touched(parameter) ? totals + group_.dense.offset_of(parameter) : nullptr);
+// What only a script can need, between an attempt that went well and its update.
+Step::Verdict Step::follow_script(const StepWork& work) {
+  if (replica_.script == nullptr) return Verdict::kCommit;
+  if (work.micro_batches.size() > 1 && totals_.unproven_buffers_changed() && !std::exchange(buffers_probed_, true)) {
+    together(group_.host, [&] {
+      if (group_.rank() == 0) require_buffers_to_bear_averaging(replica_, work);
+    });
+    group_.forget_grads();
   }
-
-  update_.tables.clear();
-  for (const Rows& rows : group_.tables.totals()) {
-    const std::size_t table = update_.tables.size();
-    update_.tables.push_back(group_.tables.touched(table) ? &rows : nullptr);
-    if (!group_.tables.touched(table)) continue;
-    device.dense().add_row_squares(of_gradients, rows, replica_.model.tables()[table].tensor.size(1));
-  }
-
-  device.copy(squares.data(), squares_.data(), sizeof squares);
-  device.synchronize();
-  gradient_squares_ = squares[0].value();
-  return std::isfinite(gradient_squares_) && std::isfinite(squares[1].value());
+  if (!vote_.raised(Motion::kParameterHooks)) return Verdict::kCommit;
+  replica_.compute.seed(work.seed);  // A hook that adds noise must add the same on every rank.
+  together(group_.host, [&] {
+    try {
+      totals_.run_hooks(mean_scale());
+    } catch (const std::exception&) {
+      dynamic_cast<SampleLoss&>(replica_.task).explain_failed_backward();
+      throw;
+    }
+  });
+  require_alike(group_.host, text("what their hooks leave of the gradient in step ", work.step),
+                text("a norm of ", std::setprecision(17), totals_.norm() * mean_scale()),
+                "Register a parameter's hooks before training or in a callback, on every rank.");
+  return totals_.finite() ? Verdict::kCommit : Verdict::kSkip;
 }
 
 void Step::commit(const StepWork& work, double learning_rate) {
   constexpr double kClipEpsilon = 1e-6;  // As in PyTorch's clip_grad_norm_.
-  update_.gradient_scale = 1 / (vote_.weight() * loss_scale_.value());
+  Update& update = totals_.update();
+  update.gradient_scale = mean_scale();
   if (const double most = replica_.settings.clip_norm; most > 0) {
-    const double norm = std::sqrt(gradient_squares_) * update_.gradient_scale;
-    update_.gradient_scale *= std::min(1.0, most / (norm + kClipEpsilon));
+    update.gradient_scale *= std::min(1.0, most / ((totals_.norm() * update.gradient_scale) + kClipEpsilon));
   }
-  update_.learning_rate = learning_rate;
-  update_.number = ++replica_.counters.updates;
-  replica_.updater->apply(update_);
-  replica_.model.statistics().commit(statistics_totals_, work.samples);
+  update.learning_rate = learning_rate;
+  update.number = ++replica_.counters.updates;
+  replica_.updater->apply(update);
+  replica_.model.statistics().commit(totals_.statistics(), work.samples);
   replica_.counters.skipped_in_a_row = 0;
   loss_scale_.after_good_step();
+  committed_ = true;
+}
+
+void Step::show_gradients() {
+  if (!committed_) return;
+  for (const auto& [parameter, values, ids] : scaled_gradients(replica_.model, totals_.update())) {
+    parameter.mutable_grad() = ids.defined()
+                                   ? at::_sparse_coo_tensor_unsafe(ids.unsqueeze(0), values, parameter.sizes(),
+                                                                   values.options().layout(at::kSparse))
+                                   : values;
+  }
+}
+
+std::string Step::describe_own_samples() const {
+  constexpr std::size_t kMostNamed = 256;
+  std::vector<std::string> names;
+  std::size_t all = 0;
+  for (const MicroBatch& micro_batch : work_ ? work_->micro_batches : std::vector<MicroBatch>{}) {
+    if (micro_batch.rank != group_.rank()) continue;
+    for (const Sample& sample : micro_batch.samples) {
+      if (++all <= kMostNamed) names.push_back(replica_.task.train_data().describe(sample.index));
+    }
+  }
+  return joined(names) + (all > kMostNamed ? text(" and ", all - kMostNamed, " more") : "");
 }
 
 }  // namespace lockstep

@@ -5,6 +5,7 @@
 #include "worker/trainer/loss_scale.h"
 #include "worker/trainer/loss_stage.h"
 #include "worker/trainer/memory_fitter.h"
+#include "worker/trainer/totals.h"
 
 namespace lockstep {
 
@@ -24,6 +25,9 @@ class Step {
   // Collective. Makes the step after counters.step.
   StepOutcome run(double learning_rate, const StopWanted& stop_wanted);
 
+  void show_gradients();  // Sets each .grad to what the last step's update used, if it made one.
+  [[nodiscard]] std::string describe_own_samples() const;
+
   [[nodiscard]] const Vote& vote() const { return vote_; }  // Of the last attempt.
   [[nodiscard]] const Loader& loader() const { return loader_; }
   [[nodiscard]] LossStage& stage() { return *stage_; }
@@ -35,8 +39,11 @@ class Step {
   void attempt(const StepWork& work, const StopWanted& stop_wanted);
   void move_for(const Mishap& mishap, const StepWork& work);
   Verdict judge(const StepWork& work);
+  bool must_redo_for_the_group(const StepWork& work);
+  bool must_redo_for_the_weights(const StepWork& work);
   void leave_out_bad_samples(std::int64_t step);
-  bool measure_totals();
+  Verdict follow_script(const StepWork& work);
+  [[nodiscard]] double mean_scale() const { return 1 / (vote_.weight() * attempt_.unit()); }
   void commit(const StepWork& work, double learning_rate);
 
   Replica& replica_;
@@ -54,10 +61,15 @@ class Step {
   LossScale loss_scale_;
   std::vector<Loader::Request> upcoming_;
 
-  Buffer squares_;
-  Update update_;
-  const float* statistics_totals_ = nullptr;
-  double gradient_squares_ = 0;
+  std::shared_ptr<const StepWork> work_;
+  Attempt::Terms terms_;
+  double hooked_weight_ = 0;  // The last step's total weight, if a hook needed it.
+  bool divisor_is_settled_ = false;
+  bool told_of_hooks_ = false;
+  bool buffers_probed_ = false;
+  bool committed_ = false;
+  Effort last_effort_;  // It goes into the next step's vote, since a card's times are known only after this one.
+  Totals totals_;
 };
 
 }  // namespace lockstep

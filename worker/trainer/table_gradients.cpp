@@ -14,19 +14,17 @@ std::vector<TableShape> shapes_of(const Model& model, DType type) {
 }  // namespace
 
 TableGradients::TableGradients(const Model& model, Accumulator& accumulator, Device& compute,
-                               Communicator& communicator, Link link, SparseScheme scheme)
-    : accumulator_(accumulator),
-      compute_(compute),
-      communicator_(communicator),
+                               Communicator& communicator, Link link, SparseScheme scheme, const bool& in_our_backward)
+    : model_(model),
+      accumulator_(accumulator),
       shapes_(shapes_of(model, accumulator.type())),
-      merged_(compute.make_event()),
       all_reduce_(communicator, shapes_, link, scheme),
       mine_(shapes_.size()),
       totals_(shapes_.size()),
       scratch_(shapes_.size()) {
   for (std::size_t table = 0; table < shapes_.size(); ++table) {
     mergers_.push_back(compute.rows().make_merger(shapes_[table]));
-    hooks_.emplace_back(model.tables()[table].tensor, GradientHook::Mode::kInstead,
+    hooks_.emplace_back(model.tables()[table].tensor, GradientHook::Mode::kInstead, in_our_backward,
                         [this, table](const at::Tensor& gradient) { take(table, gradient); });
   }
 }
@@ -46,13 +44,20 @@ void TableGradients::take(std::size_t table, const at::Tensor& gradient) {
                         values.const_data_ptr<float>(), ids.numel());
 }
 
-void TableGradients::reduce() {
-  if (shapes_.empty()) return;
-  for (std::size_t table = 0; table < shapes_.size(); ++table) mine_[table] = mergers_[table]->finish();
-  compute_.record(*merged_);
-  communicator_.device().wait_for(*merged_);
-  reduced_ = all_reduce_(mine_);
+void TableGradients::end_backward() {
+  for (std::size_t table = 0; table < hooks_.size(); ++table) {
+    if (!hooks_[table].is_lost()) continue;
+    if (const at::Tensor left = std::exchange(model_.tables()[table].tensor.mutable_grad(), {}); left.defined())
+      take(table, left);
+    hooks_[table].renew();
+  }
 }
+
+void TableGradients::merge() {
+  for (std::size_t table = 0; table < shapes_.size(); ++table) mine_[table] = mergers_[table]->finish();
+}
+
+void TableGradients::reduce() { reduced_ = all_reduce_(mine_); }
 
 std::span<const Rows> TableGradients::totals() {
   for (std::size_t table = 0; table < shapes_.size(); ++table) {

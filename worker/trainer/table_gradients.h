@@ -10,14 +10,16 @@ namespace lockstep {
 class TableGradients {
  public:
   TableGradients(const Model& model, Accumulator& accumulator, Device& compute, Communicator& communicator, Link link,
-                 SparseScheme scheme);
+                 SparseScheme scheme, const bool& in_our_backward);
   TableGradients(const TableGradients&) = delete;
   TableGradients& operator=(const TableGradients&) = delete;
 
   void clear();
-  void reduce();  // Collective.
+  void end_backward();
+  void merge();
+  void reduce();  // Collective, once the communicator's queue waits for merge().
 
-  // After the communicator's wait(): each table's rows from all ranks, as floats.
+  // Once the communicator's queue has passed reduce(): each table's rows from all ranks, as floats.
   std::span<const Rows> totals();
   [[nodiscard]] bool touched(std::size_t table) const { return all_reduce_.traffic()[table].rows_of_all_ranks > 0; }
   [[nodiscard]] std::span<const SparseTraffic> traffic() const { return all_reduce_.traffic(); }
@@ -25,12 +27,10 @@ class TableGradients {
  private:
   void take(std::size_t table, const at::Tensor& gradient);
 
+  const Model& model_;
   Accumulator& accumulator_;
-  Device& compute_;
-  Communicator& communicator_;
   std::vector<TableShape> shapes_;
   std::vector<std::unique_ptr<RowMerger>> mergers_;
-  std::unique_ptr<Event> merged_;
   SparseAllReduce all_reduce_;
   std::vector<Rows> mine_;
   std::span<const Rows> reduced_;

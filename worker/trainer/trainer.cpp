@@ -31,24 +31,9 @@ BatchPlan checked_plan(const Settings& settings, Task& task) {
 
 }  // namespace
 
-Replica::Replica(const Settings& run_settings, Task& run_task, Compute& own_compute)
-    : settings(run_settings),
-      task(run_task),
-      compute(own_compute),
-      counters{.loss_scale_exponent = LossScale::first_exponent(settings.precision)},
-      model(task.tensors(), compute.device()),
-      accumulator(settings.exact ? make_fixed_point_accumulator(compute.kernels(), counters)
-                                 : make_float_accumulator(compute.kernels())),
-      updater(make_updater_for(task, settings, model, compute.kernels())) {
-  registry.add(counters);
-  model.register_in(registry);
-  updater->register_in(registry);
-  clock.follow(make_card_timer(compute.kernels()));
-}
-
 struct Trainer::InGroup {
   InGroup(std::unique_ptr<Communicator> communicator, Replica& replica, const BatchPlan& plan, Log& own_log)
-      : group(std::move(communicator), replica.settings, replica.model, *replica.accumulator, replica.compute),
+      : group(std::move(communicator), replica),
         log(group.rank() == 0 ? own_log : silent),
         planner(plan,
                 {.fixed_size = replica.settings.micro_batch,
@@ -76,6 +61,7 @@ Trainer::Trainer(const Settings& settings, Task& task, Compute& compute, Log& lo
       plan_(checked_plan(settings, task)),
       last_step_(settings.steps > 0 ? settings.steps : settings.epochs * plan_.steps_per_epoch()) {
   task.set_training(true);
+  if (replica_.script != nullptr) replica_.script->show_gradients_with([this] { in_group_->step.show_gradients(); });
 }
 
 Trainer::~Trainer() = default;
@@ -100,8 +86,14 @@ StepRecord Trainer::step(const StopWanted& stop_wanted) {
   StepOutcome outcome;
   try {
     outcome = in_group_->step.run(rate, stop_wanted);
-  } catch (const GroupError&) {
+  } catch (const std::exception&) {
     replica_.counters = before;  // A redo may have moved the scales.
+    if (const std::string fault = replica_.compute.kernels().fault(); !fault.empty()) {
+      throw std::runtime_error{text("its card failed in step ", step, ": ", fault,
+                                    ". If that is an assertion, a label or an id ",
+                                    "is likely out of range in one of these: ", in_group_->step.describe_own_samples(),
+                                    ". With --device cpu, the error names the value.")};
+    }
     throw;
   }
   const StepWork& work = *outcome.work;
@@ -162,10 +154,9 @@ void Trainer::note_skip(const StepWork& work) {
 
 void Trainer::balance(const StepWork& work) {
   InGroup& in = *in_group_;
-  if (in.group.size() == 1) return;
+  if (in.group.size() == 1 || in.steps == 1) return;  // A vote has the efforts of the step before.
   std::vector<Effort> efforts(in.group.size());
-  for (int rank = 0; rank < in.group.size(); ++rank) efforts[rank].seconds = in.step.vote().seconds_of(rank);
-  for (const MicroBatch& micro_batch : work.micro_batches) efforts[micro_batch.rank].cost += micro_batch.cost;
+  for (int rank = 0; rank < in.group.size(); ++rank) efforts[rank] = in.step.vote().effort_of(rank);
   const std::optional<std::vector<double>> speeds = in.speeds.observe(efforts);
   if (!speeds) return;
 

@@ -8,7 +8,7 @@
 
 namespace lockstep {
 
-struct Group;
+class Group;
 
 class Trainer {
  public:

@@ -1,7 +1,7 @@
 #include "worker/trainer/updater.h"
 
 #include <ATen/ops/empty_like.h>
-#include <ATen/ops/zeros_like.h>
+#include <ATen/ops/from_blob.h>
 
 #include "base/text.h"
 
@@ -13,126 +13,127 @@ T* data_or_null(const at::Tensor& tensor) {
   return tensor.defined() ? tensor.data_ptr<T>() : nullptr;
 }
 
-struct Trained {
-  Trained(Parameter trained, const Settings& settings)
-      : parameter(std::move(trained)), weights(parameter.tensor.variable_data()) {
-    const bool has_momentum = settings.optimizer == Optimizer::kSgd && settings.momentum != 0;
-    if (has_momentum || settings.optimizer == Optimizer::kAdamW) first_moment = at::zeros_like(weights);
-    if (settings.optimizer != Optimizer::kSgd) second_moment = at::zeros_like(weights);
-    if (settings.ema > 0) average = weights.clone();
-    if (settings.ema > 0 && parameter.table) averaged_until = weights.new_zeros({weights.size(0)}, at::kLong);
-  }
-
-  [[nodiscard]] UpdateTarget target() const {
-    return {data_or_null<float>(weights), data_or_null<float>(first_moment), data_or_null<float>(second_moment),
-            data_or_null<float>(average), data_or_null<std::int64_t>(averaged_until)};
-  }
-
-  Parameter parameter;
-  at::Tensor weights;
-  at::Tensor first_moment;
-  at::Tensor second_moment;
-  at::Tensor average;
-  at::Tensor averaged_until;
-  std::int64_t updates = 0;
-};
-
-class FusedUpdater final : public Updater {
- public:
-  FusedUpdater(const Settings& settings, const Model& model, Device& device)
-      : settings_(settings), kernels_(device.updates()) {
-    for (const Parameter& parameter : model.dense()) trained_.emplace_back(parameter, settings);
-    for (const Parameter& parameter : model.tables()) trained_.emplace_back(parameter, settings);
-  }
-
-  void register_in(Registry& registry) override {
-    for (Trained& each : trained_) {
-      const auto add = [&](const char* kind, const at::Tensor& tensor) {
-        if (tensor.defined()) registry.add(text(kind, "/", each.parameter.name), tensor);
-      };
-      add("first_moment", each.first_moment);
-      add("second_moment", each.second_moment);
-      add("average", each.average);
-      add("averaged_until", each.averaged_until);
-      registry.add(text("updates/", each.parameter.name), each.updates);
-    }
-  }
-
-  void apply(const Update& update) override {
-    auto each = trained_.begin();
-    for (const float* gradient : update.dense) {
-      const UpdateTarget target = each->target();
-      const auto count = static_cast<std::size_t>(each->weights.numel());
-      if (gradient != nullptr) {
-        kernels_.update(target, gradient, count, next_rule(*each, update));
-      } else if (target.average != nullptr) {
-        kernels_.update_average(target.average, target.weights, count, {settings_.ema, update.number});
-      }
-      ++each;
-    }
-    for (const Rows* rows : update.tables) {
-      if (rows != nullptr) kernels_.update_rows(each->target(), *rows, each->weights.size(1), next_rule(*each, update));
-      ++each;
-    }
-  }
-
-  std::vector<std::pair<at::Tensor, at::Tensor>> averages(std::int64_t updates) override {
-    std::vector<std::pair<at::Tensor, at::Tensor>> averages;
-    for (const Trained& each : trained_) {
-      if (!each.average.defined()) continue;
-      // A table's rows catch up in a copy. In place, when and how often a run evaluates would change its rounding.
-      const at::Tensor average = each.parameter.table ? at::empty_like(each.average) : each.average;
-      if (each.parameter.table) {
-        kernels_.read_row_averages(average.data_ptr<float>(), each.target(), {average.size(0), average.size(1)},
-                                   {settings_.ema, updates});
-      }
-      averages.emplace_back(each.parameter.tensor, average);
-    }
-    return averages;
-  }
-
-  void restart_averages() override {
-    for (const Trained& each : trained_) {
-      if (each.average.defined()) each.average.copy_(each.weights);
-    }
-  }
-
-  [[nodiscard]] std::vector<std::string> never_updated() const override {
-    std::vector<std::string> names;
-    for (const Trained& each : trained_) {
-      if (each.updates == 0) names.push_back(each.parameter.name);
-    }
-    return names;
-  }
-
- private:
-  UpdateRule next_rule(Trained& each, const Update& update) const {
-    return {.optimizer = settings_.optimizer,
-            .gradient_scale = update.gradient_scale,
-            .learning_rate = update.learning_rate,
-            .weight_decay = each.parameter.decays ? settings_.weight_decay : 0,
-            .momentum = settings_.momentum,
-            .beta2 = settings_.beta2,
-            .epsilon = settings_.epsilon,
-            .step = ++each.updates,
-            .averaging = {settings_.ema, update.number}};
-  }
-
-  const Settings& settings_;
-  UpdateKernels& kernels_;
-  std::vector<Trained> trained_;  // Dense parameters, then tables.
-};
+// from_blob wants a mutable pointer even for a tensor that is only read.
+at::Tensor borrowed(const void* data, at::IntArrayRef sizes, at::TensorOptions options) {
+  return at::from_blob(const_cast<void*>(data), sizes, options);
+}
 
 }  // namespace
 
-std::unique_ptr<Updater> make_fused_updater(const Settings& settings, const Model& model, Device& device) {
-  return std::make_unique<FusedUpdater>(settings, model, device);
+std::vector<Gradient> scaled_gradients(const Model& model, const Update& update) {
+  std::vector<Gradient> gradients;
+  at::Tensor all;
+  for (std::size_t at = 0; at < update.dense.size(); ++at) {
+    if (update.dense[at] == nullptr) continue;
+    const at::Tensor& weights = model.dense()[at].tensor;
+    const std::span totals = update.all_dense;
+    if (!all.defined())
+      all = borrowed(totals.data(), {std::ssize(totals)}, weights.options()).mul(update.gradient_scale);
+    gradients.push_back(
+        {weights, all.as_strided(weights.sizes(), weights.strides(), update.dense[at] - totals.data())});
+  }
+  for (std::size_t at = 0; at < update.tables.size(); ++at) {
+    const Rows* const rows = update.tables[at];
+    if (rows == nullptr) continue;
+    const at::Tensor& table = model.tables()[at].tensor;
+    const auto count = static_cast<std::int64_t>(rows->capacity);
+    gradients.push_back({table,
+                         borrowed(rows->values, {count, table.size(1)}, table.options()).mul(update.gradient_scale),
+                         borrowed(rows->ids, {count}, table.options().dtype(at::kLong)).clone()});
+  }
+  return gradients;
+}
+
+UpdateTarget Updater::Trained::target() const {
+  return {data_or_null<float>(parameter.tensor), data_or_null<float>(first_moment), data_or_null<float>(second_moment),
+          data_or_null<float>(average), data_or_null<std::int64_t>(averaged_until)};
+}
+
+DenseUpdate Updater::Trained::averaging(Averaging how) const {
+  return {.target = target(), .count = static_cast<std::size_t>(average.numel()), .rule = {.averaging = how}};
+}
+
+void Updater::follow_model() {
+  trained_.clear();
+  for (const auto* kind : {&model_.dense(), &model_.tables()}) {
+    for (const Parameter& parameter : *kind) {
+      const auto [place, is_new] = by_name_.try_emplace(parameter.name, Trained{parameter});
+      Trained& each = *trained_.emplace_back(&place->second);
+      if (!is_new) continue;
+      if (settings_.ema > 0) each.average = parameter.tensor.variable_data().clone();
+      add_own_state(each);
+    }
+  }
+}
+
+void Updater::register_in(Registry& registry) {
+  for (Trained* each : trained_) {
+    const auto add = [&](const char* kind, const at::Tensor& tensor) {
+      if (tensor.defined()) registry.add(text(kind, "/", each->parameter.name), tensor);
+    };
+    add("first_moment", each->first_moment);
+    add("second_moment", each->second_moment);
+    add("average", each->average);
+    add("averaged_until", each->averaged_until);
+    registry.add(text(Registry::kUpdatesPrefix, each->parameter.name), each->updates);
+  }
+}
+
+std::vector<Updater::Average> Updater::averages(std::int64_t updates) {
+  std::vector<Average> averages;
+  for (const Trained* each : trained_) {
+    if (!each->average.defined()) continue;
+    // A table's rows catch up in a copy. In place, when and how often a run evaluates would change its rounding.
+    const at::Tensor average = averages_lazily(*each) ? at::empty_like(each->average) : each->average;
+    if (averages_lazily(*each)) {
+      kernels_.read_row_averages(average.data_ptr<float>(), each->target(), {average.size(0), average.size(1)},
+                                 {settings_.ema, updates});
+    }
+    averages.push_back({each->parameter.tensor, average});
+  }
+  return averages;
+}
+
+void Updater::restart_averages() {
+  for (const Trained* each : trained_) {
+    if (each->average.defined()) each->average.copy_(each->parameter.tensor.variable_data());
+  }
+}
+
+std::vector<std::string> Updater::never_updated() const {
+  std::vector<std::string> names;
+  for (const Trained* each : trained_) {
+    if (each->updates == 0 && each->parameter.tensor.requires_grad()) names.push_back(each->parameter.name);
+  }
+  return names;
 }
 
 std::unique_ptr<Updater> make_updater_for(Task& task, const Settings& settings, const Model& model, Device& device) {
   auto* const source = dynamic_cast<UpdaterSource*>(&task);
   return source != nullptr ? source->make_updater(settings, model, device)
                            : make_fused_updater(settings, model, device);
+}
+
+AveragedWeights::AveragedWeights(Updater& updater, const Model& model, std::int64_t updates) {
+  const std::vector<Updater::Average> averages = updater.averages(updates);
+  for (const auto& [parameter, values] : averages) {
+    const at::Tensor memory = parameter.variable_data();
+    raw_.push_back({parameter, memory, model.shares_memory(parameter) ? memory.clone() : at::Tensor{}});
+  }
+  for (std::size_t at = 0; at < raw_.size(); ++at) {
+    if (raw_[at].values.defined()) {
+      raw_[at].memory.copy_(averages[at].values);
+    } else {
+      raw_[at].parameter.set_data(averages[at].values);
+    }
+  }
+}
+
+AveragedWeights::~AveragedWeights() {
+  for (const auto& [parameter, memory, values] : raw_) {
+    parameter.set_data(memory);
+    if (values.defined()) memory.copy_(values);
+  }
 }
 
 }  // namespace lockstep

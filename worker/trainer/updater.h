@@ -1,6 +1,8 @@
 // What turns a step's gradients into new weights.
 #pragma once
 
+#include <map>
+
 #include "kernels/device.h"
 #include "worker/settings/settings.h"
 #include "worker/trainer/model.h"
@@ -8,26 +10,75 @@
 namespace lockstep {
 
 struct Update {
-  std::vector<const float*> dense;  // By dense parameter, in its layout; null if no rank gave it a gradient.
-  std::vector<const Rows*> tables;  // Likewise.
+  std::span<const float> all_dense;  // What `dense` points into.
+  std::vector<const float*> dense;   // By dense parameter, in its layout; null if no rank gave it a gradient.
+  std::vector<const Rows*> tables;   // Likewise. Each one's capacity is its count.
   double gradient_scale = 1;
   double learning_rate = 0;
   std::int64_t number = 0;  // From 1.
 };
 
+struct Gradient {
+  at::Tensor parameter;
+  at::Tensor values;  // Like the parameter, or a row for each of `ids`.
+  at::Tensor ids;     // For a table: distinct, in any order.
+};
+
+// Copies of the update's gradients as PyTorch would have them: of the mean loss, and clipped. One launch for all the
+// dense.
+std::vector<Gradient> scaled_gradients(const Model& model, const Update& update);
+
+// Keeps each trained parameter's state and its moving average. What derives from it makes the step.
 class Updater {
  public:
+  struct Average {
+    at::Tensor parameter;
+    at::Tensor values;
+  };
+
   virtual ~Updater() = default;
 
-  virtual void register_in(Registry& registry) = 0;
+  void follow_model();  // Gives a state to each trained parameter that has none yet.
+  virtual void register_in(Registry& registry);
+
   virtual void apply(const Update& update) = 0;
   [[nodiscard]] virtual double learning_rate(double scheduled) const { return scheduled; }  // Of the next update.
 
-  // The moving average of each trained parameter after `updates` updates; empty if none is kept.
-  virtual std::vector<std::pair<at::Tensor, at::Tensor>> averages(std::int64_t updates) = 0;
-  virtual void restart_averages() = 0;  // From the present weights.
+  std::vector<Average> averages(std::int64_t updates);  // After that many. Empty if none is kept.
+  void restart_averages();                              // From the present weights.
 
-  [[nodiscard]] virtual std::vector<std::string> never_updated() const = 0;
+  [[nodiscard]] std::vector<std::string> never_updated() const;
+
+ protected:
+  struct Trained {
+    [[nodiscard]] UpdateTarget target() const;
+    [[nodiscard]] DenseUpdate averaging(Averaging how) const;
+
+    Parameter parameter;
+    at::Tensor first_moment;
+    at::Tensor second_moment;
+    at::Tensor average;
+    at::Tensor averaged_until;
+    std::int64_t updates = 0;
+  };
+
+  Updater(const Settings& settings, const Model& model, Device& device)
+      : settings_(settings), model_(model), kernels_(device.updates()) {}
+
+  virtual void add_own_state(Trained& /*trained*/) {}
+
+  // A table's rows catch up when they are next touched, unless they can move without that.
+  [[nodiscard]] bool averages_lazily(const Trained& each) const {
+    return each.averaged_until.defined() && !model_.shares_memory(each.parameter.tensor);
+  }
+
+  const Settings& settings_;
+  const Model& model_;
+  UpdateKernels& kernels_;
+  std::vector<Trained*> trained_;  // Dense parameters, then tables.
+
+ private:
+  std::map<std::string, Trained> by_name_;
 };
 
 // SGD, AdamW or Adagrad, by our own kernels.
@@ -37,30 +88,27 @@ std::unique_ptr<Updater> make_fused_updater(const Settings& settings, const Mode
 class UpdaterSource {
  public:
   virtual ~UpdaterSource() = default;
-
   virtual std::unique_ptr<Updater> make_updater(const Settings& settings, const Model& model, Device& device) = 0;
 };
 
 std::unique_ptr<Updater> make_updater_for(Task& task, const Settings& settings, const Model& model, Device& device);
 
-// While it lives, the model computes with its averaged weights. The raw ones are set aside, not written to.
+// While it lives, the model computes with its averaged weights.
 class AveragedWeights {
  public:
-  AveragedWeights(Updater& updater, std::int64_t updates) : swaps_(updater.averages(updates)) { swap(); }
+  AveragedWeights(Updater& updater, const Model& model, std::int64_t updates);
   AveragedWeights(const AveragedWeights&) = delete;
   AveragedWeights& operator=(const AveragedWeights&) = delete;
-  ~AveragedWeights() { swap(); }
+  ~AveragedWeights();
 
  private:
-  void swap() {
-    for (auto& [parameter, other] : swaps_) {
-      at::Tensor present = parameter.variable_data();
-      parameter.set_data(other);
-      other = std::move(present);
-    }
-  }
+  struct Raw {
+    at::Tensor parameter;
+    at::Tensor memory;
+    at::Tensor values;  // If the average was written over them, because other tensors share that memory.
+  };
 
-  std::vector<std::pair<at::Tensor, at::Tensor>> swaps_;
+  std::vector<Raw> raw_;
 };
 
 }  // namespace lockstep

@@ -1,25 +1,30 @@
-// The one exchange that closes a step. Each figure has a slot that a single rank fills, so summing the slots is exact,
-// and totals are then taken in micro-batch order whoever did the work.
+// The one exchange that closes a step, and the one time that the host waits for its device. Each figure has a slot that
+// a single rank fills, so summing the slots' bits is exact, and totals are then taken in micro-batch order whoever did
+// the work. The first slots are filled on the device.
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <vector>
 
 #include "collectives/host_values.h"
+#include "worker/plan/speed_gauge.h"
 #include "worker/trainer/phases.h"
 
 namespace lockstep {
 
 enum class Motion : std::uint8_t {
-  kStop,          // Please save and stop.
-  kFailed,        // An exception that a redo cannot mend.
-  kOutOfMemory,   // Redo with a smaller micro-batch than the blamed one.
-  kRedo,          // Redo as it is: this rank has found another way to save memory.
-  kLateGradient,  // A gradient came after its bucket had left.
-  kOverflow,      // Of exact mode's fixed point.
-  kNotFinite,
-  kBadSample,  // Redo without the samples that this rank could not load.
+  kStop,            // Please save and stop.
+  kFailed,          // An exception that a redo cannot mend.
+  kOutOfMemory,     // Redo with a smaller micro-batch than the blamed one.
+  kRedo,            // Redo as it is: this rank has found another way to save memory.
+  kLateGradient,    // A gradient came after its bucket had left.
+  kBadSample,       // Redo without the samples that this rank could not load.
+  kThawed,          // Redo with room for the gradient of a parameter that was frozen until now.
+  kWrote,           // Forward changed a weight.
+  kHooked,          // A hook saw the gradient of a loss whose total weight was only a guess.
+  kParameterHooks,  // Parameters have hooks, which have yet to run on the totals.
 };
 
 class Vote {
@@ -27,62 +32,84 @@ class Vote {
   void open(int rank, int ranks, std::size_t micro_batches, std::size_t parameters) {
     rank_ = rank;
     ranks_ = ranks;
-    losses_at_ = kPerRank * static_cast<std::size_t>(ranks);
-    touches_at_ = losses_at_ + (2 * micro_batches);
-    slots_.assign(touches_at_ + parameters, 0.0);
+    micro_batches_ = micro_batches;
+    slots_.assign(of(ranks, kMotions) + parameters, 0);
   }
 
-  void raise(Motion motion) { slots_[of(rank_, kMotions)] = motions_of(rank_) | bit(motion); }
-  void blame(std::size_t micro_batch) { slots_[of(rank_, kBlamed)] = static_cast<double>(micro_batch); }
-  void set_seconds(double seconds) { slots_[of(rank_, kSeconds)] = seconds; }
+  // Losses and weights are doubles. Faults are FixedPointFault bits.
+  [[nodiscard]] static std::size_t loss_slot(std::size_t micro_batch) { return 2 * micro_batch; }
+  [[nodiscard]] static std::size_t weight_slot(std::size_t micro_batch) { return (2 * micro_batch) + 1; }
+  [[nodiscard]] std::size_t faults_slot(int rank) const { return loss_slot(micro_batches_) + rank; }
+  [[nodiscard]] std::size_t slots_on_device() const { return faults_slot(ranks_); }
+
+  void raise(Motion motion) { slots_[of(rank_, kMotions)] |= bit(motion); }
+  void blame(std::size_t micro_batch) { slots_[of(rank_, kBlamed)] = static_cast<std::int64_t>(micro_batch); }
+  void set_effort(Effort effort) {
+    set(of(rank_, kCost), effort.cost);
+    set(of(rank_, kSeconds), effort.seconds);
+  }
   void set_lap(Lap lap) {
-    slots_[of(rank_, kLap)] = lap.all;
-    slots_[of(rank_, kBusy)] = lap.busy;
+    set(of(rank_, kLap), lap.all);
+    set(of(rank_, kBusy), lap.busy);
   }
-  void set_loss(std::size_t micro_batch, double sum) { slots_[losses_at_ + (2 * micro_batch)] = sum; }
-  void set_weight(std::size_t micro_batch, double weight) { slots_[losses_at_ + (2 * micro_batch) + 1] = weight; }
-  void touch(std::size_t parameter) { slots_[touches_at_ + parameter] = 1; }
+  void set_weight(std::size_t micro_batch, double weight) { set(weight_slot(micro_batch), weight); }
+  void touch(std::size_t parameter) { slots_[of(ranks_, kMotions) + parameter] = 1; }
 
-  void close(HostValues& host) { host.sum(slots_); }
+  void cast(HostValues& host, const std::int64_t* on_device) { host.begin_sum(slots_, {on_device, slots_on_device()}); }
+  void await(HostValues& host) { host.end_sum(slots_); }
 
-  [[nodiscard]] bool raised_by(int rank, Motion motion) const { return (motions_of(rank) & bit(motion)) != 0; }
+  [[nodiscard]] bool raised_by(int rank, Motion motion) const {
+    return (slots_[of(rank, kMotions)] & bit(motion)) != 0;
+  }
   [[nodiscard]] bool raised(Motion motion) const {
-    for (int rank = 0; rank < ranks_; ++rank) {
-      if (raised_by(rank, motion)) return true;
-    }
-    return false;
+    return any_rank([&](int rank) { return raised_by(rank, motion); });
+  }
+  [[nodiscard]] bool has_fault(FixedPointFault fault) const {
+    return any_rank([&](int rank) { return (slots_[faults_slot(rank)] & fault) != 0; });
   }
   [[nodiscard]] std::size_t blamed_by(int rank) const { return static_cast<std::size_t>(slots_[of(rank, kBlamed)]); }
-  [[nodiscard]] double seconds_of(int rank) const { return slots_[of(rank, kSeconds)]; }
+  [[nodiscard]] Effort effort_of(int rank) const { return {get(of(rank, kCost)), get(of(rank, kSeconds))}; }
   [[nodiscard]] Lap longest_lap() const {
     Lap longest;
     for (int rank = 0; rank < ranks_; ++rank) {
-      longest = {std::max(longest.all, slots_[of(rank, kLap)]), std::max(longest.busy, slots_[of(rank, kBusy)])};
+      longest = {std::max(longest.all, get(of(rank, kLap))), std::max(longest.busy, get(of(rank, kBusy)))};
     }
     return longest;
   }
-  [[nodiscard]] double loss_of(std::size_t micro_batch) const { return slots_[losses_at_ + (2 * micro_batch)]; }
-  [[nodiscard]] double loss() const { return total_from(losses_at_); }
-  [[nodiscard]] double weight() const { return total_from(losses_at_ + 1); }
-  [[nodiscard]] bool touched(std::size_t parameter) const { return slots_[touches_at_ + parameter] != 0; }
+  [[nodiscard]] double loss_of(std::size_t micro_batch) const { return get(loss_slot(micro_batch)); }
+  [[nodiscard]] double weight_of(std::size_t micro_batch) const { return get(weight_slot(micro_batch)); }
+  [[nodiscard]] double loss() const { return total_of(loss_slot); }
+  [[nodiscard]] double weight() const { return total_of(weight_slot); }
+  [[nodiscard]] bool touched(std::size_t parameter) const { return slots_[of(ranks_, kMotions) + parameter] != 0; }
 
  private:
-  enum Field : std::uint8_t { kMotions, kBlamed, kSeconds, kLap, kBusy, kPerRank };
+  enum Field : std::uint8_t { kMotions, kBlamed, kCost, kSeconds, kLap, kBusy, kPerRank };
 
-  static unsigned bit(Motion motion) { return 1U << static_cast<unsigned>(motion); }
-  static std::size_t of(int rank, Field field) { return (static_cast<std::size_t>(rank) * kPerRank) + field; }
-  [[nodiscard]] unsigned motions_of(int rank) const { return static_cast<unsigned>(slots_[of(rank, kMotions)]); }
-  [[nodiscard]] double total_from(std::size_t first) const {
+  static std::int64_t bit(Motion motion) { return std::int64_t{1} << static_cast<unsigned>(motion); }
+  [[nodiscard]] std::size_t of(int rank, Field field) const {
+    return slots_on_device() + (static_cast<std::size_t>(rank) * kPerRank) + field;
+  }
+  void set(std::size_t slot, double value) { slots_[slot] = std::bit_cast<std::int64_t>(value); }
+  [[nodiscard]] double get(std::size_t slot) const { return std::bit_cast<double>(slots_[slot]); }
+
+  [[nodiscard]] double total_of(std::size_t (*slot)(std::size_t)) const {
     double total = 0;
-    for (std::size_t at = first; at < touches_at_; at += 2) total += slots_[at];
+    for (std::size_t at = 0; at < micro_batches_; ++at) total += get(slot(at));
     return total;
+  }
+
+  template <class Test>
+  [[nodiscard]] bool any_rank(const Test& holds) const {
+    for (int rank = 0; rank < ranks_; ++rank) {
+      if (holds(rank)) return true;
+    }
+    return false;
   }
 
   int rank_ = 0;
   int ranks_ = 0;
-  std::size_t losses_at_ = 0;
-  std::size_t touches_at_ = 0;
-  std::vector<double> slots_;
+  std::size_t micro_batches_ = 0;
+  std::vector<std::int64_t> slots_;
 };
 
 }  // namespace lockstep

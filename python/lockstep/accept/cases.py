@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from lockstep.accept import images, jobs
+from lockstep.accept import card_cases, images, jobs
 from lockstep.accept.compare import FP32, Tolerance
 from lockstep.accept.files import read_safetensors
 from lockstep.accept.jobs import STOPPED, Job, Run
@@ -158,9 +158,12 @@ CASES: dict[str, Callable[[Lab], Outcome]] = {name: partial(model, name) for nam
     "out-of-memory": out_of_memory,
     "killed-worker": killed_worker,
     "predict": predict,
+    "step-cost": card_cases.step_cost,
+    "packed-input": card_cases.packed_input,
+    "bad-label": card_cases.bad_label,
     "wire-bf16": partial(faster, ("cifar-cnn", "resnet18"), TEN_BITS, {"wire": "bf16"}),
     "cuda-graphs": partial(faster, ("cifar-cnn", "resnet18"), FP32, {"cuda_graphs": True}),
     "tf32": partial(faster, ONE_OF_EACH_KIND, TEN_BITS, {"tf32": True, "cudnn_autotune": True}),
-    "bf16": partial(faster, ONE_OF_EACH_KIND, SEVEN_BITS, {"precision": "bf16"}),
+    "bf16": partial(faster, (*ONE_OF_EACH_KIND, "fit-lstm"), SEVEN_BITS, {"precision": "bf16"}),
     "fp16": partial(faster, ONE_OF_EACH_KIND, TEN_BITS, {"precision": "fp16"}),
 }

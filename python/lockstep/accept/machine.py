@@ -34,7 +34,7 @@ class Machine:
     def settings(self) -> dict[str, object]:
         # With "auto", a job would fall back from a broken NCCL, and pass.
         transport = "auto" if not self.cards else "shm" if self.nccl_refusal else "nccl"
-        return {"device": self.device, "transport": transport, "threads": self.threads}
+        return {"device": self.device, "transport": transport, "threads": self.threads, "tf32": False}
 
     def __str__(self) -> str:
         if not self.cards:

@@ -53,6 +53,7 @@ class PackedLstm(LanguageModel):
         self.lstm = nn.LSTM(width, width, num_layers=2)
 
     def read(self, vectors: Tensor, lengths: list[int]) -> Tensor:
+        self.lstm.flatten_parameters()  # A common habit, which on a card moves the weights.
         packed = pack_padded_sequence(vectors, torch.tensor(lengths), batch_first=True, enforce_sorted=False)
         return pad_packed_sequence(self.lstm(packed)[0], batch_first=True)[0]
 

@@ -18,14 +18,18 @@ class Worker {
   // `make_task` is called with the settings as they apply here, and a function that warns. Returns the exit status.
   int run(const std::string& name, const FitRequest& request, const py::object& make_task) {
     py::object task;
-    ModelEntry entry{{.name = name, .summary = "the script's module", .defaults = {.eval_share = 0}}};
+    ModelEntry entry{
+        {.name = name, .summary = "the script's module", .defaults = {.eval_share = 0, .max_bad_share = 0}}};
     entry.make_task = [&](const Settings& settings, c10::Device device, Log& log) -> std::unique_ptr<Task> {
       return call_python([&] {
         using namespace py::literals;
         task = make_task("device"_a = device.str(), "seed"_a = settings.seed, "loaders"_a = settings.loader_threads,
                          "eval_share"_a = settings.eval_share, "limited"_a = settings.memory_limit > 0,
-                         "out"_a = py::bytes{settings.out});
-        for (const py::handle warning : task.attr("warnings")) log.warn(warning.cast<std::string>());
+                         "out"_a = py::bytes{settings.out}, "skips_bad_samples"_a = settings.max_bad_share > 0,
+                         "fixed_micro_batch"_a = settings.micro_batch > 0,
+                         "warn"_a = py::cpp_function{[&log](const std::string& message) { log.warn(message); }});
+        if (!settings.cache.empty())
+          log.warn("`cache` has no effect on a script's own data. Pass that folder to your data set.");
         return std::make_unique<PythonTask>(task, task.attr("pool").cast<std::shared_ptr<LoaderPool>>());
       });
     };
@@ -52,10 +56,19 @@ class Worker {
   std::optional<Launch> launch_;
 };
 
+// Nothing, if a sample is bad and may be skipped.
 std::vector<at::Tensor> load(LoaderPool& pool, std::int64_t source, const IndicesAndSeeds& wanted) {
   std::vector<Sample> samples;
   for (const auto& [index, seed] : wanted) samples.push_back({index, seed});
-  return pool.load(source, samples);
+  try {
+    return pool.load(source, samples);
+  } catch (const BadSample&) {
+    return {};
+  } catch (const InputError& refusal) {
+    const py::gil_scoped_acquire gil;
+    py::set_error(py::module_::import("lockstep._fit_errors").attr("Refusal"), refusal.what());
+    throw py::error_already_set{};
+  }
 }
 
 void serve(int socket, const py::object& load_in_python) {

@@ -3,7 +3,7 @@
 #include <c10/util/Exception.h>
 #include <pybind11/pybind11.h>
 
-#include "base/error.h"
+#include "worker/task/bad_sample.h"
 
 namespace lockstep {
 
@@ -19,6 +19,7 @@ auto call_python(const Call& call) {
                                      .attr("describe")(error.value(), trace)
                                      .cast<std::pair<std::string, std::string>>();
     if (kind == "memory") C10_THROW_ERROR(OutOfMemoryError, message);
+    if (kind == "bad sample") throw BadSample{error.value().attr("index").cast<std::int64_t>(), message};
     if (kind == "refusal") throw InputError{message};
     throw std::runtime_error{message};
   }

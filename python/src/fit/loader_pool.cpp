@@ -69,6 +69,7 @@ List receive_list(int socket, std::int64_t count) {
 // An answer's label is one of these, with a text; or else the bytes of the tensors that follow their descriptions.
 constexpr std::int64_t kFailed = -1;
 constexpr std::int64_t kRefused = -2;
+constexpr std::int64_t kFirstSampleIsBad = -3;  // Less the sample's index.
 
 void send_tensors(int socket, const std::vector<at::Tensor>& tensors) {
   std::int64_t bytes = 0;
@@ -86,6 +87,7 @@ std::vector<at::Tensor> receive_tensors(int socket) {
   const auto [label, count] = receive_head(socket);
   if (label == kFailed) throw std::runtime_error{receive_list<std::string>(socket, count)};
   if (label == kRefused) throw InputError{receive_list<std::string>(socket, count)};
+  if (label < 0) throw BadSample{kFirstSampleIsBad - label, receive_list<std::string>(socket, count)};
   const auto descriptions = receive_list<std::vector<std::int64_t>>(socket, count);
   std::vector<at::Tensor> tensors;
   try {
@@ -128,6 +130,9 @@ void serve_loads(int socket, const LoadFunction& load) {
       try {
         tensors = load(source, samples);
         for (at::Tensor& tensor : tensors) tensor = tensor.resolve_conj().resolve_neg().contiguous();
+      } catch (const BadSample& bad) {
+        send_message(socket, kFirstSampleIsBad - bad.index(), message_of(bad));
+        continue;
       } catch (const std::exception& error) {
         send_message(socket, dynamic_cast<const InputError*>(&error) != nullptr ? kRefused : kFailed,
                      message_of(error));

@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "base/file_descriptor.h"
+#include "worker/task/bad_sample.h"
 #include "worker/task/task.h"
 
 namespace lockstep {

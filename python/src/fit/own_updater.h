@@ -5,17 +5,13 @@
 
 namespace lockstep {
 
-// Views of the trainer's memory, to be read during the call alone.
-struct GradientView {
-  at::Tensor parameter;
-  at::Tensor values;  // Like the parameter, or a row for each of `ids`.
-  at::Tensor ids;     // For a table: distinct, in any order.
-};
-
-class OwnOptimizer : public VaryingState {
+class OwnOptimizer {
  public:
-  virtual void step(const std::vector<GradientView>& gradients, double scale) = 0;
+  virtual ~OwnOptimizer() = default;
+
+  virtual void step(const std::function<std::vector<Gradient>()>& gradients) = 0;
   [[nodiscard]] virtual double learning_rate() const = 0;
+  virtual VaryingState& state() = 0;
 };
 
 // Also keeps the weights' moving average, if the settings ask for one.

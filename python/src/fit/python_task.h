@@ -1,117 +1,23 @@
 // The trainer's interfaces, passed on to the objects of lockstep/_fit_task.py. The trainer runs without the GIL.
 #pragma once
 
-#include <torch/csrc/utils/pybind.h>
+#include <pybind11/functional.h>
+#include <torch/csrc/autograd/python_variable.h>
 
-#include <exception>
-
-#include "base/text.h"
-#include "python/src/fit/call_python.h"
-#include "python/src/fit/loader_pool.h"
-#include "python/src/fit/own_updater.h"
+#include "python/src/fit/python_dataset.h"
+#include "python/src/fit/python_state.h"
 #include "worker/job/run_observer.h"
+#include "worker/trainer/script.h"
 
 namespace lockstep {
 
-class PythonDataset final : public Dataset {
- public:
-  PythonDataset(pybind11::handle data, std::shared_ptr<LoaderPool> pool)
-      : pool_(std::move(pool)),
-        source_(data.attr("source").cast<std::int64_t>()),
-        size_(data.attr("size").cast<std::int64_t>()),
-        fingerprint_(data.attr("fingerprint").cast<std::uint64_t>()),
-        indices_(data.attr("indices").cast<std::optional<at::Tensor>>()),
-        costs_(data.attr("costs").cast<std::optional<at::Tensor>>()) {}
-
-  [[nodiscard]] std::int64_t size() const override { return size_; }
-  [[nodiscard]] std::uint64_t fingerprint() const override { return fingerprint_; }
-  [[nodiscard]] std::string describe(std::int64_t index) const override { return Dataset::describe(users(index)); }
-
-  [[nodiscard]] double cost(std::int64_t index) const override {
-    return costs_ ? costs_->const_data_ptr<double>()[users(index)] : 1;
-  }
-
-  // The last tensor is the pickled structure that holds the others.
-  [[nodiscard]] Batch load(std::span<const Sample> samples) const override {
-    std::vector<Sample> wanted{samples.begin(), samples.end()};
-    for (Sample& sample : wanted) sample.index = users(sample.index);
-    Batch batch{pool_->load(source_, wanted)};
-    batch.on_host = {batch.tensors.back()};
-    batch.tensors.pop_back();
-    return batch;
-  }
-
- private:
-  [[nodiscard]] std::int64_t users(std::int64_t index) const {
-    return indices_ ? indices_->const_data_ptr<std::int64_t>()[index] : index;
-  }
-
-  std::shared_ptr<LoaderPool> pool_;
-  std::int64_t source_;
-  std::int64_t size_;
-  std::uint64_t fingerprint_;
-  std::optional<at::Tensor> indices_;  // Into the user's data set, if this is a part of it.
-  std::optional<at::Tensor> costs_;
-};
-
-class PythonOptimizer final : public OwnOptimizer {
- public:
-  explicit PythonOptimizer(pybind11::handle optimizers) : optimizers_(optimizers) {}
-
-  // An update cannot be voted down, so its failure waits for the ranks' next agreement.
-  void step(const std::vector<GradientView>& gradients, double scale) override {
-    try {
-      call_python([&] {
-        pybind11::list views;
-        for (const auto& [parameter, values, ids] : gradients)
-          views.append(pybind11::make_tuple(parameter, values, ids));
-        optimizers_.attr("step")(views, scale);
-      });
-    } catch (const std::exception&) {
-      failure_ = std::current_exception();
-    }
-  }
-
-  void throw_if_failed() const {
-    if (failure_) std::rethrow_exception(failure_);
-  }
-
-  [[nodiscard]] double learning_rate() const override {
-    return call_python([&] { return optimizers_.attr("learning_rate")().cast<double>(); });
-  }
-
-  Snapshot snapshot() override {
-    return call_python([&] {
-      const pybind11::tuple parts = optimizers_.attr("snapshot")();
-      return Snapshot{parts[0].cast<std::string>(), named(parts[1])};
-    });
-  }
-
-  std::vector<NamedTensor> make_room(const std::string& outline) override {
-    return call_python([&] { return named(optimizers_.attr("make_room")(outline)); });
-  }
-
-  void adopt() override {
-    call_python([&] { optimizers_.attr("adopt")(); });
-  }
-
- private:
-  static std::vector<NamedTensor> named(const pybind11::dict& tensors) {
-    std::vector<NamedTensor> all;
-    for (const auto& [name, tensor] : tensors) all.push_back({name.cast<std::string>(), tensor.cast<at::Tensor>()});
-    return all;
-  }
-
-  pybind11::handle optimizers_;
-  std::exception_ptr failure_;
-};
-
 // Made with the GIL. It borrows `task`, so that it can be destroyed without.
-class PythonTask final : public Task, public SampleLoss, public UpdaterSource, public RunObserver {
+class PythonTask final : public Task, public SampleLoss, public UpdaterSource, public RunObserver, public Script {
  public:
   PythonTask(pybind11::handle task, const std::shared_ptr<LoaderPool>& pool)
       : task_(task),
         train_(task.attr("train_data"), pool),
+        state_(task.attr("state")),
         least_micro_batch_(task.attr("least_micro_batch").cast<std::int64_t>()),
         watches_progress_(task.attr("watches_progress").cast<bool>()) {
     if (const pybind11::object data = task.attr("eval_data"); !data.is_none()) eval_.emplace(data, pool);
@@ -144,8 +50,10 @@ class PythonTask final : public Task, public SampleLoss, public UpdaterSource, p
 
   Loss loss(const Batch& batch) override {
     return call_python([&] {
-      const pybind11::tuple loss = task_.attr("loss")(batch.tensors, structure_of(batch));
-      return Loss{loss[0].cast<at::Tensor>(), loss[1].cast<double>()};
+      const pybind11::tuple loss = task_.attr("loss")(*PythonDataset::packed(batch));
+      const bool on_device = THPVariable_Check(loss[1].ptr());
+      weight_on_device_ = on_device ? loss[1].cast<at::Tensor>() : at::Tensor{};
+      return Loss{loss[0].cast<at::Tensor>(), on_device ? 0 : loss[1].cast<double>()};
     });
   }
 
@@ -159,7 +67,7 @@ class PythonTask final : public Task, public SampleLoss, public UpdaterSource, p
   Tallies evaluate(const Batch& batch) override {
     return call_python([&] {
       Tallies tallies;
-      for (const auto& [name, tally] : pybind11::dict{task_.attr("evaluate")(batch.tensors, structure_of(batch))}) {
+      for (const auto& [name, tally] : pybind11::dict{task_.attr("evaluate")(*PythonDataset::packed(batch))}) {
         const auto [sum, weight] = tally.cast<std::pair<double, double>>();
         tallies[name.cast<std::string>()] = {sum, weight};
       }
@@ -181,7 +89,9 @@ class PythonTask final : public Task, public SampleLoss, public UpdaterSource, p
   bool after_step(const StepRecord& record) override {
     if (optimizer_) optimizer_->throw_if_failed();
     return call_python([&] {
-      return task_.attr("after_step")(record.step, record.epoch, record.loss, record.lr, record.samples, record.skipped)
+      return task_
+          .attr("after_step")(record.step, record.epoch, record.loss, record.lr, record.samples, record.skipped,
+                              show_gradients_)
           .cast<bool>();
     });
   }
@@ -197,17 +107,48 @@ class PythonTask final : public Task, public SampleLoss, public UpdaterSource, p
     });
   }
 
+  [[nodiscard]] bool stop_is_for_good() const override { return get<bool>("stop_is_for_good"); }
+
+  [[nodiscard]] std::int64_t uncounted_bytes() const override { return get<std::int64_t>("uncounted_bytes"); }
+  [[nodiscard]] std::vector<std::string> unproven_buffers() const override {
+    return get<std::vector<std::string>>("unproven_buffers");
+  }
+  [[nodiscard]] std::string code() const override { return get<std::string>("code"); }
+  void show_gradients_with(std::function<void()> show) override { show_gradients_ = std::move(show); }
+  VaryingState& own_state() override { return state_; }
+  std::vector<at::Tensor> inspect() override { return call<std::vector<at::Tensor>>("inspect"); }
+  std::string switches() override { return call<std::string>("switches"); }
+  at::Tensor take_weight_on_device() override { return std::exchange(weight_on_device_, {}); }
+  std::string take_gathered() override { return call<std::string>("take_gathered"); }
+
+  std::map<std::string, double> measure_gathered(const std::vector<std::string>& in_order) override {
+    return call_python([&] {
+      pybind11::list parts;
+      for (const std::string& part : in_order) parts.append(pybind11::bytes{part});
+      return task_.attr("measure_gathered")(parts).cast<std::map<std::string, double>>();
+    });
+  }
+
  private:
-  static pybind11::bytes structure_of(const Batch& batch) {
-    return {static_cast<const char*>(batch.on_host.front().const_data_ptr()), batch.on_host.front().nbytes()};
+  template <class T>
+  T get(const char* attribute) const {
+    return call_python([&] { return task_.attr(attribute).template cast<T>(); });
+  }
+
+  template <class T>
+  T call(const char* method) const {
+    return call_python([&] { return task_.attr(method)().template cast<T>(); });
   }
 
   pybind11::handle task_;
   PythonDataset train_;
+  PythonState state_;
   std::optional<PythonDataset> eval_;
   std::optional<PythonOptimizer> optimizer_;
   std::int64_t least_micro_batch_;
   bool watches_progress_;
+  at::Tensor weight_on_device_;
+  std::function<void()> show_gradients_;
 };
 
 }  // namespace lockstep

@@ -147,6 +147,18 @@ TEST_F(SettingsTest, DefaultsGiveWayToWhatWasAsked) {
   EXPECT_EQ(settings.stall_timeout, 900);
 }
 
+TEST_F(SettingsTest, ASwitchOfPyTorchsIsStoredAsAutoUntilItIsNamed) {
+  const auto stored = [&](const Words& words) {
+    const Settings again = parse({folder_.write("stored.toml", to_job_file(parse(words)))});
+    return std::pair{again.tf32, again.tf32_is_named};
+  };
+  EXPECT_EQ(stored({}), std::pair(false, false));
+  EXPECT_EQ(stored({"--tf32"}), std::pair(true, true));
+  EXPECT_EQ(stored({"--no-tf32"}), std::pair(false, true));
+  EXPECT_EQ(stored({"--exact"}), std::pair(false, true));
+  EXPECT_EQ(stored({folder_.write("on.toml", "tf32 = true"), "--tf32=auto"}), std::pair(false, false));
+}
+
 TEST_F(SettingsTest, PathsInAJobFileStartFromIt) {
   folder_.write("jobs/a.toml", "data = 'sets/x'\ninit = '/w.safetensors'\neval-data = ''\n");
   const Settings settings = parse({"jobs/a.toml", "--out", "here"});

@@ -86,6 +86,20 @@ class QueueingCard final : public CardTimer {
   std::deque<double> marks_;
 };
 
+TEST_F(PhaseClockTest, AHostThatRunsAheadIsAsBusyAsItsCard) {
+  auto owned = std::make_unique<QueueingCard>(now);
+  QueueingCard& card = *owned;
+  clock.follow(std::move(owned));
+  clock.restart();
+  clock.enter(kForward);
+  card.queue(10);
+  now += 1;
+  spend(kCommunication, 12);
+  clock.settle(clock.lap());
+  EXPECT_EQ(clock.working_seconds(), 10);
+  EXPECT_EQ(clock.lap().busy, 10);
+}
+
 TEST_F(PhaseClockTest, OnACardAPhaseLastsAsLongAsItsKernels) {
   auto owned = std::make_unique<QueueingCard>(now);
   QueueingCard& card = *owned;

@@ -80,11 +80,15 @@ Ragged::Ragged(at::IntArrayRef lengths, std::int64_t width, c10::Device device) 
       not_gap.push_back(at < length ? 1 : 0);
     }
   }
-  const auto on_device = [&](at::IntArrayRef values) { return at::tensor(values).to(device); };
+  // A blocking copy would wait for all that the card has queued.
+  const auto upload = [&](const at::Tensor& values) {
+    return values.to(device, values.dtype(), /*non_blocking=*/true);
+  };
+  const auto on_device = [&](at::IntArrayRef values) { return upload(at::tensor(values)); };
   lengths_ = on_device(lengths).unsqueeze(1);
   present_ = at::arange(width, lengths_.options()).lt(lengths_);
   to_line_ = on_device(to_line);
-  not_gap_ = at::tensor(at::ArrayRef<float>{not_gap}).to(device).unsqueeze(1);
+  not_gap_ = upload(at::tensor(at::ArrayRef<float>{not_gap})).unsqueeze(1);
   from_line_ = on_device(from_line);
   reversed_ = on_device(reversed);
 }

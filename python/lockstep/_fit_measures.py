@@ -1,0 +1,93 @@
+"""What a loss or a metric returns, as the trainer takes it."""
+
+import io
+import numbers
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+from lockstep._fit_errors import Refusal, Warn
+from lockstep._fit_types import Gather, Sum
+
+_NO_MEAN = re.compile(
+    r"f1|(?<![a-z])(auc|auroc|mcc|ppl|r2|rmse)(?![a-z])|average.precision|pearson|perplexity|spearman", re.I
+)
+
+
+def as_sum(measure: object, samples: int, what: str) -> tuple[torch.Tensor | float, torch.Tensor | float]:
+    """A weight stays a tensor only on a card, where reading it would make the host wait."""
+    value, weight = measure if isinstance(measure, Sum) else (measure, samples)
+    total: torch.Tensor | float
+    if isinstance(value, torch.Tensor) and value.numel() == 1:
+        total = value.reshape(()).to(torch.promote_types(value.dtype, torch.float32))
+    elif isinstance(value, numbers.Real):
+        total = float(value)
+    else:
+        found = f"of shape {list(value.shape)}" if isinstance(value, torch.Tensor) else f"a {type(value).__name__}"
+        raise Refusal(f"{what} is {found}. Return the mean over the samples, or lockstep.Sum(total, weight).")
+    on_card = isinstance(weight, torch.Tensor) and not weight.is_cpu
+    weight = weight.detach().reshape(()) if isinstance(weight, torch.Tensor) and on_card else float(weight)
+    return (total if isinstance(measure, Sum) else total * samples), weight
+
+
+class Metrics:
+    """Turns means and sums into tallies, and keeps the tensors of each `Gather` until all ranks' are in."""
+
+    def __init__(self, warn: Warn) -> None:
+        self._warn = warn
+        self._seen: set[str] = set()
+        self._functions: dict[str, Callable[..., Any]] = {}
+        self._kept = b""
+
+    def tally(self, measures: Mapping[str, object], indices: list[int]) -> dict[str, tuple[float, float]]:
+        tallies, gathered = {}, {}
+        for name, measure in measures.items():
+            if isinstance(measure, Gather):
+                self._functions[name] = measure.function
+                gathered[name] = _on_host(name, measure)
+                continue
+            if name not in self._seen and not isinstance(measure, Sum) and _NO_MEAN.search(name):
+                self._warn(
+                    f"the metric {name!r} is a bare number, so it is averaged over chunks, which is not its "
+                    "value on the whole set. Return lockstep.Gather(function, scores, labels) for that."
+                )
+            self._seen.add(name)
+            total, weight = map(float, as_sum(measure, len(indices), f"the metric {name!r}"))
+            tallies[name] = (total if weight else 0, weight)
+        if gathered:
+            torch.save((indices, gathered), file := io.BytesIO())
+            self._kept = file.getvalue()
+        return tallies
+
+    def take_gathered(self) -> bytes:
+        kept, self._kept = self._kept, b""
+        return kept
+
+    def measure_gathered(self, parts: list[bytes]) -> dict[str, float]:
+        """Chunks are cut by cost. Tensors with a row for each sample are put back in the data set's order."""
+        chunks = [torch.load(io.BytesIO(part), weights_only=True) for part in parts]
+        if any(gathered.keys() != self._functions.keys() for _, gathered in chunks):
+            raise Refusal("`metrics` must return each of its Gather metrics for every batch, if need be with no rows")
+        order = torch.tensor([index for indices, _ in chunks for index in indices], device="cpu").argsort()
+        values = {}
+        for name, function in self._functions.items():
+            columns = list(zip(*(gathered[name] for _, gathered in chunks), strict=True))
+            by_sample = all(
+                len(part) == len(indices)
+                for column in columns
+                for part, (indices, _) in zip(column, chunks, strict=True)
+            )
+            values[name] = float(
+                function(*(torch.cat(column)[order] if by_sample else torch.cat(column) for column in columns))
+            )
+        return values
+
+
+def _on_host(name: str, gather: Gather) -> list[torch.Tensor]:
+    if not gather.tensors or not all(isinstance(each, torch.Tensor) and each.dim() > 0 for each in gather.tensors):
+        raise Refusal(f"the metric {name!r} must gather tensors that have rows, as in Gather(function, scores, labels)")
+    return [
+        each.detach().to("cpu", copy=True) for each in gather.tensors
+    ]  # A view would be saved with all that it is of.

@@ -1,0 +1,70 @@
+"""What callbacks have switched in the module, and their own state. It is saved with the run, and sent to joiners."""
+
+from collections.abc import Sequence
+from operator import attrgetter
+from typing import Any
+
+from lockstep._fit_errors import Refusal
+from lockstep._fit_model import Model
+from lockstep._fit_outline import Tensors, put_together, take_apart
+from lockstep._fit_types import Callback
+
+_PREFIX = "script"
+
+
+class ScriptState:
+    def __init__(self, model: Model, callbacks: Sequence[Callback], device: str) -> None:
+        self._model = model
+        self._callbacks = callbacks
+        self._device = device
+        self._tensors = {each.name: each.tensor for each in model.parameters}
+        self._first = {attribute: self._values(attribute) for attribute in self._holders()}
+        self._last: list[list[bool]] = []
+        self._switched: dict[str, dict[str, bool]] = {}
+        self._arriving: Any = None
+        self.snapshot()  # What cannot be saved is refused now rather than at the first checkpoint.
+
+    def _holders(self) -> dict[str, dict[str, Any]]:
+        return {"requires_grad": self._tensors, "training": self._model.parts}
+
+    def _values(self, attribute: str) -> dict[str, bool]:
+        return {name: getattr(holder, attribute) for name, holder in self._holders()[attribute].items()}
+
+    def switched(self) -> dict[str, dict[str, bool]]:
+        """By attribute and name, the switches that are not as the script first had them."""
+        now = [list(map(attrgetter(attribute), holders.values())) for attribute, holders in self._holders().items()]
+        if now != self._last:
+            self._last = now
+            self._switched = {
+                attribute: {name: on for name, on in self._values(attribute).items() if on != first.get(name, on)}
+                for attribute, first in self._first.items()
+            }
+        return self._switched
+
+    def snapshot(self) -> tuple[str, Tensors]:
+        saved = [(type(each).__name__, state) for each in self._callbacks if (state := each.saved_state()) is not None]
+        if not saved and not any(self.switched().values()):
+            return "", {}
+        return take_apart({"switched": self.switched(), "callbacks": saved}, _PREFIX)
+
+    def make_room(self, outline: str) -> Tensors:
+        self._arriving, tensors = put_together(outline, _PREFIX, self._device) if outline else ({}, {})
+        unclaimed = list(self._callbacks)
+        for place, (name, state) in enumerate(self._arriving.get("callbacks", [])):
+            heir = next((each for each in unclaimed if type(each).__name__ == name), None)
+            if heir is None:
+                raise Refusal(
+                    f"this run has the state of a callback {name}, which `callbacks` lacks. Pass it, or fresh=True."
+                )
+            unclaimed = [each for each in unclaimed if each is not heir]
+            self._arriving["callbacks"][place] = heir, state
+        return tensors
+
+    def adopt(self) -> None:
+        state, self._arriving = self._arriving, None
+        for attribute, holders in self._holders().items():
+            for name, on in (self._first[attribute] | state.get("switched", {}).get(attribute, {})).items():
+                if name in holders:
+                    setattr(holders[name], attribute, on)
+        for callback, its_state in state.get("callbacks", []):
+            callback.restore_state(its_state)

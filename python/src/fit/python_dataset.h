@@ -1,0 +1,75 @@
+#pragma once
+
+#include <torch/csrc/utils/pybind.h>
+
+#include "python/src/fit/loader_pool.h"
+
+namespace lockstep {
+
+// A `Data` of lockstep/_fit_data.py, whose samples come from the loader processes. It is made with the GIL.
+class PythonDataset final : public Dataset {
+ public:
+  PythonDataset(pybind11::handle data, std::shared_ptr<LoaderPool> pool)
+      : pool_(std::move(pool)),
+        source_(data.attr("source").cast<std::int64_t>()),
+        size_(data.attr("size").cast<std::int64_t>()),
+        fingerprint_(data.attr("fingerprint").cast<std::uint64_t>()),
+        indices_(data.attr("indices").cast<std::optional<at::Tensor>>()),
+        costs_(data.attr("costs").cast<std::optional<at::Tensor>>()) {}
+
+  [[nodiscard]] std::int64_t size() const override { return size_; }
+  [[nodiscard]] std::uint64_t fingerprint() const override { return fingerprint_; }
+  [[nodiscard]] std::string describe(std::int64_t index) const override { return Dataset::describe(users(index)); }
+
+  [[nodiscard]] double cost(std::int64_t index) const override {
+    return costs_ ? costs_->const_data_ptr<double>()[users(index)] : 1;
+  }
+
+  // A loader's answer ends with two tensors of its own: which of the others stay on the host, and the pickled structure
+  // that holds them all.
+  [[nodiscard]] Batch load(std::span<const Sample> samples) const override {
+    std::vector<Sample> wanted{samples.begin(), samples.end()};
+    for (Sample& sample : wanted) sample.index = users(sample.index);
+    std::vector<at::Tensor> all;
+    try {
+      all = pool_->load(source_, wanted);
+    } catch (const BadSample& bad) {
+      throw BadSample{samples[std::ranges::find(wanted, bad.index(), &Sample::index) - wanted.begin()].index,
+                      bad.what()};
+    }
+    const at::Tensor& stays = all[all.size() - 2];
+    Batch batch;
+    for (std::int64_t at = 0; at < std::ssize(all); ++at) {
+      (at >= stays.numel() || stays.const_data_ptr<bool>()[at] ? batch.on_host : batch.tensors).push_back(all[at]);
+    }
+    return batch;
+  }
+
+  // The arguments of unpack() in lockstep/_fit_batches.py. Needs the GIL.
+  static pybind11::tuple packed(const Batch& batch) {
+    const at::Tensor& stays = batch.on_host[batch.on_host.size() - 2];
+    std::vector<at::Tensor> tensors;
+    auto moved = batch.tensors.begin();
+    auto stayed = batch.on_host.begin();
+    for (const bool on_host : std::span{stays.const_data_ptr<bool>(), static_cast<std::size_t>(stays.numel())}) {
+      tensors.push_back(*(on_host ? stayed : moved)++);
+    }
+    const at::Tensor& structure = batch.on_host.back();
+    return pybind11::make_tuple(
+        tensors, pybind11::bytes{static_cast<const char*>(structure.const_data_ptr()), structure.nbytes()});
+  }
+
+ private:
+  [[nodiscard]] std::int64_t users(std::int64_t index) const {
+    return indices_ ? indices_->const_data_ptr<std::int64_t>()[index] : index;
+  }
+
+  std::shared_ptr<LoaderPool> pool_;
+  std::int64_t source_;
+  std::int64_t size_;
+  std::uint64_t fingerprint_;
+  std::optional<at::Tensor> indices_;  // Into the user's data set, if this is a part of it.
+  std::optional<at::Tensor> costs_;
+};
+
+}  // namespace lockstep

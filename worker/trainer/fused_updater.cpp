@@ -1,0 +1,78 @@
+#include <ATen/ops/zeros_like.h>
+
+#include "worker/trainer/updater.h"
+
+namespace lockstep {
+namespace {
+
+class FusedUpdater final : public Updater {
+ public:
+  FusedUpdater(const Settings& settings, const Model& model, Device& device) : Updater(settings, model, device) {}
+
+  // Parameters that share memory are stepped one after the other, as in PyTorch, and averaged once all have been.
+  void apply(const Update& update) override {
+    list_.clear();
+    auto next = trained_.begin();
+    for (const float* gradient : update.dense) {
+      Trained& each = **next++;
+      const bool shares = model_.shares_memory(each.parameter.tensor);
+      if (gradient != nullptr) {
+        DenseUpdate step{each.target(), gradient, static_cast<std::size_t>(each.parameter.tensor.numel()),
+                         next_rule(each, update)};
+        if (shares) {
+          step.target.average = nullptr;
+          kernels_.update_all({&step, 1});
+        } else {
+          list_.push_back(step);
+        }
+      }
+      if (shares || gradient == nullptr) list_average(each, update);
+    }
+    for (const Rows* rows : update.tables) {
+      Trained& each = **next++;
+      UpdateTarget target = each.target();
+      if (!averages_lazily(each)) {
+        target.average = nullptr;
+        list_average(each, update);
+      }
+      if (rows != nullptr) kernels_.update_rows(target, *rows, each.parameter.tensor.size(1), next_rule(each, update));
+    }
+    kernels_.update_all(list_);
+  }
+
+ private:
+  void add_own_state(Trained& each) override {
+    const at::Tensor weights = each.parameter.tensor.variable_data();
+    const bool has_momentum = settings_.optimizer == Optimizer::kSgd && settings_.momentum != 0;
+    if (has_momentum || settings_.optimizer == Optimizer::kAdamW) each.first_moment = at::zeros_like(weights);
+    if (settings_.optimizer != Optimizer::kSgd) each.second_moment = at::zeros_like(weights);
+    if (settings_.ema > 0 && each.parameter.table)
+      each.averaged_until = weights.new_zeros({weights.size(0)}, at::kLong);
+  }
+
+  void list_average(const Trained& each, const Update& update) {
+    if (each.average.defined()) list_.push_back(each.averaging({settings_.ema, update.number}));
+  }
+
+  UpdateRule next_rule(Trained& each, const Update& update) const {
+    return {.optimizer = settings_.optimizer,
+            .gradient_scale = update.gradient_scale,
+            .learning_rate = update.learning_rate,
+            .weight_decay = each.parameter.decays ? settings_.weight_decay : 0,
+            .momentum = settings_.momentum,
+            .beta2 = settings_.beta2,
+            .epsilon = settings_.epsilon,
+            .step = ++each.updates,
+            .averaging = {settings_.ema, update.number}};
+  }
+
+  std::vector<DenseUpdate> list_;
+};
+
+}  // namespace
+
+std::unique_ptr<Updater> make_fused_updater(const Settings& settings, const Model& model, Device& device) {
+  return std::make_unique<FusedUpdater>(settings, model, device);
+}
+
+}  // namespace lockstep

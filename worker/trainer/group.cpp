@@ -1,0 +1,89 @@
+#include "worker/trainer/group.h"
+
+#include <c10/util/ScopeExit.h>
+
+#include "base/error.h"
+#include "base/text.h"
+
+namespace lockstep {
+namespace {
+
+// PyTorch would add such a gradient to the step's. We cannot, since nothing says how many samples it is the mean of.
+void refuse_gradients_left_in(const std::vector<Parameter>& parameters) {
+  for (const Parameter& parameter : parameters) {
+    at::Tensor& left = parameter.tensor.mutable_grad();
+    if (!left.defined()) continue;
+    if ((left.is_sparse() ? left._values() : left).any().item<bool>()) {
+      throw InputError{text("the loss called backward(), which left a gradient in ", in_quotes(parameter.name),
+                            ". Add that term to the loss that you return. If it is not meant to train the model, call ",
+                            "model.zero_grad() after it, or use torch.autograd.grad().")};
+    }
+    left.reset();
+  }
+}
+
+}  // namespace
+
+Group::Group(std::unique_ptr<Communicator> connected, Replica& replica)
+    : communicator(std::move(connected)),
+      host(*communicator),
+      link(measure_link(*communicator)),
+      bucket_bytes(replica.settings.bucket_size > 0 ? replica.settings.bucket_size : bucket_bytes_for(link, size())),
+      replica_(replica),
+      computed_(replica.compute.kernels().make_event()),
+      communicated_(communicator->device().make_event()) {
+  make_room_for_gradients();
+}
+
+Group::~Group() { forget_grads(); }
+
+void Group::make_room_for_gradients() {
+  Replica& own = replica_;
+  dense.emplace(own.model, *own.accumulator, own.compute, *communicator, bucket_bytes, own.settings.wire,
+                in_our_backward_);
+  tables.emplace(own.model, *own.accumulator, own.compute.kernels(), *communicator, link, own.settings.sparse_scheme,
+                 in_our_backward_);
+}
+
+void Group::forget_grads() {
+  const Model& model = replica_.model;
+  for (const auto* kind : {&model.dense(), &model.tables(), &model.frozen()}) {
+    for (const Parameter& parameter : *kind) parameter.tensor.mutable_grad().reset();
+  }
+}
+
+// A script finds no .grad in forward, so that nothing it does there can reach the sums. A C++ task's loss is a sum by
+// contract, so any backward pass of its own may add to them.
+void Group::clear_gradients() {
+  forget_grads();
+  dense->clear();
+  tables->clear();
+  in_our_backward_ = replica_.script == nullptr;
+}
+
+void Group::backward(const std::vector<at::Tensor>& outputs, const std::vector<at::Tensor>& their_gradients) {
+  std::optional<HooksSetAside> for_the_totals;
+  if (replica_.script != nullptr) {
+    refuse_gradients_left_in(replica_.model.dense());
+    refuse_gradients_left_in(replica_.model.tables());
+    for_the_totals.emplace(replica_.model.dense());
+  }
+  const auto end =
+      c10::make_scope_exit([this, before = std::exchange(in_our_backward_, true)] { in_our_backward_ = before; });
+  dense->begin_backward();
+  run_backward(outputs, their_gradients);
+  dense->end_backward();
+  tables->end_backward();
+}
+
+void Group::communicate_after_compute() {
+  replica_.compute.kernels().record(*computed_);
+  communicator->device().wait_for(*computed_);
+}
+
+void Group::compute_after_communication() {
+  communicator->device().record(*communicated_);
+  replica_.compute.kernels().wait_for(*communicated_);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,56 @@
+#include "worker/trainer/replica.h"
+
+#include <iomanip>
+#include <sstream>
+
+#include "base/text.h"
+#include "worker/trainer/loss_scale.h"
+#include "worker/trainer/together.h"
+
+namespace lockstep {
+
+Replica::Replica(const Settings& run_settings, Task& run_task, Compute& own_compute)
+    : settings(run_settings),
+      task(run_task),
+      script(dynamic_cast<Script*>(&task)),
+      compute(own_compute),
+      model(task.tensors(), compute.device(),
+            script != nullptr ? script->unproven_buffers() : std::vector<std::string>{}),
+      watch(model, compute.kernels(), script),
+      accumulator(settings.exact ? make_fixed_point_accumulator(compute.kernels(), counters)
+                                 : make_float_accumulator(compute.kernels())),
+      updater(make_updater_for(task, settings, model, compute.kernels())) {
+  if (script != nullptr) compute.charge(script->uncounted_bytes());
+  if (needs_loss_scale(settings.precision, compute.device().type(), model.is_recurrent())) {
+    counters.loss_scale_exponent = LossScale::kFirstExponent;
+  }
+  fill_registry();
+  first_layout = registry.layout_hash();
+  clock.follow(make_card_timer(compute.kernels()));
+}
+
+void Replica::fill_registry() {
+  updater->follow_model();
+  registry = {};
+  registry.add(counters);
+  model.register_in(registry);
+  updater->register_in(registry);
+  if (script != nullptr) registry.add("script", script->own_state(), /*replicated=*/false);
+}
+
+void Replica::thaw(const std::set<std::string>& names) {
+  if (model.thaw(names)) fill_registry();
+}
+
+void Replica::thaw_together(HostValues& host, const std::set<std::string>& names) {
+  std::string mine;
+  for (const auto* set : {&model.thawed(), &names}) {
+    for (const std::string& name : *set) mine += text(std::quoted(name));
+  }
+  std::set<std::string> all;
+  std::istringstream words{joined(host.all_gather(mine), "")};
+  for (std::string name; words >> std::quoted(name);) all.insert(name);
+  if (!all.empty()) together(host, [&] { thaw(all); });
+}
+
+}  // namespace lockstep

@@ -1,0 +1,200 @@
+#include "worker/trainer/weight_watch.h"
+
+#include <ATen/ops/empty_like.h>
+#include <ATen/ops/from_blob.h>
+
+#include <algorithm>
+#include <sstream>
+
+#include "base/text.h"
+#include "worker/trainer/agreement.h"
+
+namespace lockstep {
+namespace {
+
+constexpr std::size_t kMostSurveyedBytes = 64 << 20;
+constexpr const char* kWriteRemedy =
+    ". A forward pass may change weights only if every micro-batch makes the same change, as a clamp does. Make this "
+    "one before training, or in a callback.";
+
+std::int64_t version_of(const at::Tensor& tensor) { return tensor.is_inference() ? 0 : tensor._version(); }
+
+at::Tensor raw_bytes(const at::Tensor& dense) {
+  return dense.variable_data().as_strided({dense.numel()}, {1}).view(at::kByte);
+}
+
+bool same_bits(const at::Tensor& one, const at::Tensor& other) { return raw_bytes(one).equal(raw_bytes(other)); }
+
+}  // namespace
+
+WeightWatch::WeightWatch(Model& model, Device& device, Script* script)
+    : model_(model), device_(device), script_(script) {
+  for (const auto& [name, tensor] : model.distinct()) {
+    if (tensor.numel() == 0) continue;
+    tensors_.push_back({.named = {name, tensor},
+                        .layout = TensorLayout{tensor},
+                        .averaged = model.is_averaged(tensor),
+                        .memory = tensor.variable_data()});
+  }
+}
+
+TensorSet WeightWatch::inspect() {
+  TensorSet reached;
+  if (script_ != nullptr) {
+    for (const at::Tensor& tensor : script_->inspect()) reached.insert(tensor.unsafeGetTensorImpl());
+  }
+  return reached;
+}
+
+// Also gives a tensor that has moved the strides that its gradient and its optimizer's state have.
+WeightWatch::Sign WeightWatch::look_at(Watched& each, const TensorSet& reached) {
+  const auto& [name, tensor] = each.named;
+  const bool bumped = std::exchange(each.version, version_of(tensor)) != each.version;
+  const bool stayed = tensor.const_data_ptr() == each.memory.const_data_ptr() &&
+                      tensor.sizes() == each.memory.sizes() && tensor.strides() == each.memory.strides();
+  if (stayed) return bumped || reached.contains(tensor.unsafeGetTensorImpl()) ? Sign::kWrittenInPlace : Sign::kNone;
+  // Until the new memory is accepted, the tensor has the old, so that a refusal leaves a state that can be saved.
+  const at::Tensor given = tensor.variable_data();
+  tensor.set_data(each.memory);
+  if (model_.shares_memory(tensor)) {
+    throw InputError{text(in_quotes(name),
+                          " was given new memory, which parts it from the tensor that it shares its memory ",
+                          "with. Write into it instead, with copy_().")};
+  }
+  each.memory = each.layout.of(given, name);
+  tensor.set_data(each.memory);
+  moved_ = true;
+  return bumped ? Sign::kWrittenInPlace : Sign::kMoved;
+}
+
+void WeightWatch::mark() { static_cast<void>(changed()); }
+
+std::vector<std::size_t> WeightWatch::changed() {
+  const TensorSet reached = inspect();
+  std::vector<std::size_t> numbers;
+  for (std::size_t at = 0; at < tensors_.size(); ++at) {
+    Watched& each = tensors_[at];
+    const bool has_moved = each.averaged && each.named.tensor.const_data_ptr() != each.memory.const_data_ptr();
+    if (has_moved) model_.statistics().follow();
+    if (look_at(each, reached) != Sign::kNone || has_moved) numbers.push_back(at);
+  }
+  model_.statistics().follow();
+  if (std::exchange(moved_, false)) model_.find_shared_memory();
+  return numbers;
+}
+
+void WeightWatch::begin(Passes passes) {
+  mark();
+  passes_ = 0;
+  for (Watched& each : tensors_) {
+    each.start = each.habitual ? each.memory.clone() : at::Tensor{};
+    each.written.reset();
+  }
+  if (script_ != nullptr && surveyed_.insert(passes).second) survey();
+}
+
+// A write in place leaves nothing to go back to, so the first passes have a copy at hand. It is outside the memory
+// limit, which must not shrink the micro-batch for its sake.
+void WeightWatch::survey() {
+  std::size_t bytes = 0;
+  for (Watched& each : tensors_) {
+    const at::Tensor& values = each.memory;
+    if (each.averaged || each.habitual || bytes + values.nbytes() > kMostSurveyedBytes) continue;
+    bytes += values.nbytes();
+    const auto room = std::make_shared<Buffer>(device_.allocate(values.nbytes()));
+    each.start = at::from_blob(room->data(), values.sizes(), values.strides(), [room](void*) {}, values.options());
+    each.start.copy_(values);
+  }
+}
+
+std::vector<WeightWatch::Watched*> WeightWatch::find_writes() {
+  const TensorSet reached = inspect();
+  model_.statistics().follow();
+  std::vector<Watched*> written;
+  for (Watched& each : tensors_) {
+    if (each.averaged) continue;
+    const at::Tensor before = each.memory;
+    const Sign sign = look_at(each, reached);
+    if (sign != Sign::kNone && !each.start.defined()) {
+      // A write in place that came unforeseen cannot be taken back. That is right only if a second one changes nothing.
+      each.start = sign == Sign::kMoved ? before : each.written = each.memory.clone();
+    }
+    if (!each.start.defined()) continue;
+    if (!same_bits(each.memory, each.start)) written.push_back(&each);
+    each.habitual |= sign != Sign::kNone || (!written.empty() && written.back() == &each);
+  }
+  return written;
+}
+
+void WeightWatch::restore(const std::vector<Watched*>& written) {
+  for (Watched* each : written) each->memory.copy_(each->start);
+}
+
+void WeightWatch::take_back() { restore(find_writes()); }
+
+void WeightWatch::after_pass() {
+  const std::vector<Watched*> written = find_writes();
+  const Watched* unlike = nullptr;
+  for (Watched& each : tensors_) {
+    if (!each.start.defined()) continue;
+    const bool now = std::ranges::count(written, &each) > 0;
+    if (now && passes_ == 0 && !each.written.defined()) {
+      each.written = each.memory.clone();
+    } else if (each.written.defined() ? !same_bits(each.memory, each.written) : now) {
+      unlike = &each;
+    }
+  }
+  restore(written);
+  ++passes_;
+  if (unlike != nullptr) {
+    throw InputError{text("two forward passes left different values in ", in_quotes(unlike->named.name), kWriteRemedy)};
+  }
+}
+
+bool WeightWatch::wrote() const {
+  return std::ranges::any_of(tensors_, [](const Watched& each) { return each.written.defined(); });
+}
+
+void WeightWatch::settle(Communicator& communicator, HostValues& host) {
+  if (communicator.size() > 1) {
+    // Each rank's list is a line for each write. A rank without a micro-batch has none, and takes the others' values.
+    std::vector<NamedTensor> mine;
+    for (std::size_t at = 0; at < tensors_.size(); ++at) {
+      if (tensors_[at].written.defined()) mine.push_back({std::to_string(at), tensors_[at].written});
+    }
+    std::string list = passes_ > 0 ? "\n" : "";
+    for (std::size_t at = 0; const std::uint64_t sum : checksums(mine, device_))
+      list += text(mine[at++].name, " ", sum, "\n");
+    std::vector<Faction> factions = factions_of(host.all_gather(list));
+    const bool any_idle = std::erase_if(factions, [](const Faction& faction) { return faction.value.empty(); }) > 0;
+
+    std::set<std::size_t> numbers;
+    for (const Faction& faction : factions) {
+      std::istringstream lines{faction.value};
+      for (std::string line; lines >> std::ws && std::getline(lines, line);) {
+        const std::size_t number = *numbers.insert(std::stoul(line)).first;
+        const auto lacks = [&](const Faction& other) {
+          return other.value.find(text("\n", line, "\n")) == std::string::npos;
+        };
+        if (std::ranges::none_of(factions, lacks)) continue;
+        throw AgreedFailure{kExitBadInput, text("after forward, ", in_quotes(tensors_[number].named.name), " on ",
+                                                odd_ones_out(factions), kWriteRemedy)};
+      }
+    }
+    if (any_idle) {
+      for (const std::size_t number : numbers) {
+        at::Tensor& values = tensors_[number].written;
+        if (!values.defined()) values = at::empty_like(tensors_[number].memory);
+        device_.synchronize();
+        communicator.broadcast({static_cast<std::byte*>(values.data_ptr()), values.nbytes()},
+                               factions.front().ranks.front());
+      }
+      host.barrier();
+    }
+  }
+  for (Watched& each : tensors_) {
+    if (each.written.defined()) each.memory.copy_(each.written);
+  }
+}
+
+}  // namespace lockstep
