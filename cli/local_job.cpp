@@ -1,5 +1,8 @@
 #include "cli/local_job.h"
 
+#include <netinet/in.h>
+#include <sys/socket.h>
+
 #include <algorithm>
 #include <array>
 #include <memory>
@@ -7,6 +10,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/file_descriptor.h"
 #include "base/text.h"
 #include "cli/child_process.h"
 #include "coordinator/server.h"
@@ -28,6 +32,25 @@ constexpr std::array kByGravity{kExitFinished, kExitStopped, kExitFailed, kExitB
 ExitStatus status_of(const ChildProcess::Exit& exit) {
   const auto* const known = std::ranges::find(kByGravity, exit.status);
   return exit.signal == 0 && known != kByGravity.end() ? *known : kExitFailed;
+}
+
+// Gives a script's own init_process_group() the variables that torchrun would. The socket does not listen: it keeps the
+// kernel from giving the port to another program, and still lets rank 0's store bind it.
+FileDescriptor set_torch_variables(Environment& environment, int workers) {
+  environment["WORLD_SIZE"] = environment["LOCAL_WORLD_SIZE"] = text(workers);
+  environment["MASTER_ADDR"] = "127.0.0.1";
+  environment.erase("TORCHELASTIC_USE_AGENT_STORE");
+  if (environment.contains("MASTER_PORT")) return {};
+  FileDescriptor held{::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)};
+  const int on = 1;
+  sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  auto* const generic = reinterpret_cast<sockaddr*>(&address);
+  socklen_t length = sizeof address;
+  if (held && ::bind(held.get(), generic, length) == 0 && ::getsockname(held.get(), generic, &length) == 0 &&
+      ::setsockopt(held.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) == 0) {
+    environment["MASTER_PORT"] = text(ntohs(address.sin_port));
+  }
+  return held;
 }
 
 class LocalJob {
@@ -63,7 +86,7 @@ class LocalJob {
 
  private:
   void start(int rank) {
-    environment_[kRankVariable] = text(rank);
+    environment_[kRankVariable] = environment_["RANK"] = environment_["LOCAL_RANK"] = text(rank);
     workers_[rank] = std::make_unique<ChildProcess>(options_.command, environment_, signals_.mask_before());
     killed_.erase(rank);
   }
@@ -145,6 +168,7 @@ class LocalJob {
   Log& log_;
   SilentLog silence_;  // The workers tell the story themselves.
   Environment environment_ = read_environment();
+  FileDescriptor store_port_ = set_torch_variables(environment_, options_.workers);
   ExitStatus status_after_loss_ = status_after_loss(environment_);
   status::Site site_{log_};
   std::optional<CoordinatorServer> server_;

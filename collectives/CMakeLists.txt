@@ -1,11 +1,11 @@
 # No third-party library here, so that the gpu-check preset can use it.
 lockstep_library(lockstep_collectives
   SOURCES
-    bfloat16_all_reduce.cpp host_communicator.cpp host_values.cpp link.cpp own_transfers.cpp solo.cpp waiting.cpp
-    placement.cpp staged.cpp two_level.cpp
+    bfloat16_all_reduce.cpp call_signature.cpp host_communicator.cpp host_values.cpp link.cpp own_transfers.cpp
+    placement.cpp solo.cpp staged.cpp two_level.cpp waiting.cpp
     shm/courier.cpp shm/reducer.cpp shm/room.cpp shm/segment.cpp shm/shared_memory.cpp
     startup/fault.cpp startup/ladder.cpp startup/path_test.cpp
-    transport/in_process.cpp transport/team.cpp transport/transport_communicator.cpp
+    transport/in_process.cpp transport/team.cpp transport/transport.cpp transport/transport_communicator.cpp
   PUBLIC lockstep_base lockstep_kernels)
 
 if(NOT LOCKSTEP_GPU_CHECK)

@@ -14,6 +14,9 @@
 
 namespace lockstep {
 
+struct CallSignature;
+class NativeCollectives;
+
 struct Send {
   int to = 0;
   std::span<const std::byte> bytes;
@@ -66,6 +69,16 @@ class Communicator {
   // Zero, unless a peer's abort can let a transfer finish here with stale data. Then a number below 2^32 that is new
   // with each call and the same on all ranks, which HostValues sums beside its values to tell.
   [[nodiscard]] virtual std::int64_t next_seal() { return 0; }
+
+  // Among CPUs, an all-reduce or a broadcast that a peer makes differently fails with CallsDiffer. These two make one
+  // such call of all that lies between them, under the caller's signature. There, an empty send needs its receive too.
+  virtual void begin_call(const CallSignature& /*call*/) {}
+  virtual void end_call() {}
+
+  // Whether a peer is known to have begun an all-reduce or a broadcast that this rank has not. It does not wait.
+  [[nodiscard]] virtual bool is_awaited() { return false; }
+
+  [[nodiscard]] virtual NativeCollectives* native() { return nullptr; }
 };
 
 }  // namespace lockstep

@@ -51,6 +51,21 @@ class TwoLevelCommunicator final : public HostCommunicator {
 
   [[nodiscard]] bool is_local(int peer) const { return seats_[peer].host == seats_[rank()].host; }
 
+  // The ranks of a host compare their calls with each other, and its first rank with those of the other hosts.
+  void announce(const CallSignature& call) override {
+    local_->begin_call(call);
+    if (local_->rank() == 0 && local_->size() < size()) {
+      lane_->begin_call(call);
+    } else {
+      network_->begin_call(call);
+    }
+  }
+
+  void confirm() override {
+    local_->end_call();
+    network_->end_call();
+  }
+
   void sum_with_peers(Elements elements) override {
     local_->all_reduce(elements.data, elements.count, elements.type);
 

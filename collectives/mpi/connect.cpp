@@ -83,7 +83,7 @@ class MpiTransport final : public Transport {
       try {
         idle(wait, rank(), peer);
       } catch (const GroupError&) {
-        give_up();
+        abandon();
         throw;
       }
     }
@@ -91,12 +91,12 @@ class MpiTransport final : public Transport {
 
   void require(int code, int peer) {
     if (code == 0) return;
-    give_up();
+    abandon();
     throw lost_peer(rank(), peer, mpi_.describe(code));
   }
 
   // Withdraws the receives, whose memory the caller is about to free. MPI has no sure way to withdraw a send.
-  void give_up() {
+  void abandon() override {
     failed_ = true;
     runtime_.skip_finalize();
     for (Requests& requests : receives_) {

@@ -1,22 +1,39 @@
 #include "collectives/nccl/nccl_communicator.h"
 
+#include <array>
 #include <exception>
 
+#include "collectives/native_collectives.h"
 #include "collectives/nccl/nccl_handle.h"
 #include "collectives/own_transfers.h"
 
 namespace lockstep {
 namespace {
 
-ncclDataType_t nccl_type(DType type) {
-  if (type == DType::kInt64) return ncclInt64;
-  return type == DType::kFloat32 ? ncclFloat32 : ncclFloat64;
-}
+struct NcclType {
+  ncclDataType_t type;
+  std::size_t bytes;
+};
 
-class NcclCommunicator final : public Communicator {
+// In the order of NativeCollectives' enums.
+constexpr std::array<NcclType, 8> kNcclTypes{{{ncclInt8, 1},
+                                              {ncclUint8, 1},
+                                              {ncclInt32, 4},
+                                              {ncclInt64, 8},
+                                              {ncclFloat16, 2},
+                                              {ncclBfloat16, 2},
+                                              {ncclFloat32, 4},
+                                              {ncclFloat64, 8}}};
+constexpr std::array kNcclOperations{ncclSum, ncclAvg, ncclProd, ncclMin, ncclMax};
+
+class NcclCommunicator final : public Communicator, NativeCollectives {
  public:
-  NcclCommunicator(Bootstrap& bootstrap, std::unique_ptr<Device> device, Patience patience)
-      : rank_(bootstrap.rank()), size_(bootstrap.size()), device_(std::move(device)), nccl_(bootstrap, patience) {}
+  NcclCommunicator(Bootstrap& bootstrap, std::unique_ptr<Device> device, Patience patience,
+                   NcclHandle::BeforeAbort before_abort)
+      : rank_(bootstrap.rank()),
+        size_(bootstrap.size()),
+        device_(std::move(device)),
+        nccl_(bootstrap, device_, patience, std::move(before_abort)) {}
 
   ~NcclCommunicator() override {
     // While an exception passes, the peers may be anywhere.
@@ -30,14 +47,13 @@ class NcclCommunicator final : public Communicator {
   [[nodiscard]] std::string algorithm(std::size_t /*bytes*/) const override { return "nccl"; }
   // NCCL does not tell, so collectives count as what a ring sends.
   [[nodiscard]] std::uint64_t bytes_sent() const override { return bytes_sent_; }
+  [[nodiscard]] NativeCollectives* native() override { return this; }
 
   void all_reduce(void* data, std::size_t count, DType type) override {
-    if (count == 0) return;
-    nccl_.issue("all-reduce", [&](ncclComm_t comm) {
-      return ncclAllReduce(data, data, count, nccl_type(type), ncclSum, comm, stream());
-    });
-    const auto ranks = static_cast<std::uint64_t>(size_);
-    bytes_sent_ += 2 * (ranks - 1) * count * size_of(type) / ranks;
+    const Type summed = type == DType::kInt64     ? Type::kInt64
+                        : type == DType::kFloat32 ? Type::kFloat32
+                                                  : Type::kFloat64;
+    reduce_all(data, count, {summed, Operation::kSum});
   }
 
   void broadcast(std::span<std::byte> bytes, int root) override {
@@ -68,6 +84,36 @@ class NcclCommunicator final : public Communicator {
   [[nodiscard]] std::int64_t next_seal() override { return (seal_ = (seal_ * 48'271) % 2'147'483'647); }
 
  private:
+  void reduce_all(void* data, std::size_t count, Rule rule) override {
+    if (count == 0) return;
+    nccl_.issue("all-reduce", [&](ncclComm_t comm) {
+      return ncclAllReduce(data, data, count, type_of(rule).type, operation_of(rule), comm, stream());
+    });
+    bytes_sent_ += 2 * count * type_of(rule).bytes * (size_ - 1) / size_;
+  }
+
+  void reduce_scatter(void* part, const void* whole, std::size_t part_count, Rule rule) override {
+    if (part_count == 0) return;
+    nccl_.issue("reduce-scatter", [&](ncclComm_t comm) {
+      return ncclReduceScatter(whole, part, part_count, type_of(rule).type, operation_of(rule), comm, stream());
+    });
+    bytes_sent_ += part_count * type_of(rule).bytes * (size_ - 1);
+  }
+
+  void all_gather(void* whole, const void* part, std::size_t part_bytes) override {
+    if (part_bytes == 0) return;
+    nccl_.issue("all-gather",
+                [&](ncclComm_t comm) { return ncclAllGather(part, whole, part_bytes, ncclUint8, comm, stream()); });
+    bytes_sent_ += part_bytes * (size_ - 1);
+  }
+
+  static NcclType type_of(Rule rule) { return kNcclTypes[static_cast<std::size_t>(rule.type)]; }
+
+  // Some releases of NCCL get the average of one rank wrong.
+  [[nodiscard]] ncclRedOp_t operation_of(Rule rule) const {
+    return size_ == 1 ? ncclSum : kNcclOperations[static_cast<std::size_t>(rule.operation)];
+  }
+
   [[nodiscard]] cudaStream_t stream() const { return static_cast<cudaStream_t>(device_->stream()); }
 
   ncclResult_t post(ncclComm_t comm, std::span<const Send> sends, std::span<const Receive> receives) {
@@ -89,15 +135,20 @@ class NcclCommunicator final : public Communicator {
   int size_;
   std::uint64_t bytes_sent_ = 0;
   std::int64_t seal_ = 1'000'003;
-  std::unique_ptr<Device> device_;
+  std::shared_ptr<Device> device_;
   NcclHandle nccl_;
 };
 
 }  // namespace
 
 std::unique_ptr<Communicator> connect_nccl(Bootstrap& bootstrap, std::unique_ptr<Device> device, Patience patience) {
+  return connect_nccl(bootstrap, std::move(device), patience, [](const std::string& /*why*/) {});
+}
+
+std::unique_ptr<Communicator> connect_nccl(Bootstrap& bootstrap, std::unique_ptr<Device> device, Patience patience,
+                                           std::function<void(const std::string&)> before_abort) {
   device->use_on_this_thread();
-  return std::make_unique<NcclCommunicator>(bootstrap, std::move(device), patience);
+  return std::make_unique<NcclCommunicator>(bootstrap, std::move(device), patience, std::move(before_abort));
 }
 
 }  // namespace lockstep

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <future>
 #include <utility>
 
 #include "base/text.h"
@@ -31,10 +32,24 @@ ncclUniqueId share_new_id(Bootstrap& bootstrap) {
   return id;
 }
 
+// A thread that has selected no card makes its CUDA calls on card 0, and takes memory there for a context.
+bool select_card(Device& device) noexcept {
+  try {
+    device.use_on_this_thread();
+    return true;
+  } catch (const std::exception&) {
+    return false;  // The card has failed, which its owner will hear. NCCL must be watched and ended all the same.
+  }
+}
+
 }  // namespace
 
-NcclHandle::NcclHandle(Bootstrap& bootstrap, Patience patience)
-    : patience_(patience), who_(text("rank ", bootstrap.rank(), " of ", bootstrap.size())) {
+NcclHandle::NcclHandle(Bootstrap& bootstrap, std::shared_ptr<Device> device, Patience patience,
+                       BeforeAbort before_abort)
+    : device_(std::move(device)),
+      patience_(patience),
+      before_abort_(std::move(before_abort)),
+      who_(text("rank ", bootstrap.rank(), " of ", bootstrap.size())) {
   const ncclUniqueId id = share_new_id(bootstrap);
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = 0;
@@ -88,13 +103,14 @@ void NcclHandle::close(const std::function<bool()>& drained) noexcept {
   try {
     wait_until("shutdown", drained);
     issue("shutdown", ncclCommFinalize);
-    ncclCommDestroy(std::exchange(comm_, nullptr));
+    release(ncclCommDestroy);
   } catch (const std::exception& error) {
     abort(error.what());
   }
 }
 
 void NcclHandle::watch(const std::stop_token& stop) {
+  select_card(*device_);
   std::condition_variable_any pause;
   std::unique_lock lock{mutex_};
   while (!pause.wait_for(lock, stop, 20ms, [&] { return stop.stop_requested() || !failure_.empty(); })) ready();
@@ -123,7 +139,26 @@ bool NcclHandle::accept(ncclResult_t result) {
 
 void NcclHandle::abort(std::string why) {
   if (failure_.empty()) failure_ = why.empty() ? "the group was aborted" : std::move(why);
-  if (comm_ != nullptr) ncclCommAbort(std::exchange(comm_, nullptr));
+  if (comm_ == nullptr) return;
+  before_abort_(failure_);
+  release(ncclCommAbort);
+}
+
+// Both ways of ending join threads and free memory, which can wait for a peer or for the card, in non-blocking mode
+// too. Neither can be interrupted, so one that takes too long is left behind.
+void NcclHandle::release(ncclResult_t (*how)(ncclComm_t)) {
+  std::promise<void> ended;
+  const std::future<void> end = ended.get_future();
+  std::thread ending{[how, comm = std::exchange(comm_, nullptr), device = device_, ended = std::move(ended)]() mutable {
+    select_card(*std::exchange(device, nullptr));
+    how(comm);
+    ended.set_value();
+  }};
+  if (end.wait_for(std::clamp<Seconds>(patience_.timeout, 3s, 10s)) == std::future_status::ready) {
+    ending.join();
+  } else {
+    ending.detach();
+  }
 }
 
 }  // namespace lockstep

@@ -21,7 +21,9 @@ namespace lockstep {
 // abort ends the collective.
 class NcclHandle {
  public:
-  NcclHandle(Bootstrap& bootstrap, Patience patience);
+  using BeforeAbort = std::function<void(const std::string& why)>;
+
+  NcclHandle(Bootstrap& bootstrap, std::shared_ptr<Device> device, Patience patience, BeforeAbort before_abort);
   ~NcclHandle();
 
   // Returns once the work that `calls` asks of NCCL is on the stream.
@@ -38,8 +40,11 @@ class NcclHandle {
   bool ready();
   bool accept(ncclResult_t result);
   void abort(std::string why);
+  void release(ncclResult_t (*how)(ncclComm_t));
 
+  std::shared_ptr<Device> device_;
   Patience patience_;
+  BeforeAbort before_abort_;
   std::string who_;
   std::mutex mutex_;
   ncclComm_t comm_ = nullptr;

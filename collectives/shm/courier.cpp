@@ -1,11 +1,16 @@
 #include "collectives/shm/courier.h"
 
 #include <algorithm>
-#include <cstring>
-
-#include "base/text.h"
 
 namespace lockstep::shm {
+namespace {
+
+template <class Bytes>
+void use_up(std::optional<Bytes>& rest, std::size_t bytes) {
+  rest = bytes < rest->size() ? std::optional{rest->subspan(bytes)} : std::nullopt;
+}
+
+}  // namespace
 
 void Courier::exchange(std::span<const Send> sends, std::span<const Receive> receives) {
   sends_ = sends;
@@ -13,6 +18,10 @@ void Courier::exchange(std::span<const Send> sends, std::span<const Receive> rec
   for (int place = 0; place < room_.size(); ++place) {
     peers_[place] = {};
     load_next(place);
+  }
+  if (!room_.is_confirmed()) {  // The first pieces are on their way while the calls are compared.
+    for (int distance = 1; distance < room_.size(); ++distance) post((room_.place() + distance) % room_.size());
+    room_.confirm();
   }
   for (int peer = unfinished_peer(); peer >= 0; peer = unfinished_peer()) {
     room_.await(peer, Room::WokenBy::kAnyPeer, room_.spin(), [&] { return advance() || unfinished_peer() != peer; });
@@ -29,8 +38,8 @@ bool Courier::advance() {
 }
 
 bool Courier::post(int to) {
-  const std::span<const std::byte> rest = peers_[to].outgoing;
-  if (rest.empty() || lane_is_full(to)) return false;
+  if (!peers_[to].outgoing || lane_is_full(to)) return false;
+  const std::span<const std::byte> rest = *peers_[to].outgoing;
   Desk& desk = room_.desk(room_.place());
 
   if (const auto [buffer, offset] = locate(buffers_, room_.place(), rest); buffer != nullptr) {
@@ -41,7 +50,8 @@ bool Courier::post(int to) {
 
   // Peers that are due the same bytes keep pace with the slowest, so that they go on sharing slots.
   const auto shares = [&](int place) {
-    return peers_[place].outgoing.data() == rest.data() && peers_[place].outgoing.size() == rest.size();
+    const auto& due = peers_[place].outgoing;
+    return due && due->data() == rest.data() && due->size() == rest.size();
   };
   std::uint32_t readers = 0;
   for (int place = 0; place < room_.size(); ++place) {
@@ -56,7 +66,7 @@ bool Courier::post(int to) {
                   .offset = (slot - desk.readers.begin()) * Desk::kSlotBytes,
                   .bytes = std::min(rest.size(), Desk::kSlotBytes),
                   .rest = rest.size()};
-  std::memcpy(&desk.outbox[note.offset], rest.data(), note.bytes);
+  std::copy_n(rest.data(), note.bytes, &desk.outbox[note.offset]);
   slot->count.store(readers, std::memory_order_relaxed);
   for (int place = 0; place < room_.size(); ++place) {
     if (shares(place)) leave_note(place, note);
@@ -70,38 +80,37 @@ void Courier::leave_note(int to, Note note) {
   lane.notes[posted % Lane::kNotes] = note;
   lane.posted.store(posted + 1);
   room_.wake(to);
-  peers_[to].outgoing = peers_[to].outgoing.subspan(note.bytes);
+  use_up(peers_[to].outgoing, note.bytes);
   load_next(to);
 }
 
 bool Courier::take(int from) {
-  std::span<std::byte>& rest = peers_[from].incoming;
-  if (rest.empty()) return false;
+  std::optional<std::span<std::byte>>& rest = peers_[from].incoming;
+  if (!rest) return false;
   Desk& desk = room_.desk(from);
   Lane& lane = desk.lane_to(room_.place());
   const std::uint64_t taken = lane.taken.load(std::memory_order_relaxed);
   if (lane.posted.load() == taken) return false;
 
   const Note note = lane.notes[taken % Lane::kNotes];
-  if (note.rest != rest.size()) {
-    throw GroupError{text("rank ", room_.rank_at(from), " sent ", note.rest, " bytes where rank ",
-                          room_.rank_at(room_.place()), " expected ", rest.size())};
+  if (note.rest != rest->size()) {
+    throw lengths_differ(room_.rank_at(from), note.rest, room_.rank_at(room_.place()), rest->size());
   }
-  std::memcpy(rest.data(), source_of(note, from), note.bytes);
+  std::copy_n(source_of(note, from), note.bytes, rest->data());
   if (note.buffer == 0) desk.readers[note.offset / Desk::kSlotBytes].count.fetch_sub(1);
   lane.taken.store(taken + 1);
   room_.wake(from);
-  rest = rest.subspan(note.bytes);
+  use_up(rest, note.bytes);
   load_next(from);
   return true;
 }
 
 void Courier::load_next(int place) {
   Peer& peer = peers_[place];
-  for (; peer.outgoing.empty() && peer.next_send < sends_.size(); ++peer.next_send) {
+  for (; !peer.outgoing && peer.next_send < sends_.size(); ++peer.next_send) {
     if (sends_[peer.next_send].to == place) peer.outgoing = sends_[peer.next_send].bytes;
   }
-  for (; peer.incoming.empty() && peer.next_receive < receives_.size(); ++peer.next_receive) {
+  for (; !peer.incoming && peer.next_receive < receives_.size(); ++peer.next_receive) {
     if (receives_[peer.next_receive].from == place) peer.incoming = receives_[peer.next_receive].bytes;
   }
 }
@@ -111,8 +120,8 @@ int Courier::unfinished_peer() const {
   int held_up = -1;  // A peer that waits for a free slot is to blame only if no other is.
   for (int place = 0; place < room_.size(); ++place) {
     const Peer& peer = peers_[place];
-    if (!peer.incoming.empty() || (peer.lent_until != 0 && desk.lane_to(place).taken < peer.lent_until)) return place;
-    if (!peer.outgoing.empty() && (held_up < 0 || lane_is_full(place))) held_up = place;
+    if (peer.incoming || (peer.lent_until != 0 && desk.lane_to(place).taken < peer.lent_until)) return place;
+    if (peer.outgoing && (held_up < 0 || lane_is_full(place))) held_up = place;
   }
   return held_up;
 }

@@ -3,6 +3,8 @@
 // are not staged at all.
 #pragma once
 
+#include <optional>
+
 #include "collectives/shm/room.h"
 #include "collectives/shm/shared_buffers.h"
 
@@ -12,13 +14,13 @@ class Courier {
  public:
   Courier(Room& room, const SharedBuffers& buffers) : room_(room), buffers_(buffers), peers_(room.size()) {}
 
-  // Peers are given by place. No transfer is empty or names this rank.
+  // Peers are given by place. No transfer names this rank.
   void exchange(std::span<const Send> sends, std::span<const Receive> receives);
 
  private:
   struct Peer {
-    std::span<const std::byte> outgoing;  // What is left of the current send.
-    std::span<std::byte> incoming;
+    std::optional<std::span<const std::byte>> outgoing;  // What is left of the current send.
+    std::optional<std::span<std::byte>> incoming;
     std::size_t next_send = 0;  // Where the search for the following one starts.
     std::size_t next_receive = 0;
     std::uint64_t lent_until = 0;  // Until it has taken this many notes, it reads the caller's memory.

@@ -6,6 +6,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "collectives/call_signature.h"
+
 namespace lockstep::shm {
 
 // Words that different ranks write lie this far apart, since cores fetch cache lines in pairs.
@@ -42,6 +44,7 @@ struct Desk {
   // Things kept for a barrier come in pairs, used in turn: a rank may be one barrier ahead of a reader, but never two.
   alignas(kApart) std::atomic<std::uint64_t> barriers;
   std::array<std::uint64_t, 2> signatures;
+  alignas(kApart) CallSignature call;  // Read only where those differ, when its owner can get no further.
   alignas(kApart) std::atomic<std::uint32_t> sleeps_on;  // A futex. Zero while the owner is awake.
   std::array<Readers, kSlots> readers;                   // Those who have yet to copy each slot of the outbox.
 

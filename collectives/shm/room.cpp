@@ -3,11 +3,23 @@
 #include <linux/futex.h>
 #include <sys/syscall.h>
 
-#include "base/text.h"
-
 namespace lockstep::shm {
 
+void Room::announce(const CallSignature& call) {
+  desk(place()).call = call;
+  call_digest_ = call.digest();
+  confirmed_ = false;
+}
+
+bool Room::is_awaited() const {
+  for (int peer = 0; peer < size(); ++peer) {
+    if (desk(peer).barriers.load() > barriers_) return true;
+  }
+  return false;
+}
+
 void Room::meet(std::uint64_t signature, Seconds spin) {
+  signature ^= call_digest_;
   const std::uint64_t number = ++barriers_;
   desk(place()).signatures[number % 2] = signature;
   desk(place()).barriers.store(number);
@@ -19,11 +31,10 @@ void Room::meet(std::uint64_t signature, Seconds spin) {
     const Desk& theirs = desk(peer);
     await(peer, WokenBy::kThatPeer, spin, [&] { return theirs.barriers.load() >= number; });
     if (theirs.signatures[number % 2] != signature) {
-      throw GroupError{text("rank ", rank_at(place()), " and rank ", rank_at(peer),
-                            " are in all-reduces that differ in size, type or buffer. Check that all workers run the "
-                            "same program and model.")};
+      throw CallsDiffer{rank_at(place()), desk(place()).call, rank_at(peer), theirs.call};
     }
   }
+  confirmed_ = true;
 }
 
 // std::atomic's own wait and notify have no timeout, and reach only threads of one process.

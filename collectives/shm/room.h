@@ -27,7 +27,15 @@ class Room {
   [[nodiscard]] Seconds spin() const { return options_.spin; }
   [[nodiscard]] Desk& desk(int place) const { return *reinterpret_cast<Desk*>(desks_[place].data()); }
 
-  // Throws GroupError if a peer brings another signature, which means that it is making a different call.
+  // The call's first barrier compares it with the peers'. confirm() makes one, unless there has been one.
+  void announce(const CallSignature& call);
+  [[nodiscard]] bool is_confirmed() const { return confirmed_; }
+  void confirm() {
+    if (!confirmed_) barrier(0);
+  }
+  [[nodiscard]] bool is_awaited() const;
+
+  // Throws CallsDiffer if a peer is in another call, or brings another signature for this step of it.
   void barrier(std::uint64_t signature) { meet(signature, options_.spin); }
 
   // A further barrier of the same call. The peers are known to be on their way, so it spins for longer.
@@ -69,6 +77,8 @@ class Room {
   Options options_;
   std::vector<Segment> desks_;
   std::uint64_t barriers_ = 0;
+  std::uint64_t call_digest_ = 0;
+  bool confirmed_ = true;
 };
 
 }  // namespace lockstep::shm

@@ -57,6 +57,7 @@ class SharedMemoryCommunicator final : public HostCommunicator {
   [[nodiscard]] std::string transport() const override { return "shm"; }
   [[nodiscard]] std::string algorithm(std::size_t bytes) const override { return reducer_.algorithm(bytes); }
   [[nodiscard]] std::uint64_t bytes_sent() const override { return bytes_sent_; }
+  [[nodiscard]] bool is_awaited() override { return room_.is_awaited(); }
 
   [[nodiscard]] Buffer allocate(std::size_t bytes) override {
     if (bytes == 0 || size() == 1) return HostCommunicator::allocate(bytes);
@@ -94,6 +95,8 @@ class SharedMemoryCommunicator final : public HostCommunicator {
     for (const std::int64_t count : holders) buffer = count == 0 ? buffers_.erase(buffer) : std::next(buffer);
   }
 
+  void announce(const CallSignature& call) override { room_.announce(call); }
+  void confirm() override { room_.confirm(); }
   void sum_with_peers(Elements elements) override { bytes_sent_ += reducer_.all_reduce(elements); }
 
   void broadcast_to_peers(std::span<std::byte> bytes, int root) override {

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <stdexcept>
 
+#include "base/error.h"
 #include "base/text.h"
 
 namespace lockstep {
@@ -52,10 +53,12 @@ void TableReducer::plan(const Rows& mine, SparseScheme asked, Link link) {
     lent_ = ranks_ == 2 ? merger_->lend(static_cast<std::size_t>(counts.rows[1 - rank_])) : RowSpan{};
     if (lent_.count == 0) inbox_.cut(counts.rows, rank_);
   } else if (traffic_.scheme == SparseScheme::kHashedOwners) {
+    for (int peer = 0; peer < ranks_; ++peer) require_sound(peer, counts.from_rank[peer], counts.rows[peer]);
     outbox_.cut(counts.to_owner);
     inbox_.cut(counts.from_rank, rank_);
   } else {
-    sums_.cut(std::array{std::min(traffic_.rows_of_all_ranks, table_.rows)});
+    // After an abort, a card's sum may mark any row, and it is unpacked before the host can know.
+    sums_.cut(std::array{device_.is_host() ? most_sums() : table_.rows});
   }
 }
 
@@ -89,6 +92,11 @@ void TableReducer::merge_owned() {
 }
 
 void TableReducer::pull_from_owners(Round& round) {
+  std::int64_t room = most_sums();
+  for (int owner = 0; const std::int64_t rows : counts_.owned(index_)) {
+    require_sound(owner++, rows, room);
+    room -= rows;
+  }
   sums_.cut(counts_.owned(index_));
   const RowSpan own = sums_.part(rank_);
   if (own.count != 0) {
@@ -125,6 +133,7 @@ void TableReducer::unpack(const void* dense, std::uint64_t bytes_sent) {
 
 void TableReducer::check(std::span<const std::int64_t> rows_of_rank) const {
   for (int rank = 0; const std::int64_t rows : rows_of_rank) {
+    if (rank != rank_ && !device_.is_host()) require_sound(rank, rows, table_.rows);
     if (rows < 0 || rows > table_.rows) {
       throw std::invalid_argument(text("sparse all-reduce: rank ", rank, " brings ", rows, " rows of table ", index_,
                                        ", which on rank ", rank_, " has ", table_.rows,
@@ -135,6 +144,14 @@ void TableReducer::check(std::span<const std::int64_t> rows_of_rank) const {
                                        " in arrays that hold ", mine_.capacity));
     }
   }
+}
+
+// An aborted transfer between cards finishes with whatever its buffer held.
+void TableReducer::require_sound(int peer, std::int64_t rows, std::int64_t most) const {
+  if (rows >= 0 && rows <= most) return;
+  throw GroupError{text("sparse all-reduce: rank ", rank_, " was told of ", rows, " rows of table ", index_,
+                        " on rank ", peer, ", where there can be ", most,
+                        " at most. A rank is lost, or a link spoils data.")};
 }
 
 void TableReducer::send(Round& round, int to, const std::int64_t* ids, const void* values, std::size_t count) {

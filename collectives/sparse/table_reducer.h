@@ -6,6 +6,7 @@
 //   dense          plan, pack, unpack
 #pragma once
 
+#include <algorithm>
 #include <memory>
 
 #include "collectives/sparse/cost_model.h"
@@ -43,6 +44,8 @@ class TableReducer {
 
  private:
   void check(std::span<const std::int64_t> rows_of_rank) const;
+  void require_sound(int peer, std::int64_t rows, std::int64_t most) const;
+  [[nodiscard]] std::int64_t most_sums() const { return std::min(traffic_.rows_of_all_ranks, table_.rows); }
   void send(Round& round, int to, const std::int64_t* ids, const void* values, std::size_t count);
   void receive(Round& round, int from, RowSpan into) const;
   Rows merge_inbox(const std::int64_t* own_ids, const void* own_values, std::size_t own_count);

@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <array>
 #include <system_error>
 
 #include "base/text.h"
@@ -28,6 +29,13 @@ class TcpTransport final : public Transport {
   [[nodiscard]] int size() const override { return static_cast<int>(peers_.size()); }
   [[nodiscard]] std::string name() const override { return "tcp"; }
 
+  [[nodiscard]] bool has_arrivals() override {
+    return std::ranges::any_of(peers_, [](const Peer& peer) {
+      char first = 0;
+      return peer.connection.socket && ::recv(peer.connection.socket.get(), &first, 1, MSG_PEEK) == 1;
+    });
+  }
+
  private:
   struct Peer {
     Connection connection;
@@ -39,11 +47,12 @@ class TcpTransport final : public Transport {
   };
 
   std::uint64_t start_send(int to, std::span<const std::byte> bytes) override {
-    Peer& peer = engage(to);
-    const std::uint64_t number = peer.sends.push(bytes);
-    if (peer.connection.socket) write(to);  // The peer can start on it while this rank does other work.
+    const std::uint64_t number = queue_send(to, bytes);
+    if (peers_[to].connection.socket) write(to);  // The peer can start on it while this rank does other work.
     return number;
   }
+
+  std::uint64_t queue_send(int to, std::span<const std::byte> bytes) override { return engage(to).sends.push(bytes); }
 
   std::uint64_t start_receive(int from, std::span<std::byte> bytes) override {
     return engage(from).receives.push(bytes);
@@ -90,29 +99,38 @@ class TcpTransport final : public Transport {
   }
 
   bool write(int rank) {
-    return move_some(rank, peers_[rank].sends, [](int socket, std::span<const std::byte> bytes) {
-      return ::send(socket, bytes.data(), bytes.size(), MSG_NOSIGNAL);
-    });
+    return move_some(rank, peers_[rank].sends,
+                     [](int socket, msghdr& pieces) { return ::sendmsg(socket, &pieces, MSG_NOSIGNAL); });
   }
 
   bool read(int rank) {
-    return move_some(rank, peers_[rank].receives, [](int socket, std::span<std::byte> bytes) {
-      return ::recv(socket, bytes.data(), bytes.size(), 0);
-    });
+    return move_some(rank, peers_[rank].receives,
+                     [](int socket, msghdr& pieces) { return ::recvmsg(socket, &pieces, 0); });
   }
 
+  // One system call takes a transfer, and the signature and the length that go ahead of it.
   template <class Queue, class Call>
   bool move_some(int rank, Queue& queue, Call call) {
     if (queue.empty()) return false;
+    std::array<iovec, 3> pieces{};
+    msghdr message{.msg_iov = pieces.data()};
+    for (const auto bytes : queue.pending()) {
+      pieces[message.msg_iovlen++] = {const_cast<std::byte*>(bytes.data()), bytes.size()};
+      if (message.msg_iovlen == pieces.size() || bytes.size() > sizeof(CallSignature)) break;
+    }
     const Connection& connection = peers_[rank].connection;
-    const ssize_t moved = call(connection.socket.get(), queue.front());
+    const ssize_t moved = call(connection.socket.get(), message);
     if (moved < 0 && (errno == EAGAIN || errno == EINTR)) return false;
     if (moved <= 0) {
       const std::string why = moved == 0 ? "it closed the connection" : std::generic_category().message(errno);
       throw lost_peer(rank_, rank, text(connection.address, ": ", why));
     }
-    queue.front() = queue.front().subspan(moved);
-    if (queue.front().empty()) queue.pop();
+    for (auto left = static_cast<std::size_t>(moved); left > 0;) {
+      const std::size_t taken = std::min(left, queue.front().size());
+      left -= taken;
+      queue.front() = queue.front().subspan(taken);
+      if (queue.front().empty()) queue.pop();
+    }
     return true;
   }
 

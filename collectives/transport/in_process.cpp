@@ -1,9 +1,9 @@
 #include "collectives/transport/in_process.h"
 
+#include <algorithm>
 #include <condition_variable>
 #include <cstring>
 
-#include "base/text.h"
 #include "collectives/transport/transfer_queue.h"
 #include "collectives/waiting.h"
 
@@ -32,10 +32,7 @@ class InProcessTransport final : public Transport {
   InProcessTransport(std::shared_ptr<Hub> hub, int rank, Patience patience)
       : hub_(std::move(hub)), rank_(rank), patience_(patience) {}
 
-  ~InProcessTransport() override {
-    const std::scoped_lock lock{hub_->mutex};
-    leave();
-  }
+  ~InProcessTransport() override { InProcessTransport::abandon(); }
 
   [[nodiscard]] int rank() const override { return rank_; }
   [[nodiscard]] int size() const override { return hub_->size; }
@@ -73,15 +70,16 @@ class InProcessTransport final : public Transport {
     }
   }
 
+  void abandon() override {
+    const std::scoped_lock lock{hub_->mutex};
+    leave();
+  }
+
   void deliver(int from, int to) {
     auto& [sends, receives] = hub_->channel(from, to);
     if (sends.empty() || receives.empty() || hub_->gone[from] || hub_->gone[to]) return;
-    if (sends.front().size() != receives.front().size()) {
-      leave();
-      throw GroupError{text("rank ", from, " sent ", sends.front().size(), " bytes where rank ", to, " expected ",
-                            receives.front().size())};
-    }
-    std::memcpy(receives.front().data(), sends.front().data(), sends.front().size());
+    // If the sizes differ, so do the signatures or the lengths that went ahead.
+    std::memcpy(receives.front().data(), sends.front().data(), std::min(sends.front().size(), receives.front().size()));
     sends.pop();
     receives.pop();
     hub_->moved[from == rank_ ? to : from].notify_one();

@@ -17,6 +17,9 @@ class Team {
 
   [[nodiscard]] static std::string algorithm(std::size_t bytes);
 
+  // With the members as the ring.
+  void begin_call(const CallSignature& call) { transport_.begin_call(call, member(place_ - 1), member(place_ + 1)); }
+
   void all_reduce(Elements elements);
   void broadcast(std::span<std::byte> bytes, int root_place);  // The root's place in `members`.
 

@@ -18,8 +18,11 @@ class TransportCommunicator final : public HostCommunicator {
     return size() == 1 ? "none" : Team::algorithm(bytes);
   }
   [[nodiscard]] std::uint64_t bytes_sent() const override { return transport_->bytes_sent(); }
+  [[nodiscard]] bool is_awaited() override { return transport_->has_arrivals(); }
 
  private:
+  void announce(const CallSignature& call) override { everyone_.begin_call(call); }
+  void confirm() override { transport_->end_call(); }
   void sum_with_peers(Elements elements) override { everyone_.all_reduce(elements); }
   void broadcast_to_peers(std::span<std::byte> bytes, int root) override { everyone_.broadcast(bytes, root); }
 

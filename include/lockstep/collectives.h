@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/secret.h"
+#include "collectives/call_signature.h"
 #include "collectives/connect.h"
 #include "collectives/mpi/bootstrap.h"
 #include "collectives/sparse/sparse_all_reduce.h"

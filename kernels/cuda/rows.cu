@@ -10,13 +10,17 @@ __global__ void flag_runs_kernel(std::uint8_t* flags, const std::uint64_t* keys,
   for (std::size_t i = thread_index(); i < count; i += thread_count()) flags[i] = i == 0 || keys[i] != keys[i - 1];
 }
 
-// A thread sums one column of one id's rows, in the order given, as the CPU does.
+// A thread sums one column of one id's rows, in the order given, as the CPU does. An aborted transfer may leave ids
+// that are not the table's, and so more runs than there is room for.
 template <class T>
 __global__ void sum_runs_kernel(std::int64_t* ids, T* __restrict__ sums, const T* __restrict__ values,
                                 Ordering::Sorted sorted, std::size_t given, const std::int64_t* starts,
-                                const std::int64_t* count, std::size_t width) {
-  const auto runs = static_cast<std::size_t>(*count);
-  for (std::size_t cell = thread_index(); cell < runs * width; cell += thread_count()) {
+                                const std::int64_t* found, std::int64_t* count, std::size_t capacity,
+                                std::size_t width) {
+  const auto runs = static_cast<std::size_t>(*found);
+  const std::size_t kept = runs < capacity ? runs : capacity;
+  if (thread_index() == 0) *count = static_cast<std::int64_t>(kept);
+  for (std::size_t cell = thread_index(); cell < kept * width; cell += thread_count()) {
     const std::size_t run = cell / width;
     const std::size_t column = cell % width;
     const auto begin = static_cast<std::size_t>(starts[run]);
@@ -118,7 +122,8 @@ class SortingMerger final : public RowMerger {
   }
 
   Rows finish() override {
-    auto* count = count_.reserve<std::int64_t>(1);
+    auto* count = count_.reserve<std::int64_t>(2);
+    auto* runs = count + 1;
     if (given_ == 0) {
       zero(queue_, count, sizeof *count);
       return {.count = count};
@@ -132,11 +137,11 @@ class SortingMerger final : public RowMerger {
 
     const Ordering::Sorted sorted = ordering_.sort(given_ids_.as<std::uint64_t>(), given_, rows_of(table_) - 1);
     launch(queue_, flag_runs_kernel, given_, flags, sorted.keys, given_);
-    ordering_.find_set(starts, count, flags, given_);
+    ordering_.find_set(starts, runs, flags, given_);
     with_sum_type(table_.type, [&](auto element) {
       using T = decltype(element);
       launch(queue_, sum_runs_kernel<T>, capacity * width, ids, static_cast<T*>(sums), given_values_.as<T>(), sorted,
-             given_, starts, count, width);
+             given_, starts, runs, count, capacity, width);
     });
     return {.ids = ids, .values = sums, .count = count, .capacity = capacity};
   }

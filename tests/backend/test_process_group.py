@@ -61,6 +61,50 @@ def tags_are_matched(rank, size):
             assert received.item() == value
 
 
+def a_receive_from_any_rank(rank, size):
+    if rank == 0:
+        received = torch.zeros(2)
+        early = dist.irecv(received, tag=1)  # Before any sender has connected.
+        dist.barrier()
+        early.wait()
+        assert (early._source_rank(), received.tolist()) == (2, [2, 1])
+        assert (dist.recv(received, tag=7), received.tolist()) == (2, [2, 7])  # It came first, and was put by.
+        senders = [(dist.recv(received), received[0].item()) for _ in range(4)]
+        assert sorted(senders) == [(1, 1), (1, 1), (2, 2), (2, 2)]
+    else:
+        dist.barrier()
+        for tag in [7, 1, 0, 0] if rank == 2 else [0, 0]:
+            dist.send(torch.tensor([rank, tag], dtype=torch.float), 0, tag=tag)
+
+
+def coalesced_calls(rank, size):
+    inputs = [torch.full((2, 2), rank), torch.empty(0), torch.tensor(rank + 0.5)]
+    outputs = [[torch.empty_like(tensor) for tensor in inputs] for _ in range(size)]
+    dist.group.WORLD.allgather_coalesced(outputs, inputs).wait()
+    assert [(first.sum().item(), last.item()) for first, _, last in outputs] == [(0, 0.5), (4, 1.5), (8, 2.5)]
+    with dist._coalescing_manager():
+        for tensor in (sums := [torch.full((length,), float(rank)) for length in (1, 3)]):
+            dist.all_reduce(tensor)
+    assert torch.cat(sums).tolist() == [3] * 4
+
+
+def the_profiler_sees_shapes(rank, size):
+    with torch.profiler.profile(record_shapes=True) as profile:
+        dist.all_reduce(torch.ones(2, 5))
+        dist.all_gather_into_tensor(torch.ones(12), torch.ones(4), async_op=True).wait()
+    shapes = {event.name: event.input_shapes for event in profile.events() if event.name.startswith("lockstep:")}
+    assert shapes == {"lockstep:all_reduce": [[2, 5]], "lockstep:all_gather_into_tensor": [[4]]}
+
+
+def a_monitored_barrier_names_those_who_stay_away(rank, size):
+    group = dist.new_group()
+    group.monitored_barrier(timedelta(seconds=60))
+    if rank == 1:
+        with pytest.raises(dist.DistBackendError, match="monitored_barrier on rank 1 of 3: ranks 0, 2 did not reach"):
+            group.monitored_barrier(timedelta(seconds=0.1))
+    dist.barrier()
+
+
 def sub_groups(rank, size):
     for members in ([0, 2], [1], [1, 2]):
         group = dist.new_group(members)
@@ -95,7 +139,6 @@ def refusals_leave_the_group_usable(rank, size):
         "AVG does not take tensors of Long": lambda: dist.all_reduce(one.long(), ReduceOp.AVG),
         "SUM or AVG only": lambda: dist.all_reduce(one.to_sparse(), ReduceOp.MAX),
         "Multiply, then use SUM": lambda: dist.all_reduce(one, dist._make_nccl_premul_sum(2.0)),
-        "Name the sender": lambda: dist.recv(one),
         "2 elements where 3 are needed": lambda: dist.all_gather_into_tensor(torch.ones(2), one),
         "2 tensors for 3 ranks": lambda: dist.reduce_scatter(one, [one, one]),
         "cannot be cut evenly": lambda: dist.all_to_all_single(torch.ones(4), torch.ones(4)),
@@ -131,6 +174,10 @@ def an_open_receive_does_not_hold_up_the_end(rank, size):
         a_callback_may_wait_for_a_collective,
         transfers_leave_other_ranks_and_collectives_alone,
         tags_are_matched,
+        a_receive_from_any_rank,
+        coalesced_calls,
+        the_profiler_sees_shapes,
+        a_monitored_barrier_names_those_who_stay_away,
         sub_groups,
         objects_and_special_tensors,
         refusals_leave_the_group_usable,
@@ -140,6 +187,10 @@ def an_open_receive_does_not_hold_up_the_end(rank, size):
 )
 def test_three_ranks(case):
     run_ranks(3, case)
+
+
+def test_a_receive_from_any_rank_over_tcp():
+    run_ranks(3, a_receive_from_any_rank, transport="tcp")
 
 
 def a_silent_rank_is_named(rank, size):

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "base/text.h"
+#include "collectives/call_signature.h"
 #include "collectives/connect.h"
 #include "collectives/host_values.h"
 #include "collectives/shm/segment.h"
@@ -24,6 +25,7 @@ namespace {
 
 using shm::Segment;
 using shm::SegmentAddress;
+using testing::AllOf;
 using testing::HasSubstr;
 using testing::ThrowsMessage;
 
@@ -96,6 +98,27 @@ class BackEnd : public testing::TestWithParam<std::string> {
     }
   }
 
+  // The last rank makes the `odd` call, and all then a barrier, which must fail if nothing has before.
+  void expect_calls_to_differ(const std::function<void(Communicator&, bool odd)>& call,
+                              const testing::Matcher<std::string>& message) {
+    for (const int size : {2, 3, 4}) {
+      std::vector<std::string> seen(size);
+      run(size, {.timeout = Seconds{60}}, [&](std::unique_ptr<Communicator>& communicator) {
+        HostValues{*communicator}.barrier();
+        try {
+          call(*communicator, communicator->rank() == size - 1);
+          HostValues{*communicator}.barrier();
+          ADD_FAILURE() << "rank " << communicator->rank() << " of " << size << " went on";
+        } catch (const CallsDiffer& differ) {
+          seen[communicator->rank()] = differ.what();
+        } catch (const GroupError& lost) {
+          EXPECT_THAT(lost.what(), testing::Not(HasSubstr("waited")));
+        }
+      });
+      EXPECT_THAT(seen, testing::Contains(message)) << size;
+    }
+  }
+
  private:
   WarningLog log_;
 };
@@ -122,6 +145,52 @@ TEST_P(BackEnd, StopsWaitingWhenAborted) {
     std::this_thread::sleep_for(Seconds{0.01});  // Most likely, rank 0 is asleep by then.
     abort.raise("told to stop");
   });
+}
+
+TEST_P(BackEnd, SetsSumsThatDifferSideBySide) {
+  for (const std::size_t count : {0, 8, 100'000}) {
+    expect_calls_to_differ(
+        [&](Communicator& group, bool odd) {
+          std::vector<float> data(odd ? count : 4);
+          group.all_reduce(data.data(), data.size(), DType::kFloat32);
+        },
+        AllOf(HasSubstr("differ in size"), HasSubstr("call 2: all_reduce of 4 float32"),
+              HasSubstr(text("call 2: all_reduce of ", count, " float32"))));
+  }
+  expect_calls_to_differ(
+      [](Communicator& group, bool odd) {
+        std::int64_t word = 0;
+        group.all_reduce(&word, 1, odd ? DType::kFloat64 : DType::kInt64);
+      },
+      HasSubstr("differ in type"));
+}
+
+TEST_P(BackEnd, SeesBroadcastsThatDiffer) {
+  const auto broadcast = [](Communicator& group, int root) {
+    std::array<std::byte, 8> bytes{};
+    group.broadcast(bytes, root);
+  };
+  expect_calls_to_differ([&](Communicator& group, bool) { broadcast(group, group.rank()); },
+                         HasSubstr("differ in root"));  // All only send.
+  expect_calls_to_differ([&](Communicator& group, bool odd) { broadcast(group, odd ? 0 : group.size() - 1); },
+                         HasSubstr("differ in root"));  // All only wait.
+  expect_calls_to_differ([&](Communicator& group, bool odd) { odd ? broadcast(group, group.rank()) : void(); },
+                         HasSubstr("differ in kind"));
+}
+
+TEST_P(BackEnd, SeesTransfersThatDifferWithinACall) {
+  for (const auto& [sent, expected] : {std::pair{0, 4}, {4, 0}, {4, 8}, {8, 4}}) {
+    expect_calls_to_differ(
+        [&](Communicator& group, bool odd) {
+          std::vector<std::byte> bytes(odd ? sent : expected);
+          const Send send{0, bytes};
+          const Receive receive{group.size() - 1, bytes};
+          group.begin_call({.name = "gather"});
+          group.exchange({&send, odd ? 1U : 0U}, {&receive, group.rank() == 0 ? 1U : 0U});
+          group.end_call();
+        },
+        HasSubstr(text("sent ", sent, " bytes where rank 0 expected ", expected)));
+  }
 }
 
 class FileSizeLimit {
@@ -158,16 +227,6 @@ TEST(SharedMemory, ABufferThatDoesNotFitIsPrivate) {
     expect_correct_collectives(*communicator);
   });
   EXPECT_THAT(log.warnings, testing::ElementsAre(HasSubstr("private memory")));
-}
-
-TEST(SharedMemory, RefusesCallsThatDifferBetweenRanks) {
-  SilentLog log;
-  run_bootstrapped(2, [&](Bootstrap& bootstrap) {
-    const auto communicator = connect_shared_memory(bootstrap, {}, log);
-    std::array<float, 2> data{};
-    EXPECT_THAT([&] { communicator->all_reduce(data.data(), 1 + bootstrap.rank(), DType::kFloat32); },
-                ThrowsMessage<GroupError>(HasSubstr("differ in size")));
-  });
 }
 
 TEST(SharedMemory, SeesThatAProcessWasKilled) {

@@ -1,5 +1,7 @@
 #include <gmock/gmock.h>
 
+#include <array>
+
 #include "kernels/cuda/cuda_device.h"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/self_check.h"
@@ -25,6 +27,18 @@ TEST(CudaOnTheStandIn, AnyNumberOfTensorsIsUpdatedInOneLaunch) {
     EXPECT_EQ(cuda_stand_in::grids_run() - before, 1);
     EXPECT_THAT(weights, testing::Each(0.75F));
   }
+}
+
+// An aborted transfer leaves any ids in its buffer.
+TEST(CudaOnTheStandIn, AMergeOfStaleIdsStaysWithinItsResult) {
+  const auto card = make_cuda_device(0);
+  const auto merger = card->rows().make_merger({.rows = 2, .width = 1});
+  const std::array<std::int64_t, 5> ids{8, 16, -8, 1, 32};
+  const std::array<float, 5> values{};
+  merger->add(ids.data(), values.data(), ids.size());
+  const Rows merged = merger->finish();
+  EXPECT_EQ(merged.capacity, 2);
+  EXPECT_EQ(*merged.count, 2);
 }
 
 TEST(CudaOnTheStandIn, DescribesTheCard) {

@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "base/text.h"
+#include "collectives/native_collectives.h"
 #include "collectives/sparse/sparse_all_reduce.h"
 #include "collectives/startup/path_test.h"
 #include "kernels/mirror.h"
@@ -30,6 +31,19 @@ void sums_are_right(Communicator& group, DType type) {
     expect(mirror.download(data, count) == pattern<T>(count, group.size() * (group.size() + 1) / 2),
            text("the sum of ", count, " elements of ", sizeof(T), " bytes is right"));
   }
+}
+
+void parts_are_scattered_and_gathered(Communicator& group) {
+  constexpr std::size_t kPart = 40'001;
+  const std::size_t count = kPart * group.size();
+  Mirror mirror{group.device()};
+  float* whole = mirror.upload(pattern<float>(count, group.rank() + 1));
+  float* mine = whole + kPart * group.rank();
+  group.native()->reduce_scatter(mine, whole, kPart,
+                                 {NativeCollectives::Type::kFloat32, NativeCollectives::Operation::kMax});
+  group.native()->all_gather(whole, mine, kPart * sizeof(float));
+  group.wait();
+  expect(mirror.download(whole, count) == pattern<float>(count, group.size()), "the greatest of each part arrives");
 }
 
 void transfers_arrive(Communicator& group) {
@@ -119,6 +133,7 @@ void run_rank(Bootstrap& bootstrap, const Connect& connect) {
   sums_are_right<float>(*group, DType::kFloat32);
   sums_are_right<double>(*group, DType::kFloat64);
   sums_are_right<std::int64_t>(*group, DType::kInt64);
+  parts_are_scattered_and_gathered(*group);
   transfers_arrive(*group);
   using enum SparseScheme;
   for (const SparseScheme scheme : {kAuto, kAllGather, kHashedOwners, kDense}) {

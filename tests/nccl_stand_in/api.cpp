@@ -28,7 +28,8 @@ namespace {
 thread_local int group_depth = 0;
 thread_local std::set<ncclComm_t> grouped;
 thread_local std::string last_error;
-std::atomic<int> rejected, aborted, destroyed;
+std::atomic<int> rejected, aborted, destroyed, sends;
+std::atomic<bool> ends_held;
 
 void require(bool holds, ncclResult_t otherwise, const char* why) {
   if (!holds) throw Rejection{otherwise, why};
@@ -92,7 +93,12 @@ ncclResult_t enqueue(ncclComm_t comm, const Body& body) {
 
 }  // namespace
 
-lockstep::nccl_stand_in::Tally lockstep::nccl_stand_in::tally() { return {rejected, aborted, destroyed}; }
+lockstep::nccl_stand_in::Tally lockstep::nccl_stand_in::tally() { return {rejected, aborted, destroyed, sends}; }
+
+void lockstep::nccl_stand_in::hold_ends(bool held) {
+  ends_held = held;
+  ends_held.notify_all();
+}
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId* uniqueId) {
   return answer([&] {
@@ -123,10 +129,21 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* asyncError) {
 
 ncclResult_t ncclAllReduce(const void* sendbuff, void* recvbuff, size_t count, ncclDataType_t datatype, ncclRedOp_t op,
                            ncclComm_t comm, cudaStream_t /*stream*/) {
+  return enqueue(
+      comm, [&](Member& member) { member.reduce(sendbuff, recvbuff, {Call::kAllReduce, count, datatype, 0, op}); });
+}
+
+ncclResult_t ncclReduceScatter(const void* sendbuff, void* recvbuff, size_t recvcount, ncclDataType_t datatype,
+                               ncclRedOp_t op, ncclComm_t comm, cudaStream_t /*stream*/) {
   return enqueue(comm, [&](Member& member) {
-    require(op == ncclSum, ncclInvalidArgument, "the stand-in only sums");
-    member.all_reduce(sendbuff, recvbuff, {Call::kAllReduce, count, datatype});
+    member.reduce(sendbuff, recvbuff, {Call::kReduceScatter, recvcount, datatype, 0, op});
   });
+}
+
+ncclResult_t ncclAllGather(const void* sendbuff, void* recvbuff, size_t sendcount, ncclDataType_t datatype,
+                           ncclComm_t comm, cudaStream_t /*stream*/) {
+  return enqueue(
+      comm, [&](Member& member) { member.all_gather(sendbuff, recvbuff, {Call::kAllGather, sendcount, datatype}); });
 }
 
 ncclResult_t ncclBroadcast(const void* sendbuff, void* recvbuff, size_t count, ncclDataType_t datatype, int root,
@@ -137,6 +154,7 @@ ncclResult_t ncclBroadcast(const void* sendbuff, void* recvbuff, size_t count, n
 
 ncclResult_t ncclSend(const void* sendbuff, size_t count, ncclDataType_t datatype, int peer, ncclComm_t comm,
                       cudaStream_t /*stream*/) {
+  ++sends;
   return enqueue(comm, [&](Member& member) { member.send(sendbuff, {Call::kPointToPoint, count, datatype}, peer); });
 }
 
@@ -172,6 +190,7 @@ ncclResult_t ncclCommFinalize(ncclComm_t comm) {
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {
+  ends_held.wait(true);
   return enter(comm, [&] {
     require(comm->finalized && comm->state == ncclSuccess, ncclInvalidUsage, "destroy can hang before finalize ends");
     comm->member.reset();
@@ -182,6 +201,7 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
 
 // As with NCCL between cards, the peers are not told.
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
+  ends_held.wait(true);
   return enter(comm, [&] {
     comm->member.reset();
     ++aborted;

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <bit>
 #include <csignal>
 #include <cstring>
 #include <random>
@@ -16,20 +17,38 @@
 namespace lockstep::nccl_stand_in {
 namespace {
 
-template <class T>
-void sum_in_rank_order(void* to, const std::vector<std::string>& parts, std::size_t count) {
-  std::memcpy(to, parts.front().data(), count * sizeof(T));
-  for (std::size_t rank = 1; rank < parts.size(); ++rank) {
-    for (std::size_t i = 0; i < count; ++i) {
-      T value{};
-      std::memcpy(&value, parts[rank].data() + i * sizeof(T), sizeof(T));
-      static_cast<T*>(to)[i] += value;
+// As NCCL's does, it rounds after each operation.
+struct Bfloat {
+  Bfloat(float value = 0) {
+    const auto whole = std::bit_cast<std::uint32_t>(value);
+    bits = static_cast<std::uint16_t>((whole + 0x7fff + (whole >> 16 & 1)) >> 16);
+  }
+  operator float() const { return std::bit_cast<float>(std::uint32_t{bits} << 16); }
+
+  std::uint16_t bits;
+};
+
+// Integers are summed as `Wrapping`.
+template <class T, class Wrapping = T>
+void reduce_in_rank_order(void* to, const std::vector<std::string>& parts, const Call& call) {
+  for (std::size_t i = 0; i < call.count; ++i) {
+    const auto element = [&](std::size_t rank) { return reinterpret_cast<const T*>(parts[rank].data())[i]; };
+    T total = element(0);
+    for (std::size_t rank = 1; rank < parts.size(); ++rank) {
+      const T term = element(rank);
+      if (call.operation == ncclMin || call.operation == ncclMax) {
+        total = (term < total) == (call.operation == ncclMin) ? term : total;
+      } else {
+        total = static_cast<T>(call.operation == ncclProd ? Wrapping(total) * Wrapping(term)
+                                                          : Wrapping(total) + Wrapping(term));
+      }
     }
+    static_cast<T*>(to)[i] = call.operation == ncclAvg ? static_cast<T>(total / static_cast<T>(parts.size())) : total;
   }
 }
 
 std::string described(const Call& call) {
-  constexpr std::array kKinds{"all-reduce", "broadcast", "send or receive"};
+  constexpr std::array kKinds{"all-reduce", "broadcast", "send or receive", "reduce-scatter", "all-gather"};
   return text(kKinds.at(call.kind), " of ", call.count, " elements of type ", call.type, " with root ", call.root);
 }
 
@@ -69,6 +88,7 @@ void Member::Unmap::operator()(Meeting* meeting) const { munmap(meeting, sizeof 
 
 std::size_t Call::bytes() const {
   if (type == ncclUint8) return count;
+  if (type == ncclBfloat16) return 2 * count;
   if (type == ncclFloat32) return 4 * count;
   if (type == ncclFloat64 || type == ncclInt64) return 8 * count;
   throw Rejection{ncclInvalidArgument, text("the stand-in lacks type ", type)};
@@ -106,18 +126,27 @@ Member::~Member() {
   if (meeting_->joined < size_) shm_unlink(name_.c_str());
 }
 
-void Member::all_reduce(const void* from, void* to, Call call) {
+void Member::reduce(const void* from, void* to, Call call) {
   if (call.type == ncclUint8) throw Rejection{ncclInvalidArgument, "the stand-in does not sum bytes"};
   const auto parts = std::make_shared<std::vector<std::string>>(size_, std::string(call.bytes(), '\0'));
+  const std::size_t stride = call.kind == Call::kReduceScatter ? call.bytes() : 0;
   for (int peer = 0; peer < size_; ++peer) {
-    post(peer, kData, call, from, call.bytes());
+    post(peer, kData, call, static_cast<const char*>(from) + peer * stride, call.bytes());
     traffic_[peer][kData].expected.push_back({call, (*parts)[peer].data(), call.bytes()});
   }
   sums_.emplace_back([=] {
-    if (call.type == ncclFloat32) sum_in_rank_order<float>(to, *parts, call.count);
-    if (call.type == ncclFloat64) sum_in_rank_order<double>(to, *parts, call.count);
-    if (call.type == ncclInt64) sum_in_rank_order<std::uint64_t>(to, *parts, call.count);
+    if (call.type == ncclBfloat16) reduce_in_rank_order<Bfloat>(to, *parts, call);
+    if (call.type == ncclFloat32) reduce_in_rank_order<float>(to, *parts, call);
+    if (call.type == ncclFloat64) reduce_in_rank_order<double>(to, *parts, call);
+    if (call.type == ncclInt64) reduce_in_rank_order<std::int64_t, std::uint64_t>(to, *parts, call);
   });
+}
+
+void Member::all_gather(const void* from, void* to, Call call) {
+  for (int peer = 0; peer < size_; ++peer) {
+    post(peer, kData, call, from, call.bytes());
+    traffic_[peer][kData].expected.push_back({call, static_cast<char*>(to) + peer * call.bytes(), call.bytes()});
+  }
 }
 
 void Member::broadcast(const void* from, void* to, Call call) {

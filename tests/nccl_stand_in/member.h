@@ -26,12 +26,13 @@ struct Rejection : std::runtime_error {
 
 // What both ends of a transfer must agree on.
 struct Call {
-  enum Kind : std::uint8_t { kAllReduce, kBroadcast, kPointToPoint };
+  enum Kind : std::uint8_t { kAllReduce, kBroadcast, kPointToPoint, kReduceScatter, kAllGather };
 
   std::uint64_t kind = kAllReduce;
   std::uint64_t count = 0;
   std::int32_t type = 0;
   std::int32_t root = 0;
+  std::int64_t operation = ncclSum;
 
   [[nodiscard]] std::size_t bytes() const;
   bool operator==(const Call&) const = default;
@@ -44,7 +45,8 @@ class Member {
   Member(const ncclUniqueId& id, int rank, int size);
   ~Member();
 
-  void all_reduce(const void* from, void* to, Call call);
+  void reduce(const void* from, void* to, Call call);  // An all-reduce or a reduce-scatter.
+  void all_gather(const void* from, void* to, Call call);
   void broadcast(const void* from, void* to, Call call);
   void send(const void* from, Call call, int peer);
   void receive(void* to, Call call, int peer);

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from lockstep.accept import card_cases, images, jobs
+from lockstep.accept import backend, card_cases, images, jobs
 from lockstep.accept.compare import FP32, Tolerance
 from lockstep.accept.files import read_safetensors
 from lockstep.accept.jobs import STOPPED, Job, Run
@@ -153,6 +153,8 @@ SEVEN_BITS = Tolerance(tensor=0.5, model=0.3, loss=0.05)
 # The timed cases come first, since later ones reuse their PyTorch trainings.
 CASES: dict[str, Callable[[Lab], Outcome]] = {name: partial(model, name) for name in RECIPES} | {
     "ddp": ddp,
+    "backend": backend.collectives,
+    "backend-failures": backend.failures,
     "exact": exact,
     "resume": resume,
     "out-of-memory": out_of_memory,

@@ -1,5 +1,5 @@
-add_library(lockstep_backend OBJECT backend.cpp bind_backend.cpp channel.cpp lane.cpp operations.cpp
-  ordered_gather.cpp sparse_sums.cpp)
+add_library(lockstep_backend OBJECT backend.cpp bind_backend.cpp card_lane.cpp card_queue.cpp connecting.cpp group.cpp
+  lane.cpp lanes.cpp operations.cpp ordered_gather.cpp roll_call.cpp sparse_sums.cpp transfers.cpp)
 target_link_libraries(lockstep_backend PRIVATE lockstep_options lockstep::torch_python)
 if(LOCKSTEP_HAS_TORCH_CUDA)
   target_link_libraries(lockstep_backend PRIVATE lockstep::torch_cuda)

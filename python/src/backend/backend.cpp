@@ -5,12 +5,12 @@
 
 #include "python/src/backend/checks.h"
 #include "python/src/backend/lanes.h"
+#include "python/src/backend/transfers.h"
 
 namespace lockstep::backend {
 namespace {
 
 using c10d::OpType;
-using WorkPtr = c10::intrusive_ptr<c10d::Work>;
 using TensorLists = std::vector<Tensors>;
 
 class Backend final : public c10d::Backend {
@@ -23,7 +23,7 @@ class Backend final : public c10d::Backend {
   }
 
   void connect() {
-    lanes_.submit(c10::kCPU, {.title = "lockstep:connect", .run = [](Channel&) {}})->wait();
+    lanes_.submit({}, {.title = "lockstep:connect", .run = [](Channel&) {}})->wait();
   }
 
   // NOLINTNEXTLINE(readability-const-return-type): as c10d declares it.
@@ -37,10 +37,9 @@ class Backend final : public c10d::Backend {
     const Checks check{"lockstep:broadcast", size_};
     const at::Tensor& tensor = check.single(tensors);
     check.dense(tensor);
-    return submit(OpType::BROADCAST, check, options, tensor, tensors,
-                  [=, root = check.rank(options.rootRank)](Channel& channel) {
-                    backend::broadcast(*channel.communicator, tensor, root);
-                  });
+    const int root = check.rank(options.rootRank);
+    return submit(OpType::BROADCAST, check, options, check.signature(tensors, "", root), tensors, tensors,
+                  [=](Channel& channel) { backend::broadcast(*channel.communicator, tensor, root); });
   }
 
   WorkPtr allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) override {
@@ -62,10 +61,9 @@ class Backend final : public c10d::Backend {
     const at::Tensor& tensor = check.single(tensors);
     check.dense(tensor);
     const Reduction how = check.reduction(options.reduceOp, tensor);
-    return submit(OpType::REDUCE, check, options, tensor, tensors,
-                  [=, root = check.rank(options.rootRank)](Channel& channel) {
-                    backend::reduce(*channel.communicator, tensor, how, root);
-                  });
+    const int root = check.rank(options.rootRank);
+    return submit(OpType::REDUCE, check, options, check.signature(tensors, name_of(how), root), tensors, tensors,
+                  [=](Channel& channel) { backend::reduce(*channel.communicator, tensor, how, root); });
   }
 
   WorkPtr allgather(TensorLists& lists, Tensors& inputs, const c10d::AllgatherOptions& options) override {
@@ -73,8 +71,28 @@ class Backend final : public c10d::Backend {
     const at::Tensor& input = check.single(inputs);
     const Tensors& outputs = check.single(lists);
     check.one_for_each_rank(outputs, input, rank_);
-    return submit(OpType::ALLGATHER, check, options, input, outputs,
+    return submit(OpType::ALLGATHER, check, options, with_own_count(check.signature(outputs), inputs), inputs, outputs,
                   [=](Channel& channel) { all_gather(*channel.communicator, outputs, input); });
+  }
+
+  // `lists` are by rank, and each has a tensor for each input.
+  WorkPtr allgather_coalesced(TensorLists& lists, Tensors& inputs, const c10d::AllgatherOptions& options) override {
+    const Checks check{"lockstep:all_gather_coalesced", size_};
+    check.one_device(inputs);
+    TensorLists by_input(inputs.size());
+    Tensors outputs;
+    for (const Tensors& list : lists) {
+      TORCH_CHECK_VALUE(list.size() == inputs.size(), check.title(), ": a list has ", list.size(), " tensors for ",
+                        inputs.size(), " inputs");
+      for (std::size_t i = 0; i < list.size(); ++i) by_input[i].push_back(outputs.emplace_back(list[i]));
+    }
+    for (std::size_t i = 0; i < inputs.size(); ++i) check.one_for_each_rank(by_input[i], inputs[i], rank_);
+    return submit(OpType::ALLGATHER_COALESCED, check, options, with_own_count(check.signature(outputs), inputs), inputs,
+                  outputs, [=](Channel& channel) {
+                    for (std::size_t i = 0; i < inputs.size(); ++i) {
+                      all_gather(*channel.communicator, by_input[i], inputs[i]);
+                    }
+                  });
   }
 
   WorkPtr _allgather_base(at::Tensor& output, at::Tensor& input, const c10d::AllgatherOptions& options) override {
@@ -86,10 +104,13 @@ class Backend final : public c10d::Backend {
   WorkPtr allgather_into_tensor_coalesced(Tensors& outputs, Tensors& inputs,
                                           const c10d::AllgatherOptions& options) override {
     const Checks check{"lockstep:all_gather_into_tensor", size_};
+    check.one_device(inputs);
     for (std::size_t i = 0; i < inputs.size(); ++i) check.matches(outputs.at(i), inputs[i], size_);
-    return submit(OpType::_ALLGATHER_BASE, check, options, inputs.at(0), outputs, [=](Channel& channel) {
-      for (std::size_t i = 0; i < inputs.size(); ++i) all_gather(*channel.communicator, outputs[i], inputs[i]);
-    });
+    return submit(OpType::_ALLGATHER_BASE, check, options, check.signature(inputs), inputs, outputs,
+                  [=](Channel& channel) {
+                    for (std::size_t i = 0; i < inputs.size(); ++i)
+                      all_gather(*channel.communicator, outputs[i], inputs[i]);
+                  });
   }
 
   WorkPtr gather(TensorLists& lists, Tensors& inputs, const c10d::GatherOptions& options) override {
@@ -97,8 +118,8 @@ class Backend final : public c10d::Backend {
     const at::Tensor& input = check.single(inputs);
     const int root = check.rank(options.rootRank);
     const Tensors outputs = roots_list(check, lists, input, root);
-    return submit(OpType::GATHER, check, options, input, outputs,
-                  [=](Channel& channel) { backend::gather(*channel.communicator, outputs, input, root); });
+    return move_parts(OpType::GATHER, check, options, check.signature(inputs, "", root), outputs, only_for(root, input),
+                      inputs, outputs);
   }
 
   WorkPtr scatter(Tensors& outputs, TensorLists& lists, const c10d::ScatterOptions& options) override {
@@ -106,8 +127,8 @@ class Backend final : public c10d::Backend {
     const at::Tensor& output = check.single(outputs);
     const int root = check.rank(options.rootRank);
     const Tensors inputs = roots_list(check, lists, output, root);
-    return submit(OpType::SCATTER, check, options, output, outputs,
-                  [=](Channel& channel) { backend::scatter(*channel.communicator, output, inputs, root); });
+    return move_parts(OpType::SCATTER, check, options, check.signature(outputs, "", root), only_for(root, output),
+                      inputs, inputs, outputs);
   }
 
   WorkPtr reduce_scatter(Tensors& outputs, TensorLists& lists, const c10d::ReduceScatterOptions& options) override {
@@ -116,7 +137,7 @@ class Backend final : public c10d::Backend {
     const Tensors& inputs = check.single(lists);
     check.one_for_each_rank(inputs, output, rank_);
     const Reduction how = check.reduction(options.reduceOp, output);
-    return submit(OpType::REDUCE_SCATTER, check, options, output, outputs,
+    return submit(OpType::REDUCE_SCATTER, check, options, check.signature(inputs, name_of(how)), inputs, outputs,
                   [=](Channel& channel) { backend::reduce_scatter(*channel.communicator, output, inputs, how); });
   }
 
@@ -130,45 +151,61 @@ class Backend final : public c10d::Backend {
   WorkPtr reduce_scatter_tensor_coalesced(Tensors& outputs, Tensors& inputs,
                                           const c10d::ReduceScatterOptions& options) override {
     const Checks check{"lockstep:reduce_scatter_tensor", size_};
+    check.one_device(outputs);
     Reduction how{};
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       check.matches(inputs.at(i), outputs[i], size_);
       how = check.reduction(options.reduceOp, outputs[i]);
     }
-    return submit(OpType::_REDUCE_SCATTER_BASE, check, options, outputs.at(0), outputs, [=](Channel& channel) {
-      for (std::size_t i = 0; i < outputs.size(); ++i) {
-        backend::reduce_scatter(*channel.communicator, outputs[i], inputs[i], how);
-      }
-    });
+    return submit(OpType::_REDUCE_SCATTER_BASE, check, options, check.signature(inputs, name_of(how)), inputs, outputs,
+                  [=](Channel& channel) {
+                    for (std::size_t i = 0; i < outputs.size(); ++i) {
+                      backend::reduce_scatter(*channel.communicator, outputs[i], inputs[i], how);
+                    }
+                  });
   }
 
   WorkPtr alltoall_base(at::Tensor& output, at::Tensor& input, std::vector<std::int64_t>& output_sizes,
                         std::vector<std::int64_t>& input_sizes, const c10d::AllToAllOptions& options) override {
     const Checks check{"lockstep:all_to_all_single", size_};
-    return swap_parts(check, check.split(output, output_sizes), check.split(input, input_sizes), {output}, options);
+    return swap_parts(check, check.split(output, output_sizes), check.split(input, input_sizes), {input}, {output},
+                      options);
   }
 
   WorkPtr alltoall(Tensors& outputs, Tensors& inputs, const c10d::AllToAllOptions& options) override {
-    return swap_parts({"lockstep:all_to_all", size_}, outputs, inputs, outputs, options);
+    return swap_parts({"lockstep:all_to_all", size_}, outputs, inputs, inputs, outputs, options);
   }
 
   WorkPtr barrier(const c10d::BarrierOptions& options) override {
-    ++collectives_;
-    return lanes_.submit(c10::kCPU, {OpType::BARRIER, "lockstep:barrier", options.asyncOp, {}, [](Channel& channel) {
-                                       channel.values.barrier();
-                                     }});
+    const Checks check{"lockstep:barrier", size_};
+    return submit(OpType::BARRIER, check, options, check.signature({}), {}, {},
+                  [](Channel& channel) { channel.values.barrier(); });
+  }
+
+  // Every rank names all that are missing. The plain barrier keeps the store's rank there until the others have looked.
+  void monitoredBarrier(const c10d::BarrierOptions& options, bool /*wait_all_ranks*/) override {
+    lanes_.monitored_barrier(options.timeout);
+    barrier({})->wait();
   }
 
   WorkPtr send(Tensors& tensors, int to, int tag) override {
-    return transfer(OpType::SEND, {"lockstep:send", size_}, {.from = rank_, .to = to}, tensors, tag);
+    const Checks check{"lockstep:send", size_};
+    return transfer(OpType::SEND, check, {.from = rank_, .to = check.peer(to, rank_)}, tensors, nullptr,
+                    [=](Channel& channel, const at::Tensor& tensor) { backend::send(channel, tensor, tag); });
   }
 
   WorkPtr recv(Tensors& tensors, int from, int tag) override {
-    return transfer(OpType::RECV, {"lockstep:recv", size_}, {.from = from, .to = rank_}, tensors, tag);
+    const Checks check{"lockstep:recv", size_};
+    return transfer(OpType::RECV, check, {.from = check.peer(from, rank_), .to = rank_}, tensors,
+                    std::make_shared<int>(from),
+                    [=](Channel& channel, const at::Tensor& tensor) { receive(channel, tensor, tag); });
   }
 
-  WorkPtr recvAnysource(Tensors& /*tensors*/, int /*tag*/) override {
-    TORCH_CHECK_NOT_IMPLEMENTED(false, "lockstep:recv cannot receive from any rank. Name the sender with src=.");
+  WorkPtr recvAnysource(Tensors& tensors, int tag) override {
+    const auto sender = std::make_shared<int>(-1);
+    return transfer(OpType::RECVANYSOURCE, {"lockstep:recvAnySource", size_}, {.from = rank_, .to = rank_}, tensors,
+                    sender,
+                    [=, this](Channel&, const at::Tensor& tensor) { *sender = lanes_.receive_from_any(tensor, tag); });
   }
 
  private:
@@ -181,22 +218,64 @@ class Backend final : public c10d::Backend {
   }
 
   template <class CallOptions>
-  WorkPtr submit(OpType type, const Checks& check, const CallOptions& options, const at::Tensor& on_device,
-                 const Tensors& results, std::function<void(Channel&)> run) {
+  WorkPtr submit(OpType type, const Checks& check, const CallOptions& options, const CallSignature& call,
+                 const Tensors& inputs, const Tensors& results, std::function<void(Channel&)> run,
+                 std::uint64_t balance = 0) {
     ++collectives_;
-    return lanes_.submit(on_device.device(), {type, check.title(), options.asyncOp, results, std::move(run)});
+    const Tensors& some = inputs.empty() ? results : inputs;
+    return lanes_.submit_collective(some.empty() ? c10::kCPU : some.front().device(), {.type = type,
+                                                                                       .title = check.title(),
+                                                                                       .asynchronous = options.asyncOp,
+                                                                                       .call = call,
+                                                                                       .balance = balance,
+                                                                                       .inputs = inputs,
+                                                                                       .results = results,
+                                                                                       .run = std::move(run)});
+  }
+
+  // A message then gives the size of what this rank brings.
+  static CallSignature with_own_count(CallSignature call, const Tensors& own) {
+    call.counts = CallSignature::Counts::kEachRanksOwn;
+    call.count = 0;
+    for (const at::Tensor& tensor : own) call.count += tensor.numel();
+    return call;
+  }
+
+  // Only its sender and its receiver know the size of a part.
+  template <class CallOptions>
+  WorkPtr move_parts(OpType type, const Checks& check, const CallOptions& options, CallSignature call,
+                     const Tensors& from_ranks, const Tensors& to_ranks, const Tensors& inputs,
+                     const Tensors& results) {
+    call.counts = CallSignature::Counts::kEachRanksOwn;
+    call.sizes = 0;
+    std::uint64_t balance = 0;
+    for (int peer = 0; peer < size_; ++peer) {
+      const auto hash = [&](const Tensors& parts, int from, int to) {
+        return peer < std::ssize(parts) && parts[peer].defined() ? derive_seed(from, to, parts[peer].numel()) : 0;
+      };
+      balance += hash(to_ranks, rank_, peer) - hash(from_ranks, peer, rank_);
+    }
+    return submit(
+        type, check, options, call, inputs, results,
+        [=](Channel& channel) { all_to_all(*channel.communicator, from_ranks, to_ranks); }, balance);
   }
 
   WorkPtr reduce_each(OpType type, const Checks& check, const Tensors& tensors, const c10d::AllreduceOptions& options) {
+    check.one_device(tensors);
     Reduction how{};
     for (const at::Tensor& tensor : tensors) {
       if (!tensor.is_sparse()) check.dense(tensor);
       how = check.reduction(options.reduceOp, tensor);
       TORCH_CHECK_NOT_IMPLEMENTED(!tensor.is_sparse() || how == Reduction::kSum || how == Reduction::kAverage,
                                   check.title(), " of a sparse tensor takes ReduceOp.SUM or AVG only");
-      TORCH_CHECK_VALUE(tensor.device() == tensors.front().device(), check.title(), " takes tensors of one device");
     }
-    return submit(type, check, options, tensors.at(0), tensors, [=](Channel& channel) {
+    CallSignature call = check.signature(tensors, name_of(how));
+    if (tensors.size() == 1 && tensors.front().is_sparse()) {  // Its sum compares the shapes, and can show them.
+      call.name = "sparse all_reduce";
+      call.counts = CallSignature::Counts::kEachRanksOwn;
+      call.sizes = 0;
+    }
+    return submit(type, check, options, call, tensors, tensors, [=](Channel& channel) {
       for (const at::Tensor& tensor : tensors) {
         if (tensor.is_sparse()) {
           channel.sparse.all_reduce(tensor, how == Reduction::kAverage);
@@ -216,22 +295,26 @@ class Backend final : public c10d::Backend {
     return lists.front();
   }
 
-  WorkPtr swap_parts(const Checks& check, const Tensors& outputs, const Tensors& inputs, const Tensors& results,
-                     const c10d::AllToAllOptions& options) {
-    TORCH_CHECK_VALUE(std::ssize(inputs) == size_, check.title(), ": ", inputs.size(), " inputs for ", size_, " ranks");
-    check.one_for_each_rank(outputs, inputs[rank_], rank_);
-    check.one_for_each_rank(inputs, outputs[rank_], rank_);
-    return submit(OpType::ALLTOALL, check, options, inputs.front(), results,
-                  [=](Channel& channel) { all_to_all(*channel.communicator, outputs, inputs); });
+  WorkPtr swap_parts(const Checks& check, const Tensors& from_ranks, const Tensors& to_ranks, const Tensors& inputs,
+                     const Tensors& results, const c10d::AllToAllOptions& options) {
+    TORCH_CHECK_VALUE(std::ssize(to_ranks) == size_, check.title(), ": ", to_ranks.size(), " inputs for ", size_,
+                      " ranks");
+    check.one_for_each_rank(from_ranks, to_ranks[rank_], rank_);
+    check.one_for_each_rank(to_ranks, from_ranks[rank_], rank_);
+    return move_parts(OpType::ALLTOALL, check, options, check.signature(inputs), from_ranks, to_ranks, inputs, results);
   }
 
-  WorkPtr transfer(OpType type, const Checks& check, Route route, const Tensors& tensors, int tag) {
+  WorkPtr transfer(OpType type, const Checks& check, Route route, const Tensors& tensors, std::shared_ptr<int> sender,
+                   std::function<void(Channel&, const at::Tensor&)> run) {
     const at::Tensor& tensor = check.single(tensors);
     check.dense(tensor);
-    TORCH_CHECK_VALUE(check.rank(route.from) != check.rank(route.to), check.title(), ": a rank cannot be its own peer");
-    const auto run = [=](Channel& channel) { (type == OpType::SEND ? backend::send : receive)(channel, tensor, tag); };
-    return lanes_.submit(tensor.device(), {.type = type, .title = check.title(), .results = tensors, .run = run},
-                         route);
+    const Direction direction = type == OpType::SEND ? Direction::kOut : Direction::kIn;
+    return lanes_.submit(route, {.type = type,
+                                 .title = check.title(),
+                                 .inputs = tensors,
+                                 .results = tensors,
+                                 .sender = std::move(sender),
+                                 .run = on_host(tensor, direction, std::move(run))});
   }
 
   Lanes lanes_;

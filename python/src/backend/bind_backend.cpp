@@ -20,13 +20,17 @@ void close_at_exit(const c10::intrusive_ptr<c10d::Backend>& backend) {
 }
 
 c10::intrusive_ptr<c10d::Backend> create(const c10::intrusive_ptr<c10d::Store>& store, int rank, int size,
-                                         double timeout, bool tcp_only) {
+                                         double timeout, bool tcp_only, bool startup_test) {
   c10::intrusive_ptr<c10d::Backend> made;
   {
     const py::gil_scoped_release unlocked;
     const auto owner = std::make_shared<c10::intrusive_ptr<c10d::Store>>(store);
-    made = backend::make_backend(
-        {.store = {owner, store.get()}, .rank = rank, .size = size, .timeout = Seconds{timeout}, .tcp_only = tcp_only});
+    made = backend::make_backend({.store = {owner, store.get()},
+                                  .rank = rank,
+                                  .size = size,
+                                  .timeout = Seconds{timeout},
+                                  .tcp_only = tcp_only,
+                                  .startup_test = startup_test});
   }
   close_at_exit(made);
   return made;

@@ -3,6 +3,8 @@
 
 #include <torch/csrc/distributed/c10d/Types.hpp>
 
+#include "base/random.h"
+#include "collectives/call_signature.h"
 #include "python/src/backend/operations.h"
 
 namespace lockstep::backend {
@@ -23,6 +25,18 @@ class Checks {
   [[nodiscard]] int rank(std::int64_t rank) const {
     TORCH_CHECK_VALUE(rank >= 0 && rank < size_, title_, ": a group of ", size_, " has no rank ", rank);
     return static_cast<int>(rank);
+  }
+
+  [[nodiscard]] int peer(std::int64_t other, int own_rank) const {
+    TORCH_CHECK_VALUE(other != own_rank, title_, ": a rank cannot be its own peer");
+    return rank(other);
+  }
+
+  void one_device(const Tensors& tensors) const {
+    TORCH_CHECK_VALUE(!tensors.empty(), title_, " takes at least one tensor");
+    for (const at::Tensor& tensor : tensors) {
+      TORCH_CHECK_VALUE(tensor.device() == tensors.front().device(), title_, " takes tensors of one device");
+    }
   }
 
   void dense(const at::Tensor& tensor) const {
@@ -46,6 +60,18 @@ class Checks {
     matches(list[own_rank], like);
   }
 
+  // Of a call on these tensors, which are alike on all ranks.
+  [[nodiscard]] CallSignature signature(const Tensors& tensors, const char* operation = "", int root = -1) const {
+    constexpr std::string_view kPrefix = "lockstep:";
+    CallSignature call{.name = title_ + kPrefix.size(), .operation = operation, .root = root};
+    if (!tensors.empty()) call.type = std::string_view{c10::getDtypeNames(tensors.front().scalar_type()).first};
+    for (const at::Tensor& tensor : tensors) {
+      call.count += tensor.numel();
+      call.sizes = derive_seed(call.sizes, tensor.numel(), tensor.scalar_type(), tensor.is_sparse());
+    }
+    return call;
+  }
+
   // Cuts along the first dimension: evenly, if no sizes are given.
   [[nodiscard]] Tensors split(const at::Tensor& tensor, const std::vector<std::int64_t>& sizes) const {
     dense(tensor);
@@ -60,27 +86,27 @@ class Checks {
     const bool integer = at::isIntegralType(type, /*includeBool=*/true) && !at::isBarebonesUnsignedType(type);
     const bool real = at::isFloatingType(type) && tensor.element_size() > 1;
     const bool complex = type == at::kComplexFloat || type == at::kComplexDouble;
-    const auto only_if = [&](bool suits, Reduction reduction, const char* name) {
-      TORCH_CHECK_TYPE(suits, title_, ": ReduceOp.", name, " does not take tensors of ", type);
+    const auto only_if = [&](bool suits, Reduction reduction) {
+      TORCH_CHECK_TYPE(suits, title_, ": ReduceOp.", name_of(reduction), " does not take tensors of ", type);
       return reduction;
     };
     switch (op.op_) {
       case c10d::ReduceOp::SUM:
-        return only_if(integer || real || complex, Reduction::kSum, "SUM");
+        return only_if(integer || real || complex, Reduction::kSum);
       case c10d::ReduceOp::AVG:
-        return only_if(real || complex, Reduction::kAverage, "AVG");
+        return only_if(real || complex, Reduction::kAverage);
       case c10d::ReduceOp::PRODUCT:
-        return only_if(integer || real || complex, Reduction::kProduct, "PRODUCT");
+        return only_if(integer || real || complex, Reduction::kProduct);
       case c10d::ReduceOp::MIN:
-        return only_if(integer || real, Reduction::kMin, "MIN");
+        return only_if(integer || real, Reduction::kMin);
       case c10d::ReduceOp::MAX:
-        return only_if(integer || real, Reduction::kMax, "MAX");
+        return only_if(integer || real, Reduction::kMax);
       case c10d::ReduceOp::BAND:
-        return only_if(integer, Reduction::kAnd, "BAND");
+        return only_if(integer, Reduction::kAnd);
       case c10d::ReduceOp::BOR:
-        return only_if(integer, Reduction::kOr, "BOR");
+        return only_if(integer, Reduction::kOr);
       case c10d::ReduceOp::BXOR:
-        return only_if(integer, Reduction::kXor, "BXOR");
+        return only_if(integer, Reduction::kXor);
       default:
         TORCH_CHECK_NOT_IMPLEMENTED(false, title_, ": ReduceOp.PREMUL_SUM is not supported. Multiply, then use SUM.");
     }

@@ -4,9 +4,9 @@
 #include <ATen/ops/maximum.h>
 #include <ATen/ops/minimum.h>
 
-#include <array>
+#include <algorithm>
 
-#include "base/text.h"
+#include "collectives/native_collectives.h"
 
 namespace lockstep::backend {
 namespace {
@@ -32,13 +32,7 @@ Tensors part_for_each_rank(const Communicator& communicator, const at::Tensor& p
   return plain.view({plain.numel()}).tensor_split(communicator.size());
 }
 
-Tensors only_for(int rank, const at::Tensor& tensor) {
-  Tensors list(rank + 1);
-  list.back() = tensor;
-  return list;
-}
-
-std::optional<DType> summed_natively(at::ScalarType type) {
+std::optional<DType> summed_type(at::ScalarType type) {
   if (type == at::kFloat) return DType::kFloat32;
   if (type == at::kDouble) return DType::kFloat64;
   if (type == at::kLong) return DType::kInt64;
@@ -72,19 +66,40 @@ void combine(at::Tensor& total, const at::Tensor& term, Reduction reduction) {
   }
 }
 
-struct Envelope {
-  std::int64_t tag = 0;
-  std::size_t bytes = 0;
-};
+std::optional<NativeCollectives::Rule> native_rule(Communicator& communicator, at::ScalarType type, Reduction how) {
+  using enum NativeCollectives::Type;
+  using enum NativeCollectives::Operation;
+  constexpr std::array<std::pair<at::ScalarType, NativeCollectives::Type>, 8> kTypes{{{at::kChar, kInt8},
+                                                                                      {at::kByte, kUint8},
+                                                                                      {at::kInt, kInt32},
+                                                                                      {at::kLong, kInt64},
+                                                                                      {at::kHalf, kFloat16},
+                                                                                      {at::kBFloat16, kBfloat16},
+                                                                                      {at::kFloat, kFloat32},
+                                                                                      {at::kDouble, kFloat64}}};
+  constexpr std::array kOperations{kSum, kAverage, kProduct, kMin, kMax};  // In Reduction's order.
+  const auto operation = static_cast<std::size_t>(how);
+  if (communicator.native() == nullptr || operation >= kOperations.size()) return std::nullopt;
+  for (const auto& [ours, theirs] : kTypes) {
+    if (ours == type) return NativeCollectives::Rule{theirs, kOperations[operation]};
+  }
+  return std::nullopt;
+}
 
-// Gives the sender's envelope to both ranks. The receiver passes an empty one.
-Envelope announce(Channel& channel, Envelope envelope) {
-  std::array words{envelope.tag, static_cast<std::int64_t>(envelope.bytes)};
-  channel.values.sum(words);
-  return {words[0], static_cast<std::size_t>(words[1])};
+// One block with a row for each of the tensors, if they are equally long.
+std::optional<at::Tensor> block_for(const Tensors& tensors) {
+  const std::int64_t length = tensors.front().numel();
+  if (std::ranges::any_of(tensors, [&](const at::Tensor& tensor) { return tensor.numel() != length; })) return {};
+  return at::empty({std::ssize(tensors), length}, tensors.front().options());
 }
 
 }  // namespace
+
+Tensors only_for(int rank, const at::Tensor& tensor) {
+  Tensors list(rank + 1);
+  list.back() = tensor;
+  return list;
+}
 
 void broadcast(Communicator& communicator, const at::Tensor& tensor, int root) {
   const bool is_root = communicator.rank() == root;
@@ -113,27 +128,28 @@ void all_to_all(Communicator& communicator, const Tensors& outputs, const Tensor
 }
 
 void all_gather(Communicator& communicator, const Tensors& outputs, const at::Tensor& input) {
-  all_to_all(communicator, outputs, Tensors(communicator.size(), plain(input)));
+  const std::optional<at::Tensor> block = communicator.native() != nullptr ? block_for(outputs) : std::nullopt;
+  if (!block) return all_to_all(communicator, outputs, Tensors(communicator.size(), plain(input)));
+  all_gather(communicator, *block, input);
+  for (int rank = 0; const at::Tensor& output : outputs) output.copy_((*block)[rank++].view(output.sizes()));
 }
 
 void all_gather(Communicator& communicator, const at::Tensor& joined, const at::Tensor& input) {
   const at::Tensor values = plain_room(joined);
-  all_gather(communicator, part_for_each_rank(communicator, values), input);
+  if (NativeCollectives* const native = communicator.native()) {
+    native->all_gather(values.data_ptr(), plain(input).data_ptr(), input.nbytes());
+  } else {
+    all_gather(communicator, part_for_each_rank(communicator, values), input);
+  }
   write_back(joined, values);
-}
-
-void gather(Communicator& communicator, const Tensors& outputs, const at::Tensor& input, int root) {
-  all_to_all(communicator, communicator.rank() == root ? outputs : Tensors{}, only_for(root, input));
-}
-
-void scatter(Communicator& communicator, const at::Tensor& output, const Tensors& inputs, int root) {
-  all_to_all(communicator, only_for(root, output), communicator.rank() == root ? inputs : Tensors{});
 }
 
 void all_reduce(Communicator& communicator, const at::Tensor& tensor, Reduction reduction) {
   const at::Tensor values = plain(tensor);
-  const std::optional<DType> type = summed_natively(values.scalar_type());
-  if (type && (reduction == Reduction::kSum || reduction == Reduction::kAverage)) {
+  const std::optional<DType> type = summed_type(values.scalar_type());
+  if (const auto rule = native_rule(communicator, values.scalar_type(), reduction)) {
+    communicator.native()->reduce_all(values.data_ptr(), values.numel(), *rule);
+  } else if (type && (reduction == Reduction::kSum || reduction == Reduction::kAverage)) {
     communicator.all_reduce(values.data_ptr(), values.numel(), *type);
     if (reduction == Reduction::kAverage) values.div_(communicator.size());
   } else {
@@ -150,12 +166,17 @@ void reduce(Communicator& communicator, const at::Tensor& tensor, Reduction redu
   const Tensors parts = part_for_each_rank(communicator, values);
   const at::Tensor mine = at::empty(parts[communicator.rank()].sizes(), values.options());
   reduce_scatter(communicator, mine, parts, reduction);
-  gather(communicator, parts, mine, root);
+  all_to_all(communicator, communicator.rank() == root ? parts : Tensors{}, only_for(root, mine));
   if (communicator.rank() == root) write_back(tensor, values);
 }
 
-// Terms are taken in rank order. Those of 16 bits are combined as floats, and rounded once.
 void reduce_scatter(Communicator& communicator, const at::Tensor& output, const Tensors& inputs, Reduction reduction) {
+  if (const auto block =
+          native_rule(communicator, output.scalar_type(), reduction) ? block_for(inputs) : std::nullopt) {
+    for (int rank = 0; const at::Tensor& input : inputs) (*block)[rank++].view(input.sizes()).copy_(input);
+    return reduce_scatter(communicator, output, *block, reduction);
+  }
+  // Terms are taken in rank order. Those of 16 bits are combined as floats, and rounded once.
   const Tensors terms = at::empty({communicator.size(), output.numel()}, output.options()).unbind();
   all_to_all(communicator, terms, inputs);
   at::Tensor total =
@@ -167,33 +188,11 @@ void reduce_scatter(Communicator& communicator, const at::Tensor& output, const 
 
 void reduce_scatter(Communicator& communicator, const at::Tensor& output, const at::Tensor& joined,
                     Reduction reduction) {
-  reduce_scatter(communicator, output, part_for_each_rank(communicator, plain(joined)), reduction);
-}
-
-void send(Channel& channel, const at::Tensor& tensor, int tag) {
-  announce(channel, {tag, tensor.nbytes()});
-  broadcast(*channel.communicator, tensor, 0);
-}
-
-void receive(Channel& channel, const at::Tensor& tensor, int tag) {
-  const auto require_fit = [&](std::size_t bytes) {
-    if (bytes == tensor.nbytes()) return;
-    throw GroupError{text(bytes, " bytes were sent with tag ", tag, " for a tensor of ", tensor.nbytes(), " bytes")};
-  };
-  if (const auto first = channel.unclaimed.lower_bound(tag); first != channel.unclaimed.end() && first->first == tag) {
-    const at::Tensor bytes = channel.unclaimed.extract(first).mapped();
-    require_fit(bytes.nbytes());
-    if (bytes.numel() != 0) tensor.copy_(bytes.view(tensor.scalar_type()).view(tensor.sizes()));
-    return;
-  }
-  Envelope next = announce(channel, {});
-  for (; next.tag != tag; next = announce(channel, {})) {
-    const at::Tensor bytes = at::empty({static_cast<std::int64_t>(next.bytes)}, tensor.options().dtype(at::kByte));
-    broadcast(*channel.communicator, bytes, 0);
-    channel.unclaimed.emplace(next.tag, bytes);
-  }
-  require_fit(next.bytes);
-  broadcast(*channel.communicator, tensor, 0);
+  const auto rule = native_rule(communicator, output.scalar_type(), reduction);
+  if (!rule) return reduce_scatter(communicator, output, part_for_each_rank(communicator, plain(joined)), reduction);
+  const at::Tensor values = plain_room(output);
+  communicator.native()->reduce_scatter(values.data_ptr(), plain(joined).data_ptr(), values.numel(), *rule);
+  write_back(output, values);
 }
 
 }  // namespace lockstep::backend

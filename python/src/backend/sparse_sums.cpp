@@ -7,6 +7,7 @@
 #include <c10/util/accumulate.h>
 
 #include "base/text.h"
+#include "collectives/call_signature.h"
 #include "python/src/backend/operations.h"
 
 namespace lockstep::backend {
@@ -77,14 +78,15 @@ void SparseSums::all_reduce(const at::Tensor& tensor, bool average) {
 
 // On a GPU this also drains the stream, within a deadline, before anything is read from it.
 void SparseSums::require_agreement(const at::Tensor& tensor) {
-  std::uint64_t hash = derive_seed(tensor.sparse_dim(), tensor.scalar_type());
+  std::uint64_t hash = derive_seed(0, tensor.sparse_dim());
   for (const std::int64_t size : tensor.sizes()) hash = derive_seed(hash, size);
   const auto mine = static_cast<std::int64_t>(hash >> 24);
   std::int64_t total = mine;
   values_.sum({&total, 1});
   if (total == mine * communicator_.size()) return;
-  throw InputError{text("the ranks' sparse tensors differ in shape or type. This one is ", tensor.scalar_type(), ' ',
-                        tensor.sizes())};
+  throw CallsDiffer{text("the ranks' sparse tensors differ in shape: rank ", communicator_.rank(), "'s is ",
+                         tensor.sizes(), ", with ", counted(tensor.sparse_dim(), "sparse dimension")),
+                    {}};
 }
 
 SparseSums::Entries SparseSums::sum_as_rows(const Entries& mine, std::int64_t rows) {

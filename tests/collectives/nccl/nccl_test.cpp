@@ -39,6 +39,21 @@ class StuckDevice final : public ForwardingDevice {
   [[nodiscard]] bool idle() override { return false; }
 };
 
+class SelectionsDevice final : public ForwardingDevice {
+ public:
+  explicit SelectionsDevice(std::atomic<int>& selections) : selections_(selections) {}
+  void use_on_this_thread() override { ++selections_; }
+
+ private:
+  std::atomic<int>& selections_;
+};
+
+void await(const std::function<bool()>& holds) {
+  for (const Deadline deadline = Deadline::after(Seconds{60}); !holds() && !deadline.passed();) {
+    std::this_thread::sleep_for(Seconds{0.001});
+  }
+}
+
 class Nccl : public testing::Test {
  protected:
   [[nodiscard]] int aborted() const { return nccl_stand_in::tally().aborted - before_.aborted; }
@@ -134,12 +149,34 @@ TEST_F(Nccl, AbortsWhileItsOwnerIsStuckElsewhere) {
     AbortSignal abort;
     const auto communicator = connect(bootstrap, {.abort = &abort});
     abort.raise("stop");
-    for (const Deadline deadline = Deadline::after(Seconds{60}); aborted() == 0 && !deadline.passed();) {
-      std::this_thread::sleep_for(Seconds{0.001});
-    }
+    await([&] { return aborted() != 0; });
     EXPECT_EQ(aborted(), 1);
     EXPECT_THAT([&] { communicator->wait(); }, fails_with(StrEq("stop")));
   });
+}
+
+TEST_F(Nccl, EachOfItsThreadsSelectsTheCard) {
+  std::atomic<int> selections = 0;
+  run_bootstrapped(1, [&](Bootstrap& bootstrap) {
+    const auto communicator = connect_nccl(bootstrap, std::make_unique<SelectionsDevice>(selections), {});
+  });
+  EXPECT_EQ(selections, 3) << "the caller's, the watcher and the one that ends the communicator";
+}
+
+TEST_F(Nccl, LeavesAnEndThatHangsBehind) {
+  for (const bool healthy : {true, false}) {
+    const int ended = destroyed() + aborted();
+    nccl_stand_in::hold_ends(true);
+    run_bootstrapped(1, [&](Bootstrap& bootstrap) {
+      AbortSignal abort;
+      const auto communicator = connect(bootstrap, {.timeout = Seconds{3}, .abort = &abort});
+      if (!healthy) abort.raise("stop");
+    });
+    nccl_stand_in::hold_ends(false);
+    await([&] { return destroyed() + aborted() > ended; });
+  }
+  EXPECT_EQ(destroyed(), 1);
+  EXPECT_EQ(aborted(), 1);
 }
 
 TEST_F(Nccl, PassesOnNcclsOwnError) {

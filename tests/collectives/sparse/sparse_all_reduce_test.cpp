@@ -166,6 +166,71 @@ TEST(SparseAllReduce, RefusesRowsThatCannotBeTheTables) {
   });
 }
 
+// Rank 0's transfers end as aborted ones do, with stale data: in the nth exchange, the last word that it receives or
+// the first, and every value of a sum.
+class StaleStandIn final : public Communicator {
+ public:
+  struct Fault {
+    int exchange = -1;
+    bool last = false;
+    std::int64_t word = 0;
+  };
+
+  StaleStandIn(Communicator& real, Fault fault) : real_(real), fault_(fault) {}
+
+  [[nodiscard]] int rank() const override { return real_.rank(); }
+  [[nodiscard]] int size() const override { return real_.size(); }
+  Device& device() override { return real_.device(); }
+  [[nodiscard]] std::string transport() const override { return "stale"; }
+  [[nodiscard]] std::string algorithm(std::size_t) const override { return "stale"; }
+  [[nodiscard]] std::uint64_t bytes_sent() const override { return 0; }
+  void broadcast(std::span<std::byte>, int) override {}
+  void wait() override {}
+
+  void all_reduce(void* data, std::size_t count, DType) override { std::fill_n(static_cast<float*>(data), count, 1.F); }
+
+  void exchange(std::span<const Send> sends, std::span<const Receive> receives) override {
+    real_.exchange(sends, receives);
+    if (exchanges_++ != fault_.exchange || rank() != 0) return;
+    std::memcpy((fault_.last ? receives.back() : receives.front()).bytes.data(), &fault_.word, sizeof fault_.word);
+  }
+
+ private:
+  Communicator& real_;
+  Fault fault_;
+  int exchanges_ = 0;
+};
+
+void reduce_stale(SparseScheme scheme, StaleStandIn::Fault fault, const std::function<void(const Rows&)>& inspect) {
+  run_ranks(2, [&](Communicator& group) {
+    StaleStandIn stale{group, fault};
+    QueuedStandIn card{stale};
+    const TableShape table{1000, 2};
+    Reduction reduction{card, {table}, scheme, kEthernet};
+    inspect(reduction.step({Lookups{overlapping(5, 5)(group.rank()), table, 1}})[0]);
+  });
+}
+
+TEST(SparseAllReduce, AStaleCountIsALossAndSizesNothing) {
+  // A peer's rows, those of them that this rank owns, and those that the peer owns after merging.
+  for (const StaleStandIn::Fault fault : {StaleStandIn::Fault{0, true, 1001},
+                                          {0, true, -1},
+                                          {0, false, 11},
+                                          {0, false, -1},
+                                          {2, false, 20},
+                                          {2, false, -1}}) {
+    EXPECT_THAT([&] { reduce_stale(kHashedOwners, fault, [](const Rows&) {}); },
+                testing::ThrowsMessage<GroupError>(testing::HasSubstr(text("was told of ", fault.word, " rows"))));
+  }
+}
+
+TEST(SparseAllReduce, AStaleDenseSumStaysWithinItsResult) {
+  reduce_stale(kDense, {}, [](const Rows& sums) {
+    EXPECT_EQ(*sums.count, 1000);
+    EXPECT_EQ(sums.capacity, 1000);
+  });
+}
+
 TEST(SparseAllReduce, SpreadsBytesEvenlyWhateverTheTablesSize) {
   const auto ids = [](int rank) { return uniform_ids(512, 1'000'000, derive_seed(4, rank)); };
   for (const SparseScheme scheme : {kAuto, kHashedOwners}) {

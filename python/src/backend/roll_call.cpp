@@ -1,0 +1,58 @@
+#include "python/src/backend/roll_call.h"
+
+#include <torch/csrc/distributed/c10d/Store.hpp>
+
+#include "base/text.h"
+
+namespace lockstep::backend {
+namespace {
+
+std::vector<std::string> key_for_each_rank(const Group& group, std::string_view topic) {
+  std::vector<std::string> keys(group.size);
+  for (int rank = 0; rank < group.size; ++rank) keys[rank] = text(group.prefix, topic, '/', rank);
+  return keys;
+}
+
+}  // namespace
+
+std::optional<CallsDiffer> collect_calls(Group& group, std::string_view lane, const CallSignature& mine,
+                                         const std::exception& error, const std::function<void()>& disconnect) {
+  constexpr Seconds kTimeToAnswer{2};
+  const std::vector<std::string> keys = key_for_each_rank(group, text("calls/", lane));
+  const std::string how = text(group.prefix, "calls/", lane, "/how");
+  c10d::Store& store = *group.store;
+  std::optional<CallsDiffer> differ;
+  if (const auto* seen = dynamic_cast<const CallsDiffer*>(&error)) differ = *seen;
+  try {
+    if (differ) {
+      for (const auto& [rank, call] : differ->calls) store.set(keys[rank], call);
+      store.set(how, differ->how);
+    }
+    if (store.check({how})) {  // Its answer also shows that the store has what was set.
+      if (!store.check({keys[group.rank]})) store.set(keys[group.rank], mine.described());
+      differ = CallsDiffer{store.get_to_str(how), differ ? differ->calls : std::map<int, std::string>{}};
+      disconnect();
+      const std::vector<int> missing = group.await(keys, kTimeToAnswer);
+      std::map<int, std::string> calls;
+      for (int rank = 0; rank < group.size; ++rank) {
+        calls[rank] = std::ranges::binary_search(missing, rank) ? "no answer" : store.get_to_str(keys[rank]);
+      }
+      differ = CallsDiffer{differ->how, std::move(calls)};
+    }
+  } catch (const std::exception& lost) {  // The store may have gone with a rank.
+    if (differ) group.console.detail(text("the other ranks' calls are not known: ", message_of(lost)));
+  }
+  disconnect();
+  return differ;
+}
+
+void require_everyone(const Group& group, std::uint64_t barrier, Seconds timeout) {
+  const std::vector<std::string> keys = key_for_each_rank(group, text("barrier/", barrier));
+  group.store->set(keys[group.rank], "here");
+  const std::vector<int> missing = group.await(keys, timeout);
+  if (missing.empty()) return;
+  throw GroupError{text(missing.size() == 1 ? "rank " : "ranks ", joined(missing), " did not reach it in ",
+                        timeout.count(), " s. Look there for a hang, or for a branch that skips a collective.")};
+}
+
+}  // namespace lockstep::backend
