@@ -100,7 +100,7 @@ def a_monitored_barrier_names_those_who_stay_away(rank, size):
     group = dist.new_group()
     group.monitored_barrier(timedelta(seconds=60))
     if rank == 1:
-        with pytest.raises(dist.DistBackendError, match="monitored_barrier on rank 1 of 3: ranks 0, 2 did not reach"):
+        with pytest.raises(dist.DistBackendError, match="monitored_barrier on rank 1 of 3: Ranks 0, 2 failed to pass"):
             group.monitored_barrier(timedelta(seconds=0.1))
     dist.barrier()
 
@@ -160,11 +160,14 @@ def a_group_can_be_made_again_over_one_store(rank, size):
 
 
 def an_open_receive_does_not_hold_up_the_end(rank, size):
-    work = dist.irecv(torch.ones(1), (rank + 1) % size)
+    works = [dist.irecv(torch.ones(1), sender) for sender in ((rank + 1) % size, None)]
     dist.barrier()
+    dist.all_reduce(last := torch.ones(1 << 22), async_op=True)
     dist.destroy_process_group()
-    with pytest.raises(dist.DistBackendError, match="destroyed"):
-        work.wait()
+    assert last.eq(3).all()
+    for work in works:
+        with pytest.raises(dist.DistBackendError, match="destroyed"):
+            work.wait()
 
 
 @pytest.mark.parametrize(

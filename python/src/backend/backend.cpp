@@ -203,9 +203,11 @@ class Backend final : public c10d::Backend {
 
   WorkPtr recvAnysource(Tensors& tensors, int tag) override {
     const auto sender = std::make_shared<int>(-1);
+    const auto run = [sender, take = lanes_.receiver_from_any(tag)](Channel&, const at::Tensor& tensor) {
+      *sender = take(tensor);
+    };
     return transfer(OpType::RECVANYSOURCE, {"lockstep:recvAnySource", size_}, {.from = rank_, .to = rank_}, tensors,
-                    sender,
-                    [=, this](Channel&, const at::Tensor& tensor) { *sender = lanes_.receive_from_any(tensor, tag); });
+                    sender, run);
   }
 
  private:

@@ -1,5 +1,7 @@
 #include "python/src/backend/card_lane.h"
 
+#include <c10/core/DeviceGuard.h>
+
 #include <cstdlib>
 
 #include "python/src/backend/roll_call.h"
@@ -53,12 +55,11 @@ class CardWork final : public c10d::Work {
 
   // Made on demand: a future tells the allocator of each stream that waits, which delays the reuse of its tensors.
   c10::intrusive_ptr<c10::ivalue::Future> getFuture() override {
-    const std::scoped_lock lock{mutex_};
-    if (!future_) {
+    std::call_once(future_made_, [&] {
       const c10::StreamGuard on_stream{stream_};
       future_ = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors(), std::vector{stream_.device()});
       future_->markCompleted(c10::IValue{results_});
-    }
+    });
     return future_;
   }
 
@@ -82,6 +83,7 @@ class CardWork final : public c10d::Work {
   std::vector<at::Tensor> results_;
   c10::Stream stream_;
   std::shared_ptr<Launch> launch_;
+  std::once_flag future_made_;
   c10::intrusive_ptr<c10::ivalue::Future> future_;
 };
 
@@ -128,6 +130,8 @@ void CardLane::close() {
   const std::scoped_lock lock{launching_};
   if (std::exchange(closed_, true)) return;
   queue_.close();
+  if (!cards_) return;
+  const c10::DeviceGuard on_card{device()};
   cards_.reset();
   hosts_.reset();
 }

@@ -32,7 +32,7 @@ std::vector<int> Group::await(const std::vector<std::string>& keys, Seconds long
 std::string Group::blame(std::string_view title, std::string problem) const {
   constexpr std::string_view kWorkersFlag = "--stall-timeout";
   if (const std::size_t at = problem.find(kWorkersFlag); at != std::string::npos) {
-    problem.replace(at, kWorkersFlag.size(), "the group's timeout");
+    problem.replace(at, kWorkersFlag.size(), "the group's timeout where it is made");
   }
   return text(title, " on rank ", rank, " of ", size, ": ", problem);
 }

@@ -29,18 +29,24 @@ WorkPtr Lanes::submit_collective(c10::Device device, Operation operation) {
   return card_->submit(std::move(operation));
 }
 
-int Lanes::receive_from_any(const at::Tensor& on_host, int tag) {
-  constexpr Seconds kLongestPause{0.005};
-  for (const Stopwatch watch; watch.seconds() < group_.timeout.count();) {
-    for (int peer = 0; peer < group_.size; ++peer) {
-      const auto look = [&](Channel& channel) { return receive_if_sent(channel, on_host, tag); };
-      if (peer != group_.rank && lane({peer, group_.rank}).glance(look)) return peer;
-    }
-    group_.abort.throw_if_raised();
-    std::this_thread::sleep_for(std::min(Seconds{watch.seconds() / 8}, kLongestPause));
+std::function<int(const at::Tensor&)> Lanes::receiver_from_any(int tag) {
+  std::map<int, Lane*> from_peers;
+  for (int peer = 0; peer < group_.size; ++peer) {
+    if (peer != group_.rank) from_peers[peer] = &lane({peer, group_.rank});
   }
-  throw GroupError{text("no rank sent with tag ", tag, " in ", group_.timeout.count(),
-                        " s. Read the others' logs first; if they are only slow, raise the group's timeout.")};
+  return [this, tag, from_peers](const at::Tensor& on_host) {
+    constexpr Seconds kLongestPause{0.005};
+    const auto look = [&](Channel& channel) { return receive_if_sent(channel, on_host, tag); };
+    for (const Stopwatch watch; watch.seconds() < group_.timeout.count();) {
+      for (const auto& [peer, from_peer] : from_peers) {
+        if (from_peer->glance(look)) return peer;
+      }
+      group_.abort.throw_if_raised();
+      std::this_thread::sleep_for(std::min(Seconds{watch.seconds() / 8}, kLongestPause));
+    }
+    throw GroupError{text("no rank sent with tag ", tag, " in ", group_.timeout.count(),
+                          " s. Read the others' logs first; if they are only slow, raise the group's timeout.")};
+  };
 }
 
 void Lanes::monitored_barrier(Seconds timeout) {

@@ -16,8 +16,8 @@ class Lanes {
   WorkPtr submit(Route route, Operation operation) { return lane(route).submit(std::move(operation)); }
   WorkPtr submit_collective(c10::Device device, Operation operation);
 
-  // Waits for the first peer that sends with this tag, and returns its rank.
-  int receive_from_any(const at::Tensor& on_host, int tag);
+  // Its result waits for the first peer that sends with this tag, and returns that rank.
+  std::function<int(const at::Tensor& on_host)> receiver_from_any(int tag);
 
   // Fails, and ends the group, unless all ranks come within `timeout`.
   void monitored_barrier(Seconds timeout);

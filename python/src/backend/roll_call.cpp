@@ -51,8 +51,10 @@ void require_everyone(const Group& group, std::uint64_t barrier, Seconds timeout
   group.store->set(keys[group.rank], "here");
   const std::vector<int> missing = group.await(keys, timeout);
   if (missing.empty()) return;
-  throw GroupError{text(missing.size() == 1 ? "rank " : "ranks ", joined(missing), " did not reach it in ",
-                        timeout.count(), " s. Look there for a hang, or for a branch that skips a collective.")};
+  // It begins as Gloo's does, for the scripts and people that search logs for it.
+  throw GroupError{text(missing.size() == 1 ? "Rank " : "Ranks ", joined(missing),
+                        " failed to pass monitoredBarrier in ", timeout.count(),
+                        " s. Look there for a hang, or for a branch that skips a collective.")};
 }
 
 }  // namespace lockstep::backend

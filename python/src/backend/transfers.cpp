@@ -23,6 +23,10 @@ Envelope announce(Channel& channel, Envelope envelope) {
   return {words[0], static_cast<std::size_t>(words[1])};
 }
 
+void carry(Channel& channel, const at::Tensor& tensor) {
+  if (tensor.numel() != 0) broadcast(*channel.communicator, tensor, 0);
+}
+
 template <class More>
 bool receive_while(More more, Channel& channel, const at::Tensor& tensor, int tag) {
   const auto require_fit = [&](std::size_t bytes) {
@@ -39,11 +43,11 @@ bool receive_while(More more, Channel& channel, const at::Tensor& tensor, int ta
     const Envelope next = announce(channel, {});
     if (next.tag == tag) {
       require_fit(next.bytes);
-      broadcast(*channel.communicator, tensor, 0);
+      carry(channel, tensor);
       return true;
     }
     const at::Tensor bytes = at::empty({static_cast<std::int64_t>(next.bytes)}, tensor.options().dtype(at::kByte));
-    broadcast(*channel.communicator, bytes, 0);
+    carry(channel, bytes);
     channel.unclaimed.emplace(next.tag, bytes);
   }
   return false;
@@ -53,7 +57,7 @@ bool receive_while(More more, Channel& channel, const at::Tensor& tensor, int ta
 
 void send(Channel& channel, const at::Tensor& tensor, int tag) {
   announce(channel, {tag, tensor.nbytes()});
-  broadcast(*channel.communicator, tensor, 0);
+  carry(channel, tensor);
 }
 
 void receive(Channel& channel, const at::Tensor& tensor, int tag) {
