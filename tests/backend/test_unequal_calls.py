@@ -30,7 +30,12 @@ CASES = [
     ("type", lambda g: dist.all_reduce(ones(4).int(), group=g), None, "of 4 int32"),
     ("kind", lambda g: dist.all_reduce(ones(4).to_sparse(), group=g), None, "sparse all_reduce"),
     ("kind", dist.barrier, None, "barrier"),
-    ("kind", lambda g: dist.broadcast(ones(4), g.rank(), g), lambda g: all_gather(4, g), "broadcast of 4 float32, root"),
+    (
+        "kind",
+        lambda g: dist.broadcast(ones(4), g.rank(), g),
+        lambda g: all_gather(4, g),
+        "broadcast of 4 float32, root",
+    ),
     ("operation", lambda g: dist.all_reduce(ones(4), ReduceOp.AVG, g), None, "AVG"),
     (
         "operation",

@@ -4,11 +4,12 @@ import copy
 import os
 import sys
 from collections.abc import Callable
-from pathlib import Path
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import FileStore
+from torch.distributed.device_mesh import init_device_mesh
 
 from lockstep.accept.jobs import Job, Run
 from lockstep.accept.lab import Lab
@@ -44,9 +45,9 @@ def _collectives(device: torch.device) -> None:
     rank, size = dist.get_rank(), dist.get_world_size()
     pattern = (torch.arange(size * 100_003, device=device) % 3).bfloat16().view(size, -1)  # Their sums are exact.
 
-    other = dist.new_group()
+    groups: list[Any] = [dist.group.WORLD, dist.new_group()]
     sums = [pattern * (rank % 2 + 1) for _ in range(8)]
-    works = [dist.all_reduce(each, group=(None, other)[at % 2], async_op=True) for at, each in enumerate(sums)]
+    works = [groups[at % 2].allreduce([each]) for at, each in enumerate(sums)]
     for work, each in zip(works, sums, strict=True):
         work.wait()
         require(torch.equal(each, pattern * (size + size // 2)), "a bf16 sum is wrong")
@@ -75,7 +76,7 @@ def _fsdp(device: torch.device) -> None:
     plain = torch.nn.Sequential(torch.nn.Linear(33, 65), torch.nn.Tanh(), torch.nn.Linear(65, 9)).to(device)
     sharded = copy.deepcopy(plain)
     for module in (sharded[0], sharded):
-        fully_shard(module, mesh=dist.init_device_mesh(device.type, (size,)))
+        fully_shard(module, mesh=init_device_mesh(device.type, (size,)))
     batches = torch.randn(5, 8 * size, 33).to(device)
     for model, rows in ((plain, slice(None)), (sharded, slice(rank, None, size))):
         optimizer = torch.optim.SGD(model.parameters(), 0.5)
