@@ -160,7 +160,7 @@ void CardLane::compare(const CallSignature& call, std::uint64_t balance) {
   } catch (const GroupError& error) {
     if (group_.abort.raised() || deadline.passed()) throw;
     if (const auto differ = collect_calls(group_, "cards", call, error, [&] { hosts_.reset(); })) {
-      throw CallsDiffer{*differ};
+      throw CallsDiffer{differ->how, differ->calls};
     }
     throw;
   }
