@@ -25,14 +25,14 @@ class CudaTimer final : public CardTimer {
 
   bool mark() override {
     cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
-    gpu::check(cudaStreamIsCapturing(stream_, &capture), "asking whether a graph is being recorded");
+    gpu::check(cudaStreamIsCapturing(stream_, &capture), "ask whether a graph is being recorded");
     if (capture != cudaStreamCaptureStatusNone) return false;
     if (spare_.empty()) {
       cudaEvent_t event = nullptr;
-      gpu::check(cudaEventCreate(&event), "making an event");
+      gpu::check(cudaEventCreate(&event), "make an event");
       spare_.emplace_back(event);
     }
-    gpu::check(cudaEventRecord(spare_.back().get(), stream_), "marking a phase");
+    gpu::check(cudaEventRecord(spare_.back().get(), stream_), "mark a phase");
     marks_.push_back(std::move(spare_.back()));
     spare_.pop_back();
     return true;
@@ -48,7 +48,7 @@ class CudaTimer final : public CardTimer {
       cudaGetLastError();  // Or LibTorch would take it for its next kernel's.
       return std::nullopt;
     }
-    gpu::check(result, "timing a phase");
+    gpu::check(result, "time a phase");
     spare_.push_back(std::move(marks_.front()));
     marks_.pop_front();
     return milliseconds / 1e3;
@@ -65,7 +65,7 @@ class CudaTimer final : public CardTimer {
 
 std::unique_ptr<CardTimer> make_card_timer([[maybe_unused]] Device& queue) {
 #ifdef LOCKSTEP_WITH_CUDA
-  if (!queue.is_host()) return std::make_unique<CudaTimer>(static_cast<cudaStream_t>(queue.stream()));
+  if (queue.stream() != nullptr) return std::make_unique<CudaTimer>(static_cast<cudaStream_t>(queue.stream()));
 #endif
   return nullptr;
 }

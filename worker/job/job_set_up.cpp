@@ -114,7 +114,7 @@ bool Job::starts_afresh() const {
     const char* const count = std::getenv(name);
     return count != nullptr && std::string_view{count} != "0";
   };
-  constexpr std::array kCounts{"LOCKSTEP_RESTART_COUNT", "SLURM_RESTART_COUNT", "TORCHELASTIC_RESTART_COUNT"};
+  constexpr std::array kCounts{"SLURM_RESTART_COUNT", "TORCHELASTIC_RESTART_COUNT"};
   return settings_.fresh && copy_ == Copy::kPristine && !came_in_late_ && std::ranges::none_of(kCounts, says_restart);
 }
 

@@ -1,10 +1,11 @@
 """The start-up test in real processes. On GPUs the cards are the CPU, and NCCL is the stand-in with a broken path."""
 
-import ctypes
 import json
 import os
 import shutil
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -129,9 +130,13 @@ def test_the_probe_is_found_from_a_library_in_another_program(tmp_path, folder):
     (tmp_path / folder).mkdir(parents=True)
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/lockstep").touch(0o755)
-    library = ctypes.CDLL(shutil.copy(BUILD / "tests/bin/libprogram_finder.so", tmp_path / folder))
-    library.found_lockstep_program.restype = ctypes.c_char_p
-    assert library.found_lockstep_program().decode() == str(tmp_path.resolve() / "bin/lockstep")
+    library = shutil.copy(BUILD / "tests/bin/libprogram_finder.so", tmp_path / folder)
+    # In a process of its own, as protobuf takes each copy's messages only once.
+    ask = "import ctypes, sys; find = ctypes.CDLL(sys.argv[1]).found_lockstep_program; find.restype = ctypes.c_char_p"
+    ask += "; print(find().decode())"
+    assert subprocess.check_output([sys.executable, "-c", ask, library], text=True).strip() == str(
+        tmp_path.resolve() / "bin/lockstep"
+    )
 
 
 def children_of(pid):
