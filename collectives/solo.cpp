@@ -21,9 +21,7 @@ class SoloCommunicator final : public Communicator {
   void exchange(std::span<const Send> sends, std::span<const Receive> receives) override {
     make_own_transfers(*this, sends, receives);
   }
-  void wait() override {
-    if (!device_->idle()) device_->synchronize();
-  }
+  void wait() override { device_->synchronize(); }
 
  private:
   std::unique_ptr<Device> device_;

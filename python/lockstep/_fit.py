@@ -1,6 +1,7 @@
 """Runs Lockstep's trainer on a PyTorch module."""
 
 import atexit
+import contextlib
 import functools
 import os
 import sys
@@ -121,7 +122,10 @@ def _run(script: Script, keywords: dict[str, bytes], argv: list[bytes]) -> tuple
         status = _worker().run(name_of(script.module), keywords, argv, bool(script.optimizers), make_task)
     if task is None:
         return status, None
-    task.model.separate_buffers()
+    with contextlib.suppress(torch.AcceleratorError):  # The card has failed, and that has been said.
+        task.model.separate_buffers()
+        if task.card_state:
+            torch.cuda.set_rng_state(*task.card_state)
     return status, task.result
 
 

@@ -128,9 +128,11 @@ class Model:
                 "before the call, frozen if it is for later, and change its values with copy_() or through .data."
             )
         buffers = {_saved_name(name): tensor for name, tensor in self.module.named_buffers(remove_duplicate=False)}
-        for buffer in self.buffers:
-            if (new := buffers.get(buffer.name)) is not buffer.tensor:
-                self._take_back(buffer, new)
+        # All are copied before any is written, since one's new value may be another's old tensor.
+        replaced = [each for each in self.buffers if buffers.get(each.name) is not each.tensor]
+        for buffer, values in [(each, _values_for(each, buffers.get(each.name))) for each in replaced]:
+            buffer.tensor.data = values  # The trainer knows a buffer by its tensor, so that returns to its place.
+            self.module.get_submodule(buffer.path)._buffers[buffer.attribute] = buffer.tensor
         new_ones = {each.name for each in _buffers_of(self.module, (), self._known_buffers)}
         if new_ones:
             self._warn(
@@ -139,23 +141,22 @@ class Model:
         self._known_buffers |= new_ones
         self._note_structure()
 
-    def _take_back(self, buffer: Buffer, new: torch.Tensor | None) -> None:
-        """The trainer knows a buffer by its tensor, so that one gets the values and returns to its place."""
-        old = buffer.tensor
-        if new is None or (new.shape, new.dtype, new.device) != (old.shape, old.dtype, old.device):
-            raise Refusal(
-                f"the buffer {buffer.name!r} was replaced by one of another shape, type or device, which a checkpoint "
-                "cannot follow. Register it with persistent=False if it is a cache."
-            )
-        old.data = new.detach().clone()
-        self.module.get_submodule(buffer.path)._buffers[buffer.attribute] = old
-
     def separate_buffers(self) -> None:
         """The trainer moves them into shared blocks, which safetensors and torch.save would trip over."""
         of_parameters = {each.tensor.untyped_storage().data_ptr() for each in self.parameters}
         for buffer in self.buffers:
             if not buffer.constant and buffer.tensor.untyped_storage().data_ptr() not in of_parameters:
                 buffer.tensor.data = buffer.tensor.data.clone()
+
+
+def _values_for(buffer: Buffer, new: torch.Tensor | None) -> torch.Tensor:
+    old = buffer.tensor
+    if new is None or (new.shape, new.dtype, new.device) != (old.shape, old.dtype, old.device):
+        raise Refusal(
+            f"the buffer {buffer.name!r} was replaced by one of another shape, type or device, which a checkpoint "
+            "cannot follow. Register it with persistent=False if it is a cache."
+        )
+    return new.detach().clone()
 
 
 def _moved(module: nn.Module, device: str) -> nn.Module:

@@ -18,7 +18,11 @@ def _before_use(name: str, call: Callable[[torch.Tensor], None]) -> Iterator[Non
         call(parameter)
         return original.__get__(parameter)
 
-    setattr(nn.Parameter, name, property(get, original.__set__, original.__delete__))
+    def assign(parameter: torch.Tensor, value: Any) -> None:
+        call(parameter)
+        original.__set__(parameter, value)
+
+    setattr(nn.Parameter, name, property(get, assign, original.__delete__))
     try:
         yield
     finally:

@@ -1,22 +1,26 @@
 """What callbacks have switched in the module, and their own state. It is saved with the run, and sent to joiners."""
 
+import hashlib
 from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any
 
-from lockstep._fit_errors import Refusal
+from lockstep._fit_errors import Warn
 from lockstep._fit_model import Model
 from lockstep._fit_outline import Tensors, put_together, take_apart
 from lockstep._fit_types import Callback
 
 _PREFIX = "script"
+_MOST_COMPARED_VALUES = 4096
 
 
 class ScriptState:
-    def __init__(self, model: Model, callbacks: Sequence[Callback], device: str) -> None:
+    def __init__(self, model: Model, callbacks: Sequence[Callback], device: str, warn: Warn) -> None:
         self._model = model
         self._callbacks = callbacks
         self._device = device
+        self._warn = warn
+        self._first_buffers = self._digests()
         self._tensors = {each.name: each.tensor for each in model.parameters}
         self._first = {attribute: self._values(attribute) for attribute in self._holders()}
         self._last: list[list[bool]] = []
@@ -29,6 +33,15 @@ class ScriptState:
 
     def _values(self, attribute: str) -> dict[str, bool]:
         return {name: getattr(holder, attribute) for name, holder in self._holders()[attribute].items()}
+
+    def _digests(self) -> dict[str, str]:
+        """Of the small buffers that a script may fill, as with a temperature or the weights of classes."""
+        own = set(self._model.unproven_buffers(()))
+        return {
+            each.name: hashlib.blake2b(str(each.tensor.tolist()).encode(), digest_size=8).hexdigest()
+            for each in self._model.buffers
+            if each.name in own and each.tensor.numel() <= _MOST_COMPARED_VALUES
+        }
 
     def switched(self) -> dict[str, dict[str, bool]]:
         """By attribute and name, the switches that are not as the script first had them."""
@@ -43,21 +56,12 @@ class ScriptState:
 
     def snapshot(self) -> tuple[str, Tensors]:
         saved = [(type(each).__name__, state) for each in self._callbacks if (state := each.saved_state()) is not None]
-        if not saved and not any(self.switched().values()):
+        if not saved and not self._first_buffers and not any(self.switched().values()):
             return "", {}
-        return take_apart({"switched": self.switched(), "callbacks": saved}, _PREFIX)
+        return take_apart({"switched": self.switched(), "callbacks": saved, "buffers": self._first_buffers}, _PREFIX)
 
     def make_room(self, outline: str) -> Tensors:
         self._arriving, tensors = put_together(outline, _PREFIX, self._device) if outline else ({}, {})
-        unclaimed = list(self._callbacks)
-        for place, (name, state) in enumerate(self._arriving.get("callbacks", [])):
-            heir = next((each for each in unclaimed if type(each).__name__ == name), None)
-            if heir is None:
-                raise Refusal(
-                    f"this run has the state of a callback {name}, which `callbacks` lacks. Pass it, or fresh=True."
-                )
-            unclaimed = [each for each in unclaimed if each is not heir]
-            self._arriving["callbacks"][place] = heir, state
         return tensors
 
     def adopt(self) -> None:
@@ -66,5 +70,19 @@ class ScriptState:
             for name, on in (self._first[attribute] | state.get("switched", {}).get(attribute, {})).items():
                 if name in holders:
                     setattr(holders[name], attribute, on)
-        for callback, its_state in state.get("callbacks", []):
-            callback.restore_state(its_state)
+
+        heirs = list(self._callbacks)
+        for name, its_state in state.get("callbacks", []):
+            if (place := next((at for at, each in enumerate(heirs) if type(each).__name__ == name), None)) is None:
+                self._warn(f"this run has the state of a callback {name}, which `callbacks` now lacks")
+            else:
+                heirs.pop(place).restore_state(its_state)
+
+        runs, loaded = state.get("buffers", {}), self._digests()
+        if edited := [
+            name for name, own in self._first_buffers.items() if own not in (runs.get(name, own), loaded[name])
+        ]:
+            self._warn(
+                f"the script starts the buffers {edited} with other values than this run did; the run's are used"
+            )
+        self._first_buffers |= {name: digest for name, digest in runs.items() if name in self._first_buffers}

@@ -76,8 +76,13 @@ class Task:
         self._metrics = Metrics(warn)
         self.take_gathered, self.measure_gathered = self._metrics.take_gathered, self._metrics.measure_gathered
 
+        # A script's seed for a card is queued until Python first uses one, so the trainer may not have seen it.
+        self.card_state: tuple[torch.Tensor, str] | None = None
+        if device != "cpu" and not torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+            self.card_state = torch.cuda.get_rng_state(device), device
+
         self.model = Model(script.module, device, script.tables, script.constant_buffers, warn)
-        self.state = ScriptState(self.model, script.callbacks, device)
+        self.state = ScriptState(self.model, script.callbacks, device, warn)
         self.code = _digest_of_code(script)
         self.uncounted_bytes = self.model.bytes_on_host() if limited else 0
         self.unproven_buffers = self.model.unproven_buffers(script.averaged_buffers)

@@ -25,7 +25,7 @@ from lockstep.accept.users_models import Cnn
 PROGRAMS = jobs.BUILD / "bin"
 MODULE = [sys.executable, "-m", "lockstep.accept"]
 NO_HURRY = ["--time-limit=3000", "--case-limit=600"]
-NEED_A_CARD = ["step-cost", "cuda-graphs", "tf32", "bf16", "fp16"]
+NEED_A_CARD = ["step-cost", "cuda-graphs", "tf32", "default-tf32", "bf16", "fp16"]
 
 
 @pytest.fixture(autouse=True)

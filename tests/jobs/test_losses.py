@@ -30,7 +30,7 @@ def assert_continues_from(step, out, alone):
         ("deadlock", 2, r"is alive but behind, in step 5", dict(stall_timeout=5, timeout=5)),
     ],
 )
-def test_l1_the_rest_name_it_and_save(tmp_path, alone, name, victim, words, settings):
+def test_the_rest_name_it_and_save(tmp_path, alone, name, victim, words, settings):
     run = train(tmp_path, 3, status=75, env=fault(name, rank=victim, at=5), **JOB, **settings)
     for survivor in {0, 1, 2} - {victim}:
         assert re.search(rf"rank {survivor} of 3: rank {victim} \(.*\) {words}", run.log), run.log
@@ -69,7 +69,7 @@ def test_min_workers_is_refused_where_it_cannot_work(tmp_path, settings, words):
     assert train(tmp_path, 2, status=2, **settings).log.count(words) == 1
 
 
-def test_l12_ctrl_c_saves_and_leaves_nothing_behind(tmp_path):
+def test_ctrl_c_saves_and_leaves_nothing_behind(tmp_path):
     def shared_memory_of(pids):
         maps = "".join(Path(f"/proc/{pid}/maps").read_text() for pid in pids)
         return set(re.findall(r"/dev/shm/\S+", maps))

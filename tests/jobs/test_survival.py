@@ -38,7 +38,7 @@ def end_and_compare(cluster, **settings):
         ("deadlock", 1, "is alive but behind", dict(timeout=5, stall_timeout=5)),
     ],
 )
-def test_l1_the_rest_go_on_and_redo_one_step(tmp_path, alone, name, victim, words, settings):
+def test_the_rest_go_on_and_redo_one_step(tmp_path, alone, name, victim, words, settings):
     job = JOB | dict(steps=20, batch=12)
     env = fault(name, rank=victim, at=5)
     run = train(tmp_path, 3, env=env, min_workers=2, max_restarts=0, **job, **settings)
@@ -104,7 +104,7 @@ def test_a_restart_that_comes_too_late_does_not_spoil_the_status(tmp_path):
     assert run.summary["status"] == "finished"
 
 
-def test_l7_a_newcomer_that_differs_is_turned_away_and_the_job_never_notices(tmp_path):
+def test_a_newcomer_that_differs_is_turned_away_and_the_job_never_notices(tmp_path):
     with Cluster(jobs.BUILD, tmp_path, 2, 1) as cluster:
         start(cluster, 2)
         for command, variables, words in [

@@ -63,6 +63,18 @@ def other_rate(out):
     return changed_on_one_rank(out, lambda _, optimizer: optimizer.param_groups[0].update(lr=0.5))
 
 
+def lopsided(out):
+    """Two ranks are idle, so they never switch that part's mode. They have no callback either."""
+
+    def loss(model, batch):
+        model.frozen.eval()
+        return tagging_loss(model, batch)
+
+    return fit_tagger(
+        Tagger(), loss=loss, micro_batch=12, callbacks=[lockstep.Callback()] * (RANK == "0"), out=out
+    ).steps
+
+
 def gathered(out):
     def metrics(_, batch):
         lengths = batch["real"].sum(1)

@@ -26,11 +26,13 @@ HABITS = (
     *("callback_rebinds", "callback_decays", "thaws", "thaws_in_loss", "freezes", "adds_group", "switches_mode"),
     *("parameter_hook", "accumulate_hook", "activation_hook", "module_hook", "reads_grad"),
     *("zero_grad", "zero_grad_in_place", "inner_backward", "penalty", "weights", "empty_nan", "empty_constant"),
-    *("counter", "running_mean", "replaced_buffer", "rebound_buffer", "flag"),
+    *("counter", "running_mean", "replaced_buffer", "rebound_buffer", "rotated_buffers", "flag"),
 )
 # As docs/python.md lists them, with what the refusal says.
 REFUSABLE = {
     "queue": "a queue or a total",
+    "bank": "a queue or a total",
+    "fifo": "a queue or a total",
     "total": "a queue or a total",
     "maximum": "a maximum or a minimum",
     "writes_from_data": "every micro-batch makes the same change",
@@ -39,7 +41,15 @@ REFUSABLE = {
     "parts_a_view": "shares its memory",
 }
 # A micro-batch that skips forward takes no part in these, whereas the plain loop's one batch does.
-OF_FORWARD = {"batch_norm", "counter", "running_mean", "replaced_buffer", "rebound_buffer", *REFUSABLE}
+OF_FORWARD = {
+    "batch_norm",
+    "counter",
+    "running_mean",
+    "replaced_buffer",
+    "rebound_buffer",
+    "rotated_buffers",
+    *REFUSABLE,
+}
 
 
 def draw(seed):
@@ -100,8 +110,10 @@ class Net(nn.Module):
             self.late.requires_grad_(False)
         for name, start in {"calls": 0, "place": 0, "count": 0, "flag": False}.items():
             self.register_buffer(name, torch.tensor(start))
-        for name in ("mean", "replaced", "rebound", "most"):
+        for name in ("mean", "replaced", "rebound", "most", "newer", "older"):
             self.register_buffer(name, torch.zeros(WIDTH))
+        self.register_buffer("bank", torch.zeros(WORDS, WIDTH))
+        self.register_buffer("fifo", torch.randn(WORDS, WIDTH))
         self.register_buffer("keys", torch.zeros(STEPS * SAMPLES, WIDTH))
 
         if self.has("parameter_hook"):
@@ -134,7 +146,7 @@ class Net(nn.Module):
         if self.has("flag"):
             self.flag.fill_(True)
 
-    def write_buffers(self, inputs):
+    def write_buffers(self, inputs, words):
         if self.has("counter"):
             self.calls += 1
         if self.has("running_mean"):
@@ -146,6 +158,12 @@ class Net(nn.Module):
         if self.has("queue"):
             self.keys[int(self.place) :][: len(inputs)] = inputs
             self.place += len(inputs)
+        if self.has("bank"):
+            self.bank[words] = words[:, None] + 1.0
+        if self.has("fifo"):
+            self.fifo = torch.cat([inputs, self.fifo])[:WORDS]
+        if self.has("rotated_buffers"):
+            self.older, self.newer = self.newer, self.newer + 1
         if self.has("total"):
             self.count += len(inputs)
         if self.has("maximum"):
@@ -164,7 +182,7 @@ class Net(nn.Module):
 
     def forward(self, inputs, words):
         self.write_weights(inputs.detach())
-        self.write_buffers(inputs.detach())
+        self.write_buffers(inputs.detach(), words)
         hidden = self.first(inputs + self.table(words)).tanh()
         if self.has("activation_hook"):
             hidden.register_hook(lambda gradient: gradient.clamp(-0.002, 0.002))

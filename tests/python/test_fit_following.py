@@ -89,6 +89,37 @@ def test_a_declared_buffer_is_averaged_unasked():
     assert model.seen == 8
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_a_running_deviation_near_its_fixed_point_is_no_total(seed):
+    def loss(model, batch):
+        model.deviation.lerp_(batch.std(0).mean(), 0.1)
+        return model(batch).square().mean()
+
+    torch.manual_seed(seed)
+    (model := nn.Linear(2, 1)).register_buffer("deviation", torch.ones(()))
+    assert lockstep.fit(model, torch.randn(32, 2), loss, micro_batch=8).finished
+
+
+def test_a_model_that_takes_one_sample_at_a_time_trains_with_its_buffers_untried(capfd):
+    model = nn.utils.parametrizations.spectral_norm(nn.Linear(3, 3))
+    ragged = [torch.ones(length, 3) for length in range(1, 5)]
+    assert lockstep.fit(model, ragged, lambda model, batch: model(batch).square().mean(), micro_batch=1).finished
+    assert "could not be tried" in capfd.readouterr().err
+
+
+def test_a_callbacks_own_backward_pass_gets_its_own_gradient():
+    model, seen = nn.Linear(2, 1), []
+
+    class Auxiliary(lockstep.Callback):
+        def on_step(self, step):
+            model.bias.grad = None
+            (7 * model.bias.sum()).backward()
+            seen.append(float(model.bias.grad))
+
+    lockstep.fit(model, numbers(), squares, callbacks=Auxiliary(), steps=2)
+    assert seen == [7, 7]
+
+
 def test_dropout_that_came_switched_off_earns_one_warning(capfd):
     base = nn.Sequential(nn.Linear(2, 2), nn.Dropout(0.1), nn.Sequential(nn.Dropout(0.1))).eval()
     lockstep.fit(nn.Sequential(base, nn.BatchNorm1d(2).eval()), numbers(), squares, out="off")

@@ -51,7 +51,7 @@ def alone(tmp_path_factory):
 @pytest.fixture(scope="module")
 def three(tmp_path_factory):
     scenarios = ["exact", "own", "stopped", "resumed", "finished", "plain", "reentrant", "not_reentrant"]
-    scenarios += ["other_weights", "other_freezing", "other_rate", "gathered"]
+    scenarios += ["other_weights", "other_freezing", "other_rate", "lopsided", "gathered"]
     scenarios += ["bad_sample", "bad_optimizer", "other_data", "callback_stops", "bad_loss"]
     return Launch(tmp_path_factory.mktemp("three"), [LOCKSTEP, "run", "-n", 3], *scenarios)
 
@@ -84,6 +84,10 @@ def test_exact_mode_gives_every_rank_the_bits_of_one_worker(three, alone, scenar
 def test_ranks_that_a_callback_changed_differently_are_named_at_that_step(three, scenario, words):
     assert three.outcomes(scenario) == [{"status": 2}] * 3
     assert f"after the callbacks of step 3, {words}" in three.said_in(scenario)
+
+
+def test_ranks_may_differ_in_their_callbacks_and_in_what_forward_has_switched(three):
+    assert three.outcomes("lopsided") == [7] * 3
 
 
 def test_every_rank_gets_a_metric_of_the_whole_set_even_one_without_a_chunk(three):

@@ -125,13 +125,22 @@ class Countdown(lockstep.Callback):
         self.left = state["left"]
 
 
-def test_a_callback_keeps_its_state_and_finishes_the_run_for_good(failure):
+def test_a_callback_keeps_its_state_and_finishes_the_run_for_good(capfd):
     def start(callbacks, steps=20):
         return lockstep.fit(net(), numbers(), squares, eval_data=numbers(), callbacks=callbacks, steps=steps)
 
     paused = start(Countdown())
     assert (paused.finished, paused.steps) == (False, 2) and not (paused.out / "model.safetensors").exists()
-    assert "state of a callback Countdown" in failure(lambda: start(()), 2)
     for steps in (20, 20, 30):
         ended = start(Countdown(), steps)
         assert (ended.finished, ended.steps) == (True, 5) and (ended.out / "model.safetensors").exists()
+    start(())
+    assert "state of a callback Countdown" in capfd.readouterr().err
+
+
+def test_a_buffer_that_the_script_now_fills_otherwise_earns_a_warning(capfd):
+    for steps, temperature in enumerate([1.0, 1.0, 5.0], 1):
+        assert "'temperature'" not in capfd.readouterr().err
+        (model := net()).register_buffer("temperature", torch.tensor(temperature))
+        lockstep.fit(model, numbers(), squares, steps=steps)
+    assert "['temperature'] with other values" in capfd.readouterr().err

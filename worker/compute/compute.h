@@ -32,7 +32,7 @@ class Compute {
 
   virtual void seed(std::uint64_t seed, RnnDropout rnn_dropout = RnnDropout::kGoesOn) = 0;
 
-  // From any thread, and without holding up the model. upload() pins what is not pinned yet.
+  // From any thread, and without holding up the model. What is pinned uploads faster.
   [[nodiscard]] virtual Batch pin(Batch batch) = 0;
   [[nodiscard]] virtual Batch upload(Batch batch) = 0;
 

@@ -122,14 +122,12 @@ class CudaCompute final : public Compute {
     return batch;
   }
 
-  // The loader's thread waits for the copy, so the model's stream never has to.
+  // The loader's thread waits for the copies, so the model's stream never has to. Until they are all done, no allocator
+  // has a stream to mark when a tensor is freed, which on a card that has failed would end the process unexplained.
   Batch upload(Batch batch) override {
     const c10::cuda::CUDAStreamGuard on_upload_stream{upload_stream_};
-    for (at::Tensor& tensor : batch.tensors) {
-      tensor = tensor.pin_memory().to(device(), tensor.scalar_type(), /*non_blocking=*/true);
-      tensor.record_stream(stream_);
-    }
-    upload_stream_.synchronize();
+    for (at::Tensor& tensor : batch.tensors) tensor = tensor.to(device());
+    for (const at::Tensor& tensor : batch.tensors) tensor.record_stream(stream_);
     return batch;
   }
 

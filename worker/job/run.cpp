@@ -64,6 +64,11 @@ bool Run::is_at_its_best() const {
 std::optional<ExitStatus> Run::go_on(RunFiles* files) {
   around_.files = files;
   transport_ = trainer_.communicator().transport();
+  if (observer_ != nullptr) {
+    std::int64_t watchers = observer_->watches_progress() ? 1 : 0;
+    trainer_.host().sum(std::span{&watchers, 1});
+    observer_watches_ = watchers > 0;
+  }
   const std::optional<ExitStatus> status = train();
   if (!status || observer_ == nullptr) return status;
   try {
@@ -98,7 +103,7 @@ void Run::tell_observer_of_end(ExitStatus status) {
 
 // One small sum in the usual case, in which no rank has anything to say.
 void Run::consult_observer(const std::function<bool()>& call) {
-  if (observer_ == nullptr || !observer_->watches_progress()) return;
+  if (!observer_watches_) return;
   std::optional<Problem> problem;
   CallbackCheck check{replica_};
   std::array<std::int64_t, 3 + CallbackCheck::Votes{}.size()> votes{};
@@ -113,7 +118,7 @@ void Run::consult_observer(const std::function<bool()>& call) {
     failures = 1;
   }
   try {
-    trainer_.host().sum(votes);
+    if (trainer_.communicator().size() > 1) trainer_.host().sum(votes);
   } catch (const GroupError&) {
     if (problem) throw std::runtime_error{problem->message};  // Its state may be torn, so it must not regroup.
     throw;
@@ -314,7 +319,8 @@ ExitStatus Run::stop(const std::string& reason) {
     around_.files->folder().write_summary(all);
     around_.monitor.end(all, around_.files->folder().path());
   });
-  tell(text("Saved step ", counters_.step, " and stopped, as ", reason, ". Run the same command to continue."));
+  tell(text("Saved step ", counters_.step, " and stopped, as ", reason, ". Run the same command",
+            settings_.fresh ? ", without `fresh`," : "", " to continue."));
   return kExitStopped;
 }
 

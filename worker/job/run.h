@@ -69,7 +69,8 @@ class Run {
   Counters& counters_;
   Trainer::StopWanted signalled_;
   Trainer::StopWanted pause_wanted_;
-  RunObserver* observer_;  // The task, if it is one.
+  RunObserver* observer_;          // The task, if it is one.
+  bool observer_watches_ = false;  // On any rank.
   bool observer_knows_the_end_ = false;
   RunNotes notes_;
   std::string transport_;

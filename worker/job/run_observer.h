@@ -12,7 +12,7 @@ class RunObserver {
 
   virtual void at_start(int rank) = 0;  // Again for each new group, as the rank may change.
 
-  // Whether to make the two calls below, which cost a small collective each. All ranks answer alike.
+  // Whether to make the two calls below, which cost a small collective each. They are made on all ranks if any asks.
   [[nodiscard]] virtual bool watches_progress() const = 0;
 
   // True, on any rank, saves the run and stops it.

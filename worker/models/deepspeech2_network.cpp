@@ -18,6 +18,8 @@
 
 #include "base/text.h"
 
+#include "worker/models/upload.h"
+
 namespace lockstep {
 namespace {
 
@@ -47,8 +49,7 @@ struct Packing {
         ++row;
       }
     }
-    const at::Tensor all =
-        at::tensor(at::IntArrayRef{places}).to(device, at::kLong, /*non_blocking=*/true).view({3, rows});
+    const at::Tensor all = upload_without_waiting(at::tensor(at::IntArrayRef{places}), device).view({3, rows});
     by_sample = all[0];
     by_time = all[1];
     by_time_reversed = all[2];

@@ -90,10 +90,12 @@ Batch Attempt::load(std::size_t micro_batch) {
   }
 }
 
-// Only a fixed micro-batch promises the same masks on any number of workers.
+// Only a fixed micro-batch promises the same masks on any number of workers. Otherwise the first seed is enough to give
+// each rank its own.
 void Attempt::seed(std::size_t micro_batch, std::uint64_t use) {
+  const bool reseeds = !std::exchange(has_seeded_, true) || replica_.settings.micro_batch > 0;
   replica_.compute.seed(derive_seed(work_->seed_of(work_->micro_batches[micro_batch]), use),
-                        replica_.settings.micro_batch > 0 ? RnnDropout::kReseeded : RnnDropout::kGoesOn);
+                        reseeds ? RnnDropout::kReseeded : RnnDropout::kGoesOn);
 }
 
 Loss Attempt::backward(std::size_t micro_batch, const Loss& loss) {

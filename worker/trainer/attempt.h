@@ -72,6 +72,7 @@ class Attempt {
   const Terms* terms_ = nullptr;
   std::set<std::string> thawed_;
   Batch input_;
+  bool has_seeded_ = false;
   at::Tensor loss_gradient_;  // On the device, at a fixed address.
   double unit_ = 1;
   at::Tensor weight_on_device_;  // Of the latest loss.

@@ -1,5 +1,7 @@
 #include "worker/trainer/buffer_probe.h"
 
+#include <c10/util/ScopeExit.h>
+
 #include <algorithm>
 
 #include "base/error.h"
@@ -8,60 +10,120 @@
 namespace lockstep {
 namespace {
 
-constexpr std::int64_t kMostProbedSamples = 8;
+using Samples = std::vector<Sample>;
+using Changes = std::vector<NamedTensor>;  // By buffer.
 
-std::vector<NamedTensor> changes_by(Replica& replica, std::initializer_list<std::span<const Sample>> parts,
-                                    std::uint64_t seed) {
-  std::vector<Sample> samples;
-  for (const std::span<const Sample> part : parts) samples.insert(samples.end(), part.begin(), part.end());
-  const Batch batch = replica.compute.upload(replica.task.train_data().load(samples));
-  replica.compute.seed(seed);
-  {
-    const Autocast autocast{replica.compute.device().type(), replica.settings.precision};
-    dynamic_cast<SampleLoss&>(replica.task).loss(batch);
+constexpr std::size_t kMostProbedMicroBatches = 8;
+constexpr std::int64_t kMostProbedSamples = 8;
+constexpr double kRoundingError = 1e-3;
+
+// What these passes do to the buffers, one after the other.
+Changes changes_by(Replica& replica, const std::vector<Samples>& passes, std::uint64_t seed = 1) {
+  const auto undo = c10::make_scope_exit([&] { replica.model.statistics().restore(); });
+  for (const Samples& samples : passes) {
+    const Batch batch = replica.compute.upload(replica.task.train_data().load(samples));
+    replica.compute.seed(seed);
+    try {
+      const Autocast autocast{replica.compute.device().type(), replica.settings.precision};
+      dynamic_cast<SampleLoss&>(replica.task).loss(batch);
+    } catch (const std::exception&) {
+      replica.watch.take_back();
+      throw;
+    }
+    replica.watch.take_back();
   }
-  replica.watch.take_back();
-  std::vector<NamedTensor> changes = replica.model.statistics().unproven_changes();
-  replica.model.statistics().restore();
-  return changes;
+  return replica.model.statistics().unproven_changes();
 }
 
-double distance(const at::Tensor& one, const at::Tensor& other) { return one.sub(other).norm().item<double>(); }
+Samples both_of(Samples first, const Samples& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+double size_of_change(const at::Tensor& change) { return change.norm().item<double>(); }
+double distance(const at::Tensor& one, const at::Tensor& other) { return size_of_change(one.sub(other)); }
+double elements_in(const at::Tensor& change) { return change.count_nonzero().item<double>(); }
+
+// In whichever order micro-batches come, a maximum ends as the largest that any of them gives alone.
+std::string find_extreme(Replica& replica, std::vector<Samples> passes) {
+  Changes least = changes_by(replica, {passes.front()});
+  Changes most = least;
+  for (const Samples& samples : std::span{passes}.subspan(1)) {
+    for (std::size_t at = 0; const NamedTensor& alone : changes_by(replica, {samples})) {
+      least[at].tensor = least[at].tensor.minimum(alone.tensor);
+      most[at].tensor = most[at].tensor.maximum(alone.tensor);
+      ++at;
+    }
+  }
+  const Changes forwards = changes_by(replica, passes);
+  std::ranges::reverse(passes);
+  const Changes backwards = changes_by(replica, passes);
+  for (std::size_t at = 0; at < most.size(); ++at) {
+    const double close = 1e-6 * distance(least[at].tensor, most[at].tensor);
+    for (const at::Tensor& extreme : {least[at].tensor, most[at].tensor}) {
+      if (std::max(distance(forwards[at].tensor, extreme), distance(backwards[at].tensor, extreme)) < close)
+        return most[at].name;
+    }
+  }
+  return "";
+}
+
+// A mean of two sets of samples is the mean of their means, and stays as it is if each sample comes twice.
+std::string find_growing(Replica& replica, const Samples& first, const Samples& second) {
+  constexpr double kManyElements = 16;  // Fewer could pass for a queue by chance.
+  const Changes of_first = changes_by(replica, {first});
+  const Changes reseeded = changes_by(replica, {first}, /*seed=*/2);
+  const Changes of_second = changes_by(replica, {second});
+  const Changes of_both = changes_by(replica, {both_of(first, second)});
+  const Changes of_first_twice = changes_by(replica, {both_of(first, first)});
+  for (std::size_t at = 0; at < of_first.size(); ++at) {
+    const at::Tensor& one = of_first[at].tensor;
+    const at::Tensor& other = of_second[at].tensor;
+    const at::Tensor& both = of_both[at].tensor;
+    const at::Tensor& twice = of_first_twice[at].tensor;
+    const double size = size_of_change(both);
+    if (distance(both, one.add(other).div(2)) <= size / 10) continue;
+
+    const double noise = 3 * distance(one, reseeded[at].tensor);  // Dropout's.
+    const bool adds_up = distance(both, one.add(other)) <= std::min((kRoundingError * size) + noise, size / 4);
+    const bool spreads = elements_in(both) >= 1.5 * std::max({elements_in(one), elements_in(other), 2.0});
+    const bool shifts = elements_in(one) >= kManyElements &&
+                        distance(one, twice) > noise + (std::max(size_of_change(one), distance(one, other)) / 2);
+    if (adds_up || spreads || shifts) return of_first[at].name;
+  }
+  return "";
+}
+
+void refuse_buffer(const std::string& name, const char* kind) {
+  if (name.empty()) return;
+  throw InputError{
+      text("forward keeps ", kind, " in the buffer ", in_quotes(name), ", but what micro-batches do to a ",
+           "buffer is averaged. Register it with persistent=False, and each worker keeps its own; or change it ",
+           "in a callback. If an average is right for it, name it in `averaged_buffers`.")};
+}
 
 }  // namespace
 
-void require_buffers_to_bear_averaging(Replica& replica, const StepWork& work) {
-  std::vector<Sample> samples;
-  for (const MicroBatch& each : work.micro_batches)
-    samples.insert(samples.end(), each.samples.begin(), each.samples.end());
-  const std::int64_t half =
-      std::min({work.micro_batches.front().size(), std::ssize(samples), 2 * kMostProbedSamples}) / 2;
-  const auto count = static_cast<std::size_t>(std::max(half, replica.task.least_micro_batch()));
-  const auto first = std::span{samples}.first(count);
-  const auto second = std::span{samples}.last(count);
-
-  const auto once = changes_by(replica, {first}, 1);
-  const auto reseeded = changes_by(replica, {first}, 2);
-  const auto twice = changes_by(replica, {first, first}, 1);
-  const auto other = changes_by(replica, {second}, 1);
-  const auto both = changes_by(replica, {first, second}, 1);
-  for (std::size_t at = 0; at < once.size(); ++at) {
-    const at::Tensor& change = once[at].tensor;
-    // A mean is the same if each sample comes twice, give or take dropout. A total doubles, and so does a queue's
-    // intake.
-    const double allowed = (change.norm().item<double>() / 2) + (3 * distance(change, reseeded[at].tensor));
-    const double gap = distance(change, other[at].tensor);
-    const double rounding = 1e-3 * std::max(gap, other[at].tensor.norm().item<double>());
-    const bool grows = distance(change, twice[at].tensor) > allowed + rounding;
-    const bool is_extreme =
-        gap > 10 * rounding && std::min(distance(both[at].tensor, change.maximum(other[at].tensor)),
-                                        distance(both[at].tensor, change.minimum(other[at].tensor))) < 1e-4 * gap;
-    if (!grows && !is_extreme) continue;
-    throw InputError{text("forward keeps ", grows ? "a queue or a total" : "a maximum or a minimum", " in the buffer ",
-                          in_quotes(once[at].name), ", but what micro-batches do to a buffer is averaged. Register it ",
-                          "with persistent=False, and each worker keeps its own; or change it in a callback. If an ",
-                          "average is right for it, name it in `averaged_buffers`.")};
+void require_buffers_to_bear_averaging(Replica& replica, const StepWork& work, Log& log) {
+  std::vector<Samples> passes;
+  Samples all;
+  for (const MicroBatch& each : work.micro_batches) {
+    if (passes.size() < kMostProbedMicroBatches) all = both_of(std::move(all), passes.emplace_back(each.samples));
   }
+  // Two is the fewest that have a variance.
+  const std::int64_t half = std::clamp<std::int64_t>(std::ssize(passes.front()) / 2, 2, kMostProbedSamples);
+  const std::int64_t count = std::min(half, std::ssize(all) / 2);
+  refuse_buffer(find_extreme(replica, passes), "a maximum or a minimum");
+  std::string growing;
+  try {
+    growing = find_growing(replica, {all.begin(), all.begin() + count}, {all.end() - count, all.end()});
+  } catch (const std::exception&) {
+    log.warn(
+        text("what micro-batches do to buffers is averaged, which is wrong for a queue or a total. That could not be ",
+             "tried, as the model takes no batch of ", count, " or ", 2 * count,
+             " samples. If the buffers hold running ", "means, name them in `averaged_buffers`."));
+  }
+  refuse_buffer(growing, "a queue or a total");
 }
 
 }  // namespace lockstep

@@ -1,5 +1,6 @@
 #include "worker/trainer/callback_check.h"
 
+#include <algorithm>
 #include <sstream>
 
 #include "base/text.h"
@@ -7,14 +8,33 @@
 
 namespace lockstep {
 
-void CallbackCheck::before() { replica_.watch.mark(); }
+namespace {
+
+std::set<std::string> lines_of(const std::string& all) {
+  std::set<std::string> lines;
+  std::istringstream in{all};
+  for (std::string line; in >> std::ws && std::getline(in, line);) lines.insert(line);
+  return lines;
+}
+
+std::set<std::string> switches_of(Script* script) { return lines_of(script != nullptr ? script->switches() : ""); }
+
+}  // namespace
+
+void CallbackCheck::before() {
+  replica_.watch.mark();
+  switches_ = switches_of(replica_.script);
+}
 
 // Numbers are all equal if their variance is zero, which every rank can tell from their sum and that of their squares.
 CallbackCheck::Votes CallbackCheck::after() {
   constexpr std::size_t kHashes = 1 << 23;  // Small enough for the squares of 65,536 ranks.
   changed_ = replica_.watch.changed();
-  if (replica_.script != nullptr) switches_ = replica_.script->switches();
-  const auto hash = static_cast<std::int64_t>(std::hash<std::string>{}(switches_) % kHashes);
+  const std::set<std::string> before = std::exchange(switches_, switches_of(replica_.script));
+  std::vector<std::string> lines;
+  std::ranges::set_symmetric_difference(before, switches_, std::back_inserter(lines));
+  switched_ = joined(lines, "\n");
+  const auto hash = static_cast<std::int64_t>(std::hash<std::string>{}(switched_) % kHashes);
   return {std::ssize(changed_), hash, hash * hash};
 }
 
@@ -26,15 +46,11 @@ void CallbackCheck::require_alike(const Votes& sums, HostValues& host, int ranks
                              ". A callback must change the model and the optimizer alike on every rank.")};
   };
   if (hashes % ranks != 0 || squares != hashes / ranks * hashes) {
-    const std::vector<Faction> factions = factions_of(host.all_gather("\n" + switches_ + "\n"));
-    for (const Faction& faction : factions) {
-      std::istringstream lines{faction.value};
-      for (std::string line; lines >> std::ws && std::getline(lines, line);) {
-        for (const Faction& other : factions) {
-          if (other.value.find(text("\n", line, "\n")) != std::string::npos) continue;
-          refuse(text(line, " on ", name_ranks(faction.ranks), ", but not on ", name_ranks(other.ranks)));
-        }
-      }
+    for (const std::string& line : lines_of(joined(host.all_gather(switched_), "\n"))) {
+      std::vector<Faction> sides = factions_of(host.all_gather(switches_.contains(line) ? "has it" : ""));
+      if (sides.size() == 1) continue;
+      if (sides[0].value.empty()) std::swap(sides[0], sides[1]);
+      refuse(text(line, " on ", name_ranks(sides[0].ranks), ", but not on ", name_ranks(sides[1].ranks)));
     }
   }
   if (changes == 0 || ranks == 1) return;

@@ -22,7 +22,8 @@ class CallbackCheck {
  private:
   Replica& replica_;
   std::vector<std::size_t> changed_;
-  std::string switches_;
+  std::set<std::string> switches_;
+  std::string switched_;  // Those that the callbacks have added or removed.
 };
 
 }  // namespace lockstep

@@ -217,7 +217,7 @@ Step::Verdict Step::follow_script(const StepWork& work) {
   if (replica_.script == nullptr) return Verdict::kCommit;
   if (work.micro_batches.size() > 1 && totals_.unproven_buffers_changed() && !std::exchange(buffers_probed_, true)) {
     together(group_.host, [&] {
-      if (group_.rank() == 0) require_buffers_to_bear_averaging(replica_, work);
+      if (group_.rank() == 0) require_buffers_to_bear_averaging(replica_, work, log_);
     });
     group_.forget_grads();
   }
@@ -256,10 +256,11 @@ void Step::commit(const StepWork& work, double learning_rate) {
 void Step::show_gradients() {
   if (!committed_) return;
   for (const auto& [parameter, values, ids] : scaled_gradients(replica_.model, totals_.update())) {
-    parameter.mutable_grad() = ids.defined()
-                                   ? at::_sparse_coo_tensor_unsafe(ids.unsqueeze(0), values, parameter.sizes(),
-                                                                   values.options().layout(at::kSparse))
-                                   : values;
+    const at::Tensor used = ids.defined() ? at::_sparse_coo_tensor_unsafe(ids.unsqueeze(0), values, parameter.sizes(),
+                                                                          values.options().layout(at::kSparse))
+                                          : values;
+    at::Tensor& shown = parameter.mutable_grad();
+    shown = shown.defined() ? shown.add(used) : used;  // The callback may have gone backward itself.
   }
 }
 

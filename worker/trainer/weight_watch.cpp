@@ -2,6 +2,7 @@
 
 #include <ATen/ops/empty_like.h>
 #include <ATen/ops/from_blob.h>
+#include <ATen/ops/stack.h>
 
 #include <algorithm>
 #include <sstream>
@@ -110,7 +111,8 @@ void WeightWatch::survey() {
 std::vector<WeightWatch::Watched*> WeightWatch::find_writes() {
   const TensorSet reached = inspect();
   model_.statistics().follow();
-  std::vector<Watched*> written;
+  std::vector<Watched*> compared;
+  std::vector<at::Tensor> differences;
   for (Watched& each : tensors_) {
     if (each.averaged) continue;
     const at::Tensor before = each.memory;
@@ -119,9 +121,16 @@ std::vector<WeightWatch::Watched*> WeightWatch::find_writes() {
       // A write in place that came unforeseen cannot be taken back. That is right only if a second one changes nothing.
       each.start = sign == Sign::kMoved ? before : each.written = each.memory.clone();
     }
+    each.habitual |= sign != Sign::kNone;
     if (!each.start.defined()) continue;
-    if (!same_bits(each.memory, each.start)) written.push_back(&each);
-    each.habitual |= sign != Sign::kNone || (!written.empty() && written.back() == &each);
+    compared.push_back(&each);
+    differences.push_back(raw_bytes(each.memory).ne(raw_bytes(each.start)).any());
+  }
+  std::vector<Watched*> written;
+  if (compared.empty()) return written;
+  const at::Tensor differ = at::stack(differences).cpu();  // One wait for them all.
+  for (std::size_t at = 0; at < compared.size(); ++at) {
+    if (differ.const_data_ptr<bool>()[at]) written.emplace_back(compared[at])->habitual = true;
   }
   return written;
 }

@@ -28,7 +28,7 @@ def step_cost(lab: Lab) -> Outcome:
             counts["updates"] == len(card_scripts.PROFILED), f"with {name}, the dense update is not one launch a step"
         )
         require(
-            counts["waits"] <= (3 if name == "a table" else 1),
+            counts["waits"] <= (2 if name in ("a table", "flatten_parameters") else 1),
             f"with {name}, the host waits {counts['waits']:g} times a step",
         )
         require(counts["allocations"] == 0, f"with {name}, a steady step allocates")

@@ -19,11 +19,14 @@ BAD_SAMPLE = 5
 
 
 class Recurrent(nn.Module):
-    def __init__(self, dropout: float) -> None:
+    def __init__(self, dropout: float, flattens: bool = False) -> None:
         super().__init__()
+        self.flattens = flattens
         self.lstm = nn.LSTM(WIDTH, WIDTH, num_layers=2, dropout=dropout)
 
     def forward(self, sequences: Tensor | PackedSequence) -> Tensor:
+        if self.flattens:
+            self.lstm.flatten_parameters()
         last: Tensor = self.lstm(sequences)[1][0][-1]
         return last
 
@@ -53,6 +56,7 @@ def step_cost(out: Path, settings: Any) -> None:
         "10 parameters": (layers(10), vectors),
         "300 parameters": (layers(300), vectors),
         "an LSTM with dropout": (Recurrent(0.1), vectors),
+        "flatten_parameters": (Recurrent(0, flattens=True), vectors),
         "a table": (nn.Sequential(nn.Embedding(1000, WIDTH, sparse=True), layers(2)), ids),
     }
     counts = {}

@@ -166,6 +166,7 @@ CASES: dict[str, Callable[[Lab], Outcome]] = {name: partial(model, name) for nam
     "wire-bf16": partial(faster, ("cifar-cnn", "resnet18"), TEN_BITS, {"wire": "bf16"}),
     "cuda-graphs": partial(faster, ("cifar-cnn", "resnet18"), FP32, {"cuda_graphs": True}),
     "tf32": partial(faster, ONE_OF_EACH_KIND, TEN_BITS, {"tf32": True, "cudnn_autotune": True}),
+    "default-tf32": partial(faster, ("cifar-cnn", "resnet18"), TEN_BITS, {"tf32": "auto"}),
     "bf16": partial(faster, (*ONE_OF_EACH_KIND, "fit-lstm"), SEVEN_BITS, {"precision": "bf16"}),
     "fp16": partial(faster, ONE_OF_EACH_KIND, TEN_BITS, {"precision": "fp16"}),
 }

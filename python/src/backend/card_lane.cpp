@@ -7,6 +7,10 @@
 #include "python/src/backend/roll_call.h"
 #include "python/src/backend/streams.h"
 
+#ifdef LOCKSTEP_WITH_CUDA
+#include <c10/cuda/CUDAGraphsC10Utils.h>
+#endif
+
 namespace lockstep::backend {
 namespace {
 
@@ -26,7 +30,14 @@ class TorchCard final : public Card {
  public:
   explicit TorchCard(c10::Stream stream) : stream_(stream), caller_(stream.device_type()) {}
 
-  void use_on_this_thread() override { select_device(stream_.device()); }
+  void use_on_this_thread() override {
+    select_device(stream_.device());
+#ifdef LOCKSTEP_WITH_CUDA
+    // Or asking about an event here would spoil a CUDA graph that the script is recording.
+    cudaStreamCaptureMode mode = cudaStreamCaptureModeThreadLocal;
+    C10_CUDA_CHECK(cudaThreadExchangeStreamCaptureMode(&mode));
+#endif
+  }
   void follow_caller() override {
     caller_.record(current_stream(stream_.device()));
     caller_.block(stream_);
@@ -105,6 +116,11 @@ CardLane::CardLane(Group& group, c10::Device device)
 WorkPtr CardLane::submit(Operation operation) {
   const std::scoped_lock lock{launching_};
   TORCH_CHECK_WITH(DistBackendError, !closed_, "lockstep: this process group has been destroyed");
+#ifdef LOCKSTEP_WITH_CUDA
+  TORCH_CHECK_NOT_IMPLEMENTED(
+      c10::cuda::currentStreamCaptureStatusMayInitCtx() == c10::cuda::CaptureStatus::None, operation.title,
+      " cannot be recorded in a CUDA graph, whose replays nothing would watch. Call it outside the graph.");
+#endif
   auto work = c10::make_intrusive<CardWork>(group_.rank, operation, stream_);
   operation.call->number = ++calls_;
   auto queue = [this, run = std::move(operation.run)] {

@@ -32,7 +32,8 @@ TEST(Handover, OneOlderCopyIsKeptWhileThereIsOnlyOneOfTheNewest) {
 }
 
 TEST(RunNotes, SurviveTheJourney) {
-  const RunNotes notes{true, 4, false, {.step = 9, .loss = 0.1}, Evaluation{21, {{"a \"b\"\n", 0.3}, {"loss", 32}}}};
+  const RunNotes notes{
+      true, 4, false, true, {.step = 9, .loss = 0.1}, Evaluation{21, {{"a \"b\"\n", 0.3}, {"loss", 32}}}};
   const RunNotes copy = RunNotes::decode(notes.encode());
   EXPECT_EQ(copy.first_step, 4);
   EXPECT_EQ(copy.last_step.loss, 0.1);
@@ -40,7 +41,7 @@ TEST(RunNotes, SurviveTheJourney) {
   EXPECT_FALSE(RunNotes::decode(RunNotes{}.encode()).evaluation);
 }
 
-TEST(Terms, L7AnotherReleaseIsNamedWithItsRanks) {
+TEST(Terms, AnotherReleaseIsNamedWithItsRanks) {
   run_ranks(3, [](Communicator& communicator) {
     Terms terms = terms_of({});
     if (communicator.rank() == 1) terms.front().value = "0.0.1";

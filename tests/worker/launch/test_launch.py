@@ -294,7 +294,7 @@ def test_another_launchers_ranks_meet_at_a_standalone_coordinator(start, coordin
     assert [worker.ranks(1)[0]["rank"] for worker in workers] == [1, 0]
 
 
-def test_l5_workers_wait_for_a_name_that_resolves_late_and_a_coordinator_that_starts_later(start, isolated, tmp_path):
+def test_workers_wait_for_a_name_that_resolves_late_and_a_coordinator_that_starts_later(start, isolated, tmp_path):
     (hosts := tmp_path / "hosts").touch()
     (log := tmp_path / "log").touch()
     script = f"""
@@ -308,7 +308,7 @@ def test_l5_workers_wait_for_a_name_that_resolves_late_and_a_coordinator_that_st
     assert job.end()[0] == 0, log.read_text()
 
 
-def test_l11_a_job_never_joins_the_one_that_has_its_port(start, coordinator):
+def test_a_job_never_joins_the_one_that_has_its_port(start, coordinator):
     _, address = coordinator(1)
     other = start(WORKER, f"coordinator={address}", FOREVER)
     other.ranks(1)

@@ -254,13 +254,13 @@ TEST_F(FeedingTest, ARankWhoseCardFailsNamesItsSamplesAndCastsNoVote) {
 }
 
 TEST_F(FeedingTest, RnnDropoutIsSetUpAgainOnlyWhereMasksArePromised) {
-  for (const auto& [micro_batch, reseeds] : {std::pair{0, 0}, {4, 6}}) {
+  for (const auto& [micro_batch, reseeds] : {std::pair{0, 1}, {4, 18}}) {
     settings.micro_batch = micro_batch;
     ChainBySample model{1, false};
     Trainer trainer{settings, model, alone, log};
     trainer.join(make_solo_communicator(make_cpu_device()));
-    trainer.step(never);
-    EXPECT_EQ(alone.rnn_reseeds, reseeds);
+    for (int step = 0; step < 3; ++step) trainer.step(never);
+    EXPECT_EQ(std::exchange(alone.rnn_reseeds, 0), reseeds);
   }
 }
 

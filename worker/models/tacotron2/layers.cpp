@@ -13,6 +13,8 @@
 #include <bit>
 #include <cmath>
 
+#include "worker/models/upload.h"
+
 namespace lockstep::tacotron2 {
 namespace {
 
@@ -80,15 +82,11 @@ Ragged::Ragged(at::IntArrayRef lengths, std::int64_t width, c10::Device device) 
       not_gap.push_back(at < length ? 1 : 0);
     }
   }
-  // A blocking copy would wait for all that the card has queued.
-  const auto upload = [&](const at::Tensor& values) {
-    return values.to(device, values.dtype(), /*non_blocking=*/true);
-  };
-  const auto on_device = [&](at::IntArrayRef values) { return upload(at::tensor(values)); };
+  const auto on_device = [&](at::IntArrayRef values) { return upload_without_waiting(at::tensor(values), device); };
   lengths_ = on_device(lengths).unsqueeze(1);
   present_ = at::arange(width, lengths_.options()).lt(lengths_);
   to_line_ = on_device(to_line);
-  not_gap_ = upload(at::tensor(at::ArrayRef<float>{not_gap})).unsqueeze(1);
+  not_gap_ = upload_without_waiting(at::tensor(at::ArrayRef<float>{not_gap}), device).unsqueeze(1);
   from_line_ = on_device(from_line);
   reversed_ = on_device(reversed);
 }
