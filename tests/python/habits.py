@@ -30,11 +30,7 @@ HABITS = (
 )
 # As docs/python.md lists them, with what the refusal says.
 REFUSABLE = {
-    "queue": "a queue or a total",
-    "bank": "a queue or a total",
-    "fifo": "a queue or a total",
-    "total": "a queue or a total",
-    "maximum": "a maximum or a minimum",
+    **dict.fromkeys(("queue", "fifo", "bank", "total", "maximum"), "a queue, a total or an extreme"),
     "writes_from_data": "every micro-batch makes the same change",
     "leaves_gradient": "left a gradient",
     "replaces_parameter": "added, removed or replaced",

@@ -76,9 +76,9 @@ def test_exact_mode_gives_every_rank_the_bits_of_one_worker(three, alone, scenar
 @pytest.mark.parametrize(
     ("scenario", "words"),
     [
-        ("other_weights", "'head.bias' on rank 1 differs from that on ranks 0 and 2"),
-        ("other_freezing", "'head.bias' has requires_grad=False on rank 1, but not on ranks 0 and 2"),
-        ("other_rate", "lr is 0.1 in parameter group 1 of optimizer 1 on ranks 0 and 2, but not on rank 1"),
+        ("other_weights", "'head.bias' on rank 1 differs from that on ranks 0, 2"),
+        ("other_freezing", "'head.bias' has requires_grad=False on rank 1, but not on ranks 0, 2"),
+        ("other_rate", "lr is 0.1 in parameter group 1 of optimizer 1 on ranks 0, 2, but not on rank 1"),
     ],
 )
 def test_ranks_that_a_callback_changed_differently_are_named_at_that_step(three, scenario, words):

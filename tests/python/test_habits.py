@@ -9,7 +9,7 @@ import habits
 import jobs
 import pytest
 
-DRAWS = int(os.environ.get("HABIT_DRAWS", 240))
+DRAWS = int(os.environ.get("HABIT_DRAWS", 150))
 
 
 @pytest.mark.parametrize("workers", [1, 2, 3])

@@ -40,7 +40,7 @@ struct Faction {
 };
 std::vector<Faction> factions_of(const std::vector<std::string>& by_rank);
 
-// Of several factions: "rank 1 differs from that on ranks 0 and 2".
+// Of several factions: "rank 1 differs from that on ranks 0, 2".
 std::string odd_ones_out(const std::vector<Faction>& factions);
 
 }  // namespace lockstep

@@ -94,12 +94,12 @@ std::string find_growing(Replica& replica, const Samples& first, const Samples& 
   return "";
 }
 
-void refuse_buffer(const std::string& name, const char* kind) {
+void refuse_buffer(const std::string& name) {
   if (name.empty()) return;
   throw InputError{
-      text("forward keeps ", kind, " in the buffer ", in_quotes(name), ", but what micro-batches do to a ",
-           "buffer is averaged. Register it with persistent=False, and each worker keeps its own; or change it ",
-           "in a callback. If an average is right for it, name it in `averaged_buffers`.")};
+      text("forward keeps a queue, a total or an extreme in the buffer ", in_quotes(name),
+           ", but what micro-batches do to a buffer is averaged. Register it with persistent=False, and each worker "
+           "keeps its own; or change it in a callback. If an average is right for it, name it in `averaged_buffers`.")};
 }
 
 }  // namespace
@@ -113,7 +113,7 @@ void require_buffers_to_bear_averaging(Replica& replica, const StepWork& work, L
   // Two is the fewest that have a variance.
   const std::int64_t half = std::clamp<std::int64_t>(std::ssize(passes.front()) / 2, 2, kMostProbedSamples);
   const std::int64_t count = std::min(half, std::ssize(all) / 2);
-  refuse_buffer(find_extreme(replica, passes), "a maximum or a minimum");
+  refuse_buffer(find_extreme(replica, passes));
   std::string growing;
   try {
     growing = find_growing(replica, {all.begin(), all.begin() + count}, {all.end() - count, all.end()});
@@ -123,7 +123,7 @@ void require_buffers_to_bear_averaging(Replica& replica, const StepWork& work, L
              "tried, as the model takes no batch of ", count, " or ", 2 * count,
              " samples. If the buffers hold running ", "means, name them in `averaged_buffers`."));
   }
-  refuse_buffer(growing, "a queue or a total");
+  refuse_buffer(growing);
 }
 
 }  // namespace lockstep
