@@ -6,6 +6,8 @@
 #include <cstdio>
 #include <mutex>
 
+#include "base/text.h"
+
 namespace lockstep {
 
 struct Console::State {
@@ -27,16 +29,16 @@ void Console::write(Severity severity, std::string_view message) {
   if (!state_->status.empty()) State::draw("");
   switch (severity) {
     case Severity::kDetail:
-      state_->logger.debug("{}", message);
+      state_->logger.log(spdlog::level::debug, message);
       break;
     case Severity::kInfo:
-      state_->logger.info("{}", message);
+      state_->logger.log(spdlog::level::info, message);
       break;
     case Severity::kWarning:
-      state_->logger.warn("warning: {}", message);
+      state_->logger.log(spdlog::level::warn, std::string_view{text("warning: ", message)});
       break;
     case Severity::kError:
-      state_->logger.error("error: {}", message);
+      state_->logger.log(spdlog::level::err, std::string_view{text("error: ", message)});
       break;
   }
   if (!state_->status.empty()) State::draw(state_->status);

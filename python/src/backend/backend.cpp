@@ -225,14 +225,15 @@ class Backend final : public c10d::Backend {
                  std::uint64_t balance = 0) {
     ++collectives_;
     const Tensors& some = inputs.empty() ? results : inputs;
-    return lanes_.submit_collective(some.empty() ? c10::kCPU : some.front().device(), {.type = type,
-                                                                                       .title = check.title(),
-                                                                                       .asynchronous = options.asyncOp,
-                                                                                       .call = call,
-                                                                                       .balance = balance,
-                                                                                       .inputs = inputs,
-                                                                                       .results = results,
-                                                                                       .run = std::move(run)});
+    Operation operation{.type = type,
+                        .title = check.title(),
+                        .asynchronous = options.asyncOp,
+                        .call = call,
+                        .balance = balance,
+                        .inputs = inputs,
+                        .results = results};
+    operation.run = std::move(run);
+    return lanes_.submit_collective(some.empty() ? c10::kCPU : some.front().device(), std::move(operation));
   }
 
   // A message then gives the size of what this rank brings.
