@@ -150,6 +150,30 @@ def callback_stops(out):
     return {"finished": result.finished, "steps": result.steps}
 
 
+class Thaw(lockstep.Callback):
+    """What a joiner's own script never does: it starts later than the first step."""
+
+    def __init__(self, model, optimizer):
+        self.model, self.optimizer, self.calls = model, optimizer, 0
+
+    def on_step(self, step):
+        self.calls += 1
+        if self.calls == 1:
+            self.optimizer.add_param_group({"params": self.model.frozen.requires_grad_().parameters()})
+            self.model.rough[1].eval()
+
+    def saved_state(self):
+        return self.calls
+
+    def restore_state(self, state):
+        self.calls = state
+
+
+def thawing(model):
+    own = two_optimizers(model)
+    return own, Thaw(model, own["optimizer"][0])
+
+
 def survivor(out):
     """Rank 0 dies once. The rest dawdle until the worker that takes its place has joined."""
     first_life = not (died := out.with_name("died")).exists()
@@ -167,7 +191,8 @@ def survivor(out):
 
     model, data = Tagger(rough=True), Sentences(noisy=True)
     job = {"exact": True, "micro_batch": 4, "steps": 2000, "check_replicas_every": 1, "out": out}
-    result = fit_tagger(model, data, callbacks=Fault(), min_workers=1, **job, **two_optimizers(model))
+    own, thaw = thawing(model)
+    result = fit_tagger(model, data, callbacks=[thaw, Fault()], min_workers=1, **job, **own)
     return {"digest": digest(model), "steps": result.steps, "workers": result.workers}
 
 
@@ -177,7 +202,8 @@ def unbroken(out, steps):
             return step.step == steps
 
     model, data = Tagger(rough=True), Sentences(noisy=True)
-    fit_tagger(model, data, callbacks=Stop(), exact=True, micro_batch=4, steps=2000, out=out, **two_optimizers(model))
+    own, thaw = thawing(model)
+    fit_tagger(model, data, callbacks=[thaw, Stop()], exact=True, micro_batch=4, steps=2000, out=out, **own)
     return digest(model)
 
 

@@ -102,7 +102,7 @@ def test_a_resumed_or_finished_run_gives_every_rank_the_same_weights(three, alon
     three.assert_matches("finished", alone["own"], workers=3)
 
 
-def test_a_restarted_worker_gets_the_scripts_own_optimizer_from_a_peer(tmp_path):
+def test_a_restarted_worker_gets_the_scripts_own_optimizer_and_what_callbacks_changed_from_a_peer(tmp_path):
     launch = Launch(tmp_path, [LOCKSTEP, "run", "-n", 2], "survivor")
     joiner, survivor = launch.outcomes("survivor")
     assert joiner == survivor and survivor["workers"] == 2
