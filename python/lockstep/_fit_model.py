@@ -1,6 +1,5 @@
 """A script's module, as the trainer sees it."""
 
-import operator
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ import torch
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
 
+from lockstep import _core
 from lockstep._fit_errors import Refusal, Warn
 
 _SAVED_TYPES = {
@@ -104,8 +104,7 @@ class Model:
 
     def follow(self) -> None:
         """Runs after every pass and callback, so the usual case is one quick comparison."""
-        members = list(chain.from_iterable(self._registers))
-        if len(members) != len(self._members) or not all(map(operator.is_, members, self._members)):
+        if _core.identities_of_values(self._registers) != self._identities:
             self._follow_structure()
 
     def _note_structure(self) -> None:
@@ -116,8 +115,9 @@ class Model:
             registers += [part._parameters, part._modules]
             if not part._non_persistent_buffers_set or part in owners:
                 registers.append(part._buffers)
-        self._registers = [register.values() for register in registers if isinstance(register, dict)]
-        self._members = list(chain.from_iterable(self._registers))
+        self._registers = [register for register in registers if isinstance(register, dict)]
+        self._identities = _core.identities_of_values(self._registers)
+        self._members = [list(register.values()) for register in self._registers]  # So that no address is used again.
 
     def _follow_structure(self) -> None:
         now = {_saved_name(name): tensor for name, tensor in self.module.named_parameters(remove_duplicate=False)}

@@ -2,9 +2,9 @@
 
 import hashlib
 from collections.abc import Sequence
-from operator import attrgetter
 from typing import Any
 
+from lockstep import _core
 from lockstep._fit_errors import Warn
 from lockstep._fit_model import Model
 from lockstep._fit_outline import Tensors, put_together, take_apart
@@ -22,8 +22,9 @@ class ScriptState:
         self._warn = warn
         self._first_buffers = self._digests()
         self._tensors = {each.name: each.tensor for each in model.parameters}
+        self._flags = _core.TensorFlags(list(self._tensors.values()))
         self._first = {attribute: self._values(attribute) for attribute in self._holders()}
-        self._last: list[list[bool]] = []
+        self._last: object = None
         self._switched: dict[str, dict[str, bool]] = {}
         self._arriving: Any = None
         self.snapshot()  # What cannot be saved is refused now rather than at the first checkpoint.
@@ -45,7 +46,8 @@ class ScriptState:
 
     def switched(self) -> dict[str, dict[str, bool]]:
         """By attribute and name, the switches that are not as the script first had them."""
-        now = [list(map(attrgetter(attribute), holders.values())) for attribute, holders in self._holders().items()]
+        modes = [part.training for part in self._model.parts.values()]
+        now = self._flags.requires_grad(), modes
         if now != self._last:
             self._last = now
             self._switched = {

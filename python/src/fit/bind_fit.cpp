@@ -1,5 +1,6 @@
 #include "python/src/bindings.h"
 #include "python/src/fit/fit_command.h"
+#include "python/src/fit/model_scan.h"
 #include "python/src/fit/python_task.h"
 #include "worker/compute/compute.h"
 #include "worker/job/torch_store.h"
@@ -95,6 +96,11 @@ void bind_fit(py::module_& module) {
   py::class_<LoaderPool, std::shared_ptr<LoaderPool>>(module, "LoaderPool")
       .def(py::init<const std::vector<int>&>())
       .def("load", &load, py::call_guard<py::gil_scoped_release>());
+  py::class_<TensorFlags>(module, "TensorFlags")
+      .def(py::init<std::vector<at::Tensor>>())
+      .def("requires_grad", &TensorFlags::requires_grad);
+  module.def("identities_of_values",
+             [](const py::list& dicts) { return py::bytes{identities_of_values(dicts.ptr())}; });
   module.def("serve_loads", &serve);
 }
 
