@@ -4,7 +4,9 @@ set(stem "${lockstep_toolchain}/bin/x86_64-conda-linux-gnu")
 set(CMAKE_C_COMPILER "${stem}-gcc")
 set(CMAKE_CXX_COMPILER "${stem}-g++")
 set(CMAKE_CUDA_HOST_COMPILER "${stem}-g++")
-set(CMAKE_MAKE_PROGRAM "${lockstep_toolchain}/bin/ninja" CACHE FILEPATH "")
+if(CMAKE_GENERATOR MATCHES Ninja)
+  set(CMAKE_MAKE_PROGRAM "${lockstep_toolchain}/bin/ninja" CACHE FILEPATH "")
+endif()
 list(PREPEND CMAKE_PREFIX_PATH "${lockstep_toolchain}")
 set(Iconv_IS_BUILT_IN FALSE)  # The toolchain's iconv.h is GNU libiconv's.
 
