@@ -5,11 +5,13 @@ if(NOT LOCKSTEP_GPU_CHECK)
   add_executable(phase_clock phase_clock.cpp)
   target_link_libraries(phase_clock PRIVATE lockstep_phases)
 
-  add_executable(two_tower_worker two_tower_worker.cpp)
-  target_link_libraries(two_tower_worker PRIVATE lockstep_job lockstep_models)
-
   add_executable(crowd crowd.cpp)
   target_link_libraries(crowd PRIVATE lockstep_coordinator)
+endif()
+
+if(TARGET worker)
+  add_executable(two_tower_worker two_tower_worker.cpp)
+  target_link_libraries(two_tower_worker PRIVATE lockstep_options lockstep_shared_models)
   add_executable(load_pictures load_pictures.cpp)
-  target_link_libraries(load_pictures PRIVATE lockstep_input lockstep_models)
+  target_link_libraries(load_pictures PRIVATE lockstep_options lockstep_shared_models)
 endif()

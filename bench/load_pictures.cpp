@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "base/clock.h"
-#include "worker/models/image_dataset.h"
+#include "zoo/vision/image_dataset.h"
 
 int main(int argc, char** argv) {
   using namespace lockstep;

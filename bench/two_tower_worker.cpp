@@ -5,7 +5,7 @@
 #include <fstream>
 
 #include "worker/job/worker.h"
-#include "worker/models/two_tower.h"
+#include "zoo/recommender/two_tower.h"
 
 namespace lockstep {
 namespace {

@@ -1,9 +1,6 @@
-# What is timed, and so is optimised.
-lockstep_library(lockstep_bench SOURCES bench.cpp bench_dense.cpp bench_harness.cpp bench_sparse.cpp)
-
 add_subdirectory(doctor)
 
-add_executable(lockstep bench_output.cpp bench_project.cpp bench_request.cpp child_process.cpp local_job.cpp main.cpp
+add_executable(lockstep bench.cpp bench_request.cpp child_process.cpp local_job.cpp main.cpp
   accept.cpp predict.cpp run.cpp status.cpp status_text.cpp doctor/doctor.cpp doctor/report.cpp doctor/this_host.cpp)
 target_link_libraries(lockstep PRIVATE lockstep_bench lockstep_doctor_checks lockstep_shared_control
   CLI11::CLI11 nlohmann_json::nlohmann_json PkgConfig::Grpc)

@@ -6,9 +6,9 @@
 
 #include "base/console.h"
 #include "base/text.h"
-#include "cli/bench_output.h"
+#include "bench/collectives/output.h"
 #include "cli/bench_request.h"
-#include "worker/launch/launch.h"
+#include "worker/membership/launch.h"
 
 namespace lockstep {
 namespace {

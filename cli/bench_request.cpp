@@ -3,9 +3,9 @@
 #include <CLI/CLI.hpp>
 
 #include "base/text.h"
-#include "cli/bench_dense.h"
-#include "cli/bench_project.h"
-#include "cli/bench_sparse.h"
+#include "bench/collectives/dense.h"
+#include "bench/collectives/projection.h"
+#include "bench/collectives/sparse.h"
 #include "cli/meeting_flags.h"
 
 namespace lockstep {

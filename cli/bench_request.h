@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "cli/bench_harness.h"
+#include "bench/collectives/harness.h"
 #include "worker/settings/settings.h"
 
 namespace lockstep {

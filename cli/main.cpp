@@ -15,7 +15,7 @@
 #include "cli/predict.h"
 #include "cli/run.h"
 #include "cli/status.h"
-#include "worker/launch/probe_child.h"
+#include "worker/connect/probe_child.h"
 
 namespace lockstep {
 namespace {

@@ -10,7 +10,7 @@
 #include "cli/exec.h"
 #include "cli/local_job.h"
 #include "coordinator/server.h"
-#include "worker/launch/gpus.h"
+#include "worker/hardware/gpus.h"
 
 namespace lockstep {
 

@@ -1,4 +1,4 @@
-# The programs, the Python extension and users' own programs share one copy of the code. It is cut into four libraries
+# The programs, the Python extension and users' own programs share one copy of the code. It is cut into libraries
 # so that each loads only what it needs: the coordinator no LibTorch, and a user of the collectives no gRPC.
 
 # Where the libraries that ours need were found.
@@ -45,10 +45,8 @@ endfunction()
 lockstep_shared_library(collectives PARTS base kernels cuda_host cuda_kernels collectives connect mpi nccl sparse)
 lockstep_shared_library(control ABOVE collectives
   PARTS console credentials address proto coordinator status launch files settings checkpoint tensorboard_proto report
-    plan phases monitoring card)
+    worker_proto plan phases monitoring card)
 lockstep_shared_library(trainer ABOVE control collectives PARTS trainer job)
-lockstep_shared_library(models ABOVE trainer control collectives
-  PARTS input audio framing models cudnn_ctc speech_network speech_host deepspeech2 tacotron2 built_in)
 
 # For users' programs: the toolchain's GNU linker would look for those libraries under its sysroot alone.
 list(JOIN library_folders : folders)

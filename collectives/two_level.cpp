@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "collectives/host_communicator.h"
-#include "collectives/transport/team.h"
+#include "collectives/transport/ring_group.h"
 
 namespace lockstep {
 namespace {
@@ -13,27 +13,27 @@ namespace {
 class TwoLevelCommunicator final : public HostCommunicator {
  public:
   TwoLevelCommunicator(std::unique_ptr<Communicator> within_host, std::unique_ptr<Transport> network,
-                       const Placement& placement, Patience patience)
+                       const Topology& topology, Patience patience)
       : HostCommunicator(network->rank(), network->size(), patience),
         local_(std::move(within_host)),
         network_(std::move(network)),
         seats_(size()),
         lanes_(local_->size()) {
-    for (int host = 0; host < std::ssize(placement.hosts); ++host) {
-      const std::vector<int>& ranks = placement.hosts[host];
+    for (int host = 0; host < std::ssize(topology.hosts); ++host) {
+      const std::vector<int>& ranks = topology.hosts[host];
       lanes_ = std::min(lanes_, static_cast<int>(ranks.size()));
       for (int place = 0; place < std::ssize(ranks); ++place) seats_[ranks[place]] = {host, place};
     }
     if (local_->rank() >= lanes_) return;
     std::vector<int> carriers;
-    carriers.reserve(placement.hosts.size());
-    for (const std::vector<int>& ranks : placement.hosts) carriers.push_back(ranks[local_->rank()]);
+    carriers.reserve(topology.hosts.size());
+    for (const std::vector<int>& ranks : topology.hosts) carriers.push_back(ranks[local_->rank()]);
     lane_.emplace(*network_, std::move(carriers), device());
   }
 
   [[nodiscard]] std::string transport() const override { return local_->transport() + '+' + network_->name(); }
   [[nodiscard]] std::string algorithm(std::size_t bytes) const override {
-    return "two-level " + Team::algorithm(bytes / lanes_for(bytes));
+    return "two-level " + RingGroup::algorithm(bytes / lanes_for(bytes));
   }
   [[nodiscard]] std::uint64_t bytes_sent() const override { return local_->bytes_sent() + network_->bytes_sent(); }
   [[nodiscard]] Buffer allocate(std::size_t bytes) override { return local_->allocate(bytes); }
@@ -113,7 +113,7 @@ class TwoLevelCommunicator final : public HostCommunicator {
   std::unique_ptr<Transport> network_;
   std::vector<Seat> seats_;  // By rank.
   int lanes_;
-  std::optional<Team> lane_;
+  std::optional<RingGroup> lane_;
   std::vector<Send> local_sends_;
   std::vector<Send> remote_sends_;
   std::vector<Receive> local_receives_;
@@ -123,9 +123,9 @@ class TwoLevelCommunicator final : public HostCommunicator {
 }  // namespace
 
 std::unique_ptr<Communicator> make_two_level_communicator(std::unique_ptr<Communicator> within_host,
-                                                          std::unique_ptr<Transport> network,
-                                                          const Placement& placement, Patience patience) {
-  return std::make_unique<TwoLevelCommunicator>(std::move(within_host), std::move(network), placement, patience);
+                                                          std::unique_ptr<Transport> network, const Topology& topology,
+                                                          Patience patience) {
+  return std::make_unique<TwoLevelCommunicator>(std::move(within_host), std::move(network), topology, patience);
 }
 
 }  // namespace lockstep

@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "collectives/communicator.h"
-#include "collectives/placement.h"
+#include "collectives/topology.h"
 #include "collectives/transport/transport.h"
 
 namespace lockstep {
@@ -11,7 +11,7 @@ namespace lockstep {
 // Sums within each host first, so that a host's link carries the data once, however many ranks it holds. `within_host`
 // joins this rank's host, numbered by place; `network` joins all ranks.
 std::unique_ptr<Communicator> make_two_level_communicator(std::unique_ptr<Communicator> within_host,
-                                                          std::unique_ptr<Transport> network,
-                                                          const Placement& placement, Patience patience);
+                                                          std::unique_ptr<Transport> network, const Topology& topology,
+                                                          Patience patience);
 
 }  // namespace lockstep

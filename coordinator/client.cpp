@@ -4,13 +4,13 @@
 #include <utility>
 
 #include "base/text.h"
-#include "coordinator/attendance.h"
+#include "coordinator/session.h"
 #include "coordinator/ticker.h"
 
 namespace lockstep {
 namespace {
 
-using Lock = Attendance::Lock;
+using Lock = Session::Lock;
 
 constexpr Seconds kWaitForReceipt{1};
 constexpr Seconds kQuietWaitForAnswer{5};
@@ -28,20 +28,21 @@ proto::FromWorker readiness() {
   return message;
 }
 
-Fate fate_at_the_end(const Attendance& state) {
+GroupChange fate_at_the_end(const Session& state) {
   const proto::Ending& ending = *state.ending;
   if (ending.cause() == proto::Ending::FINISHED) {
-    return {Fate::Kind::kConcluded, ending.explanation(), static_cast<ExitStatus>(ending.status())};
+    return {GroupChange::Kind::kConcluded, ending.explanation(), static_cast<ExitStatus>(ending.status())};
   }
-  return {state.outside || state.is_blamed() ? Fate::Kind::kCastOut : Fate::Kind::kStranded, ending.explanation()};
+  return {state.outside || state.is_blamed() ? GroupChange::Kind::kEvicted : GroupChange::Kind::kStranded,
+          ending.explanation()};
 }
 
-Fate move_on(Attendance& state) {
+GroupChange move_on(Session& state) {
   state.move_to_offered_group();
-  return {Fate::Kind::kRegrouped, state.offered.reason()};
+  return {GroupChange::Kind::kRegrouped, state.offered.reason()};
 }
 
-void go_alone(Attendance& state, proto::FromWorker last_word, const std::string& why) {
+void go_alone(Session& state, proto::FromWorker last_word, const std::string& why) {
   Lock lock{state.mutex};
   state.heeds = true;
   state.abort->raise(why);
@@ -55,8 +56,8 @@ void go_alone(Attendance& state, proto::FromWorker last_word, const std::string&
 }  // namespace
 
 CoordinatorClient::CoordinatorClient(const ClientOptions& options, Log& log)
-    : attendance_(std::make_unique<Attendance>(options, log)) {
-  Attendance& state = *attendance_;
+    : session_(std::make_unique<Session>(options, log)) {
+  Session& state = *session_;
   Lock lock{state.mutex};
   state.heeds = true;
   const auto answered = [&] { return state.group_is_over(); };
@@ -75,59 +76,59 @@ CoordinatorClient::CoordinatorClient(const ClientOptions& options, Log& log)
 
 CoordinatorClient::~CoordinatorClient() { fail("it quit before the job's end. Read its output."); }
 
-int CoordinatorClient::rank() const { return attendance_->rank; }
-int CoordinatorClient::size() const { return attendance_->size; }
-GroupId CoordinatorClient::group() const { return attendance_->id; }
-const AbortSignal& CoordinatorClient::abort_signal() const { return *attendance_->abort; }
+int CoordinatorClient::rank() const { return session_->rank; }
+int CoordinatorClient::size() const { return session_->size; }
+GroupId CoordinatorClient::group() const { return session_->id; }
+const AbortSignal& CoordinatorClient::abort_signal() const { return *session_->abort; }
 
 Address CoordinatorClient::address() const {
-  const Lock lock{attendance_->mutex};
-  return attendance_->address;
+  const Lock lock{session_->mutex};
+  return session_->address;
 }
 
 bool CoordinatorClient::lost_a_process() const {
-  const Lock lock{attendance_->mutex};
-  const auto& ending = attendance_->ending;
+  const Lock lock{session_->mutex};
+  const auto& ending = session_->ending;
   return ending && ending->cause() != proto::Ending::FINISHED && ending->cause() != proto::Ending::FAILED;
 }
 
 bool CoordinatorClient::survives() const {
-  const Lock lock{attendance_->mutex};
-  return attendance_->outside || attendance_->offered.min_workers() > 0 || attendance_->options.demands.min_workers > 0;
+  const Lock lock{session_->mutex};
+  return session_->outside || session_->offered.min_workers() > 0 || session_->options.demands.min_workers > 0;
 }
 
 int CoordinatorClient::min_workers() const {
-  const Lock lock{attendance_->mutex};
-  return std::max(attendance_->offered.min_workers(), attendance_->options.demands.min_workers);
+  const Lock lock{session_->mutex};
+  return std::max(session_->offered.min_workers(), session_->options.demands.min_workers);
 }
 
 bool CoordinatorClient::in_touch() const {
-  const Lock lock{attendance_->mutex};
-  return attendance_->in_touch();
+  const Lock lock{session_->mutex};
+  return session_->in_touch();
 }
 
 bool CoordinatorClient::is_outside() const {
-  const Lock lock{attendance_->mutex};
-  return attendance_->outside;
+  const Lock lock{session_->mutex};
+  return session_->outside;
 }
 
 bool CoordinatorClient::newcomer_waits() const {
-  const Lock lock{attendance_->mutex};
-  return attendance_->newcomer_waits && attendance_->in_touch();
+  const Lock lock{session_->mutex};
+  return session_->newcomer_waits && session_->in_touch();
 }
 
 Admission CoordinatorClient::admission() const {
-  const Lock lock{attendance_->mutex};
-  return attendance_->admission;
+  const Lock lock{session_->mutex};
+  return session_->admission;
 }
 
 std::vector<std::string> CoordinatorClient::events() const {
-  const Lock lock{attendance_->mutex};
-  return {attendance_->events.begin(), attendance_->events.end()};
+  const Lock lock{session_->mutex};
+  return {session_->events.begin(), session_->events.end()};
 }
 
 std::vector<std::string> CoordinatorClient::all_gather(const std::string& mine) {
-  Attendance& state = *attendance_;
+  Session& state = *session_;
   Lock lock{state.mutex};
   const Seconds wait = state.options.demands.timeouts.stall;
   const Deadline deadline = Deadline::after(wait);
@@ -151,13 +152,13 @@ std::string CoordinatorClient::broadcast(const std::string& rank_zeros) {
 }
 
 void CoordinatorClient::set_demands(const Demands& demands) {
-  const Lock lock{attendance_->mutex};
-  attendance_->options.demands = demands;
-  attendance_->beat();
+  const Lock lock{session_->mutex};
+  session_->options.demands = demands;
+  session_->beat();
 }
 
 void CoordinatorClient::set_progress(std::int64_t step, const char* phase) {
-  Attendance& state = *attendance_;
+  Session& state = *session_;
   const Lock lock{state.mutex};
   const bool first = *state.phase == '\0';
   state.step = step;
@@ -167,12 +168,12 @@ void CoordinatorClient::set_progress(std::int64_t step, const char* phase) {
 }
 
 void CoordinatorClient::keep_slot() {
-  const Lock lock{attendance_->mutex};
-  attendance_->keeps_slot = true;
+  const Lock lock{session_->mutex};
+  session_->keeps_slot = true;
 }
 
 std::string CoordinatorClient::await_terms(const std::function<bool()>& give_up) {
-  Attendance& state = *attendance_;
+  Session& state = *session_;
   Lock lock{state.mutex};
   // A coordinator that has restarted, with none of the old members left, may put it into a first group.
   while (state.admission.terms.empty() && !state.ending && state.offered.generation() == 0 && !give_up()) {
@@ -182,22 +183,22 @@ std::string CoordinatorClient::await_terms(const std::function<bool()>& give_up)
 }
 
 void CoordinatorClient::set_terms(const std::string& terms) {
-  const Lock lock{attendance_->mutex};
-  attendance_->admission.terms = terms;
+  const Lock lock{session_->mutex};
+  session_->admission.terms = terms;
   proto::FromWorker message;
   message.set_terms(terms);
-  if (attendance_->rank == 0) attendance_->send(std::move(message));
+  if (session_->rank == 0) session_->send(std::move(message));
 }
 
 void CoordinatorClient::publish(const std::string& report) {
-  const Lock lock{attendance_->mutex};
+  const Lock lock{session_->mutex};
   proto::FromWorker message;
   message.set_report(report);
-  if (report.size() <= kLongestReport && attendance_->in_touch()) attendance_->send(std::move(message));
+  if (report.size() <= kLongestReport && session_->in_touch()) session_->send(std::move(message));
 }
 
 void CoordinatorClient::quit_group(const std::optional<std::string>& error) {
-  Attendance& state = *attendance_;
+  Session& state = *session_;
   const Lock lock{state.mutex};
   state.abort->raise(error.value_or("the group is making room for a newcomer"));
   if (state.group_is_over()) return;
@@ -211,22 +212,22 @@ void CoordinatorClient::quit_group(const std::optional<std::string>& error) {
 }
 
 // The coordinator answers within an inquiry's time, and its own absence has a deadline.
-Fate CoordinatorClient::regroup() {
-  Attendance& state = *attendance_;
+GroupChange CoordinatorClient::regroup() {
+  Session& state = *session_;
   Lock lock{state.mutex};
   state.heeds = true;          // Only now, since tearing the group down may itself get stuck.
   state.since_progress.lap();  // However long the coordinator has been away, it was not missed until now.
   state.changed.wait(lock, [&] { return state.group_is_over(); });
   if (state.ending) return fate_at_the_end(state);
-  return state.outside ? Fate{Fate::Kind::kDismissed, state.dismissal} : move_on(state);
+  return state.outside ? GroupChange{GroupChange::Kind::kDismissed, state.dismissal} : move_on(state);
 }
 
-Fate CoordinatorClient::enter(const std::function<bool()>& give_up) {
-  Attendance& state = *attendance_;
+GroupChange CoordinatorClient::enter(const std::function<bool()>& give_up) {
+  Session& state = *session_;
   Lock lock{state.mutex};
   state.heeds = true;
   while (!state.ending && state.offered.generation() == 0) {
-    if (give_up()) return {Fate::Kind::kCastOut, "a signal asked this worker to stop before it had joined."};
+    if (give_up()) return {GroupChange::Kind::kEvicted, "a signal asked this worker to stop before it had joined."};
     if (state.in_touch()) state.send(readiness());  // Again and again, as a new coordinator has not heard it.
     state.changed.wait_for(lock, Ticker::kPeriod, [&] { return state.ending || state.offered.generation() > 0; });
   }
@@ -235,7 +236,7 @@ Fate CoordinatorClient::enter(const std::function<bool()>& give_up) {
 
 // The job's end is agreed and on disk, so nothing that goes wrong from here on matters.
 void CoordinatorClient::leave(ExitStatus status) {
-  Attendance& state = *attendance_;
+  Session& state = *session_;
   Lock lock{state.mutex};
   state.phase = "leaving";
   state.heeds = true;
@@ -251,17 +252,17 @@ void CoordinatorClient::leave(ExitStatus status) {
 void CoordinatorClient::fail(const std::string& why) {
   proto::FromWorker message;
   message.set_failure(why.substr(0, kLongestReason));
-  go_alone(*attendance_, std::move(message), why);
+  go_alone(*session_, std::move(message), why);
 }
 
 void CoordinatorClient::withdraw() {
   proto::FromWorker message;
   message.mutable_withdrawal();
-  go_alone(*attendance_, std::move(message), "this worker has left.");
+  go_alone(*session_, std::move(message), "this worker has left.");
 }
 
 void CoordinatorClient::wait_for_rank_zero() {
-  Attendance& state = *attendance_;
+  Session& state = *session_;
   Lock lock{state.mutex};
   if (state.rank == 0 || !state.ending || state.is_blamed()) return;
   const auto gone = [&] { return !state.in_touch() || !state.rank_zero; };

@@ -12,7 +12,7 @@
 #include "base/log.h"
 #include "collectives/bootstrap.h"
 #include "coordinator/address.h"
-#include "coordinator/fate.h"
+#include "coordinator/group_change.h"
 #include "coordinator/tls.h"
 
 namespace lockstep {
@@ -52,7 +52,7 @@ struct ClientOptions {
   Tls tls;
 };
 
-class Attendance;
+class Session;
 
 // One worker's dealings with the coordinator. Heartbeats leave from a thread of their own, so a busy rank stays alive.
 class CoordinatorClient final : public Bootstrap {
@@ -89,8 +89,8 @@ class CoordinatorClient final : public Bootstrap {
 
   // Gives up the present group, after `error` or else at a step's edge. Its waits end, so that it can be torn down.
   void quit_group(const std::optional<std::string>& error);
-  [[nodiscard]] Fate regroup();                                    // After that.
-  [[nodiscard]] Fate enter(const std::function<bool()>& give_up);  // From outside.
+  [[nodiscard]] GroupChange regroup();                                    // After that.
+  [[nodiscard]] GroupChange enter(const std::function<bool()>& give_up);  // From outside.
 
   void leave(ExitStatus status = kExitFinished);  // Collective.
   void fail(const std::string& why);
@@ -98,7 +98,7 @@ class CoordinatorClient final : public Bootstrap {
   void wait_for_rank_zero();  // After a bad end, since a launcher may kill it while it saves if another exits.
 
  private:
-  std::unique_ptr<Attendance> attendance_;
+  std::unique_ptr<Session> session_;
 };
 
 }  // namespace lockstep

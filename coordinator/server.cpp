@@ -48,7 +48,7 @@ class EventLog final : public Log {
 };
 
 // Feeds events to the membership one at a time, and hands its messages to the calls. One mutex guards it and them.
-struct Switchboard {
+struct Mesh {
   std::mutex mutex;
   std::condition_variable job_ended;
   EventLog events;
@@ -58,7 +58,7 @@ struct Switchboard {
   ConnectionId last_connection = 0;
   bool ending_noted = false;
 
-  Switchboard(const ServerOptions& options, Log& log)
+  Mesh(const ServerOptions& options, Log& log)
       : events(log, options.on_event),
         on_report(options.on_report),
         membership(options.workers, events, options.min_workers) {}
@@ -68,7 +68,7 @@ struct Switchboard {
 // One worker's stream. It deletes itself when gRPC is done with it.
 class Call final : public Reactor {
  public:
-  explicit Call(Switchboard& board) : board_(board) {
+  explicit Call(Mesh& board) : board_(board) {
     const std::scoped_lock lock{board_.mutex};
     id_ = ++board_.last_connection;
     board_.calls.emplace(id_, this);
@@ -109,7 +109,7 @@ class Call final : public Reactor {
 
   void OnDone() override { delete this; }
 
-  Switchboard& board_;
+  Mesh& board_;
   ConnectionId id_ = 0;
   proto::FromWorker incoming_;
   std::deque<std::shared_ptr<const proto::ToWorker>> outgoing_;  // The first is being written.
@@ -124,7 +124,7 @@ class Rejection final : public Reactor {
   void OnDone() override { delete this; }
 };
 
-void Switchboard::deliver() {
+void Mesh::deliver() {
   for (Delivery& delivery : membership.take_deliveries()) {
     if (const auto call = calls.find(delivery.to); call != calls.end()) call->second->send(std::move(delivery.message));
   }
@@ -173,7 +173,7 @@ class CoordinatorServer::Service final : public proto::Coordinator::CallbackServ
     server_->Shutdown(std::chrono::system_clock::now());
   }
 
-  Switchboard board;
+  Mesh board;
   int port = 0;
 
  private:
@@ -214,7 +214,7 @@ std::optional<JobOutcome> CoordinatorServer::outcome() const {
 }
 
 JobOutcome CoordinatorServer::wait_for_outcome() {
-  Switchboard& board = service_->board;
+  Mesh& board = service_->board;
   std::unique_lock lock{board.mutex};
   board.job_ended.wait(lock, [&] { return board.membership.ending().has_value(); });
   return outcome_of(board.membership);
@@ -222,7 +222,7 @@ JobOutcome CoordinatorServer::wait_for_outcome() {
 
 void CoordinatorServer::wait_for_hang_ups() {
   constexpr Seconds kLongestWait{60};
-  Switchboard& board = service_->board;
+  Mesh& board = service_->board;
   std::unique_lock lock{board.mutex};
   board.job_ended.wait_for(lock, kLongestWait, [&] { return !board.membership.anyone_listens(); });
 }

@@ -13,11 +13,13 @@ lockstep_library(lockstep_proto SOURCES "${stem}.pb.cc" "${stem}.grpc.pb.cc" PUB
 target_include_directories(lockstep_proto SYSTEM PUBLIC "${root}")
 target_compile_options(lockstep_proto PRIVATE -O1)
 
-set(stem "${root}/proto/tensorboard")
-add_custom_command(OUTPUT "${stem}.pb.h" "${stem}.pb.cc"
-  COMMAND "${LOCKSTEP_PROTOC}" "--proto_path=${PROJECT_SOURCE_DIR}" "--cpp_out=${root}"
-    "${CMAKE_CURRENT_SOURCE_DIR}/tensorboard.proto"
-  DEPENDS tensorboard.proto VERBATIM)
-lockstep_library(lockstep_tensorboard_proto SOURCES "${stem}.pb.cc" PUBLIC PkgConfig::Protobuf)
-target_include_directories(lockstep_tensorboard_proto SYSTEM PUBLIC "${root}")
-target_compile_options(lockstep_tensorboard_proto PRIVATE -O1)
+foreach(name tensorboard worker)
+  set(stem "${root}/proto/${name}")
+  add_custom_command(OUTPUT "${stem}.pb.h" "${stem}.pb.cc"
+    COMMAND "${LOCKSTEP_PROTOC}" "--proto_path=${PROJECT_SOURCE_DIR}" "--cpp_out=${root}"
+      "${CMAKE_CURRENT_SOURCE_DIR}/${name}.proto"
+    DEPENDS ${name}.proto VERBATIM)
+  lockstep_library(lockstep_${name}_proto SOURCES "${stem}.pb.cc" PUBLIC PkgConfig::Protobuf)
+  target_include_directories(lockstep_${name}_proto SYSTEM PUBLIC "${root}")
+  target_compile_options(lockstep_${name}_proto PRIVATE -O1)
+endforeach()

@@ -11,8 +11,8 @@
 #include "cli/doctor/report.h"
 #include "cli/meeting_flags.h"
 #include "collectives/host_values.h"
-#include "worker/launch/launch.h"
 #include "worker/launch/process.h"
+#include "worker/membership/launch.h"
 
 namespace lockstep {
 namespace {

@@ -4,8 +4,8 @@
 #include <filesystem>
 
 #include "cli/doctor/finding.h"
-#include "worker/launch/cores.h"
-#include "worker/launch/gpus.h"
+#include "worker/hardware/cores.h"
+#include "worker/hardware/gpus.h"
 #include "worker/launch/launcher.h"
 
 namespace lockstep::doctor {

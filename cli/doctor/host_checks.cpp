@@ -5,8 +5,8 @@
 #include "base/text.h"
 #include "cli/doctor/host.h"
 #include "cli/doctor/pci.h"
-#include "worker/launch/dev_shm.h"
-#include "worker/launch/library_settings.h"
+#include "worker/connect/library_settings.h"
+#include "worker/hardware/dev_shm.h"
 
 namespace lockstep::doctor {
 namespace {

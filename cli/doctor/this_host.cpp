@@ -12,7 +12,7 @@
 #include "base/text.h"
 #include "cli/doctor/host.h"
 #include "collectives/mpi/library.h"
-#include "worker/launch/dev_shm.h"
+#include "worker/hardware/dev_shm.h"
 #include "worker/launch/process.h"
 
 #ifdef LOCKSTEP_WITH_CUDA

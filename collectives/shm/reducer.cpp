@@ -7,7 +7,7 @@
 
 namespace lockstep::shm {
 
-bool Reducer::is_small(std::size_t bytes) const { return bytes * (room_.size() - 1) <= Desk::kSmallBytes; }
+bool Reducer::is_small(std::size_t bytes) const { return bytes * (context_.size() - 1) <= Desk::kSmallBytes; }
 
 std::string Reducer::algorithm(std::size_t bytes) const { return is_small(bytes) ? "one-shot" : "direct"; }
 
@@ -16,52 +16,52 @@ std::size_t Reducer::all_reduce(Elements elements) {
   const std::uint64_t signature = derive_seed(elements.count, elements.type);
   if (is_small(bytes)) {
     one_shot(elements, signature);
-    return bytes * (room_.size() - 1);
+    return bytes * (context_.size() - 1);
   }
-  if (const SharedRange where = locate(buffers_, room_.place(), elements.bytes()); where.buffer != nullptr) {
+  if (const SharedRange where = locate(buffers_, context_.place(), elements.bytes()); where.buffer != nullptr) {
     in_place(elements, where, derive_seed(signature, where.buffer->id, where.offset));
   } else {
     staged(elements, signature);
   }
-  return 2 * bytes * (room_.size() - 1) / room_.size();
+  return 2 * bytes * (context_.size() - 1) / context_.size();
 }
 
 // Every rank shows all its values and makes the whole sum itself, which takes a single barrier.
 void Reducer::one_shot(Elements elements, std::uint64_t signature) {
-  const std::size_t turn = room_.next_barrier_parity();
-  for (int place = 0; place < room_.size(); ++place) operands_[place] = room_.desk(place).small[turn].data();
-  std::memcpy(operands_[room_.place()], elements.data, elements.bytes().size());
-  operands_[room_.place()] = elements.data;
-  room_.barrier(signature);
+  const std::size_t turn = context_.next_barrier_parity();
+  for (int place = 0; place < context_.size(); ++place) operands_[place] = context_.desk(place).small[turn].data();
+  std::memcpy(operands_[context_.place()], elements.data, elements.bytes().size());
+  operands_[context_.place()] = elements.data;
+  context_.barrier(signature);
   cpu_sum(std::array<void*, 1>{elements.data}, operands_, elements.count, elements.type);
 }
 
 // Each rank owns a part, which it reads from all copies and writes back to all, in one pass.
 void Reducer::in_place(Elements elements, SharedRange where, std::uint64_t signature) {
-  const Extent mine = elements.all().part(room_.place(), room_.size());
-  for (int place = 0; place < room_.size(); ++place) {
+  const Extent mine = elements.all().part(context_.place(), context_.size());
+  for (int place = 0; place < context_.size(); ++place) {
     operands_[place] = where.buffer->copies[place].data() + where.offset + mine.first * size_of(elements.type);
   }
-  room_.barrier(signature);
+  context_.barrier(signature);
   cpu_sum(operands_, operands_, mine.count, elements.type);
-  room_.rejoin(signature);
+  context_.rejoin(signature);
 }
 
 // The same, a block at a time, through the desks: a rank stages the parts that it does not own, their owners replace
 // them with sums, and it copies those back. Three blocks are under way at once, so a round needs only one barrier.
 void Reducer::staged(Elements elements, std::uint64_t signature) {
-  const int me = room_.place();
+  const int me = context_.place();
   const std::size_t block_count = Desk::kStageBytes / size_of(elements.type);
   const std::size_t blocks = (elements.count + block_count - 1) / block_count;
   const auto block_at = [&](std::size_t index) {
     return elements[elements.all().window(index * block_count, block_count)];
   };
   const auto stage_of = [&](int place, std::size_t index) {
-    auto& stages = room_.desk(place).stages;
+    auto& stages = context_.desk(place).stages;
     return Elements{stages[index % stages.size()].data(), block_at(index).count, elements.type};
   };
   const auto copy_others_parts = [&](Elements to, Elements from) {
-    const Extent mine = from.all().part(me, room_.size());
+    const Extent mine = from.all().part(me, context_.size());
     for (const Extent range : {Extent{0, mine.first}, from.all().window(mine.first + mine.count, from.count)}) {
       std::memcpy(to[range].data, from[range].data, from[range].bytes().size());
     }
@@ -70,15 +70,15 @@ void Reducer::staged(Elements elements, std::uint64_t signature) {
   for (std::size_t round = 0; round <= blocks + 1; ++round) {
     if (round >= 2) copy_others_parts(block_at(round - 2), stage_of(me, round - 2));
     if (round < blocks) copy_others_parts(stage_of(me, round), block_at(round));
-    if (round == 0) room_.barrier(signature);
+    if (round == 0) context_.barrier(signature);
     if (round >= 1 && round <= blocks) {
       const Elements block = block_at(round - 1);
-      const Extent mine = block.all().part(me, room_.size());
-      for (int place = 0; place < room_.size(); ++place) {
+      const Extent mine = block.all().part(me, context_.size());
+      for (int place = 0; place < context_.size(); ++place) {
         operands_[place] = (place == me ? block : stage_of(place, round - 1))[mine].data;
       }
       cpu_sum(operands_, operands_, mine.count, elements.type);
-      room_.rejoin(signature);
+      context_.rejoin(signature);
     }
   }
 }

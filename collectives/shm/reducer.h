@@ -3,7 +3,7 @@
 #include <string>
 
 #include "collectives/elements.h"
-#include "collectives/shm/room.h"
+#include "collectives/shm/context.h"
 #include "collectives/shm/shared_buffers.h"
 
 namespace lockstep::shm {
@@ -11,7 +11,7 @@ namespace lockstep::shm {
 // The all-reduces of a host's ranks. Each adds in the order of places, so all three give the same bits.
 class Reducer {
  public:
-  Reducer(Room& room, const SharedBuffers& buffers) : room_(room), buffers_(buffers), operands_(room.size()) {}
+  Reducer(ShmContext& room, const SharedBuffers& buffers) : context_(room), buffers_(buffers), operands_(room.size()) {}
 
   [[nodiscard]] std::string algorithm(std::size_t bytes) const;
 
@@ -24,7 +24,7 @@ class Reducer {
   void in_place(Elements elements, SharedRange where, std::uint64_t signature);
   void staged(Elements elements, std::uint64_t signature);
 
-  Room& room_;
+  ShmContext& context_;
   const SharedBuffers& buffers_;
   std::vector<void*> operands_;  // By place.
 };

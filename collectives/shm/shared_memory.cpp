@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "collectives/host_communicator.h"
 #include "collectives/host_values.h"
-#include "collectives/shm/courier.h"
+#include "collectives/shm/mailbox.h"
 #include "collectives/shm/reducer.h"
 
 namespace lockstep {
@@ -51,13 +51,13 @@ std::vector<Segment> share_segments(std::size_t bytes, std::span<const int> rank
 
 class SharedMemoryCommunicator final : public HostCommunicator {
  public:
-  SharedMemoryCommunicator(Room room, Log& log)
-      : HostCommunicator(room.place(), room.size(), room.patience()), room_(std::move(room)), log_(log) {}
+  SharedMemoryCommunicator(ShmContext room, Log& log)
+      : HostCommunicator(room.place(), room.size(), room.patience()), context_(std::move(room)), log_(log) {}
 
   [[nodiscard]] std::string transport() const override { return "shm"; }
   [[nodiscard]] std::string algorithm(std::size_t bytes) const override { return reducer_.algorithm(bytes); }
   [[nodiscard]] std::uint64_t bytes_sent() const override { return bytes_sent_; }
-  [[nodiscard]] bool is_awaited() override { return room_.is_awaited(); }
+  [[nodiscard]] bool is_awaited() override { return context_.is_awaited(); }
 
   [[nodiscard]] Buffer allocate(std::size_t bytes) override {
     if (bytes == 0 || size() == 1) return HostCommunicator::allocate(bytes);
@@ -95,8 +95,8 @@ class SharedMemoryCommunicator final : public HostCommunicator {
     for (const std::int64_t count : holders) buffer = count == 0 ? buffers_.erase(buffer) : std::next(buffer);
   }
 
-  void announce(const CallSignature& call) override { room_.announce(call); }
-  void confirm() override { room_.confirm(); }
+  void announce(const CallSignature& call) override { context_.announce(call); }
+  void confirm() override { context_.confirm(); }
   void sum_with_peers(Elements elements) override { bytes_sent_ += reducer_.all_reduce(elements); }
 
   void broadcast_to_peers(std::span<std::byte> bytes, int root) override {
@@ -109,15 +109,15 @@ class SharedMemoryCommunicator final : public HostCommunicator {
   }
 
   void exchange_with_peers(std::span<const Send> sends, std::span<const Receive> receives) override {
-    courier_.exchange(sends, receives);
+    mailbox_.exchange(sends, receives);
     for (const Send& send : sends) bytes_sent_ += send.bytes.size();
   }
 
-  Room room_;
+  ShmContext context_;
   Log& log_;
   SharedBuffers buffers_;
-  Reducer reducer_{room_, buffers_};
-  Courier courier_{room_, buffers_};
+  Reducer reducer_{context_, buffers_};
+  Mailbox mailbox_{context_, buffers_};
   std::vector<Send> to_everyone_;
   std::uint64_t allocations_ = 0;
   std::uint64_t bytes_sent_ = 0;
@@ -125,14 +125,14 @@ class SharedMemoryCommunicator final : public HostCommunicator {
 
 }  // namespace
 
-std::unique_ptr<Communicator> connect_within_hosts(Bootstrap& bootstrap, const Placement& placement, Patience patience,
+std::unique_ptr<Communicator> connect_within_hosts(Bootstrap& bootstrap, const Topology& topology, Patience patience,
                                                    Log& log) {
-  const std::vector<int>& ranks = placement.ranks_on_host_of(bootstrap.rank());
-  const int place = placement.place_of(bootstrap.rank());
+  const std::vector<int>& ranks = topology.ranks_on_host_of(bootstrap.rank());
+  const int place = topology.place_of(bootstrap.rank());
   std::vector<Segment> desks = share_segments(Desk::bytes_for(ranks.size()), ranks, place,
                                               [&](const std::string& mine) { return bootstrap.all_gather(mine); });
   return std::make_unique<SharedMemoryCommunicator>(
-      Room{{.ranks = ranks, .place = place, .patience = patience, .spin = placement.spin}, std::move(desks)}, log);
+      ShmContext{{.ranks = ranks, .place = place, .patience = patience, .spin = topology.spin}, std::move(desks)}, log);
 }
 
 }  // namespace lockstep

@@ -6,7 +6,7 @@
 #include "base/log.h"
 #include "collectives/bootstrap.h"
 #include "collectives/communicator.h"
-#include "collectives/placement.h"
+#include "collectives/topology.h"
 
 namespace lockstep {
 
@@ -18,7 +18,7 @@ class SharedMemoryUnavailable : public std::runtime_error {
 
 // A communicator among the ranks of this rank's host, which it numbers from zero. All ranks of the bootstrap call this
 // together. The log outlives the result.
-std::unique_ptr<Communicator> connect_within_hosts(Bootstrap& bootstrap, const Placement& placement, Patience patience,
+std::unique_ptr<Communicator> connect_within_hosts(Bootstrap& bootstrap, const Topology& topology, Patience patience,
                                                    Log& log);
 
 }  // namespace lockstep

@@ -8,7 +8,7 @@
 #include <system_error>
 
 #include "base/text.h"
-#include "collectives/tcp/switchboard.h"
+#include "collectives/tcp/mesh.h"
 #include "collectives/transport/transfer_queue.h"
 #include "collectives/waiting.h"
 
@@ -17,12 +17,12 @@ namespace {
 
 class TcpTransport final : public Transport {
  public:
-  TcpTransport(Bootstrap& bootstrap, const Placement& placement, const ConnectOptions& options, Log& log)
+  TcpTransport(Bootstrap& bootstrap, const Topology& topology, const ConnectOptions& options, Log& log)
       : rank_(bootstrap.rank()),
         patience_(options.patience),
-        spin_(placement.spin),
-        loopbacks_(placement.loopbacks),
-        switchboard_(bootstrap, placement, options, log),
+        spin_(topology.spin),
+        loopbacks_(topology.loopbacks),
+        mesh_(bootstrap, topology, options, log),
         peers_(bootstrap.size()) {}
 
   [[nodiscard]] int rank() const override { return rank_; }
@@ -90,7 +90,7 @@ class TcpTransport final : public Transport {
     bool moved = false;
     for (const int rank : busy_) {
       Connection& connection = peers_[rank].connection;
-      if (!connection.socket) connection = switchboard_.try_connect(rank);
+      if (!connection.socket) connection = mesh_.try_connect(rank);
       if (!connection.socket) continue;
       moved |= write(rank);
       moved |= read(rank);
@@ -147,7 +147,7 @@ class TcpTransport final : public Transport {
     for (const int rank : busy_) {
       Peer& peer = peers_[rank];
       if (!peer.connection.socket) {
-        milliseconds = 1;  // The switchboard has to be asked.
+        milliseconds = 1;  // The mesh has to be asked.
         continue;
       }
       if (!peer.receives.empty()) wake_only_for(peer, peer.receives.front().size());
@@ -161,7 +161,7 @@ class TcpTransport final : public Transport {
   Patience patience_;
   Seconds spin_;
   std::vector<std::string> loopbacks_;
-  Switchboard switchboard_;
+  Mesh mesh_;
   std::vector<Peer> peers_;
   std::vector<int> busy_;  // The peers that may have unfinished transfers.
   std::vector<pollfd> watched_;
@@ -169,9 +169,9 @@ class TcpTransport final : public Transport {
 
 }  // namespace
 
-std::unique_ptr<Transport> make_tcp_transport(Bootstrap& bootstrap, const Placement& placement,
+std::unique_ptr<Transport> make_tcp_transport(Bootstrap& bootstrap, const Topology& topology,
                                               const ConnectOptions& options, Log& log) {
-  return std::make_unique<TcpTransport>(bootstrap, placement, options, log);
+  return std::make_unique<TcpTransport>(bootstrap, topology, options, log);
 }
 
 }  // namespace lockstep

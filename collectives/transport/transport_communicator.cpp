@@ -1,7 +1,7 @@
 #include "collectives/transport/transport_communicator.h"
 
 #include "collectives/host_communicator.h"
-#include "collectives/transport/team.h"
+#include "collectives/transport/ring_group.h"
 
 namespace lockstep {
 namespace {
@@ -15,7 +15,7 @@ class TransportCommunicator final : public HostCommunicator {
 
   [[nodiscard]] std::string transport() const override { return size() == 1 ? "none" : transport_->name(); }
   [[nodiscard]] std::string algorithm(std::size_t bytes) const override {
-    return size() == 1 ? "none" : Team::algorithm(bytes);
+    return size() == 1 ? "none" : RingGroup::algorithm(bytes);
   }
   [[nodiscard]] std::uint64_t bytes_sent() const override { return transport_->bytes_sent(); }
   [[nodiscard]] bool is_awaited() override { return transport_->has_arrivals(); }
@@ -31,7 +31,7 @@ class TransportCommunicator final : public HostCommunicator {
   }
 
   std::unique_ptr<Transport> transport_;
-  Team everyone_;
+  RingGroup everyone_;
 };
 
 }  // namespace

@@ -44,12 +44,12 @@ class WarningLog final : public Log {
 
 // Deals the ranks to pretended hosts in turn, which gives hosts of 2+1, 3+2 and 3+3+2 ranks.
 std::unique_ptr<Communicator> connect_two_levels(Bootstrap& bootstrap, const ConnectOptions& options, Log& log) {
-  Placement placement = survey_placement(bootstrap);
-  placement.hosts.assign(bootstrap.size() >= 8 ? 3 : std::min(bootstrap.size(), 2), {});
-  for (int rank = 0; rank < bootstrap.size(); ++rank) placement.hosts[rank % placement.hosts.size()].push_back(rank);
-  std::unique_ptr<Communicator> within_host = connect_within_hosts(bootstrap, placement, options.patience, log);
-  return make_two_level_communicator(std::move(within_host), make_tcp_transport(bootstrap, placement, options, log),
-                                     placement, options.patience);
+  Topology topology = survey_placement(bootstrap);
+  topology.hosts.assign(bootstrap.size() >= 8 ? 3 : std::min(bootstrap.size(), 2), {});
+  for (int rank = 0; rank < bootstrap.size(); ++rank) topology.hosts[rank % topology.hosts.size()].push_back(rank);
+  std::unique_ptr<Communicator> within_host = connect_within_hosts(bootstrap, topology, options.patience, log);
+  return make_two_level_communicator(std::move(within_host), make_tcp_transport(bootstrap, topology, options, log),
+                                     topology, options.patience);
 }
 
 class BackEnd : public testing::TestWithParam<std::string> {

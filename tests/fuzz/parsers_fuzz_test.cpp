@@ -10,11 +10,11 @@
 #include "collectives/startup/fault.h"
 #include "collectives/tcp/handshake.h"
 #include "tests/fuzz/fuzzing.h"
-#include "worker/checkpoint/safetensors_header.h"
-#include "worker/launch/arrival.h"
-#include "worker/launch/placement.h"
-#include "worker/launch/probe_protocol.h"
-#include "worker/launch/rendezvous.h"
+#include "worker/connect/hello.h"
+#include "worker/connect/probe_protocol.h"
+#include "worker/hardware/allocation.h"
+#include "worker/membership/rendezvous.h"
+#include "worker/state/checkpoint/safetensors_header.h"
 
 namespace lockstep {
 namespace {
@@ -64,10 +64,11 @@ TEST(Fuzz, Introductions) {
 }
 
 TEST(Fuzz, Seats) {
-  const Seat on_gpu{"node a", "", {"GPU-0", "GPU-1"}, 1, TransportChoice::kNccl, {{0, 2, 3, 8191}, {1.5, "/a b"}}};
-  const Seat on_cpu{"b", "two\n\"lines\"", {}, -1, TransportChoice::kTcp, {{1}}};
+  const Allocation on_gpu{
+      "node a", "", {"GPU-0", "GPU-1"}, 1, TransportChoice::kNccl, {{0, 2, 3, 8191}, {1.5, "/a b"}}};
+  const Allocation on_cpu{"b", "two\n\"lines\"", {}, -1, TransportChoice::kTcp, {{1}}};
   fuzz<GroupError>({on_gpu.encode(), on_cpu.encode()}, [&](const std::string& input) {
-    const std::vector<Seat> seats{decode_and_expect_a_round_trip<Seat>(input), on_gpu};
+    const std::vector<Allocation> seats{decode_and_expect_a_round_trip<Allocation>(input), on_gpu};
     EXPECT_GE(share_of_cores(seats, 0), 1);
     try {
       check_seats(seats);
@@ -103,9 +104,8 @@ TEST(Fuzz, AccountsOfTheStartUpTest) {
                      EXPECT_EQ(blame(std::vector{fault, Fault{}}, hosts).has_value(), fault.kind != Fault::kNone);
                    });
   const History history{NcclMode::kWithoutPeerToPeer, {"NCCL", "a b"}, "TCP", "00ff"};
-  fuzz<GroupError>(
-      {Arrival{"a", "a 1 net:[2]", "ff", true, NcclMode::kWhole, 64, history}.encode(), Arrival{}.encode()},
-      decode_and_expect_a_round_trip<Arrival>);
+  fuzz<GroupError>({Hello{"a", "a 1 net:[2]", "ff", true, NcclMode::kWhole, 64, history}.encode(), Hello{}.encode()},
+                   decode_and_expect_a_round_trip<Hello>);
   fuzz<std::bad_optional_access>({ProbeOrders{1, 4, 1, {{"A", "1"}, {"B", "=lo"}}}.encode()},
                                  [](const std::string& input) {
                                    const std::string encoded = ProbeOrders::decode(input).value().encode();

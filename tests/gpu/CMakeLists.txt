@@ -39,7 +39,7 @@ lockstep_gpu_test(gpu_kernels gpu_kernels_test)
 lockstep_gpu_test(gpu_nccl_on_each_card gpu_nccl_test cards)
 lockstep_gpu_test(gpu_nccl_on_one_card gpu_nccl_test one-card)
 
-if(LOCKSTEP_HAS_TORCH_CUDA)
+if(LOCKSTEP_HAS_TORCH_CUDA AND TARGET lockstep_speech_network)
   add_executable(gpu_speech_test speech_test.cpp)
   target_link_libraries(gpu_speech_test PRIVATE ${shipped_models} lockstep_cuda_kernels lockstep_speech_network)
   target_compile_options(gpu_speech_test PRIVATE -O0)

@@ -3,7 +3,7 @@
 #include <iomanip>
 
 #include "base/text.h"
-#include "cli/skewed_lookups.h"
+#include "bench/collectives/skewed_lookups.h"
 #include "kernels/cuda/cuda_device.h"
 #include "kernels/mirror.h"
 #include "kernels/self_check.h"

@@ -1,6 +1,6 @@
 // Times the dense and sparse all-reduce over NCCL. gpu_nccl_test checks their results.
 #include "base/text.h"
-#include "cli/skewed_lookups.h"
+#include "bench/collectives/skewed_lookups.h"
 #include "collectives/link.h"
 #include "collectives/sparse/sparse_all_reduce.h"
 #include "kernels/mirror.h"

@@ -8,8 +8,8 @@
 #include "base/text.h"
 #include "kernels/cuda/cuda_device.h"
 #include "tests/gpu/harness.h"
-#include "worker/models/ctc_loss.h"
-#include "worker/models/deepspeech2_network.h"
+#include "zoo/speech/deepspeech2/ctc_loss.h"
+#include "zoo/speech/deepspeech2/network.h"
 
 namespace lockstep::harness {
 namespace {

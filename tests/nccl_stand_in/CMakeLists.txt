@@ -7,5 +7,3 @@ target_include_directories(nccl_stand_in SYSTEM PUBLIC
 target_link_options(nccl_stand_in INTERFACE "LINKER:--push-state,--no-as-needed,$<TARGET_FILE:nccl_stand_in>,--pop-state")
 
 lockstep_test(nccl_stand_in_test SOURCES stand_in_test.cpp LINK nccl_stand_in)
-lockstep_test(training_on_nccl_stand_in SOURCES training_test.cpp
-  LINK lockstep_models lockstep_nccl lockstep_test_support lockstep_trainer nccl_stand_in)

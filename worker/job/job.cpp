@@ -1,8 +1,8 @@
 #include "worker/job/job.h"
 
 #include "base/text.h"
-#include "worker/job/rescue.h"
-#include "worker/trainer/together.h"
+#include "worker/agreement/together.h"
+#include "worker/state/rescue.h"
 
 namespace lockstep {
 
@@ -10,10 +10,10 @@ Job::Job(Settings settings, const ModelEntry& model, Member& member, Console& co
     : settings_(std::move(settings)), model_(model), member_(member), console_(console), log_once_(console) {}
 
 ExitStatus Job::run(StopSignals& signals, bool terminal) {
-  Fate fate = member_.is_outside() ? come_in(signals) : Fate{Fate::Kind::kRegrouped};
-  while (fate.kind == Fate::Kind::kRegrouped) {
+  GroupChange change = member_.is_outside() ? come_in(signals) : GroupChange{GroupChange::Kind::kRegrouped};
+  while (change.kind == GroupChange::Kind::kRegrouped) {
     log_once_.speaks = member_.rank() == 0;
-    if (!fate.explanation.empty()) log_once_.warn(fate.explanation);
+    if (!change.explanation.empty()) log_once_.warn(change.explanation);
     std::optional<GroupError> error;
     try {
       if (const std::optional<ExitStatus> status = take_part(signals, terminal)) {
@@ -24,13 +24,13 @@ ExitStatus Job::run(StopSignals& signals, bool terminal) {
     } catch (const GroupError& loss) {
       error = loss;
     }
-    fate = change_group(error, signals);
+    change = change_group(error, signals);
   }
-  return meet_the_end(fate);
+  return meet_the_end(change);
 }
 
 // Loading may take minutes, for which the job should not stand still.
-Fate Job::come_in(const StopSignals& signals) {
+GroupChange Job::come_in(const StopSignals& signals) {
   if (const std::string terms = member_.await_terms([&] { return signals.raised(); }); !terms.empty()) {
     member_.set_progress(0, "loading");
     came_in_late_ = true;
@@ -44,16 +44,16 @@ Fate Job::come_in(const StopSignals& signals) {
   return member_.enter([&] { return signals.raised(); });
 }
 
-Fate Job::change_group(const std::optional<GroupError>& error, const StopSignals& signals) {
-  Fate fate = member_.regroup(error, [this] {
+GroupChange Job::change_group(const std::optional<GroupError>& error, const StopSignals& signals) {
+  GroupChange change = member_.regroup(error, [this] {
     if (run_) run_->lose_group();
     if (trainer_) trainer_->leave();
   });
-  if (fate.kind != Fate::Kind::kDismissed) return fate;
+  if (change.kind != GroupChange::Kind::kDismissed) return change;
   log_once_.speaks = false;
   if (copy_ == Copy::kWhole) copy_ = Copy::kSpoiled;
   drop_folder();
-  console_.warn(text("this worker was left out, and will join again with the others' state: ", fate.explanation));
+  console_.warn(text("this worker was left out, and will join again with the others' state: ", change.explanation));
   return member_.enter([&] { return signals.raised(); });
 }
 
@@ -67,22 +67,23 @@ ExitStatus Job::withdraw() {
   return kExitStopped;
 }
 
-ExitStatus Job::meet_the_end(const Fate& fate) {
+ExitStatus Job::meet_the_end(const GroupChange& change) {
   const bool has_run = holds_the_run();
-  if (fate.kind == Fate::Kind::kConcluded) {
-    if (has_run) run_->conclude_alone(fate.status);
+  if (change.kind == GroupChange::Kind::kConcluded) {
+    if (has_run) run_->conclude_alone(change.status);
     if (!has_run) console_.info("The job ended before this worker had joined it.");
-    return fate.status;
+    return change.status;
   }
-  console_.error(member_.is_outside() ? fate.explanation
-                                      : text("rank ", member_.rank(), " of ", member_.size(), ": ", fate.explanation));
-  if (fate.kind == Fate::Kind::kCastOut) return member_.status_after_loss();
+  console_.error(member_.is_outside()
+                     ? change.explanation
+                     : text("rank ", member_.rank(), " of ", member_.size(), ": ", change.explanation));
+  if (change.kind == GroupChange::Kind::kEvicted) return member_.status_after_loss();
   if (!has_run && member_.group().generation <= 1) {
-    record_failure(fate.explanation);
+    record_failure(change.explanation);
     return kExitFailed;
   }
   member_.wait_for_rank_zero();  // Which saves first, if it can. It may also be the only one that sees the folder.
-  return rescue(fate.explanation) ? member_.status_after_loss() : kExitFailed;
+  return rescue(change.explanation) ? member_.status_after_loss() : kExitFailed;
 }
 
 bool Job::holds_the_run() { return run_ && run_->notes().begun && copy_ == Copy::kWhole; }

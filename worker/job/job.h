@@ -4,9 +4,9 @@
 
 #include <atomic>
 
-#include "worker/job/run.h"
-#include "worker/job/terms.h"
+#include "worker/agreement/job_config.h"
 #include "worker/job/worker.h"
+#include "worker/run/run.h"
 
 namespace lockstep {
 
@@ -40,10 +40,10 @@ class Job {
     kSpoiled,  // Half overwritten, or left behind by the job.
   };
 
-  Fate come_in(const StopSignals& signals);
-  Fate change_group(const std::optional<GroupError>& error, const StopSignals& signals);
+  GroupChange come_in(const StopSignals& signals);
+  GroupChange change_group(const std::optional<GroupError>& error, const StopSignals& signals);
   ExitStatus withdraw();
-  ExitStatus meet_the_end(const Fate& fate);
+  ExitStatus meet_the_end(const GroupChange& change);
   [[nodiscard]] bool holds_the_run();
   bool rescue(const std::string& why);  // False if the last step should have been saved and was not.
   void drop_folder();
@@ -58,7 +58,7 @@ class Job {
   [[nodiscard]] std::optional<Settings> settings_to_continue() const;
   void make_replica();
   void make_compute();
-  [[nodiscard]] Terms terms_of_replica();
+  [[nodiscard]] JobConfig terms_of_replica();
   void share_state(Communicator& communicator, HostValues& host);
   void read_state();
 

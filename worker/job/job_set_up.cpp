@@ -4,11 +4,11 @@
 #include "base/random.h"
 #include "base/text.h"
 #include "kernels/self_check.h"
-#include "worker/job/handover.h"
+#include "worker/agreement/together.h"
+#include "worker/hardware/cores.h"
 #include "worker/job/job.h"
-#include "worker/job/rescue.h"
-#include "worker/launch/cores.h"
-#include "worker/trainer/together.h"
+#include "worker/state/handover.h"
+#include "worker/state/rescue.h"
 
 namespace lockstep {
 namespace {
@@ -16,12 +16,13 @@ namespace {
 constexpr std::int64_t kExactMicroBatches = 4;  // By default. More would let more workers in, but each costs a pass.
 constexpr std::int64_t kLeastExactMicroBatch = 2;
 
-std::vector<Standing> gather_standings(HostValues& host, const Communicator& communicator, const Standing& mine) {
+std::vector<StateVersion> gather_standings(HostValues& host, const Communicator& communicator,
+                                           const StateVersion& mine) {
   const std::array fields{mine.whole, mine.step, mine.evaluated_at, mine.finished_at};
   std::vector<std::int64_t> all(fields.size() * communicator.size());
   std::ranges::copy(fields, &all[fields.size() * communicator.rank()]);
   host.sum(all);
-  std::vector<Standing> by_rank;
+  std::vector<StateVersion> by_rank;
   for (std::size_t at = 0; at < all.size(); at += fields.size()) {
     by_rank.push_back({all[at], all[at + 1], all[at + 2], all[at + 3]});
   }
@@ -52,14 +53,14 @@ void Job::set_up(StopSignals& signals, bool terminal) {
     require_alike(host, "--exact", settings_.exact ? "on" : "off", "Give every worker the same flags.");
     if (settings_.exact) settle_exact_settings(host);
     keep_stored_switches(host);
-    Terms terms = terms_of(settings_);
+    JobConfig terms = terms_of(settings_);
     require_same_terms(host, terms);
     together(host, [&] {
       if (!trainer_) make_replica();
       if (auto* const observer = dynamic_cast<RunObserver*>(task_.get())) observer->at_start(member_.rank());
       member_.set_progress(0, "loaded");
     });
-    const Terms of_replica = terms_of_replica();
+    const JobConfig of_replica = terms_of_replica();
     require_same_terms(host, of_replica);
     terms.insert(terms.end(), of_replica.begin(), of_replica.end());
     std::ranges::copy(switches_of(settings_), std::back_inserter(terms));
@@ -151,15 +152,16 @@ void Job::make_replica() {
   trainer_.emplace(running_, *task_, *compute_, console_);
 }
 
-Terms Job::terms_of_replica() {
+JobConfig Job::terms_of_replica() {
   const char* const same_files = "Give every host the same files.";
-  Terms terms{{"their training data", describe_data(&task_->train_data()), same_files},
-              {"their evaluation data", describe_data(task_->eval_data()), same_files},
-              {"the names or shapes of the model's tensors",
-               text("layout ", std::hex, trainer_->replica().first_layout), "Run the same build everywhere."},
-              {"their kind of device", text(compute_->device().type()), "Check nvidia-smi, or give all --device cpu."},
-              {"their support for --precision", running_.precision == settings_.precision ? "supported" : "missing",
-               "Use --precision fp32."}};
+  JobConfig terms{
+      {"their training data", describe_data(&task_->train_data()), same_files},
+      {"their evaluation data", describe_data(task_->eval_data()), same_files},
+      {"the names or shapes of the model's tensors", text("layout ", std::hex, trainer_->replica().first_layout),
+       "Run the same build everywhere."},
+      {"their kind of device", text(compute_->device().type()), "Check nvidia-smi, or give all --device cpu."},
+      {"their support for --precision", running_.precision == settings_.precision ? "supported" : "missing",
+       "Use --precision fp32."}};
   if (settings_.exact) {
     terms.push_back({"hardware", hardware_and_build(*compute_),
                      "--exact holds on one kind of device; use --micro-batch N without it on mixed ones."});
@@ -170,8 +172,9 @@ Terms Job::terms_of_replica() {
 void Job::share_state(Communicator& communicator, HostValues& host) {
   Replica& replica = trainer_->replica();
   const Counters& counters = replica.counters;
-  const Standing mine =
-      copy_ == Copy::kWhole ? Standing{1, counters.step, counters.evaluated_at, counters.finished_at} : Standing{};
+  const StateVersion mine = copy_ == Copy::kWhole
+                                ? StateVersion{1, counters.step, counters.evaluated_at, counters.finished_at}
+                                : StateVersion{};
   const Handover handover = plan_handover(gather_standings(host, communicator, mine));
   if (handover.from_folder) {
     together(host, [&] {

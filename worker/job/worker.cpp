@@ -4,10 +4,10 @@
 #include <iostream>
 
 #include "base/text.h"
+#include "worker/agreement/together.h"
 #include "worker/job/job.h"
 #include "worker/job/torch_store.h"
 #include "worker/job/worker_process.h"
-#include "worker/trainer/together.h"
 
 namespace lockstep {
 namespace {

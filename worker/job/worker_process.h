@@ -2,9 +2,9 @@
 #pragma once
 
 #include "base/console.h"
-#include "worker/job/stop_signals.h"
 #include "worker/job/worker.h"
-#include "worker/launch/launch.h"
+#include "worker/membership/launch.h"
+#include "worker/run/stop_signals.h"
 #include "worker/settings/command_line.h"
 
 namespace lockstep {

@@ -5,13 +5,13 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "worker/checkpoint/checkpoint_store.h"
 #include "worker/files/atomic_file.h"
 #include "worker/files/folder.h"
 #include "worker/report/json_records.h"
 #include "worker/report/metrics_file.h"
 #include "worker/report/tensorboard.h"
 #include "worker/settings/job_file.h"
+#include "worker/state/checkpoint/checkpoint_store.h"
 
 namespace lockstep {
 namespace {

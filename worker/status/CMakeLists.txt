@@ -1,6 +1,8 @@
 lockstep_library(lockstep_monitoring
-  SOURCES diagnosis.cpp group_watch.cpp history.cpp link_survey.cpp looks.cpp nccl_log.cpp publisher.cpp
-    rank_reports.cpp table_tally.cpp tracer.cpp verdict.cpp
+  SOURCES diagnosis.cpp group_watch.cpp history.cpp link_survey.cpp nccl_log.cpp publisher.cpp
+    rank_reports.cpp snapshots.cpp table_tally.cpp tracer.cpp verdict.cpp
   PUBLIC lockstep_collectives lockstep_phases lockstep_settings lockstep_status
   PRIVATE lockstep_files lockstep_sparse)
 target_compile_options(lockstep_monitoring PRIVATE -O1)
+
+target_sources(lockstep_job PRIVATE monitor.cpp)  # It is the one file here that needs LibTorch.

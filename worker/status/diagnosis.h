@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "worker/status/looks.h"
+#include "worker/status/snapshots.h"
 
 namespace lockstep::status {
 

@@ -29,7 +29,7 @@ void GroupWatch::look(std::int64_t step, const RankFigures& mine, Over over) {
   recent_.push_back(latest_);
   if (recent_.size() > kLooksInAWindow + 1) recent_.pop_front();
 
-  const Look& from = over == Over::kAllSteps ? *warm_ : recent_.front();
+  const Snapshot& from = over == Over::kAllSteps ? *warm_ : recent_.front();
   window_ = Window{from.step < step ? from : *first_, latest_};
   job_.tables = tables_.means(host_, communicator_.size());
   if (over == Over::kRecentSteps && recent_.size() < kLooksForAVerdict) return;

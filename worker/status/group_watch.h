@@ -20,7 +20,7 @@ class GroupWatch {
   void look(std::int64_t step, const RankFigures& mine, Over over);  // Collective.
 
   [[nodiscard]] const Circumstances& job() const { return job_; }
-  [[nodiscard]] const Look& latest() const { return latest_; }
+  [[nodiscard]] const Snapshot& latest() const { return latest_; }
   [[nodiscard]] const Window& window() const { return window_; }  // Without ranks until there has been a step.
   [[nodiscard]] const std::optional<Verdict>& verdict() const { return verdict_; }
 
@@ -30,10 +30,10 @@ class GroupWatch {
   Circumstances job_;
   TableTally tables_;
   double seconds_since_look_ = 0;
-  std::optional<Look> first_;
-  std::optional<Look> warm_;  // After the first step, which pays for warming up.
-  std::deque<Look> recent_;
-  Look latest_;
+  std::optional<Snapshot> first_;
+  std::optional<Snapshot> warm_;  // After the first step, which pays for warming up.
+  std::deque<Snapshot> recent_;
+  Snapshot latest_;
   Window window_;
   std::optional<Verdict> verdict_;
 };

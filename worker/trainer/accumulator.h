@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "kernels/device.h"
-#include "worker/trainer/counters.h"
+#include "worker/state/counters.h"
 
 namespace lockstep {
 

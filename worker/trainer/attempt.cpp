@@ -3,7 +3,7 @@
 #include <ATen/ops/ones.h>
 
 #include "base/text.h"
-#include "worker/trainer/together.h"
+#include "worker/agreement/together.h"
 
 namespace lockstep {
 
@@ -116,7 +116,7 @@ Loss Attempt::backward(std::size_t micro_batch, const Loss& loss) {
   }
   const bool weighs_samples =
       !weight_on_device_.defined() && weight == static_cast<double>(work_->micro_batches[micro_batch].size());
-  if (terms_->divisor_is_a_guess && !weighs_samples && graph_has_hooks(loss.sum)) vote_.raise(Motion::kHooked);
+  if (terms_->divisor_is_a_guess && !weighs_samples && graph_has_hooks(loss.sum)) vote_.raise(VoteFlag::kHooked);
   begin_backward();
   group_.backward({loss.sum}, {loss_gradient_});
   for (const Parameter& frozen : replica_.model.frozen()) {
@@ -153,10 +153,10 @@ void Attempt::end() {
   if (mishap_) return;
   replica_.accumulator->report_faults(slots_.as<std::int64_t>() + vote_.faults_slot(group_.rank()));
   group_.dense->report(vote_);
-  if (!thawed_.empty()) vote_.raise(Motion::kThawed);
-  if (replica_.watch.wrote()) vote_.raise(Motion::kWrote);
+  if (!thawed_.empty()) vote_.raise(VoteFlag::kThawed);
+  if (replica_.watch.wrote()) vote_.raise(VoteFlag::kWrote);
   if (replica_.script != nullptr && std::ranges::any_of(replica_.model.dense(), has_hooks, &Parameter::tensor)) {
-    vote_.raise(Motion::kParameterHooks);
+    vote_.raise(VoteFlag::kParameterHooks);
   }
 }
 

@@ -2,8 +2,8 @@
 // kept for the vote, so that a rank in trouble still joins every collective.
 #pragma once
 
+#include "worker/agreement/agreement.h"
 #include "worker/plan/planner.h"
-#include "worker/trainer/agreement.h"
 #include "worker/trainer/bad_samples.h"
 #include "worker/trainer/group.h"
 #include "worker/trainer/loader.h"
@@ -11,7 +11,7 @@
 
 namespace lockstep {
 
-struct Mishap {
+struct LocalFault {
   std::size_t micro_batch = 0;
   bool out_of_memory = false;
   Problem problem;
@@ -34,7 +34,7 @@ class Attempt {
 
   [[nodiscard]] const StepWork& work() const { return *work_; }
   [[nodiscard]] const std::vector<std::size_t>& mine() const { return mine_; }  // Indices of micro-batches.
-  [[nodiscard]] const std::optional<Mishap>& mishap() const { return mishap_; }
+  [[nodiscard]] const std::optional<LocalFault>& mishap() const { return mishap_; }
   [[nodiscard]] const std::vector<BadSample>& bad_samples() const { return bad_samples_; }  // If they are the mishap.
 
   // Does `pass(micro_batch)` for each of this rank's micro-batches, unless or until one goes wrong.
@@ -67,7 +67,7 @@ class Attempt {
   Vote& vote_;
   const StepWork* work_ = nullptr;
   std::vector<std::size_t> mine_;
-  std::optional<Mishap> mishap_;
+  std::optional<LocalFault> mishap_;
   std::vector<BadSample> bad_samples_;
   const Terms* terms_ = nullptr;
   std::set<std::string> thawed_;

@@ -5,7 +5,7 @@
 #include <map>
 
 #include "base/text.h"
-#include "worker/trainer/agreement.h"
+#include "worker/agreement/agreement.h"
 
 namespace lockstep {
 

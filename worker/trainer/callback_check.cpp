@@ -4,7 +4,7 @@
 #include <sstream>
 
 #include "base/text.h"
-#include "worker/trainer/agreement.h"
+#include "worker/agreement/agreement.h"
 
 namespace lockstep {
 
@@ -47,7 +47,7 @@ void CallbackCheck::require_alike(const Votes& sums, HostValues& host, int ranks
   };
   if (hashes % ranks != 0 || squares != hashes / ranks * hashes) {
     for (const std::string& line : lines_of(joined(host.all_gather(switched_), "\n"))) {
-      std::vector<Faction> sides = factions_of(host.all_gather(switches_.contains(line) ? "has it" : ""));
+      std::vector<RankGroup> sides = group_by_value(host.all_gather(switches_.contains(line) ? "has it" : ""));
       if (sides.size() == 1) continue;
       if (sides[0].value.empty()) std::swap(sides[0], sides[1]);
       refuse(text(line, " on ", name_ranks(sides[0].ranks), ", but not on ", name_ranks(sides[1].ranks)));

@@ -127,7 +127,7 @@ void DenseGradients::send_the_rest() {
 }
 
 void DenseGradients::report(Vote& vote) const {
-  if (came_late_) vote.raise(Motion::kLateGradient);
+  if (came_late_) vote.raise(VoteFlag::kLateGradient);
   for (std::size_t parameter = 0; parameter < touched_.size(); ++parameter) {
     if (touched_[parameter]) vote.touch(parameter);
   }

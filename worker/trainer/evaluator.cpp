@@ -5,8 +5,8 @@
 #include <sstream>
 
 #include "base/text.h"
+#include "worker/agreement/together.h"
 #include "worker/trainer/evaluation_mode.h"
-#include "worker/trainer/together.h"
 
 namespace lockstep {
 namespace {

@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "worker/settings/settings.h"
-#include "worker/trainer/counters.h"
+#include "worker/state/counters.h"
 
 namespace lockstep {
 

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/text.h"
-#include "worker/trainer/agreement.h"
+#include "worker/agreement/agreement.h"
 
 namespace lockstep {
 
@@ -15,7 +15,7 @@ void MemoryFitter::shrink(const StepWork& work, const Vote& vote) {
   if (!before_this_step_) before_this_step_ = planner_.rule();
   CutRule rule = planner_.rule();
   for (int rank = 0; rank < std::ssize(rule.ranks); ++rank) {
-    if (!vote.raised_by(rank, Motion::kOutOfMemory)) continue;
+    if (!vote.raised_by(rank, VoteFlag::kOutOfMemory)) continue;
     const MicroBatch& failed = work.micro_batches[vote.blamed_by(rank)];
     if (!planner_.can_split(failed)) {
       leave_out_costliest(work, failed);

@@ -4,8 +4,8 @@
 #include <sstream>
 
 #include "base/text.h"
+#include "worker/agreement/together.h"
 #include "worker/trainer/loss_scale.h"
-#include "worker/trainer/together.h"
 
 namespace lockstep {
 

@@ -5,7 +5,7 @@
 #include <functional>
 #include <map>
 
-#include "worker/trainer/registry.h"
+#include "worker/state/registry.h"
 
 namespace lockstep {
 

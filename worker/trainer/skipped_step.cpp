@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "base/text.h"
-#include "worker/trainer/together.h"
+#include "worker/agreement/together.h"
 
 namespace lockstep {
 
@@ -39,9 +39,9 @@ std::string explain_skipped_step(const StepWork& work, const Vote& vote, LossSta
 
   const auto by_rank = [&](const std::vector<std::string>& mine) {
     std::vector<std::string> parts;
-    for (const Faction& faction : factions_of(group.host.all_gather(joined(mine)))) {
-      if (!faction.value.empty() && parts.size() < kMostNamed) {
-        parts.push_back(text(faction.value, " on ", name_ranks(faction.ranks)));
+    for (const RankGroup& group : group_by_value(group.host.all_gather(joined(mine)))) {
+      if (!group.value.empty() && parts.size() < kMostNamed) {
+        parts.push_back(text(group.value, " on ", name_ranks(group.ranks)));
       }
     }
     return joined(parts, "; ");

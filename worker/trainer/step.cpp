@@ -6,8 +6,8 @@
 #include <iomanip>
 
 #include "base/text.h"
+#include "worker/agreement/together.h"
 #include "worker/trainer/buffer_probe.h"
-#include "worker/trainer/together.h"
 
 namespace lockstep {
 namespace {
@@ -63,7 +63,7 @@ StepOutcome Step::run(double learning_rate, const StopWanted& stop_wanted) {
   for (const std::size_t mine : attempt_.mine()) last_effort_.cost += work_->micro_batches[mine].cost;
 
   if (verdict == Verdict::kCommit) verdict = follow_script(*work_);
-  if (vote_.raised(Motion::kWrote)) replica_.watch.settle(*group_.communicator, group_.host);
+  if (vote_.raised(VoteFlag::kWrote)) replica_.watch.settle(*group_.communicator, group_.host);
   if (verdict == Verdict::kCommit) {
     commit(*work_, learning_rate);
   } else {
@@ -112,7 +112,7 @@ void Step::attempt(const StepWork& work, const StopWanted& stop_wanted) {
   group_.dense->finish();
   group_.communicate_after_compute();
   group_.tables->reduce();
-  if (stop_wanted()) vote_.raise(Motion::kStop);
+  if (stop_wanted()) vote_.raise(VoteFlag::kStop);
   vote_.set_effort(last_effort_);
   vote_.set_lap(clock.lap());
   vote_.cast(group_.host, attempt_.slots_on_device());
@@ -129,14 +129,14 @@ void Step::attempt(const StepWork& work, const StopWanted& stop_wanted) {
   totals_.read(vote_);
 }
 
-void Step::move_for(const Mishap& mishap, const StepWork& work) {
+void Step::move_for(const LocalFault& mishap, const StepWork& work) {
   vote_.blame(mishap.micro_batch);
   if (!mishap.out_of_memory) {
-    vote_.raise(attempt_.bad_samples().empty() ? Motion::kFailed : Motion::kBadSample);
+    vote_.raise(attempt_.bad_samples().empty() ? VoteFlag::kFailed : VoteFlag::kBadSample);
     return;
   }
   const bool may_cut = planner_.rule().fixed_size == 0 && planner_.can_split(work.micro_batches[mishap.micro_batch]);
-  vote_.raise(stage_->lighten(/*last_resort=*/!may_cut) ? Motion::kRedo : Motion::kOutOfMemory);
+  vote_.raise(stage_->lighten(/*last_resort=*/!may_cut) ? VoteFlag::kRedo : VoteFlag::kOutOfMemory);
 }
 
 Step::Verdict Step::judge(const StepWork& work) {
@@ -152,22 +152,22 @@ Step::Verdict Step::judge(const StepWork& work) {
 
 // Acts on what ranks have asked for.
 bool Step::must_redo_for_the_group(const StepWork& work) {
-  if (vote_.raised(Motion::kFailed)) {
-    const bool mine = vote_.raised_by(group_.rank(), Motion::kFailed);
+  if (vote_.raised(VoteFlag::kFailed)) {
+    const bool mine = vote_.raised_by(group_.rank(), VoteFlag::kFailed);
     agree_on(group_.host, mine ? std::optional{attempt_.mishap()->problem} : std::nullopt);
   }
-  if (vote_.raised(Motion::kBadSample)) {
+  if (vote_.raised(VoteFlag::kBadSample)) {
     leave_out_bad_samples(work.step);
-  } else if (vote_.raised(Motion::kOutOfMemory)) {
+  } else if (vote_.raised(VoteFlag::kOutOfMemory)) {
     fitter_.shrink(work, vote_);
-  } else if (vote_.raised(Motion::kRedo)) {
+  } else if (vote_.raised(VoteFlag::kRedo)) {
     log_.info(text("Memory was short in step ", work.step, ", so forward is now run again rather than kept."));
-  } else if (vote_.raised(Motion::kThawed)) {
+  } else if (vote_.raised(VoteFlag::kThawed)) {
     replica_.thaw_together(group_.host, attempt_.thawed());
     group_.make_room_for_gradients();
     log_.info(text("From step ", work.step, ", ", counted(std::ssize(replica_.model.thawed()), "tensor"),
                    " that began frozen will be trained."));
-  } else if (vote_.raised(Motion::kLateGradient)) {
+  } else if (vote_.raised(VoteFlag::kLateGradient)) {
     log_.warn(
         "the model runs one backward inside another, so gradients now leave after backward rather than during it");
     group_.dense->stop_overlapping();
@@ -191,7 +191,7 @@ bool Step::must_redo_for_the_weights(const StepWork& work) {
   if (terms_.weightless.size() > known) return true;
   if (!terms_.divisor_is_a_guess || std::exchange(divisor_is_settled_, true)) return false;
 
-  hooked_weight_ = vote_.raised(Motion::kHooked) && std::isfinite(vote_.weight()) ? vote_.weight() : 0;
+  hooked_weight_ = vote_.raised(VoteFlag::kHooked) && std::isfinite(vote_.weight()) ? vote_.weight() : 0;
   if (terms_.divisor == (hooked_weight_ > 0 ? hooked_weight_ : samples_in(work))) return false;
   if (!std::exchange(told_of_hooks_, true)) {
     log_.warn(
@@ -221,7 +221,7 @@ Step::Verdict Step::follow_script(const StepWork& work) {
     });
     group_.forget_grads();
   }
-  if (!vote_.raised(Motion::kParameterHooks)) return Verdict::kCommit;
+  if (!vote_.raised(VoteFlag::kParameterHooks)) return Verdict::kCommit;
   replica_.compute.seed(work.seed);  // A hook that adds noise must add the same on every rank.
   together(group_.host, [&] {
     try {

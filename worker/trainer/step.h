@@ -37,7 +37,7 @@ class Step {
 
   void read_ahead(std::int64_t step);
   void attempt(const StepWork& work, const StopWanted& stop_wanted);
-  void move_for(const Mishap& mishap, const StepWork& work);
+  void move_for(const LocalFault& mishap, const StepWork& work);
   Verdict judge(const StepWork& work);
   bool must_redo_for_the_group(const StepWork& work);
   bool must_redo_for_the_weights(const StepWork& work);

@@ -6,7 +6,7 @@
 #include <set>
 #include <span>
 
-#include "worker/trainer/registry.h"
+#include "worker/state/registry.h"
 
 namespace lockstep {
 

@@ -117,7 +117,7 @@ StepRecord Trainer::step(const StopWanted& stop_wanted) {
   return last_record_;
 }
 
-bool Trainer::stop_agreed() const { return in_group_->steps > 0 && in_group_->step.vote().raised(Motion::kStop); }
+bool Trainer::stop_agreed() const { return in_group_->steps > 0 && in_group_->step.vote().raised(VoteFlag::kStop); }
 
 void Trainer::note_idle_ranks(const StepWork& work) {
   const std::int64_t idle = communicator().size() - std::ssize(work.micro_batches);

@@ -14,7 +14,7 @@
 
 namespace lockstep {
 
-enum class Motion : std::uint8_t {
+enum class VoteFlag : std::uint8_t {
   kStop,            // Please save and stop.
   kFailed,          // An exception that a redo cannot mend.
   kOutOfMemory,     // Redo with a smaller micro-batch than the blamed one.
@@ -42,7 +42,7 @@ class Vote {
   [[nodiscard]] std::size_t faults_slot(int rank) const { return loss_slot(micro_batches_) + rank; }
   [[nodiscard]] std::size_t slots_on_device() const { return faults_slot(ranks_); }
 
-  void raise(Motion motion) { slots_[of(rank_, kMotions)] |= bit(motion); }
+  void raise(VoteFlag motion) { slots_[of(rank_, kMotions)] |= bit(motion); }
   void blame(std::size_t micro_batch) { slots_[of(rank_, kBlamed)] = static_cast<std::int64_t>(micro_batch); }
   void set_effort(Effort effort) {
     set(of(rank_, kCost), effort.cost);
@@ -58,10 +58,10 @@ class Vote {
   void cast(HostValues& host, const std::int64_t* on_device) { host.begin_sum(slots_, {on_device, slots_on_device()}); }
   void await(HostValues& host) { host.end_sum(slots_); }
 
-  [[nodiscard]] bool raised_by(int rank, Motion motion) const {
+  [[nodiscard]] bool raised_by(int rank, VoteFlag motion) const {
     return (slots_[of(rank, kMotions)] & bit(motion)) != 0;
   }
-  [[nodiscard]] bool raised(Motion motion) const {
+  [[nodiscard]] bool raised(VoteFlag motion) const {
     return any_rank([&](int rank) { return raised_by(rank, motion); });
   }
   [[nodiscard]] bool has_fault(FixedPointFault fault) const {
@@ -85,7 +85,7 @@ class Vote {
  private:
   enum Field : std::uint8_t { kMotions, kBlamed, kCost, kSeconds, kLap, kBusy, kPerRank };
 
-  static std::int64_t bit(Motion motion) { return std::int64_t{1} << static_cast<unsigned>(motion); }
+  static std::int64_t bit(VoteFlag motion) { return std::int64_t{1} << static_cast<unsigned>(motion); }
   [[nodiscard]] std::size_t of(int rank, Field field) const {
     return slots_on_device() + (static_cast<std::size_t>(rank) * kPerRank) + field;
   }

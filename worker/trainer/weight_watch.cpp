@@ -8,7 +8,7 @@
 #include <sstream>
 
 #include "base/text.h"
-#include "worker/trainer/agreement.h"
+#include "worker/agreement/agreement.h"
 
 namespace lockstep {
 namespace {
@@ -174,20 +174,20 @@ void WeightWatch::settle(Communicator& communicator, HostValues& host) {
     std::string list = passes_ > 0 ? "\n" : "";
     for (std::size_t at = 0; const std::uint64_t sum : checksums(mine, device_))
       list += text(mine[at++].name, " ", sum, "\n");
-    std::vector<Faction> factions = factions_of(host.all_gather(list));
-    const bool any_idle = std::erase_if(factions, [](const Faction& faction) { return faction.value.empty(); }) > 0;
+    std::vector<RankGroup> groups = group_by_value(host.all_gather(list));
+    const bool any_idle = std::erase_if(groups, [](const RankGroup& group) { return group.value.empty(); }) > 0;
 
     std::set<std::size_t> numbers;
-    for (const Faction& faction : factions) {
-      std::istringstream lines{faction.value};
+    for (const RankGroup& group : groups) {
+      std::istringstream lines{group.value};
       for (std::string line; lines >> std::ws && std::getline(lines, line);) {
         const std::size_t number = *numbers.insert(std::stoul(line)).first;
-        const auto lacks = [&](const Faction& other) {
+        const auto lacks = [&](const RankGroup& other) {
           return other.value.find(text("\n", line, "\n")) == std::string::npos;
         };
-        if (std::ranges::none_of(factions, lacks)) continue;
+        if (std::ranges::none_of(groups, lacks)) continue;
         throw AgreedFailure{kExitBadInput, text("after forward, ", in_quotes(tensors_[number].named.name), " on ",
-                                                odd_ones_out(factions), kWriteRemedy)};
+                                                odd_ones_out(groups), kWriteRemedy)};
       }
     }
     if (any_idle) {
@@ -196,7 +196,7 @@ void WeightWatch::settle(Communicator& communicator, HostValues& host) {
         if (!values.defined()) values = at::empty_like(tensors_[number].memory);
         device_.synchronize();
         communicator.broadcast({static_cast<std::byte*>(values.data_ptr()), values.nbytes()},
-                               factions.front().ranks.front());
+                               groups.front().ranks.front());
       }
       host.barrier();
     }

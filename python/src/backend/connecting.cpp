@@ -9,7 +9,7 @@
 #include "collectives/host_values.h"
 #include "collectives/pairing.h"
 #include "collectives/staged.h"
-#include "collectives/startup/ladder.h"
+#include "collectives/startup/fallback.h"
 
 #ifdef LOCKSTEP_WITH_CUDA
 #include <c10/cuda/CUDAStream.h>

@@ -6,7 +6,7 @@
 
 #include "python/src/fit/python_dataset.h"
 #include "python/src/fit/python_state.h"
-#include "worker/job/run_observer.h"
+#include "worker/run/run_observer.h"
 #include "worker/trainer/script.h"
 
 namespace lockstep {

@@ -1,4 +1,4 @@
-#include "worker/launch/launch.h"
+#include "worker/membership/launch.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -6,9 +6,9 @@
 #include <filesystem>
 #include <fstream>
 
-#include "tests/worker/launch/stand_ins.h"
-#include "worker/launch/core_advice.h"
-#include "worker/launch/placement.h"
+#include "tests/worker/connect/stand_ins.h"
+#include "worker/hardware/allocation.h"
+#include "worker/hardware/core_advice.h"
 #include "worker/launch/process.h"
 
 namespace lockstep {
@@ -95,8 +95,9 @@ TEST(ChooseGpu, RefusesImpossiblePairs) {
 }
 
 TEST(Seats, SurviveTheTrip) {
-  const Seat sent{"a b", "two\n\"lines\"", {"GPU-0", "GPU-1"}, 1, TransportChoice::kTcp, {{0, 2, 3}, {1.5, "/a b"}}};
-  const Seat got = Seat::decode(sent.encode());
+  const Allocation sent{"a b", "two\n\"lines\"",      {"GPU-0", "GPU-1"},
+                        1,     TransportChoice::kTcp, {{0, 2, 3}, {1.5, "/a b"}}};
+  const Allocation got = Allocation::decode(sent.encode());
   EXPECT_EQ(std::tie(got.host, got.problem, got.gpu_uuids, got.gpu, got.transport, got.allowance.cores),
             std::tie(sent.host, sent.problem, sent.gpu_uuids, sent.gpu, sent.transport, sent.allowance.cores));
   EXPECT_EQ(got.allowance.quota.cores, 1.5);
@@ -104,12 +105,12 @@ TEST(Seats, SurviveTheTrip) {
 }
 
 TEST(Seats, MustGoTogether) {
-  const Seat first{.host = "a", .gpu_uuids = {"GPU-0"}, .gpu = 0};
-  const auto beside_first = [&](const Seat& second) { return [=] { check_seats(std::vector{first, second}); }; };
+  const Allocation first{.host = "a", .gpu_uuids = {"GPU-0"}, .gpu = 0};
+  const auto beside_first = [&](const Allocation& second) { return [=] { check_seats(std::vector{first, second}); }; };
   EXPECT_NO_THROW(beside_first({.host = "a", .gpu_uuids = {"GPU-1"}, .gpu = 0})());
   EXPECT_THAT(beside_first(first), refused_with("ranks 0-1 would share one GPU on a"));
-  const Seat as_another_host{.host = "a", .gpu_uuids = {"GPU-0"}, .gpu = 0, .nccl_host = "b"};
-  EXPECT_NO_THROW(beside_first(Seat::decode(as_another_host.encode()))());
+  const Allocation as_another_host{.host = "a", .gpu_uuids = {"GPU-0"}, .gpu = 0, .nccl_host = "b"};
+  EXPECT_NO_THROW(beside_first(Allocation::decode(as_another_host.encode()))());
   EXPECT_THAT(beside_first({.host = "b"}), refused_with("rank 1 would train on the CPU"));
   EXPECT_THAT(beside_first({.problem = "too old"}), refused_with("rank 1: too old"));
   EXPECT_THAT(beside_first({.transport = TransportChoice::kTcp}), refused_with("--transport differs"));
@@ -145,7 +146,7 @@ TEST(Cores, AQuotaIsSharedWithinItsGroup) {
 }
 
 TEST(Cores, PinningIsMentionedOnlyWithCoresToSpare) {
-  const std::vector<Seat> pinned{{.allowance = {{0}}}, {.allowance = {{1}}}};
+  const std::vector<Allocation> pinned{{.allowance = {{0}}}, {.allowance = {{1}}}};
   EXPECT_EQ(advice_on_pinning(pinned, parse_core_list("0-2")), std::nullopt);
   EXPECT_THAT(*advice_on_pinning(pinned, parse_core_list("0-15")),
               HasSubstr("has 1 core where it could have 8. Give mpirun --bind-to none"));

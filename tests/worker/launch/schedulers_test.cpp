@@ -7,10 +7,10 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "tests/support/scratch.h"
-#include "worker/launch/core_advice.h"
+#include "worker/hardware/core_advice.h"
 #include "worker/launch/meeting_place.h"
-#include "worker/launch/sign_of_life.h"
-#include "worker/launch/standstill.h"
+#include "worker/membership/hang_watchdog.h"
+#include "worker/membership/liveness_file.h"
 
 namespace lockstep {
 namespace {
@@ -116,16 +116,16 @@ TEST(MeetingPlace, BeyondThisHostNoRankGoesWithoutAToken) {
 }
 
 TEST(CoreAdvice, NamesSrunsFlag) {
-  const std::vector<Seat> pinned{{.allowance = {{0}}}};
+  const std::vector<Allocation> pinned{{.allowance = {{0}}}};
   EXPECT_THAT(*advice_on_slurm_step(pinned, {{"SLURM_CPUS_PER_TASK", "8"}}), HasSubstr("srun --cpus-per-task 8"));
   EXPECT_EQ(advice_on_slurm_step(pinned, {}), std::nullopt);
-  EXPECT_EQ(advice_on_slurm_step(std::vector<Seat>{{.allowance = {{0, 1}}}}, {{"SLURM_CPUS_PER_TASK", "2"}}),
+  EXPECT_EQ(advice_on_slurm_step(std::vector<Allocation>{{.allowance = {{0, 1}}}}, {{"SLURM_CPUS_PER_TASK", "2"}}),
             std::nullopt);
 }
 
 TEST(CoreAdvice, NamesAQuotaThatLeavesOneCore) {
   const auto advice = [](const char* cores, double quota) {
-    return advice_on_quota(std::vector(2, Seat{.allowance = {parse_core_list(cores), {quota, "/pod"}}}));
+    return advice_on_quota(std::vector(2, Allocation{.allowance = {parse_core_list(cores), {quota, "/pod"}}}));
   };
   EXPECT_THAT(*advice("0-15", 2.5), HasSubstr("quota of 2.5 leaves each worker 1 core where it could have 8"));
   EXPECT_EQ(advice("0-15", 4), std::nullopt);
@@ -133,24 +133,25 @@ TEST(CoreAdvice, NamesAQuotaThatLeavesOneCore) {
   EXPECT_EQ(advice("0-15", 0), std::nullopt);
 }
 
-TEST(SignOfLife, AppearsWithProgressAndGrowsYoungAgain) {
+TEST(LivenessFile, AppearsWithProgressAndGrowsYoungAgain) {
   const fs::path file = fs::path{testing::TempDir()} / text("lockstep-progress-", ::getpid());
-  SignOfLife sign{file};
+  LivenessFile sign{file};
   EXPECT_FALSE(exists(file));
   sign.show();
   const auto long_ago = last_write_time(file) - std::chrono::hours{1};
   last_write_time(file, long_ago);
-  SignOfLife{file}.show();
+  LivenessFile{file}.show();
   EXPECT_GT(last_write_time(file), long_ago);
-  EXPECT_THAT([&] { SignOfLife{file / "below"}; }, testing::ThrowsMessage<InputError>(HasSubstr("folder is missing")));
+  EXPECT_THAT([&] { LivenessFile{file / "below"}; },
+              testing::ThrowsMessage<InputError>(HasSubstr("folder is missing")));
   remove(file);
 }
 
-TEST(SignOfLife, IsShownAllTheWhileThatDataIsLoaded) {
+TEST(LivenessFile, IsShownAllTheWhileThatDataIsLoaded) {
   const ScratchFolder scratch;
-  SignOfLife sign{scratch.path("progress")};
+  LivenessFile sign{scratch.path("progress")};
   SilentLog log;
-  StandstillWatch watch{Seconds{600}, sign, log};
+  HangWatchdog watch{Seconds{600}, sign, log};
   watch.note_progress(0, "loading");
   const Deadline deadline = Deadline::after(Seconds{60});
   while (!fs::exists(scratch.path("progress")) && !deadline.passed()) std::this_thread::sleep_for(Seconds{0.01});

@@ -2,9 +2,9 @@
 #include <gtest/gtest.h>
 
 #include "tests/support/scratch.h"
-#include "worker/checkpoint/checkpoint_store.h"
 #include "worker/files/atomic_file.h"
 #include "worker/report/run_folder.h"
+#include "worker/state/checkpoint/checkpoint_store.h"
 
 namespace lockstep {
 namespace {

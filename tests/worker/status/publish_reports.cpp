@@ -2,7 +2,7 @@
 // input.
 #include <iostream>
 
-#include "worker/launch/launch.h"
+#include "worker/membership/launch.h"
 
 int main(int argc, char** argv) {
   using namespace lockstep;

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "collectives/elements.h"
+#include "collectives/transport/transport.h"
+#include "kernels/device.h"
+
+namespace lockstep {
+
+// The dense algorithms, among some or all of a transport's ranks.
+class RingGroup {
+ public:
+  // `members` includes this rank, and is the same list on each of them.
+  RingGroup(Transport& transport, std::vector<int> members, Device& cpu);
+
+  [[nodiscard]] static std::string algorithm(std::size_t bytes);
+
+  // With the members as the ring.
+  void begin_call(const CallSignature& call) { transport_.begin_call(call, member(place_ - 1), member(place_ + 1)); }
+
+  void all_reduce(Elements elements);
+  void broadcast(std::span<std::byte> bytes, int root_place);  // The root's place in `members`.
+
+ private:
+  void ring(Elements elements);
+  void recursive_doubling(Elements elements);
+  void tree_broadcast(std::span<std::byte> bytes, int root_place);
+  void chain_broadcast(std::span<std::byte> bytes, int root_place);
+
+  [[nodiscard]] int size() const { return static_cast<int>(members_.size()); }
+  [[nodiscard]] int member(int place) const { return members_[(place + size()) % size()]; }
+
+  Transport& transport_;
+  std::vector<int> members_;
+  int place_;
+  Buffer scratch_;
+};
+
+}  // namespace lockstep

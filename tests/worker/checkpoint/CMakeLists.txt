@@ -1,2 +1,0 @@
-lockstep_test(checkpoint_test SOURCES checkpoint_test.cpp LINK lockstep_checkpoint)
-target_compile_definitions(checkpoint_test PRIVATE "SAMPLES=\"${CMAKE_CURRENT_SOURCE_DIR}/samples\"")

@@ -1,1 +1,0 @@
-lockstep_test(job_test SOURCES handover_test.cpp LINK lockstep_job lockstep_test_support)

@@ -1,1 +1,0 @@
-lockstep_test(in_batch_softmax_test SOURCES in_batch_softmax_test.cpp LINK lockstep_models lockstep_trainer)

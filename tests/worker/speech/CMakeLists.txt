@@ -1,1 +1,0 @@
-lockstep_test(decoding_test SOURCES decoding_test.cpp LINK lockstep_speech_host)

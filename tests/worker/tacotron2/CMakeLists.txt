@@ -1,1 +1,0 @@
-lockstep_test(tacotron2_test SOURCES tacotron2_test.cpp LINK lockstep_tacotron2)

@@ -1,0 +1,349 @@
+#include "worker/run/run.h"
+
+#include <array>
+#include <cmath>
+
+#include "base/median.h"
+#include "base/text.h"
+#include "worker/agreement/together.h"
+#include "worker/run/pictures.h"
+#include "worker/trainer/callback_check.h"
+
+namespace lockstep {
+namespace {
+
+constexpr std::size_t kStepsInTheMedian = 4096;
+
+}  // namespace
+
+Run::Run(Trainer& trainer, Surroundings around)
+    : trainer_(trainer),
+      around_(around),
+      replica_(trainer.replica()),
+      settings_(replica_.settings),
+      counters_(replica_.counters),
+      signalled_([&signals = around.signals] { return signals.raised(); }),
+      pause_wanted_([this] { return signalled_() || around_.member.newcomer_waits(); }),
+      observer_(dynamic_cast<RunObserver*>(&replica_.task)) {
+  replica_.clock.listen([&member = around.member, &counters = counters_](const char* phase) {
+    member.set_progress(counters.step + 1, phase);
+  });
+}
+
+void Run::tell(const std::string& message) {
+  if (around_.files != nullptr) around_.console.info(message);
+}
+
+bool Run::out_of_patience() const {
+  return settings_.patience > 0 && counters_.evaluations_since_best >= settings_.patience;
+}
+
+bool Run::ended_by_observer() const { return notes_.observer_finishes || counters_.ended_early_at > 0; }
+
+bool Run::at_the_end() const {
+  return counters_.step >= trainer_.last_step() || out_of_patience() || ended_by_observer();
+}
+
+bool Run::can_evaluate() const {
+  const Dataset* const data = replica_.task.eval_data();
+  return data != nullptr && data->size() > 0;
+}
+
+bool Run::evaluation_due() const {
+  if (!can_evaluate() || counters_.step == 0) return false;
+  if (at_the_end()) return counters_.evaluated_at != counters_.step || !notes_.evaluation;
+  const std::int64_t every = settings_.eval_every > 0 ? settings_.eval_every : trainer_.plan().steps_per_epoch();
+  return counters_.step % every == 0 && counters_.evaluated_at != counters_.step;
+}
+
+bool Run::is_at_its_best() const {
+  return counters_.step > 0 && counters_.evaluated_at == counters_.step && counters_.evaluations_since_best == 0 &&
+         std::isfinite(counters_.best_loss);
+}
+
+std::optional<ExitStatus> Run::go_on(RunFiles* files) {
+  around_.files = files;
+  transport_ = trainer_.communicator().transport();
+  if (observer_ != nullptr) {
+    std::int64_t watchers = observer_->watches_progress() ? 1 : 0;
+    trainer_.host().sum(std::span{&watchers, 1});
+    observer_watches_ = watchers > 0;
+  }
+  const std::optional<ExitStatus> status = train();
+  if (!status || observer_ == nullptr) return status;
+  try {
+    if (status == kExitFinished && evaluation_due()) evaluate();  // A run that was already finished has yet to.
+    together(trainer_.host(), [&] { tell_observer_of_end(*status); });
+  } catch (const GroupError&) {
+    tell_observer_of_end(*status);  // All is on disk, so a loss no longer matters.
+  }
+  return status;
+}
+
+void Run::lose_group() {
+  around_.files = nullptr;
+  progress_.reset();
+  if (trainer_.last_record().step == counters_.step) notes_.last_step = trainer_.last_record();
+}
+
+void Run::conclude_alone(ExitStatus status) {
+  if (observer_ != nullptr && (status == kExitFinished || status == kExitStopped)) tell_observer_of_end(status);
+}
+
+void Run::tell_observer_of_end(ExitStatus status) {
+  if (std::exchange(observer_knows_the_end_, true)) return;
+  const bool finished = status == kExitFinished;
+  if (finished) {
+    for (const auto& [weights, average] : replica_.updater->averages(counters_.updates))
+      weights.variable_data().copy_(average);
+  }
+  replica_.compute.kernels().synchronize();
+  observer_->at_end(summary(finished ? RunStatus::kFinished : RunStatus::kStopped, ""), notes_.observer_stops);
+}
+
+// One small sum in the usual case, in which no rank has anything to say.
+void Run::consult_observer(const std::function<bool()>& call) {
+  if (!observer_watches_) return;
+  std::optional<Problem> problem;
+  CallbackCheck check{replica_};
+  std::array<std::int64_t, 3 + CallbackCheck::Votes{}.size()> votes{};
+  auto& [stops, finishes, failures, changes, hashes, squares] = votes;
+  try {
+    check.before();
+    if (call()) (observer_->stop_is_for_good() ? finishes : stops) = 1;
+    std::ranges::copy(check.after(), &changes);
+  } catch (const std::exception& error) {
+    problem = problem_of(error);
+    problem->message = text("after step ", counters_.step, ": ", problem->message);
+    failures = 1;
+  }
+  try {
+    if (trainer_.communicator().size() > 1) trainer_.host().sum(votes);
+  } catch (const GroupError&) {
+    if (problem) throw std::runtime_error{problem->message};  // Its state may be torn, so it must not regroup.
+    throw;
+  }
+  if (failures > 0) agree_on(trainer_.host(), problem);
+  check.require_alike({changes, hashes, squares}, trainer_.host(), trainer_.communicator().size());
+  if (stops > 0) notes_.observer_stops = true;
+  if (finishes > 0) notes_.observer_finishes = true;
+}
+
+std::optional<ExitStatus> Run::train() {
+  if (notes_.begun) {
+    tell(text("Going on after step ", counters_.step, " with ", counted(around_.member.size(), "worker"), "."));
+    best_unsaved_ = is_at_its_best();
+  } else {
+    if (already_finished()) return kExitFinished;
+    announce();
+    notes_ = {.begun = true, .first_step = counters_.step};
+  }
+  if (around_.files != nullptr) progress_.emplace(around_.console, around_.terminal, trainer_.last_step());
+  around_.monitor.joined(trainer_, around_.files != nullptr ? &around_.files->folder().path() : nullptr);
+  try {
+    return loop();
+  } catch (const AgreedFailure&) {
+    // A step that fails changes nothing, so the state is that of the last whole one.
+    progress_.reset();
+    if (around_.files != nullptr && !state_in_doubt_) around_.files->save_after_failure(best_unsaved_);
+    throw;
+  }
+}
+
+void Run::vouch_for_state(const std::function<void()>& check) {
+  state_in_doubt_ = true;
+  try {
+    check();
+  } catch (const GroupError&) {
+    state_in_doubt_ = false;
+    throw;
+  }
+  state_in_doubt_ = false;
+}
+
+void Run::check_replicas() {
+  vouch_for_state([this] { trainer_.check_replicas(); });
+}
+
+Run::Signalled Run::agree_on_signals() {
+  const Member& member = around_.member;
+  const bool signalled = signalled_();
+  const bool would_leave =
+      signalled && settings_.leave_on_sigterm && around_.signals.raised_by_sigterm_alone() && member.is_dispensable();
+  std::array<std::int64_t, 3> votes{signalled && !would_leave ? 1 : 0, would_leave ? 1 : 0,
+                                    member.rank() == 0 ? member.min_workers() : 0};
+  trainer_.host().sum(votes);
+  const auto [stopping, leaving, fewest] = votes;
+  if (stopping + leaving == 0) return Signalled::kNobody;
+  if (stopping > 0 || member.size() - leaving < std::max<std::int64_t>(fewest, 1)) return Signalled::kToStop;
+  is_to_leave_ = would_leave;
+  return Signalled::kSomeToLeave;
+}
+
+std::optional<ExitStatus> Run::loop() {
+  while (true) {
+    around_.member.require_group();
+    const bool pause = trainer_.stop_agreed();
+    Signalled signalled = pause ? agree_on_signals() : Signalled::kNobody;
+    if (signalled == Signalled::kNobody && evaluation_due() && !evaluate()) signalled = agree_on_signals();
+    if (signalled == Signalled::kToStop) return stop("a signal asked for it");
+    if (signalled == Signalled::kSomeToLeave) return std::nullopt;
+    if (at_the_end()) return finish();
+    if (notes_.observer_stops) return stop("a callback asked for it");
+    // The same command must get past the step at which it stopped the first time.
+    if (counters_.step == settings_.stop_at && counters_.step > notes_.first_step)
+      return stop("--stop-at asked for it");
+    if (around_.files != nullptr) around_.files->save_if_due(std::exchange(best_unsaved_, false));
+    if (pause) return std::nullopt;
+    step();
+  }
+}
+
+bool Run::already_finished() {
+  std::int64_t has_model = around_.files != nullptr && around_.files->has_model() ? 1 : 0;
+  trainer_.host().sum(std::span{&has_model, 1});
+  if (!at_the_end() || counters_.finished_at != counters_.step || has_model == 0) return false;
+  const std::string extend =
+      ended_by_observer()
+          ? "A callback ended it for good. Give"
+          : text("Raise ", out_of_patience() ? "--patience" : "--epochs or --steps", " to extend it, or give");
+  const std::string finished = text("The run in ", in_quotes(settings_.out), " is already finished, after ",
+                                    counted(counters_.step, "step"), ". ");
+  if (replica_.script == nullptr) {
+    tell(text(finished, extend, " --fresh or another --out to start anew."));
+  } else if (around_.files != nullptr) {
+    around_.console.warn(text("NOTHING WAS TRAINED. ", finished, "Its weights have replaced those of your model.\n  ",
+                              extend, " fresh=True or another `out` to start anew. The old run is kept either way."));
+  }
+  return true;
+}
+
+void Run::announce() {
+  std::int64_t parameters = 0;
+  for (const auto* kind : {&replica_.model.dense(), &replica_.model.tables()}) {
+    for (const Parameter& parameter : *kind) parameters += parameter.tensor.numel();
+  }
+  const Communicator& communicator = trainer_.communicator();
+  tell(text("Training ", settings_.model, " (", counted(parameters, "parameter"), ") on ",
+            counted(trainer_.plan().samples, "sample"), ": ", counted(trainer_.last_step(), "step"), " of ",
+            settings_.batch, settings_.exact ? text(", exact in micro-batches of ", settings_.micro_batch) : ""));
+  tell(text(counted(communicator.size(), "worker"), " on ", replica_.compute.device().type(),
+            communicator.size() > 1 ? " over " + communicator.transport() : "", ", ",
+            counted(settings_.threads, "thread"), communicator.size() > 1 ? " each" : "", "; writing to ",
+            in_quotes(settings_.out)));
+  if (counters_.step > 0) tell(text("Continuing after step ", counters_.step, "."));
+  if (settings_.patience > 0 && !can_evaluate() && around_.files != nullptr) {
+    around_.console.warn("--patience has no effect, as there is no evaluation data");
+  }
+}
+
+void Run::step() {
+  const StepRecord record = trainer_.step(pause_wanted_);
+  if (settings_.check_replicas_every > 0 && record.step % settings_.check_replicas_every == 0) check_replicas();
+
+  if (step_ms_.size() < kStepsInTheMedian) {
+    step_ms_.push_back(record.step_ms);
+  } else {
+    step_ms_[record.step % kStepsInTheMedian] = record.step_ms;
+  }
+  step_seconds_ += record.step_ms / 1e3;
+  samples_ += record.samples;
+  if (around_.files != nullptr) {
+    around_.files->append(record);
+    progress_->show(record);
+    record_pictures_if_due(trainer_, around_.files->folder(), around_.console);
+  }
+  // This is also where a user's optimizer reports that it failed, perhaps half way through its update.
+  vouch_for_state([&] { consult_observer([&] { return observer_->after_step(record); }); });
+  around_.monitor.after_step(record);
+}
+
+// False if a request to stop cut it short. It is then made again when the run continues.
+bool Run::evaluate() {
+  if (around_.files != nullptr && !at_the_end()) around_.files->expect_a_save();
+  around_.monitor.before_evaluation();
+  std::optional<Evaluation> evaluation = trainer_.evaluate([this] {
+    around_.member.set_progress(counters_.step + 1, "evaluation");
+    return signalled_();
+  });
+  if (!evaluation) return false;
+  notes_.evaluation = std::move(evaluation);
+  around_.monitor.after_evaluation(counters_.step, *notes_.evaluation);
+  if (std::exchange(counters_.evaluated_at, counters_.step) == counters_.step) return true;
+
+  if (const auto loss = notes_.evaluation->metrics.find("loss"); loss != notes_.evaluation->metrics.end()) {
+    best_unsaved_ = loss->second < counters_.best_loss;
+    counters_.evaluations_since_best = best_unsaved_ ? 0 : counters_.evaluations_since_best + 1;
+    if (best_unsaved_) counters_.best_loss = loss->second;
+  }
+  if (around_.files != nullptr) {
+    around_.files->folder().append(counters_.step, *notes_.evaluation);
+    progress_->show(counters_.step, *notes_.evaluation);
+  }
+  consult_observer([&] { return observer_->after_evaluation(counters_.step, *notes_.evaluation); });
+  return true;
+}
+
+ExitStatus Run::finish() {
+  progress_.reset();
+  if (counters_.updates == 0) {
+    throw AgreedFailure{kExitFailed, "every step was skipped, so nothing was trained. The warnings above say why."};
+  }
+  if (notes_.observer_finishes) counters_.ended_early_at = counters_.step;
+  if (settings_.check_replicas_every > 0) check_replicas();
+  const std::string reason =
+      out_of_patience()     ? text("the evaluation loss did not improve in ", counted(settings_.patience, "evaluation"))
+      : ended_by_observer() ? "a callback asked for it"
+                            : "";
+  const Summary all = summary_of_all(RunStatus::kFinished, reason);
+  replica_.clock.enter(Phase::kSaving);
+  together(trainer_.host(), [&] {
+    if (around_.files == nullptr) return;
+    around_.files->write_finished_run(all, best_unsaved_);
+    around_.monitor.end(all, around_.files->folder().path());
+  });
+  if (out_of_patience()) tell(text("Stopped early: ", reason, ". The best state is checkpoints/best.safetensors."));
+  tell(text("Finished ", counted(counters_.step, "step"), ". The model is ",
+            in_quotes((std::filesystem::path{settings_.out} / "model.safetensors").string()), "."));
+  return kExitFinished;
+}
+
+ExitStatus Run::stop(const std::string& reason) {
+  progress_.reset();
+  const Summary all = summary_of_all(RunStatus::kStopped, reason);
+  replica_.clock.enter(Phase::kSaving);
+  // No rank leaves before the save is durable, since a launcher ends the whole job when the first one does.
+  together(trainer_.host(), [&] {
+    if (around_.files == nullptr) return;
+    around_.files->save_now(best_unsaved_);
+    around_.files->folder().write_summary(all);
+    around_.monitor.end(all, around_.files->folder().path());
+  });
+  tell(text("Saved step ", counters_.step, " and stopped, as ", reason, ". Run the same command",
+            settings_.fresh ? ", without `fresh`," : "", " to continue."));
+  return kExitStopped;
+}
+
+Summary Run::summary(RunStatus status, std::string reason) const {
+  return {.status = status,
+          .reason = std::move(reason),
+          .steps = counters_.step,
+          .workers = around_.member.size(),
+          .device = c10::DeviceTypeName(replica_.compute.device().type(), /*lower_case=*/true),
+          .transport = transport_,
+          .step_ms = median(step_ms_),
+          .samples_per_second = step_seconds_ > 0 ? static_cast<double>(samples_) / step_seconds_ : 0,
+          .train_samples = trainer_.plan().samples,
+          .skipped_samples = replica_.task.skipped_samples() + counters_.skipped_samples,
+          .skipped_steps = counters_.step - counters_.updates,
+          .eval = notes_.evaluation,
+          .verdict = around_.monitor.verdict()};
+}
+
+Summary Run::summary_of_all(RunStatus status, std::string reason) {
+  Summary all = summary(status, std::move(reason));
+  around_.monitor.complete(all);
+  return all;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,86 @@
+// A run from its present step to its end: when to step, evaluate, save and stop. All ranks take the same path.
+#pragma once
+
+#include "base/console.h"
+#include "worker/membership/launch.h"
+#include "worker/report/progress.h"
+#include "worker/run/run_files.h"
+#include "worker/run/run_observer.h"
+#include "worker/run/stop_signals.h"
+#include "worker/status/monitor.h"
+#include "worker/trainer/trainer.h"
+
+namespace lockstep {
+
+class Run {
+ public:
+  struct Surroundings {
+    Member& member;
+    const StopSignals& signals;
+    Console& console;
+    bool terminal;
+    Monitor& monitor;
+    RunFiles* files = nullptr;  // Rank 0's alone.
+  };
+
+  Run(Trainer& trainer, Surroundings around);
+
+  // Collective, once for each group. None if the group has stopped at a step's edge to let a worker in or out.
+  std::optional<ExitStatus> go_on(RunFiles* files);
+  void lose_group();
+  void conclude_alone(ExitStatus status);  // The others have ended the run, after this rank had done its part.
+
+  [[nodiscard]] RunNotes& notes() { return notes_; }
+  [[nodiscard]] bool is_at_its_best() const;
+  [[nodiscard]] bool state_in_doubt() const { return state_in_doubt_; }
+  [[nodiscard]] bool is_to_leave() const { return is_to_leave_; }  // The group has agreed to go on without this rank.
+
+  // What is known without asking other ranks, which may be gone.
+  [[nodiscard]] Summary summary(RunStatus status, std::string reason) const;
+
+ private:
+  enum class Signalled : std::uint8_t { kNobody, kSomeToLeave, kToStop };
+
+  [[nodiscard]] bool out_of_patience() const;
+  [[nodiscard]] bool ended_by_observer() const;
+  [[nodiscard]] bool at_the_end() const;
+  [[nodiscard]] bool can_evaluate() const;
+  [[nodiscard]] bool evaluation_due() const;
+  std::optional<ExitStatus> train();
+  void tell_observer_of_end(ExitStatus status);
+  bool already_finished();
+  void consult_observer(const std::function<bool()>& call);
+  void announce();
+  std::optional<ExitStatus> loop();
+  Signalled agree_on_signals();
+  void vouch_for_state(const std::function<void()>& check);  // If it throws, the state is not saved.
+  void check_replicas();
+  void step();
+  bool evaluate();
+  ExitStatus finish();
+  ExitStatus stop(const std::string& reason);
+  Summary summary_of_all(RunStatus status, std::string reason);
+  void tell(const std::string& message);
+
+  Trainer& trainer_;
+  Surroundings around_;
+  Replica& replica_;
+  const Settings& settings_;
+  Counters& counters_;
+  Trainer::StopWanted signalled_;
+  Trainer::StopWanted pause_wanted_;
+  RunObserver* observer_;          // The task, if it is one.
+  bool observer_watches_ = false;  // On any rank.
+  bool observer_knows_the_end_ = false;
+  RunNotes notes_;
+  std::string transport_;
+  std::optional<Progress> progress_;
+  bool best_unsaved_ = false;
+  bool state_in_doubt_ = false;
+  bool is_to_leave_ = false;
+  std::vector<double> step_ms_;  // Of the latest steps.
+  double step_seconds_ = 0;
+  std::int64_t samples_ = 0;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,201 @@
+#include "worker/run/run_files.h"
+
+#include "base/error.h"
+#include "base/text.h"
+#include "worker/state/asset_files.h"
+#include "worker/state/initial_weights.h"
+#include "worker/state/tensor_files.h"
+
+namespace lockstep {
+namespace {
+
+constexpr std::string_view kModelFile = "model.safetensors";
+constexpr double kPrepareSeconds = 10;     // Ahead of a save by time.
+constexpr double kKeepMemorySeconds = 60;  // Saves further apart than this give the copy's memory back between them.
+
+std::string value_of(const Metadata& metadata, const std::string& key) {
+  const auto found = metadata.find(key);
+  return found != metadata.end() ? found->second : "";
+}
+
+std::string length_of(const Settings& settings) {
+  return settings.steps > 0 ? text("--steps ", settings.steps) : text("--epochs ", settings.epochs);
+}
+
+Metadata describe(Replica& replica) {
+  Metadata metadata{{"data", describe_data(&replica.task.train_data())},
+                    {"eval_data", describe_data(replica.task.eval_data())},
+                    {"hardware", hardware_and_build(replica.compute)}};
+  if (replica.script != nullptr) metadata["code"] = replica.script->code();
+  return metadata;
+}
+
+}  // namespace
+
+std::string describe_data(const Dataset* data) {
+  if (data == nullptr) return "none";
+  return text(counted(data->size(), "sample"), " (fingerprint ", std::hex, data->fingerprint(), ")");
+}
+
+RunFiles::RunFiles(RunFolder& folder, const Settings& to_store, const ModelInfo& model, Replica& replica, Log& log)
+    : folder_(folder),
+      to_store_(to_store),
+      model_(model),
+      replica_(replica),
+      log_(log),
+      metadata_(describe(replica)),
+      store_(folder.path() / "checkpoints", replica.settings.keep_checkpoints, log),
+      checkpointer_(store_, replica.registry, replica.compute.kernels(), metadata_, log) {}
+
+void RunFiles::start_from_folder(std::int64_t last_step, bool fresh) {
+  if (const std::optional<Checkpoint> newest = fresh ? std::nullopt : store_.newest()) {
+    folder_.require_same_settings(to_store_, model_);
+    resume(*newest);
+    require_sense_in_going_on(last_step);
+  } else if (!replica_.settings.init.empty()) {
+    load_initial_weights(replica_.task, replica_.model.state_dict(), replica_.settings.init, log_);
+    replica_.updater->restart_averages();
+  }
+  if (fresh) folder_.set_work_aside();
+  // Last, so that a start that is refused changes nothing in the folder.
+  folder_.begin(to_store_, model_, replica_.counters.step);
+  write_assets(replica_.task, folder_.path());
+  saved_step_ = appended_step_ = replica_.counters.step;
+}
+
+// The last writer may have been lost before it wrote the present step's line, or after.
+void RunFiles::take_over(const RunNotes& notes) {
+  const std::int64_t step = replica_.counters.step;
+  const bool would_seem_a_new_run = step == 1 && has_model();
+  appended_step_ = step > 0 && notes.last_step.step == step && !would_seem_a_new_run ? step - 1 : step;
+  folder_.begin(to_store_, model_, appended_step_);
+  if (!has_assets(folder_.path())) write_assets(replica_.task, folder_.path());
+  saved_step_ = latest_checkpoint_step(folder_.path() / "checkpoints");
+  catch_up(notes);
+}
+
+void RunFiles::catch_up(const RunNotes& notes) {
+  const Counters& counters = replica_.counters;
+  if (notes.last_step.step == counters.step && appended_step_ < counters.step) append(notes.last_step);
+  if (notes.evaluation && counters.evaluated_at == counters.step) folder_.append(counters.step, *notes.evaluation);
+}
+
+void RunFiles::append(const StepRecord& record) {
+  folder_.append(record);
+  appended_step_ = record.step;
+}
+
+void RunFiles::resume(const Checkpoint& checkpoint) {
+  const Metadata& stored = checkpoint.file.metadata();
+  if (value_of(stored, "data") != metadata_["data"]) {
+    throw InputError{text(in_quotes(to_store_.out), " holds a run on other data: ", in_quotes(value_of(stored, "data")),
+                          ", and now ", metadata_["data"], ". Choose another --out; --init takes over its weights.")};
+  }
+  if (replica_.settings.exact && value_of(stored, "hardware") != metadata_["hardware"]) {
+    log_.warn(text("this run began on ", in_quotes(value_of(stored, "hardware")), " and goes on on ",
+                   metadata_["hardware"], ", so its last bits may differ from an unbroken run's"));
+  }
+  std::set<std::string> trained;
+  for (const TensorBytes& tensor : checkpoint.file.tensors()) {
+    if (tensor.name.starts_with(Registry::kUpdatesPrefix))
+      trained.insert(tensor.name.substr(Registry::kUpdatesPrefix.size()));
+  }
+  replica_.thaw(trained);
+  restore(replica_.registry, checkpoint.file, checkpoint.path.string());
+  if (const std::string code = value_of(stored, "code"); !code.empty() && code != value_of(metadata_, "code")) {
+    log_.warn(text("THE MODEL OR ITS LOSS HAS BEEN EDITED since ", in_quotes(to_store_.out),
+                   " was trained, and yet its weights are ",
+                   "loaded.\n  To start anew, give fresh=True or another `out`. The old run is kept either way."));
+  }
+  if (value_of(stored, "eval_data") != metadata_["eval_data"]) {
+    log_.warn("the evaluation data has changed, so the search for the best checkpoint and --patience start over");
+    replica_.counters.best_loss = Counters{}.best_loss;
+    replica_.counters.evaluations_since_best = 0;
+  }
+}
+
+void RunFiles::require_sense_in_going_on(std::int64_t last_step) const {
+  const Counters& counters = replica_.counters;
+  if (counters.finished_at == counters.step) return;
+  if (has_model() && latest_checkpoint_step(folder_.path() / "checkpoints") == 0) {
+    throw InputError{text(in_quotes(to_store_.out), " holds a trained model, and only the earlier checkpoint of step ",
+                          counters.step, ". Choose another --out; --init starts from the weights of either.")};
+  }
+  const std::optional<Settings> stored = folder_.stored_settings(model_);
+  const std::string before = stored ? length_of(*stored) : length_of(to_store_);
+  if (last_step < counters.step) {
+    throw InputError{text("the run in ", in_quotes(to_store_.out), " has made ", counted(counters.step, "step"),
+                          ", and ", length_of(to_store_), " ends it at ", last_step, ". Give ", before,
+                          " to continue it, or --steps ", counters.step, " to finish it as it is.")};
+  }
+  if (before != length_of(to_store_)) {
+    log_.warn(text("this run had ", before, " and now has ", length_of(to_store_), ", which its schedule then spans"));
+  }
+}
+
+bool RunFiles::has_model() const { return std::filesystem::exists(folder_.path() / kModelFile); }
+
+void RunFiles::save_if_due(bool best) {
+  const Settings& settings = replica_.settings;
+  const std::int64_t step = replica_.counters.step;
+  const bool by_steps = settings.checkpoint_every > 0;
+  const double seconds_left = settings.checkpoint_seconds - since_save_.seconds();
+  // A disk slower than the timer delays the save, not the training.
+  const bool due = by_steps ? step % settings.checkpoint_every == 0 : seconds_left <= 0 && !checkpointer_.busy();
+  if (!best && (!due || step == saved_step_)) {
+    if (by_steps || seconds_left < kPrepareSeconds) checkpointer_.prepare();
+    return;
+  }
+  replica_.clock.enter(Phase::kSaving);
+  const bool often = by_steps || settings.checkpoint_seconds < kKeepMemorySeconds;
+  checkpointer_.save_in_background(step, best,
+                                   often ? Checkpointer::Then::kKeepMemory : Checkpointer::Then::kFreeMemory);
+  saved_step_ = step;
+  since_save_.lap();
+  replica_.clock.enter(Phase::kOther);
+}
+
+void RunFiles::save_now(bool best) { checkpointer_.save_now(replica_.counters.step, best); }
+
+void RunFiles::save_after_failure(bool best) {
+  if (replica_.counters.step == saved_step_) return;
+  try {
+    save_now(best);
+    log_.info(text("Saved step ", replica_.counters.step, ", from which the same command continues."));
+  } catch (const std::exception& error) {
+    log_.warn(text("step ", replica_.counters.step, " could not be saved: ", message_of(error)));
+  }
+}
+
+// A run is finished once it has both a model and a checkpoint that says so. A kill must leave neither that checkpoint
+// beside an earlier model, nor a model without any checkpoint.
+void RunFiles::write_finished_run(const Summary& summary, bool best) {
+  const auto write_results = [&] {
+    folder_.write_summary(summary);
+    write_model();
+  };
+  const auto save = [&] {
+    replica_.counters.finished_at = replica_.counters.step;
+    save_now(best);
+  };
+  if (has_model()) {
+    write_results();
+    return save();
+  }
+  try {
+    save();
+  } catch (const std::system_error&) {
+    write_model();  // It is smaller, and may still fit.
+    throw;
+  }
+  write_results();
+}
+
+void RunFiles::write_model() {
+  const AveragedWeights averaged{*replica_.updater, replica_.model, replica_.counters.updates};
+  // The marker that PyTorch's tools look for. Nothing of the run goes in, so the bytes depend on the weights alone.
+  write_safetensors(folder_.path() / kModelFile, TensorsAsBytes{replica_.model.state_dict()}.bytes(),
+                    {{"format", "pt"}});
+}
+
+}  // namespace lockstep

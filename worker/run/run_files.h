@@ -1,0 +1,55 @@
+// All that a run reads from and writes to --out. Only rank 0 has one, so only rank 0 needs to see the folder.
+#pragma once
+
+#include "worker/report/run_folder.h"
+#include "worker/run/run_notes.h"
+#include "worker/state/checkpointer.h"
+#include "worker/trainer/replica.h"
+
+namespace lockstep {
+
+class RunFiles {
+ public:
+  RunFiles(RunFolder& folder, const Settings& to_store, const ModelInfo& model, Replica& replica, Log& log);
+
+  // Call one of these two first. They throw InputError.
+  void start_from_folder(std::int64_t last_step, bool fresh);  // From the newest whole checkpoint, or else from --init.
+  void take_over(const RunNotes& notes);                       // From another worker, in mid-run.
+
+  // Adds the lines of the present step that are missing, as when the group broke just as it ended.
+  void catch_up(const RunNotes& notes);
+  void append(const StepRecord& record);
+
+  [[nodiscard]] RunFolder& folder() { return folder_; }
+  [[nodiscard]] bool has_model() const;
+
+  // Between steps. Saves in the background if it is time to, or if these are the best weights so far.
+  void save_if_due(bool best);
+  void expect_a_save() { checkpointer_.prepare(); }
+
+  void save_now(bool best);
+  void save_after_failure(bool best);  // If there is anything new, and as far as that still works.
+  void write_finished_run(const Summary& summary, bool best);
+
+ private:
+  void resume(const Checkpoint& checkpoint);
+  void require_sense_in_going_on(std::int64_t last_step) const;
+  void write_model();  // With averaged weights, if the run keeps them.
+
+  RunFolder& folder_;
+  const Settings& to_store_;
+  const ModelInfo& model_;
+  Replica& replica_;
+  Log& log_;
+  Metadata metadata_;
+  CheckpointStore store_;
+  Checkpointer checkpointer_;
+  std::int64_t saved_step_ = 0;
+  std::int64_t appended_step_ = 0;
+  Stopwatch since_save_;
+};
+
+// A data set's size and fingerprint, as one line.
+std::string describe_data(const Dataset* data);
+
+}  // namespace lockstep

@@ -1,0 +1,118 @@
+#include "worker/state/checkpoint/checkpoint_store.h"
+
+#include <algorithm>
+#include <charconv>
+#include <functional>
+#include <iomanip>
+
+#include "base/text.h"
+#include "worker/files/atomic_file.h"
+#include "worker/files/folder.h"
+#include "worker/state/checkpoint/checkpoint_format.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kPrefix = "step-";
+constexpr std::string_view kExtension = ".safetensors";
+constexpr std::string_view kBestName = "best.safetensors";
+
+using NewestFirst = std::multimap<std::int64_t, fs::path, std::greater<>>;
+
+NewestFirst numbered_files(const fs::path& folder) {
+  NewestFirst found;
+  if (!is_folder(folder)) return found;
+  for (const fs::path& path : list_folder(folder).files) {
+    const std::string name = path.filename();
+    if (!name.starts_with(kPrefix)) continue;
+    std::int64_t step = 0;
+    const auto [rest, problem] = std::from_chars(name.data() + kPrefix.size(), name.data() + name.size(), step);
+    if (problem == std::errc{} && rest == kExtension) found.emplace(step, path);
+  }
+  return found;
+}
+
+// The best is the last resort: it is never newer than a numbered file that was written in full.
+std::vector<fs::path> candidates(const fs::path& folder) {
+  std::vector<fs::path> paths;
+  for (const auto& [step, path] : numbered_files(folder)) paths.push_back(path);
+  if (is_present(folder / kBestName)) paths.push_back(folder / kBestName);
+  return paths;
+}
+
+}  // namespace
+
+bool has_checkpoints(const fs::path& folder) { return !candidates(folder).empty(); }
+
+std::int64_t latest_checkpoint_step(const fs::path& folder) {
+  const NewestFirst files = numbered_files(folder);
+  return files.empty() ? 0 : files.begin()->first;
+}
+
+CheckpointStore::CheckpointStore(fs::path folder, std::int64_t keep, Log& log)
+    : folder_(std::move(folder)), keep_(std::max<std::int64_t>(keep, 1)), log_(log) {}
+
+std::optional<Checkpoint> CheckpointStore::newest() {
+  std::vector<fs::path> damaged;
+  std::vector<std::string> faults;
+  for (const fs::path& path : candidates(folder_)) {
+    try {
+      Checkpoint checkpoint = open_checkpoint(path);
+      for (const std::string& fault : faults) log_.warn("passing over a checkpoint: " + fault);
+      damaged_ = std::move(damaged);
+      return checkpoint;
+    } catch (const NewerFormatError&) {
+      throw;
+    } catch (const InputError& fault) {
+      damaged.push_back(path);
+      faults.emplace_back(fault.what());
+    }
+  }
+  if (faults.empty()) return std::nullopt;
+  throw InputError{text("no checkpoint in ", named(folder_), " is whole: ", joined(faults, "; "),
+                        ". Restore one from a copy, or start again with another --out")};
+}
+
+void CheckpointStore::save(std::int64_t step, std::span<const TensorBytes> tensors, const Metadata& metadata,
+                           bool best) {
+  make_folder(folder_);
+  remove_partial_files(folder_);
+  set_damaged_aside();
+
+  const Metadata sealed = seal_checkpoint(step, tensors, metadata);
+  const fs::path path = folder_ / text(kPrefix, std::setfill('0'), std::setw(8), step, kExtension);
+  // The best goes first, so that a checkpoint which remembers a best step never exists without that step's file.
+  if (best) write_safetensors(folder_ / kBestName, tensors, sealed);
+  if (!best || !link_atomically(folder_ / kBestName, path)) write_safetensors(path, tensors, sealed);
+  drop_old(step);
+}
+
+// Under another name they are neither overwritten nor counted among those to keep.
+void CheckpointStore::set_damaged_aside() {
+  for (const fs::path& path : damaged_) {
+    fs::path aside = path.string() + ".damaged";
+    for (int copy = 2; is_present(aside); ++copy) aside = text(path.string(), ".damaged-", copy);
+    std::error_code problem;
+    fs::rename(path, aside, problem);
+    if (!problem) log_.warn(text("kept a damaged checkpoint as ", named(aside), "; delete it when you like"));
+  }
+  damaged_.clear();
+}
+
+void CheckpointStore::drop_old(std::int64_t step) {
+  std::int64_t kept = 0;
+  try {
+    for (const auto& [other_step, path] : numbered_files(folder_)) {
+      if (other_step > step || ++kept <= keep_) continue;
+      std::error_code problem;
+      fs::remove(path, problem);
+      if (problem) log_.warn(text("cannot delete the old checkpoint ", named(path), ": ", problem.message()));
+    }
+  } catch (const InputError& fault) {
+    log_.warn(text("old checkpoints stay: ", fault.what()));
+  }
+}
+
+}  // namespace lockstep

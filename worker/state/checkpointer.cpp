@@ -1,0 +1,122 @@
+#include "worker/state/checkpointer.h"
+
+#include <ATen/ops/from_blob.h>
+#include <sys/mman.h>
+
+#include <cstring>
+
+#include "base/text.h"
+#include "kernels/cpu/streaming_copy.h"
+
+namespace lockstep {
+namespace {
+
+std::size_t padded(std::size_t bytes) { return (bytes + 63) / 64 * 64; }
+
+std::size_t staging_bytes(const Registry& registry) {
+  std::size_t bytes = 0;
+  for (const NamedTensor& entry : registry.entries()) bytes += padded(entry.tensor.nbytes());
+  return bytes;
+}
+
+// Its own mapping, so that freeing it gives the memory back. Empty if there is none to be had.
+Buffer map_and_fault_in(std::size_t bytes) {
+  void* const data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (data == MAP_FAILED) return {};
+  madvise(data, bytes, MADV_HUGEPAGE);
+  std::memset(data, 0, bytes);
+  return {data, bytes, [bytes](std::byte* mapped) { munmap(mapped, bytes); }};
+}
+
+}  // namespace
+
+Checkpointer::Checkpointer(CheckpointStore& store, const Registry& registry, Device& compute, Metadata metadata,
+                           Log& log)
+    : store_(store),
+      registry_(registry),
+      compute_(compute),
+      metadata_(std::move(metadata)),
+      log_(log),
+      bytes_(staging_bytes(registry)) {}
+
+Checkpointer::~Checkpointer() { wait(); }
+
+bool Checkpointer::busy() const {
+  return task_.valid() && task_.wait_for(std::chrono::seconds{0}) != std::future_status::ready;
+}
+
+void Checkpointer::wait() {
+  if (task_.valid()) task_.wait();
+}
+
+void Checkpointer::prepare() {
+  if (prepared_ || busy() || unsaved_best_) return;
+  prepared_ = true;
+  task_ = std::async(std::launch::async, [this] { staging_ = map_and_fault_in(bytes_); });
+}
+
+std::vector<NamedTensor> Checkpointer::copy_to_staging() {
+  std::vector<NamedTensor> copies;
+  std::byte* next = staging_.data();
+  for (const auto& [name, tensor] : registry_.entries()) {
+    copies.push_back({name, at::from_blob(next, tensor.sizes(), tensor.scalar_type())});
+    if (tensor.is_contiguous() && compute_.is_host()) {
+      streaming_copy(next, static_cast<const std::byte*>(tensor.const_data_ptr()), tensor.nbytes());
+    } else if (tensor.is_contiguous()) {
+      compute_.copy(next, tensor.const_data_ptr(), tensor.nbytes());
+    } else {
+      copies.back().tensor.copy_(tensor);  // From channels-last, say.
+    }
+    next += padded(tensor.nbytes());
+  }
+  compute_.synchronize();
+  return copies;
+}
+
+// A later checkpoint remembers the best step, so it must not be written while that step's file is missing.
+void Checkpointer::settle_unsaved_best(bool bettered) {
+  wait();
+  if (unsaved_best_ && !bettered) store_.save(unsaved_best_->step, unsaved_best_->tensors.bytes(), metadata_, true);
+  unsaved_best_.reset();
+}
+
+void Checkpointer::save_in_background(std::int64_t step, bool best, Then then) {
+  const auto report = [this, step](const std::exception& error) {
+    log_.error(text("the checkpoint of step ", step, " was not saved: ", error.what(),
+                    ". Earlier checkpoints are whole, and training goes on."));
+  };
+  try {
+    settle_unsaved_best(best);
+    if (const std::size_t bytes = staging_bytes(registry_); bytes > bytes_) {  // An optimizer's state has grown.
+      bytes_ = bytes;
+      staging_ = {};
+      prepared_ = false;
+    }
+    prepare();
+    wait();
+    prepared_ = staging_.size() > 0 && then == Then::kKeepMemory;
+    if (staging_.size() == 0) {  // No memory for a copy, so training has to wait for the disk.
+      save_now(step, best);
+      return;
+    }
+    StagedState state{step, TensorsAsBytes{copy_to_staging()}};
+    task_ = std::async(std::launch::async, [this, best, then, report, state = std::move(state)]() mutable {
+      try {
+        store_.save(state.step, state.tensors.bytes(), metadata_, best);
+      } catch (const std::exception& error) {
+        report(error);
+        if (best) unsaved_best_ = std::move(state);
+      }
+      if (then == Then::kFreeMemory && !unsaved_best_) staging_ = {};
+    });
+  } catch (const std::system_error& error) {
+    report(error);
+  }
+}
+
+void Checkpointer::save_now(std::int64_t step, bool best) {
+  settle_unsaved_best(best);
+  store_.save(step, TensorsAsBytes{registry_.entries()}.bytes(), metadata_, best);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,57 @@
+// Saves the registry. Training waits only for one copy in memory; hashing and writing go on in the background.
+#pragma once
+
+#include <future>
+#include <optional>
+
+#include "worker/state/checkpoint/checkpoint_store.h"
+#include "worker/state/registry.h"
+#include "worker/state/tensor_files.h"
+
+namespace lockstep {
+
+class Checkpointer {
+ public:
+  // `compute` is the queue in which the registry's tensors are written.
+  Checkpointer(CheckpointStore& store, const Registry& registry, Device& compute, Metadata metadata, Log& log);
+  Checkpointer(const Checkpointer&) = delete;
+  Checkpointer& operator=(const Checkpointer&) = delete;
+  ~Checkpointer();
+
+  [[nodiscard]] bool busy() const;
+
+  // Readies the copy's memory in the background: faulting it in would take several times as long as the copy.
+  void prepare();
+
+  enum class Then : std::uint8_t { kKeepMemory, kFreeMemory };
+
+  // Waits for the last save first. A failure is logged, and training goes on. A best state that could not be written
+  // stays in memory, and the next save writes it first.
+  void save_in_background(std::int64_t step, bool best, Then then);
+
+  // Straight from the tensors, and durable on return. Throws std::system_error.
+  void save_now(std::int64_t step, bool best);
+
+ private:
+  struct StagedState {
+    std::int64_t step;
+    TensorsAsBytes tensors;
+  };
+
+  void wait();
+  void settle_unsaved_best(bool bettered);
+  std::vector<NamedTensor> copy_to_staging();
+
+  CheckpointStore& store_;
+  const Registry& registry_;
+  Device& compute_;
+  Metadata metadata_;
+  Log& log_;
+  std::size_t bytes_ = 0;
+  Buffer staging_;                           // The background task's, while there is one.
+  std::optional<StagedState> unsaved_best_;  // It lies in staging_, and is the task's too.
+  bool prepared_ = false;
+  std::future<void> task_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,25 @@
+// Works out from a table's first lines how it was saved.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <span>
+
+#include "zoo/common/table_row.h"
+
+namespace lockstep {
+
+// Whether a cell is a heading that the caller would recognise.
+using KnownHeading = std::function<bool(std::string_view)>;
+
+struct TableLayout {
+  std::string separator;
+  std::vector<std::string> headings;  // Empty without a header.
+  std::size_t width = 0;              // Cells in a usual row.
+  std::size_t first_row = 0;          // Index of the first line below the title and the header.
+};
+
+// None if no separator gives the lines two columns or more.
+std::optional<TableLayout> find_layout(std::span<const std::string_view> lines, const KnownHeading& known);
+
+}  // namespace lockstep

@@ -1,0 +1,27 @@
+// The command line of `lockstep predict`.
+#pragma once
+
+#include <span>
+
+#include "zoo/common/prediction.h"
+
+namespace lockstep {
+
+struct PredictRequest {
+  std::string run;
+  std::vector<std::string> inputs;
+  std::string list;
+  std::string output;
+  std::string weights;
+  bool json = false;
+  DeviceChoice device = DeviceChoice::kAuto;
+  std::int64_t threads = 0;                        // Zero is every core.
+  std::map<std::string, std::string> model_flags;  // As typed, since the model is not known yet.
+  std::optional<std::string> help;                 // Print it and finish.
+};
+
+// These throw InputError. `models` is by name.
+PredictRequest parse_request(std::span<const std::string> arguments, const std::map<std::string, PredictInfo>& models);
+PredictOptions options_for(const std::string& model, const PredictInfo& info, const PredictRequest& request);
+
+}  // namespace lockstep

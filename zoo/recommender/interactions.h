@@ -1,0 +1,44 @@
+// Ratings as samples for a recommender.
+#pragma once
+
+#include "zoo/recommender/catalogue.h"
+#include "zoo/recommender/towers.h"
+
+namespace lockstep {
+
+class InteractionDataset final : public Dataset {
+ public:
+  // The tensors of a batch. `kBagItems` holds each sample's history and then each sample's item, and `kBagStarts` cuts
+  // it into those 2n bags. The features of each side are the three tensors of a FeatureBags.
+  enum Field : std::uint8_t {
+    kUsers,
+    kItems,
+    kLogShares,
+    kPopularityRanks,
+    kBagItems,
+    kBagStarts,
+    kUsersShown,
+    kUserFeatures,
+    kItemFeatures = kUserFeatures + 3,
+  };
+  enum class Part : std::uint8_t { kTrain, kEval };
+
+  InteractionDataset(const Catalogue& catalogue, Part part, const Settings& settings);
+
+  [[nodiscard]] std::int64_t size() const override { return std::ssize(interactions_); }
+  [[nodiscard]] Batch load(std::span<const Sample> samples) const override;
+  [[nodiscard]] std::string describe(std::int64_t index) const override;
+  [[nodiscard]] std::uint64_t fingerprint() const override;
+
+ private:
+  std::int64_t* write_history(std::int64_t* to, const Sample& sample) const;
+  [[nodiscard]] bool shows_user(const Sample& sample) const;
+
+  const Catalogue& catalogue_;
+  Part part_;
+  const std::vector<Interaction>& interactions_;
+  std::int64_t history_;
+  double user_dropout_;
+};
+
+}  // namespace lockstep

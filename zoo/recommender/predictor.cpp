@@ -1,0 +1,210 @@
+#include "zoo/recommender/predictor.h"
+
+#include <ATen/ops/cat.h>
+#include <ATen/ops/empty.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <unordered_map>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "zoo/common/table_row.h"
+#include "zoo/recommender/catalogue.h"
+#include "zoo/recommender/towers.h"
+
+namespace lockstep {
+namespace {
+
+using Numbering = std::unordered_map<std::string_view, std::int64_t>;
+
+// The tensors of one input. Its FeatureBags follow.
+enum Field : std::uint8_t { kUser, kShown, kHistory, kSeen };
+
+Numbering numbering_of(const std::vector<std::string>& ids) {
+  Numbering numbers(ids.size());
+  for (std::int64_t number = 0; number < std::ssize(ids); ++number) numbers.emplace(ids[number], number);
+  return numbers;
+}
+
+template <class T>
+std::vector<T> values_of(const at::Tensor& tensor) {
+  const at::Tensor plain = tensor.to(c10::CppTypeToScalarType<T>::value).contiguous();
+  return {plain.const_data_ptr<T>(), plain.const_data_ptr<T>() + plain.numel()};
+}
+
+at::Tensor tensor_of(std::span<const std::int64_t> values) {
+  at::Tensor tensor = at::empty({std::ssize(values)}, at::kLong);
+  std::ranges::copy(values, tensor.data_ptr<std::int64_t>());
+  return tensor;
+}
+
+InputError at_odds(const std::string& name) {
+  return InputError{text("the run's ", in_quotes(name), " does not fit its other assets; copy assets.json and ",
+                         "assets.safetensors again, from the same run")};
+}
+
+// For each of `owners`, a list of numbers below `bound`.
+Features lists_in(const SavedRun& run, const std::string& name, std::size_t owners, std::size_t bound) {
+  Features lists{.starts = values_of<std::int64_t>(run.tensor(name + ".starts")),
+                 .entries = values_of<std::int32_t>(run.tensor(name + ".entries"))};
+  const auto in_range = [&](std::int32_t entry) { return entry >= 0 && static_cast<std::size_t>(entry) < bound; };
+  if (lists.starts.size() != owners + 1 || lists.starts.front() != 0 || !std::ranges::is_sorted(lists.starts) ||
+      lists.starts.back() != std::ssize(lists.entries) || !std::ranges::all_of(lists.entries, in_range)) {
+    throw at_odds(name);
+  }
+  return lists;
+}
+
+Features features_in(const SavedRun& run, const std::string& name, std::size_t owners) {
+  if (!run.has_asset(name)) return {};
+  Features features = lists_in(run, name, owners, run.texts(name).size());
+  features.names = run.texts(name);
+  features.weights = values_of<float>(run.tensor(name + ".weights"));
+  if (features.weights.size() != features.entries.size()) throw at_odds(name);
+  return features;
+}
+
+class Recommender final : public Predictor {
+ public:
+  Recommender(const SavedRun& run, const PredictOptions& options, c10::Device device)
+      : top_(options.get<std::int64_t>("top")),
+        keeps_seen_(options.get<bool>("keep-seen")),
+        takes_histories_(options.get<bool>("history")),
+        history_(run.settings().option<std::int64_t>("history")),
+        in_time_order_(split_rule_of(run.settings()) != SplitRule::kRandom),
+        hides_users_(run.settings().option<double>("user-dropout") > 0),
+        user_ids_(run.texts("users")),
+        item_ids_(run.texts("items")),
+        numbers_(numbering_of(takes_histories_ ? item_ids_ : user_ids_)),
+        seen_(lists_in(run, "seen", user_ids_.size(), item_ids_.size())),
+        user_features_(features_in(run, "user_features", user_ids_.size())),
+        item_features_(features_in(run, "item_features", item_ids_.size())),
+        towers_(run.settings(),
+                {user_ids_.size(), item_ids_.size(), user_features_.names.size(), item_features_.names.size()},
+                device) {
+    if (takes_histories_ && history_ == 0) {
+      throw InputError{"--history needs a model that was trained with histories; train one with --history 20, say"};
+    }
+    if (run.has_asset("item_labels")) labels_ = run.texts("item_labels");
+    labels_.resize(item_ids_.size());
+    run.load_weights(towers_.tensors());
+    all_items_ = towers_.all_items(item_features_);
+  }
+
+  // `on_host` has the number of items that were left out of a history.
+  [[nodiscard]] Batch read(const std::string& input) const override {
+    return takes_histories_ ? read_history(input) : read_user(input);
+  }
+
+  [[nodiscard]] std::size_t most_at_once() const override {
+    constexpr std::size_t kMostScores = 1 << 24;
+    return std::clamp<std::size_t>(kMostScores / item_ids_.size(), 1, 256);
+  }
+
+  std::vector<Prediction> predict(std::span<const Batch> inputs) override {
+    std::vector<at::Tensor> users;
+    for (const Batch& input : inputs) {
+      const std::vector<at::Tensor>& tensors = input.tensors;
+      const at::Tensor history = towers_.mean_rows(tensors[kHistory], tensors[kHistory].new_zeros({1}));
+      users.push_back(towers_.users(tensors[kUser], tensors[kShown], history, std::span{tensors}.last<3>()));
+    }
+    constexpr float kNever = -std::numeric_limits<float>::infinity();
+    const at::Tensor log_shares = at::cat(users).mm(all_items_.t()).log_softmax(1);
+    for (std::int64_t row = 0; row < std::ssize(inputs) && !keeps_seen_; ++row) {
+      log_shares[row].index_fill_(0, inputs[row].tensors[kSeen], kNever);
+    }
+    const std::int64_t top = std::min(top_, all_items_.size(0));
+    const auto [best, items] = log_shares.topk(top, 1);
+    const std::vector<float> scores = values_of<float>(best.cpu());
+    const std::vector<std::int64_t> numbers = values_of<std::int64_t>(items.cpu());
+
+    std::vector<Prediction> predictions;
+    for (std::int64_t row = 0; row < std::ssize(inputs); ++row) {
+      Prediction& prediction = predictions.emplace_back(Prediction{.warnings = warnings_for(inputs[row])});
+      for (std::int64_t at = row * top; at < (row + 1) * top && scores[at] != kNever; ++at) {
+        prediction.top.push_back({item_ids_[numbers[at]], std::exp(scores[at]), labels_[numbers[at]]});
+      }
+      if (prediction.top.empty()) prediction.warnings.emplace_back("no item is new to them; --keep-seen ranks all");
+    }
+    return predictions;
+  }
+
+ private:
+  [[nodiscard]] Batch read_user(const std::string& id) const {
+    const auto found = numbers_.find(without_point_zero(trimmed(id)));
+    if (found == numbers_.end()) {
+      throw InputError{text("the run has no such user; its ids are like ", in_quotes(user_ids_.front()),
+                            ". For a new user, give their items with --history")};
+    }
+    const std::int64_t user = found->second;
+    const auto entries = seen_.entries.begin();
+    const std::vector<std::int64_t> seen{entries + seen_.starts[user], entries + seen_.starts[user + 1]};
+    return batch_of(user, seen, 0);
+  }
+
+  [[nodiscard]] Batch read_history(const std::string& list) const {
+    TableRow row;
+    row.split(list, ",");
+    std::vector<std::int64_t> seen;
+    for (const std::string_view id : row.cells()) {
+      const auto found = numbers_.find(without_point_zero(id));
+      if (found != numbers_.end()) seen.push_back(found->second);
+    }
+    if (seen.empty()) {
+      throw InputError{text("the run has none of these items; give ids like ", in_quotes(item_ids_.front()),
+                            ", with commas between them")};
+    }
+    return batch_of(kUnknownId, seen, static_cast<std::int64_t>(row.filled() - seen.size()));
+  }
+
+  // Without times, training drew from all of a user's items, and the mean of them all is what those draws estimate.
+  [[nodiscard]] Batch batch_of(std::int64_t user, std::span<const std::int64_t> seen, std::int64_t left_out) const {
+    const bool shown = user != kUnknownId && !(hides_users_ && seen.empty());
+    const std::size_t used = in_time_order_ ? std::min(seen.size(), static_cast<std::size_t>(history_)) : seen.size();
+    Batch batch{.tensors = {at::empty({1}, at::kLong).fill_(std::max<std::int64_t>(user, 0)),
+                            at::empty({1, 1}).fill_(shown ? 1 : 0), tensor_of(seen.last(used)), tensor_of(seen)},
+                .on_host = {at::empty({}, at::kLong).fill_(left_out)}};
+    append_feature_bags(user_features_, {&user, 1}, batch.tensors);
+    return batch;
+  }
+
+  static std::vector<std::string> warnings_for(const Batch& input) {
+    if (input.tensors[kSeen].numel() == 0) return {"all rows of this user were held out, so training never saw them"};
+    const auto left_out = input.on_host.front().item<std::int64_t>();
+    if (left_out > 0) return {text("left out ", counted(left_out, "item"), " that the run does not have")};
+    return {};
+  }
+
+  std::int64_t top_;
+  bool keeps_seen_;
+  bool takes_histories_;
+  std::int64_t history_;
+  bool in_time_order_;
+  bool hides_users_;
+  const std::vector<std::string>& user_ids_;
+  const std::vector<std::string>& item_ids_;
+  Numbering numbers_;  // Of what the inputs name.
+  Features seen_;
+  Features user_features_;
+  Features item_features_;
+  Towers towers_;
+  std::vector<std::string> labels_;
+  at::Tensor all_items_;
+};
+
+}  // namespace
+
+PredictInfo recommender_info() {
+  return {.help = "An input is a user's id, and gives the best items for that user.",
+          .options = {{"top", "How many items", std::int64_t{10}, 1, 1e9},
+                      {"keep-seen", "Also rank the items that the user already has", false},
+                      {"history", "An input is a new user's items instead, oldest first: 1,260,1196", false}}};
+}
+
+std::unique_ptr<Predictor> make_recommender(const SavedRun& run, const PredictOptions& options, c10::Device device) {
+  return std::make_unique<Recommender>(run, options, device);
+}
+
+}  // namespace lockstep

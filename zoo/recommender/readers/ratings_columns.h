@@ -1,0 +1,20 @@
+// Which columns of a table hold the user and the item.
+#pragma once
+
+#include "zoo/common/table_reader.h"
+#include "zoo/recommender/readers/ratings.h"
+
+namespace lockstep {
+
+struct ColumnPositions {
+  std::size_t user = 0;
+  std::size_t item = 0;
+  std::optional<std::size_t> time;
+};
+
+KnownHeading ratings_headings(const RatingsColumns& wanted);
+
+// Throws InputError, naming the setting that settles it, rather than guess between two.
+ColumnPositions find_columns(const TableReader& table, const RatingsColumns& wanted, Log& log);
+
+}  // namespace lockstep

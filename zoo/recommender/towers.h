@@ -1,0 +1,57 @@
+// The two-tower network. A tower adds up what is known of a user or an item, each part a vector; with hidden layers,
+// it also adds what those make of the parts side by side.
+#pragma once
+
+#include "worker/settings/settings.h"
+#include "worker/task/task.h"
+#include "zoo/recommender/readers/features.h"
+
+namespace lockstep {
+
+// The features of some ids, as three tensors: their numbers, where each id's start, and their weights.
+using FeatureBags = std::span<const at::Tensor, 3>;
+
+inline constexpr std::int64_t kUnknownId = -1;  // It has no features.
+
+void append_feature_bags(const Features& features, std::span<const std::int64_t> ids, std::vector<at::Tensor>& to);
+
+// The widths that --layers gives. Throws InputError.
+std::vector<std::int64_t> hidden_widths(const Settings& settings);
+
+class Towers {
+ public:
+  struct Rows {
+    std::size_t users = 0;
+    std::size_t items = 0;
+    std::size_t user_features = 0;
+    std::size_t item_features = 0;
+  };
+
+  Towers(const Settings& settings, Rows rows, c10::Device device);
+
+  [[nodiscard]] ModelTensors tensors() const;
+
+  // The mean row of the items' table for each bag. An empty one gives zeros.
+  [[nodiscard]] at::Tensor mean_rows(const at::Tensor& items, const at::Tensor& bag_starts) const;
+
+  // `shown` is [n, 1], and 0 where the user's own row is to be left out. It may be undefined.
+  [[nodiscard]] at::Tensor users(const at::Tensor& ids, const at::Tensor& shown, const at::Tensor& mean_history,
+                                 FeatureBags features) const;
+  [[nodiscard]] at::Tensor items(const at::Tensor& rows, FeatureBags features) const;
+  [[nodiscard]] at::Tensor all_items(const Features& features) const;  // Without gradients.
+
+ private:
+  struct Tower {
+    at::Tensor table;
+    at::Tensor features;                                    // Undefined if there are none.
+    std::vector<std::pair<at::Tensor, at::Tensor>> layers;  // Weights and biases.
+
+    [[nodiscard]] at::Tensor apply(std::vector<at::Tensor> parts, FeatureBags bags) const;
+  };
+
+  bool has_history_;
+  Tower users_;
+  Tower items_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,178 @@
+#include "zoo/recommender/two_tower.h"
+
+#include <ATen/ops/arange.h>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/from_blob.h>
+
+#include "worker/task/assets.h"
+#include "zoo/recommender/in_batch_softmax.h"
+#include "zoo/recommender/interactions.h"
+
+namespace lockstep {
+namespace {
+
+using Field = InteractionDataset::Field;
+using Part = InteractionDataset::Part;
+
+constexpr std::int64_t kIdsInAFloat = 1 << 16;  // An id is shared as two floats, since one would round it.
+
+template <class T>
+at::Tensor borrowed(const std::vector<T>& values) {
+  // from_blob wants a mutable pointer even for a tensor that is only read.
+  return at::from_blob(const_cast<T*>(values.data()), {std::ssize(values)}, c10::CppTypeToScalarType<T>::value);
+}
+
+void add_features(const std::string& name, const Features& features, Assets& to) {
+  if (features.names.empty()) return;
+  to.texts[name] = features.names;
+  to.tensors[name + ".starts"] = borrowed(features.starts);
+  to.tensors[name + ".entries"] = borrowed(features.entries);
+  to.tensors[name + ".weights"] = borrowed(features.weights);
+}
+
+FeatureBags bags_in(const Batch& batch, Field first) { return std::span{batch.tensors}.subspan(first).first<3>(); }
+
+class TwoTower final : public Task, public BatchWideLoss, public AssetSource {
+ public:
+  TwoTower(Ratings ratings, const Settings& settings, c10::Device device)
+      : catalogue_(std::move(ratings), settings),
+        train_(catalogue_, Part::kTrain, settings),
+        eval_(catalogue_, Part::kEval, settings),
+        width_(settings.option<std::int64_t>("dim")),
+        masks_hits_(settings.option<bool>("mask-hits")),
+        hides_users_(settings.option<double>("user-dropout") > 0),
+        towers_(settings,
+                {catalogue_.ratings.user_ids.size(), catalogue_.ratings.item_ids.size(),
+                 catalogue_.ratings.user_features.names.size(), catalogue_.ratings.item_features.names.size()},
+                device) {}
+
+  ModelTensors tensors() override { return towers_.tensors(); }
+
+  void set_training(bool /*training*/) override { all_items_.reset(); }
+  [[nodiscard]] const Dataset& train_data() const override { return train_; }
+  [[nodiscard]] const Dataset* eval_data() const override { return eval_.size() > 0 ? &eval_ : nullptr; }
+  [[nodiscard]] std::int64_t skipped_samples() const override { return catalogue_.ratings.skipped_rows; }
+
+  [[nodiscard]] Assets assets() const override {
+    const Ratings& ratings = catalogue_.ratings;
+    Assets assets{
+        .texts = {{"users", ratings.user_ids}, {"items", ratings.item_ids}},
+        .tensors = {{"seen.starts", borrowed(catalogue_.user_starts)}, {"seen.entries", borrowed(catalogue_.by_user)}}};
+    if (!ratings.item_features.labels.empty()) assets.texts["item_labels"] = ratings.item_features.labels;
+    add_features("user_features", ratings.user_features, assets);
+    add_features("item_features", ratings.item_features, assets);
+    for (const char* table : {"users", "items", "user_features", "item_features"}) {
+      if (assets.texts.contains(table)) assets.rows_named_by[std::string{table} + ".weight"] = table;
+    }
+    return assets;
+  }
+
+  // An item's vector, the log of its share of the data, and perhaps its id.
+  [[nodiscard]] std::int64_t shared_width() const override { return width_ + (masks_hits_ ? 3 : 1); }
+
+  Emitted emit(const Batch& batch) override {
+    const std::vector<at::Tensor> rows = histories_and_items(batch);
+    std::vector shared{towers_.items(rows[1], bags_in(batch, Field::kItemFeatures)), batch.tensors[Field::kLogShares]};
+    if (masks_hits_) {
+      const at::Tensor ids = batch.tensors[Field::kItems].unsqueeze(1);
+      shared.insert(shared.end(),
+                    {ids.floor_divide(kIdsInAFloat).to(at::kFloat), ids.remainder(kIdsInAFloat).to(at::kFloat)});
+    }
+    return {.own = users_of(batch, rows[0]), .shared = at::cat(shared, 1)};
+  }
+
+  // An item is a negative as often as it is popular. Subtracting its log share undoes that, so the scores estimate a
+  // softmax over all items (Yi et al., RecSys 2019).
+  Loss block_loss(const at::Tensor& own, const at::Tensor& all_shared, std::int64_t first) override {
+    const auto count = static_cast<double>(own.size(0));
+    if (!masks_hits_) return {in_batch_softmax_loss(own, all_shared, {}, first), count};
+    const at::Tensor halves = all_shared.detach().narrow(1, width_ + 1, 2).to(at::kLong);
+    const at::Tensor ids = halves.select(1, 0).mul(kIdsInAFloat).add_(halves.select(1, 1));
+    return {in_batch_softmax_loss(own, all_shared.narrow(1, 0, width_ + 1), ids, first), count};
+  }
+
+  // Ranks each sample's item among all items, a block of them at a time. A tie counts against it.
+  Tallies evaluate(const Batch& batch) override {
+    constexpr std::int64_t kItemsAtOnce = 16384;
+    if (!all_items_.defined()) all_items_ = towers_.all_items(catalogue_.ratings.item_features);
+    const at::Tensor users = users_of(batch, histories_and_items(batch)[0]);
+    const at::Tensor items = all_items_.index_select(0, batch.tensors[Field::kItems]);
+    const at::Tensor own_scores = users.mul(items).sum(1, /*keepdim=*/true);
+    at::Tensor beaten = at::empty({users.size(0)}, users.options().dtype(at::kLong)).zero_();
+    std::vector<at::Tensor> log_sums;
+    for (std::int64_t first = 0; first < all_items_.size(0); first += kItemsAtOnce) {
+      const at::Tensor scores = users.mm(all_items_.slice(0, first, first + kItemsAtOnce).t());
+      const at::Tensor ids = at::arange(first, first + scores.size(1), beaten.options());
+      // The item itself is left out by id, as its score here may differ from `own_scores` in the last bit.
+      beaten += scores.lt(own_scores).logical_and_(ids.ne(batch.tensors[Field::kItems].unsqueeze(1))).sum(1);
+      log_sums.push_back(scores.logsumexp(1, /*keepdim=*/true));
+    }
+    const at::Tensor ranks = beaten.neg_().add_(all_items_.size(0) - 1);
+    const auto count = static_cast<double>(users.size(0));
+    const auto recall = [&](const at::Tensor& of, int top) { return Tally{of.lt(top).sum().item<double>(), count}; };
+    const at::Tensor losses = at::cat(log_sums, 1).logsumexp(1, /*keepdim=*/true).sub(own_scores);
+    return {{"loss", {losses.sum().item<double>(), count}},
+            {"recall@10", recall(ranks, 10)},
+            {"recall@100", recall(ranks, 100)},
+            {"popularity_recall@100", recall(batch.tensors[Field::kPopularityRanks], 100)}};
+  }
+
+ private:
+  // Histories and items come from one lookup. Two would give autograd two sparse gradients, which it adds slowly.
+  [[nodiscard]] std::vector<at::Tensor> histories_and_items(const Batch& batch) const {
+    return towers_.mean_rows(batch.tensors[Field::kBagItems], batch.tensors[Field::kBagStarts]).chunk(2);
+  }
+
+  [[nodiscard]] at::Tensor users_of(const Batch& batch, const at::Tensor& histories) const {
+    return towers_.users(batch.tensors[Field::kUsers], hides_users_ ? batch.tensors[Field::kUsersShown] : at::Tensor{},
+                         histories, bags_in(batch, Field::kUserFeatures));
+  }
+
+  Catalogue catalogue_;
+  InteractionDataset train_;
+  InteractionDataset eval_;
+  std::int64_t width_;
+  bool masks_hits_;
+  bool hides_users_;
+  Towers towers_;
+  at::Tensor all_items_;  // Their vectors, for the length of one evaluation.
+};
+
+}  // namespace
+
+ModelInfo two_tower_info() {
+  return {
+      .name = "two-tower",
+      .summary = "a recommender with user and item tables, for a table of ratings",
+      .defaults = {.eval_share = 0.2,
+                   .epochs = 3,
+                   .batch = 1024,
+                   .optimizer = Optimizer::kAdagrad,
+                   .lr = 0.05,
+                   .epsilon = 1e-10,
+                   .warmup = 0.05},
+      .options = {
+          {"dim", "The length of a user's or an item's vector", std::int64_t{64}, 1, 65536},
+          {"history", "Add the mean of up to this many of a user's items to their vector", std::int64_t{0}, 0, 65536},
+          {"layers", "The widths of each tower's hidden layers, such as 256,128", std::string{}},
+          {"user-dropout", "Hide the user's id in this share of the samples, for the sake of new users", 0.0, 0, 1},
+          {"mask-hits", "Do not count other samples of the same item as negatives", false},
+          {"split", "The rows held out: random, the latest (time), or each user's latest (user-time)",
+           std::string{"random"}},
+          {"user-data", "A table that describes the users", std::string{}},
+          {"item-data", "A table that describes the items", std::string{}},
+          {"user-features", "The columns of --user-data to use, such as age:number,country", std::string{}},
+          {"item-features", "The columns of --item-data to use, such as genres:list,title:words", std::string{}},
+          {"user-column", "The users' column, by name or position from 1", std::string{}},
+          {"item-column", "The items' column, by name or position from 1", std::string{}},
+          {"time-column", "The times' column, by name or position from 1", std::string{}},
+          {"date-order", "How to read 01/02/24: dmy, mdy, ymd, or auto to let the other rows tell",
+           std::string{"auto"}}}};
+}
+
+std::unique_ptr<Task> make_two_tower(Ratings ratings, const Settings& settings, c10::Device device) {
+  return std::make_unique<TwoTower>(std::move(ratings), settings, device);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,89 @@
+#include <png.h>
+
+#include <array>
+#include <csetjmp>
+#include <new>
+
+#include "zoo/vision/readers/decoder.h"
+
+namespace lockstep {
+namespace {
+
+struct PngHandles {
+  PngHandles() = default;
+  PngHandles(const PngHandles&) = delete;
+  PngHandles& operator=(const PngHandles&) = delete;
+  ~PngHandles() { png_destroy_read_struct(&png, &info, nullptr); }
+
+  png_structp png = nullptr;
+  png_infop info = nullptr;
+};
+
+class PngFile final : public PictureFile, private PngHandles {
+ public:
+  explicit PngFile(Stream stream) : stream_(std::move(stream)) {
+    png = png_create_read_struct(PNG_LIBPNG_VER_STRING, this, give_up, [](png_structp, png_const_charp) {});
+    info = png_create_info_struct(png);
+    if (info == nullptr) throw std::bad_alloc{};
+    png_bytep exif = nullptr;
+    png_uint_32 exif_size = 0;
+    guarded([&] {
+      png_init_io(png, stream_.get());
+      // Colour profiles and texts are of no use here, and would have to be inflated.
+      png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);
+      png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_AS_DEFAULT, reinterpret_cast<png_const_bytep>("eXIf"), 1);
+      png_read_info(png, info);
+      png_get_eXIf_1(png, info, &exif_size, &exif);
+    });
+    stored_ = {png_get_image_height(png, info), png_get_image_width(png, info)};
+    require_within_limit(stored_);
+    if (exif != nullptr) orientation_ = Orientation{{exif, exif_size}};
+  }
+
+  [[nodiscard]] PictureSize size() const override { return orientation_.upright(stored_); }
+
+  RgbImage decode(double /*most_shrink*/) override {
+    const std::int64_t row_bytes = stored_.width * RgbImage::kChannels;
+    RgbImage picture{stored_, std::vector<std::uint8_t>(stored_.height * row_bytes)};
+    guarded([&] {
+      png_set_expand(png);
+      png_set_strip_16(png);
+      png_set_strip_alpha(png);
+      png_set_gray_to_rgb(png);
+      const int passes = png_set_interlace_handling(png);
+      png_read_update_info(png, info);
+      if (png_get_rowbytes(png, info) != static_cast<std::size_t>(row_bytes)) png_error(png, "its rows are not RGB");
+      for (std::int64_t row = 0; row < passes * stored_.height; ++row) {
+        png_read_row(png, picture.pixels.data() + (row % stored_.height * row_bytes), nullptr);
+      }
+    });
+    return orientation_.upright(std::move(picture));
+  }
+
+ private:
+  [[noreturn]] static void give_up(png_structp failed, png_const_charp complaint) {
+    auto& room = static_cast<PngFile*>(png_get_error_ptr(failed))->complaint_;
+    std::snprintf(room.data(), room.size(), "%s", complaint);
+    png_longjmp(failed, 1);
+  }
+
+  // libpng leaves by longjmp, so `calls` may own nothing that has a destructor.
+  template <class Calls>
+  void guarded(const Calls& calls) {
+    if (setjmp(png_jmpbuf(png)) != 0) {
+      refuse_picture(stream_.get(), "PNG", std::feof(stream_.get()) != 0 ? nullptr : complaint_.data());
+    }
+    calls();
+  }
+
+  Stream stream_;
+  std::array<char, 200> complaint_{};
+  PictureSize stored_;
+  Orientation orientation_;
+};
+
+}  // namespace
+
+std::unique_ptr<PictureFile> open_png(Stream stream) { return std::make_unique<PngFile>(std::move(stream)); }
+
+}  // namespace lockstep
