@@ -18,10 +18,10 @@ bool is_numeric(const std::string& address) {
 
 }  // namespace
 
-std::string CallingCard::encode() const { return text(name, ' ', port, ' ', joined(addresses, " ")); }
+std::string PeerAddress::encode() const { return text(name, ' ', port, ' ', joined(addresses, " ")); }
 
-CallingCard CallingCard::decode(const std::string& encoded) {
-  CallingCard card;
+PeerAddress PeerAddress::decode(const std::string& encoded) {
+  PeerAddress card;
   int port = 0;
   std::istringstream in{encoded};
   bool sound = in >> card.name >> port && port > 0 && port <= UINT16_MAX;

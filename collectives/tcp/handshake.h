@@ -14,13 +14,13 @@
 namespace lockstep {
 
 // How to reach a rank. It travels over the bootstrap.
-struct CallingCard {
+struct PeerAddress {
   std::string name;
   std::uint16_t port = 0;
   std::vector<std::string> addresses;  // Numeric, best first.
 
   [[nodiscard]] std::string encode() const;
-  static CallingCard decode(const std::string& encoded);  // Throws GroupError.
+  static PeerAddress decode(const std::string& encoded);  // Throws GroupError.
 };
 
 std::string introduction(int rank, std::string_view token);

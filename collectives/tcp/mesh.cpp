@@ -61,10 +61,10 @@ class Mesh::State {
     listen(one_host);
     const std::vector<std::string> mine = one_host ? std::vector<std::string>{} : outward_addresses();
     const std::vector<std::string> cards =
-        bootstrap.all_gather(CallingCard{name_, acceptor_.local_endpoint().port(), mine}.encode());
+        bootstrap.all_gather(PeerAddress{name_, acceptor_.local_endpoint().port(), mine}.encode());
     for (int rank = 0; rank < bootstrap.size(); ++rank) {
       Peer& peer = peers_[rank];
-      const CallingCard card = CallingCard::decode(cards[rank]);
+      const PeerAddress card = PeerAddress::decode(cards[rank]);
       peer.name = card.name;
       peer.port = card.port;
       std::vector<std::string> also_mine;  // Every Docker host has 172.17.0.1, say. These go last: they lead back here.

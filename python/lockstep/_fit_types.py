@@ -92,7 +92,7 @@ class Result:
 
 
 class Settings(TypedDict, total=False):
-    """The flags of `worker`, but for those that are parameters of `fit`. docs/settings.md describes them."""
+    """The flags of `worker`, but for those that are parameters of `fit`. docs/reference/settings.md describes them."""
 
     eval_share: float
     out: str | PathLike[str]

@@ -52,7 +52,7 @@ std::string sum_despite(const std::function<std::vector<FileDescriptor>(std::uin
   run_bootstrapped(3, [&](Bootstrap& real) {
     Overheard bootstrap{real};
     const auto group = connect_tcp(bootstrap, {.patience = {Seconds{60}}, .token = std::string{kToken}}, log);
-    const std::uint16_t port = CallingCard::decode(real.broadcast(bootstrap.last)).port;
+    const std::uint16_t port = PeerAddress::decode(real.broadcast(bootstrap.last)).port;
     std::vector<FileDescriptor> held;
     if (real.rank() == 1) held = strangers(port);
     if (real.rank() > 0) called.arrive_and_wait();

@@ -50,8 +50,8 @@ Message decode_and_expect_a_round_trip(const std::string& input) {
 
 TEST(Fuzz, CallingCards) {
   fuzz<GroupError>(
-      {CallingCard{"00ff", 4000, {"192.0.2.1", "2001:db8::1"}}.encode(), CallingCard{"a", 1}.encode()},
-      [](const std::string& input) { EXPECT_GT(decode_and_expect_a_round_trip<CallingCard>(input).port, 0); });
+      {PeerAddress{"00ff", 4000, {"192.0.2.1", "2001:db8::1"}}.encode(), PeerAddress{"a", 1}.encode()},
+      [](const std::string& input) { EXPECT_GT(decode_and_expect_a_round_trip<PeerAddress>(input).port, 0); });
 }
 
 TEST(Fuzz, Introductions) {

@@ -28,7 +28,7 @@ HABITS = (
     *("zero_grad", "zero_grad_in_place", "inner_backward", "penalty", "weights", "empty_nan", "empty_constant"),
     *("counter", "running_mean", "replaced_buffer", "rebound_buffer", "rotated_buffers", "flag"),
 )
-# As docs/python.md lists them, with what the refusal says.
+# As docs/reference/python.md lists them, with what the refusal says.
 REFUSABLE = {
     **dict.fromkeys(("queue", "fifo", "bank", "total", "maximum"), "a queue, a total or an extreme"),
     "writes_from_data": "every micro-batch makes the same change",
@@ -82,7 +82,7 @@ def clamp_grad(parameter):
 
 class Net(nn.Module):
     def __init__(self, case, chunk=None):
-        """With `chunk`, BatchNorm follows docs/training.md: over each micro-batch, and its changes averaged."""
+        """With `chunk`, BatchNorm follows docs/reference/training.md: over each micro-batch, and its changes averaged."""
         super().__init__()
         torch.manual_seed(case.seed)
         self.has, self.chunk = case.habits.__contains__, chunk

@@ -1,4 +1,4 @@
-// Everything that a user can set. Each field is a flag and a key of the job file; docs/settings.md describes them.
+// Everything that a user can set. Each field is a flag and a key of the job file; docs/reference/settings.md describes them.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// Streams the rows of a delimited table as people save them. docs/data.md lists the forms.
+// Streams the rows of a delimited table as people save them. docs/reference/data.md lists the forms.
 #pragma once
 
 #include <deque>

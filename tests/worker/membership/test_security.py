@@ -163,7 +163,7 @@ def test_a_token_file_that_others_can_read_is_mentioned(start, tmp_path):
 
 @pytest.fixture(scope="module")
 def pem(tmp_path_factory):
-    """ours and theirs each sign themselves, and are made as docs/security.md says."""
+    """ours and theirs each sign themselves, and are made as docs/reference/security.md says."""
     needs.programs("openssl")
     folder = tmp_path_factory.mktemp("tls")
     for name in ("ours", "theirs"):

@@ -1,4 +1,4 @@
-// Sets of transcribed clips. Only the list is held; the sound stays on disk. docs/data.md describes the layouts.
+// Sets of transcribed clips. Only the list is held; the sound stays on disk. docs/reference/data.md describes the layouts.
 #pragma once
 
 #include <functional>

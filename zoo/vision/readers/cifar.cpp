@@ -65,7 +65,7 @@ const Edition& edition_of(std::string_view bytes, const fs::path& path) {
   }
   if (lower_case(path.filename()).find(".bin") == std::string::npos) {
     throw InputError{
-        text(named(path), " is neither an IDX nor a CIFAR binary file; docs/data.md lists what can be read")};
+        text(named(path), " is neither an IDX nor a CIFAR binary file; docs/reference/data.md lists what can be read")};
   }
   const Edition& likely = kEditions[kEditions[1].plausible_records(bytes) > kEditions[0].plausible_records(bytes) &&
                                             !lower_case(path.filename()).starts_with("data_batch")
