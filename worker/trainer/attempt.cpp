@@ -103,12 +103,13 @@ Loss Attempt::backward(std::size_t micro_batch, const Loss& loss) {
     throw InputError{"the task's loss must be one number: sum it over the micro-batch"};
   }
   double weight = loss.weight;
-  weight_on_device_ = replica_.script != nullptr ? replica_.script->take_weight_on_device() : at::Tensor{};
+  weight_on_device_ =
+      replica_.interfaces.script != nullptr ? replica_.interfaces.script->take_weight_on_device() : at::Tensor{};
   if (weight_on_device_.defined() && !loss.sum.requires_grad())
     weight = std::exchange(weight_on_device_, {}).item<double>();
   if (terms_->weightless.contains(micro_batch) || (weight == 0 && !weight_on_device_.defined())) {
     weight_on_device_.reset();
-    if (replica_.script != nullptr) group_.forget_grads();
+    if (replica_.interfaces.script != nullptr) group_.forget_grads();
     return {};
   }
   if (!loss.sum.requires_grad()) {
@@ -155,7 +156,8 @@ void Attempt::end() {
   group_.dense->report(vote_);
   if (!thawed_.empty()) vote_.raise(VoteFlag::kThawed);
   if (replica_.watch.wrote()) vote_.raise(VoteFlag::kWrote);
-  if (replica_.script != nullptr && std::ranges::any_of(replica_.model.dense(), has_hooks, &Parameter::tensor)) {
+  if (replica_.interfaces.script != nullptr &&
+      std::ranges::any_of(replica_.model.dense(), has_hooks, &Parameter::tensor)) {
     vote_.raise(VoteFlag::kParameterHooks);
   }
 }

@@ -25,7 +25,7 @@ Changes changes_by(Replica& replica, const std::vector<Samples>& passes, std::ui
     replica.compute.seed(seed);
     try {
       const Autocast autocast{replica.compute.device().type(), replica.settings.precision};
-      dynamic_cast<SampleLoss&>(replica.task).loss(batch);
+      replica.interfaces.sample_loss->loss(batch);
     } catch (const std::exception&) {
       replica.watch.take_back();
       throw;

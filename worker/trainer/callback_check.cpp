@@ -23,14 +23,14 @@ std::set<std::string> switches_of(Script* script) { return lines_of(script != nu
 
 void CallbackCheck::before() {
   replica_.watch.mark();
-  switches_ = switches_of(replica_.script);
+  switches_ = switches_of(replica_.interfaces.script);
 }
 
 // Numbers are all equal if their variance is zero, which every rank can tell from their sum and that of their squares.
 CallbackCheck::Votes CallbackCheck::after() {
   constexpr std::size_t kHashes = 1 << 23;  // Small enough for the squares of 65,536 ranks.
   changed_ = replica_.watch.changed();
-  const std::set<std::string> before = std::exchange(switches_, switches_of(replica_.script));
+  const std::set<std::string> before = std::exchange(switches_, switches_of(replica_.interfaces.script));
   std::vector<std::string> lines;
   std::ranges::set_symmetric_difference(before, switches_, std::back_inserter(lines));
   switched_ = joined(lines, "\n");

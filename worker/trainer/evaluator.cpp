@@ -63,7 +63,7 @@ std::optional<Evaluation> Evaluator::run(const std::function<bool()>& stop_wante
     if (stops > 0 && first + round < chunks.size()) return std::nullopt;
   }
   Evaluation evaluation = total(by_chunk);
-  if (replica_.script != nullptr) measure_gathered(evaluation);
+  if (replica_.interfaces.script != nullptr) measure_gathered(evaluation);
   evaluation.samples -= settle(bad);
   return evaluation;
 }
@@ -106,7 +106,9 @@ Tallies Evaluator::evaluate(const MicroBatch& chunk) {
         tallies[name].weight += tally.weight;
       }
       replica_.watch.take_back();
-      if (const std::string kept = replica_.script != nullptr ? replica_.script->take_gathered() : ""; !kept.empty()) {
+      if (const std::string kept =
+              replica_.interfaces.script != nullptr ? replica_.interfaces.script->take_gathered() : "";
+          !kept.empty()) {
         gathered_ += text(chunk.first + chunk.size() - std::ssize(rest), " ", kept.size(), ":", kept);
       }
       rest = rest.subspan(part.size());
@@ -140,7 +142,7 @@ void Evaluator::measure_gathered(Evaluation& evaluation) {
     std::vector<std::string> in_order;
     in_order.reserve(by_place.size());
     for (auto& [place, kept] : by_place) in_order.push_back(std::move(kept));
-    for (const auto& [name, value] : replica_.script->measure_gathered(in_order)) {
+    for (const auto& [name, value] : replica_.interfaces.script->measure_gathered(in_order)) {
       results += text(std::quoted(name), std::bit_cast<std::uint64_t>(value));
     }
   });

@@ -58,12 +58,12 @@ void Group::clear_gradients() {
   forget_grads();
   dense->clear();
   tables->clear();
-  in_our_backward_ = replica_.script == nullptr;
+  in_our_backward_ = replica_.interfaces.script == nullptr;
 }
 
 void Group::backward(const std::vector<at::Tensor>& outputs, const std::vector<at::Tensor>& their_gradients) {
   std::optional<HooksSetAside> for_the_totals;
-  if (replica_.script != nullptr) {
+  if (replica_.interfaces.script != nullptr) {
     refuse_gradients_left_in(replica_.model.dense());
     refuse_gradients_left_in(replica_.model.tables());
     for_the_totals.emplace(replica_.model.dense());

@@ -12,15 +12,16 @@ namespace lockstep {
 Replica::Replica(const Settings& run_settings, Task& run_task, Compute& own_compute)
     : settings(run_settings),
       task(run_task),
-      script(dynamic_cast<Script*>(&task)),
+      interfaces(task),
       compute(own_compute),
       model(task.tensors(), compute.device(),
-            script != nullptr ? script->unproven_buffers() : std::vector<std::string>{}),
-      watch(model, compute.kernels(), script),
+            interfaces.script != nullptr ? interfaces.script->unproven_buffers() : std::vector<std::string>{}),
+      watch(model, compute.kernels(), interfaces.script),
       accumulator(settings.exact ? make_fixed_point_accumulator(compute.kernels(), counters)
                                  : make_float_accumulator(compute.kernels())),
-      updater(make_updater_for(task, settings, model, compute.kernels())) {
-  if (script != nullptr) compute.charge(script->uncounted_bytes());
+      updater(interfaces.updater != nullptr ? interfaces.updater->make_updater(settings, model, compute.kernels())
+                                            : make_fused_updater(settings, model, compute.kernels())) {
+  if (interfaces.script != nullptr) compute.charge(interfaces.script->uncounted_bytes());
   if (needs_loss_scale(settings.precision, compute.device().type(), model.is_recurrent())) {
     counters.loss_scale_exponent = LossScale::kFirstExponent;
   }
@@ -35,7 +36,7 @@ void Replica::fill_registry() {
   registry.add(counters);
   model.register_in(registry);
   updater->register_in(registry);
-  if (script != nullptr) registry.add("script", script->own_state(), /*replicated=*/false);
+  if (interfaces.script != nullptr) registry.add("script", interfaces.script->own_state(), Placement::kRankZero);
 }
 
 void Replica::thaw(const std::set<std::string>& names) {

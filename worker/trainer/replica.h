@@ -4,7 +4,7 @@
 #include "worker/compute/compute.h"
 #include "worker/trainer/accumulator.h"
 #include "worker/trainer/phases.h"
-#include "worker/trainer/updater.h"
+#include "worker/trainer/task_interfaces.h"
 #include "worker/trainer/weight_watch.h"
 
 namespace lockstep {
@@ -21,7 +21,7 @@ struct Replica {
 
   const Settings& settings;
   Task& task;
-  Script* script;  // The task, if it is one.
+  const TaskInterfaces interfaces;
   Compute& compute;
   Counters counters;
   Model model;

@@ -13,8 +13,8 @@ namespace lockstep {
 namespace {
 
 std::unique_ptr<LossStage> make_stage(Replica& replica, Group& group, Log& log) {
-  if (auto* loss = dynamic_cast<BatchWideLoss*>(&replica.task)) return make_batch_wide_stage(*loss, replica, group);
-  return make_sample_stage(dynamic_cast<SampleLoss&>(replica.task), replica, group, log);
+  if (auto* loss = replica.interfaces.batch_wide_loss) return make_batch_wide_stage(*loss, replica, group);
+  return make_sample_stage(*replica.interfaces.sample_loss, replica, group, log);
 }
 
 double samples_in(const StepWork& work) { return static_cast<double>(std::max<std::int64_t>(work.samples, 1)); }
@@ -47,7 +47,7 @@ StepOutcome Step::run(double learning_rate, const StopWanted& stop_wanted) {
   replica_.watch.begin(WeightWatch::Passes::kOfAStep);
   replica_.model.statistics().remember();
   committed_ = divisor_is_settled_ = false;
-  terms_ = {.divisor_is_a_guess = replica_.script != nullptr && !loss_scale_.in_use()};
+  terms_ = {.divisor_is_a_guess = replica_.interfaces.script != nullptr && !loss_scale_.in_use()};
 
   Verdict verdict = Verdict::kRedo;
   double worked_before = 0;
@@ -214,7 +214,7 @@ void Step::leave_out_bad_samples(std::int64_t step) {
 
 // What only a script can need, between an attempt that went well and its update.
 Step::Verdict Step::follow_script(const StepWork& work) {
-  if (replica_.script == nullptr) return Verdict::kCommit;
+  if (replica_.interfaces.script == nullptr) return Verdict::kCommit;
   if (work.micro_batches.size() > 1 && totals_.unproven_buffers_changed() && !std::exchange(buffers_probed_, true)) {
     together(group_.host, [&] {
       if (group_.rank() == 0) require_buffers_to_bear_averaging(replica_, work, log_);
@@ -227,7 +227,7 @@ Step::Verdict Step::follow_script(const StepWork& work) {
     try {
       totals_.run_hooks(mean_scale());
     } catch (const std::exception&) {
-      dynamic_cast<SampleLoss&>(replica_.task).explain_failed_backward();
+      replica_.interfaces.sample_loss->explain_failed_backward();
       throw;
     }
   });

@@ -15,8 +15,8 @@ constexpr std::int64_t kMostSkippedInARow = 20;
 constexpr std::int64_t kSkipsExplained = 10;  // Finding the samples costs a forward pass for each.
 constexpr std::int64_t kStepsToShowAGradient = 100;
 
-BatchPlan checked_plan(const Settings& settings, Task& task) {
-  if (dynamic_cast<SampleLoss*>(&task) == nullptr && dynamic_cast<BatchWideLoss*>(&task) == nullptr) {
+BatchPlan checked_plan(const Settings& settings, const Task& task, const TaskInterfaces& interfaces) {
+  if (interfaces.sample_loss == nullptr && interfaces.batch_wide_loss == nullptr) {
     throw InputError{"the task has no loss: derive it from SampleLoss or BatchWideLoss too"};
   }
   const std::int64_t least = task.least_micro_batch();
@@ -58,10 +58,11 @@ struct Trainer::InGroup {
 Trainer::Trainer(const Settings& settings, Task& task, Compute& compute, Log& log)
     : replica_(settings, task, compute),
       log_(log),
-      plan_(checked_plan(settings, task)),
+      plan_(checked_plan(settings, task, replica_.interfaces)),
       last_step_(settings.steps > 0 ? settings.steps : settings.epochs * plan_.steps_per_epoch()) {
   task.set_training(true);
-  if (replica_.script != nullptr) replica_.script->show_gradients_with([this] { in_group_->step.show_gradients(); });
+  if (replica_.interfaces.script != nullptr)
+    replica_.interfaces.script->show_gradients_with([this] { in_group_->step.show_gradients(); });
 }
 
 Trainer::~Trainer() = default;

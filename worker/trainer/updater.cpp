@@ -108,12 +108,6 @@ std::vector<std::string> Updater::never_updated() const {
   return names;
 }
 
-std::unique_ptr<Updater> make_updater_for(Task& task, const Settings& settings, const Model& model, Device& device) {
-  auto* const source = dynamic_cast<UpdaterSource*>(&task);
-  return source != nullptr ? source->make_updater(settings, model, device)
-                           : make_fused_updater(settings, model, device);
-}
-
 AveragedWeights::AveragedWeights(Updater& updater, const Model& model, std::int64_t updates) {
   const std::vector<Updater::Average> averages = updater.averages(updates);
   for (const auto& [parameter, values] : averages) {

@@ -91,8 +91,6 @@ class UpdaterSource {
   virtual std::unique_ptr<Updater> make_updater(const Settings& settings, const Model& model, Device& device) = 0;
 };
 
-std::unique_ptr<Updater> make_updater_for(Task& task, const Settings& settings, const Model& model, Device& device);
-
 // While it lives, the model computes with its averaged weights.
 class AveragedWeights {
  public:
