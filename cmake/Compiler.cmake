@@ -31,7 +31,7 @@ if(LOCKSTEP_CCACHE)
 endif()
 
 add_library(lockstep_options INTERFACE)
-target_include_directories(lockstep_options INTERFACE "${PROJECT_SOURCE_DIR}")
+target_include_directories(lockstep_options INTERFACE "${PROJECT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/include")
 target_compile_definitions(lockstep_options INTERFACE LOCKSTEP_VERSION="${PROJECT_VERSION}")
 target_link_libraries(lockstep_options INTERFACE ${CMAKE_DL_LIBS} rt)  # Before glibc 2.34, they are not part of libc.
 # A fused multiply-add rounds once where other hardware rounds twice, and replicas must agree to the bit.

@@ -45,7 +45,7 @@ endfunction()
 lockstep_shared_library(collectives PARTS base kernels cuda_host cuda_kernels collectives connect mpi nccl sparse)
 lockstep_shared_library(control ABOVE collectives
   PARTS console credentials address proto coordinator status launch files settings checkpoint tensorboard_proto report
-    worker_proto plan phases monitoring card)
+    worker_proto run_proto agreement plan phases monitoring card)
 lockstep_shared_library(trainer ABOVE control collectives PARTS trainer job)
 
 # For users' programs: the toolchain's GNU linker would look for those libraries under its sysroot alone.

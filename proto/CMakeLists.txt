@@ -13,7 +13,7 @@ lockstep_library(lockstep_proto SOURCES "${stem}.pb.cc" "${stem}.grpc.pb.cc" PUB
 target_include_directories(lockstep_proto SYSTEM PUBLIC "${root}")
 target_compile_options(lockstep_proto PRIVATE -O1)
 
-foreach(name tensorboard worker)
+foreach(name run tensorboard worker)
   set(stem "${root}/proto/${name}")
   add_custom_command(OUTPUT "${stem}.pb.h" "${stem}.pb.cc"
     COMMAND "${LOCKSTEP_PROTOC}" "--proto_path=${PROJECT_SOURCE_DIR}" "--cpp_out=${root}"

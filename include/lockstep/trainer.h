@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/random.h"
 #include "worker/job/worker.h"
+#include "worker/task/assets.h"
 #include "worker/task/bad_sample.h"
 #include "worker/task/module_tensors.h"
 #include "worker/task/pictures.h"

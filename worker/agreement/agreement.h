@@ -1,4 +1,4 @@
-// Turns what went wrong on some ranks into one failure that all ranks know, so that it is told once and nobody waits.
+// Turns an error on some ranks into one failure on all ranks, so that it is reported once and no rank is left waiting.
 #pragma once
 
 #include <optional>
@@ -16,7 +16,7 @@ struct Problem {
   std::string message;
 };
 
-// Thrown on every rank alike. The group still works.
+// Every rank throws the same one, and the communicator is still usable.
 class AgreedFailure : public std::runtime_error {
  public:
   AgreedFailure(ExitStatus status, const std::string& message) : std::runtime_error(message), status_(status) {}
@@ -40,7 +40,7 @@ struct RankGroup {
 };
 std::vector<RankGroup> group_by_value(const std::vector<std::string>& by_rank);
 
-// Of several groups: "rank 1 differs from that on ranks 0, 2".
+// Describes two or more groups, as in "rank 1 differs from that on ranks 0, 2".
 std::string odd_ones_out(const std::vector<RankGroup>& groups);
 
 }  // namespace lockstep

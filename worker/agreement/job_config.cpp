@@ -1,31 +1,37 @@
 #include "worker/agreement/job_config.h"
 
 #include <cstdlib>
-#include <iomanip>
 #include <map>
 
 #include "base/text.h"
 #include "worker/agreement/agreement.h"
+#include "worker/agreement/string_lists.h"
 #include "worker/settings/job_file.h"
 
 namespace lockstep {
 namespace {
 
-std::map<std::string, std::string> decode(const std::string& encoded) {
+std::string encode_config(const JobConfig& config) {
+  std::vector<std::string> pairs;
+  for (const ConfigEntry& entry : config) pairs.insert(pairs.end(), {entry.what, entry.value});
+  return pack_strings(pairs);
+}
+
+std::map<std::string, std::string> decode_config(const std::string& encoded) {
+  const std::vector<std::string> pairs = unpack_strings(encoded);
   std::map<std::string, std::string> values;
-  std::istringstream in{encoded};
-  for (std::string what, value; in >> std::quoted(what) >> std::quoted(value);) values[what] = value;
+  for (std::size_t at = 0; at + 1 < pairs.size(); at += 2) values[pairs[at]] = pairs[at + 1];
   return values;
 }
 
 }  // namespace
 
-// Which keys there are follows from the first three, so those are compared before any other.
-JobConfig terms_of(const Settings& settings) {
+// The first three entries decide which others there are, so they are compared first.
+JobConfig config_of(const Settings& settings) {
   const char* const remedy = "Give every worker the same job file and flags.";
-  JobConfig terms{{"their release of Lockstep", LOCKSTEP_VERSION, "Run the same build everywhere."},
-                  {"--model", settings.model, remedy},
-                  {"--exact", settings.exact ? "on" : "off", remedy}};
+  JobConfig config{{"their release of Lockstep", LOCKSTEP_VERSION, "Run the same build everywhere."},
+                   {"--model", settings.model, remedy},
+                   {"--exact", settings.exact ? "on" : "off", remedy}};
   std::map<std::string, std::string> shared = defining_settings(settings);
   shared.erase("model");
   shared.erase("exact");
@@ -42,44 +48,37 @@ JobConfig terms_of(const Settings& settings) {
                  {"transport", text(static_cast<int>(settings.transport))},
                  {"wire", text(static_cast<int>(settings.wire))},
                  {"sparse-scheme", text(static_cast<int>(settings.sparse_scheme))}});
-  for (const auto& [key, value] : shared) terms.push_back({"--" + key, value, remedy});
-  return terms;
+  for (const auto& [key, value] : shared) config.push_back({"--" + key, value, remedy});
+  return config;
 }
 
-void require_same_terms(HostValues& host, const JobConfig& mine) {
-  if (group_by_value(host.all_gather(encode(mine))).size() == 1) return;
-  for (const ConfigEntry& term : mine) require_alike(host, term.what, term.value, term.remedy);
+void require_same_config(HostValues& host, const JobConfig& mine) {
+  if (group_by_value(host.all_gather(encode_config(mine))).size() == 1) return;
+  for (const ConfigEntry& entry : mine) require_alike(host, entry.what, entry.value, entry.remedy);
 }
 
-std::string encode(const JobConfig& terms) {
-  std::string encoded;
-  for (const ConfigEntry& term : terms) encoded += text(std::quoted(term.what), std::quoted(term.value));
-  return encoded;
+std::string encode_config_message(const JobConfig& config, const InheritedSettings& inherited) {
+  JobConfig all{{"micro_batch", text(inherited.micro_batch)},
+                {"threads", text(inherited.threads)},
+                {"tf32_is_off", text(inherited.tf32_is_off)},
+                {"cudnn_autotune_is_off", text(inherited.cudnn_autotune_is_off)}};
+  all.insert(all.end(), config.begin(), config.end());
+  return encode_config(all);
 }
 
-void require_terms_of_job(const JobConfig& mine, const std::string& jobs) {
-  std::map<std::string, std::string> theirs = decode(jobs);
-  for (const ConfigEntry& term : mine) {
-    if (theirs[term.what] == term.value) continue;
-    throw InputError{text("this worker cannot join, as it and the job's workers differ in ", term.what, ": ",
-                          term.value, " here; ", theirs[term.what], " there. ", term.remedy)};
+InheritedSettings inherited_from_message(const std::string& encoded) {
+  std::map<std::string, std::string> theirs = decode_config(encoded);
+  const auto number = [&](const char* key) { return std::strtoll(theirs[key].c_str(), nullptr, /*base=*/10); };
+  return {number("micro_batch"), number("threads"), number("tf32_is_off") != 0, number("cudnn_autotune_is_off") != 0};
+}
+
+void require_config_of_job(const JobConfig& mine, const std::string& encoded) {
+  std::map<std::string, std::string> theirs = decode_config(encoded);
+  for (const ConfigEntry& entry : mine) {
+    if (theirs[entry.what] == entry.value) continue;
+    throw InputError{text("this worker cannot join, as it and the job's workers differ in ", entry.what, ": ",
+                          entry.value, " here; ", theirs[entry.what], " there. ", entry.remedy)};
   }
-}
-
-JobConfig switches_of(const Settings& settings) {
-  return {{"TF32 is off", text(settings.tf32_is_named && !settings.tf32), ""},
-          {"autotuning is off", text(settings.cudnn_autotune_is_named && !settings.cudnn_autotune), ""}};
-}
-
-void adopt_settings_of_job(Settings& settings, const std::string& jobs) {
-  std::map<std::string, std::string> theirs = decode(jobs);
-  settings.tf32_is_named |= theirs["TF32 is off"] == "1";
-  settings.cudnn_autotune_is_named |= theirs["autotuning is off"] == "1";
-  if (!settings.exact) return;
-  constexpr int kDecimal = 10;
-  if (settings.micro_batch == 0)
-    settings.micro_batch = std::strtoll(theirs["--micro-batch"].c_str(), nullptr, kDecimal);
-  if (settings.threads == 0) settings.threads = std::strtoll(theirs["--threads"].c_str(), nullptr, kDecimal);
 }
 
 }  // namespace lockstep

@@ -1,13 +1,9 @@
-// What all workers of a job must have alike. A group compares them as it forms; a newcomer does so alone, beforehand,
-// so that one which differs is turned away without disturbing the rest.
+// What all workers of a job must have in common. A group compares it as it forms. A worker that joins later compares it
+// alone first, so that one which differs is refused without interrupting the others.
 #pragma once
 
-#include <span>
-#include <string>
-#include <vector>
-
 #include "collectives/host_values.h"
-#include "worker/settings/settings.h"
+#include "worker/settings/resolve.h"
 
 namespace lockstep {
 
@@ -18,21 +14,17 @@ struct ConfigEntry {
 };
 using JobConfig = std::vector<ConfigEntry>;
 
-// The release, the defining settings, and the others that decide which collective comes next.
-JobConfig terms_of(const Settings& settings);
+// The release, the settings that define the run, and those that decide which collective comes next.
+JobConfig config_of(const Settings& settings);
 
-// Collective. Throws AgreedFailure, which names the first term that differs and the ranks on each side.
-void require_same_terms(HostValues& host, const JobConfig& mine);
+// Collective. Throws AgreedFailure, which names the first entry that differs and the ranks on each side.
+void require_same_config(HostValues& host, const JobConfig& mine);
 
-std::string encode(const JobConfig& terms);
+// The config as the coordinator passes it to a joining worker, with the settings that such a worker inherits.
+std::string encode_config_message(const JobConfig& config, const InheritedSettings& inherited);
 
-// Throws InputError if a term differs from the job's.
-void require_terms_of_job(const JobConfig& mine, const std::string& jobs);
-
-// What a joiner takes over from the job, and is not compared in.
-JobConfig switches_of(const Settings& settings);
-
-// Fills in what is left to be chosen: those switches, and the micro-batch and threads of an exact run.
-void adopt_settings_of_job(Settings& settings, const std::string& jobs);
+// These read that message. They throw InputError, the second also if an entry differs from the job's.
+InheritedSettings inherited_from_message(const std::string& encoded);
+void require_config_of_job(const JobConfig& mine, const std::string& encoded);
 
 }  // namespace lockstep

@@ -1,5 +1,5 @@
 lockstep_library(lockstep_job SOURCES job.cpp job_set_up.cpp torch_store.cpp worker.cpp
   PUBLIC lockstep_launch lockstep_trainer
-  PRIVATE lockstep_monitoring lockstep_worker_proto)
+  PRIVATE lockstep_monitoring)
 # It runs between steps, never inside one, and LibTorch's templates are slow to optimise.
 target_compile_options(lockstep_job PRIVATE -O1)

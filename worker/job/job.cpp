@@ -7,16 +7,16 @@
 namespace lockstep {
 
 Job::Job(Settings settings, const ModelEntry& model, Member& member, Console& console)
-    : settings_(std::move(settings)), model_(model), member_(member), console_(console), log_once_(console) {}
+    : asked_(std::move(settings)), model_(model), member_(member), console_(console), log_once_(console) {}
 
 ExitStatus Job::run(StopSignals& signals, bool terminal) {
-  GroupChange change = member_.is_outside() ? come_in(signals) : GroupChange{GroupChange::Kind::kRegrouped};
+  GroupChange change = member_.is_outside() ? join_running_job(signals) : GroupChange{GroupChange::Kind::kRegrouped};
   while (change.kind == GroupChange::Kind::kRegrouped) {
     log_once_.speaks = member_.rank() == 0;
     if (!change.explanation.empty()) log_once_.warn(change.explanation);
     std::optional<GroupError> error;
     try {
-      if (const std::optional<ExitStatus> status = take_part(signals, terminal)) {
+      if (const std::optional<ExitStatus> status = train_in_group(signals, terminal)) {
         member_.leave(*status);
         return *status;
       }
@@ -26,18 +26,18 @@ ExitStatus Job::run(StopSignals& signals, bool terminal) {
     }
     change = change_group(error, signals);
   }
-  return meet_the_end(change);
+  return end_job(change);
 }
 
-// Loading may take minutes, for which the job should not stand still.
-GroupChange Job::come_in(const StopSignals& signals) {
-  if (const std::string terms = member_.await_terms([&] { return signals.raised(); }); !terms.empty()) {
+// Loads the data and the model before it asks to enter, since that may take minutes and the job would have to wait.
+GroupChange Job::join_running_job(const StopSignals& signals) {
+  if (const std::string config = member_.await_terms([&] { return signals.raised(); }); !config.empty()) {
     member_.set_progress(0, "loading");
-    came_in_late_ = true;
-    adopt_settings_of_job(settings_, terms);
-    require_terms_of_job(terms_of(settings_), terms);
+    joined_late_ = true;
+    shared_.emplace(inherit(asked_, inherited_from_message(config)));
+    require_config_of_job(config_of(*shared_), config);
     make_replica();
-    require_terms_of_job(terms_of_replica(), terms);
+    require_config_of_job(config_of_replica(), config);
   }
   member_.set_progress(0, "");
   console_.info("The job is under way. This worker joins it at a step's edge, once there is room.");
@@ -51,7 +51,7 @@ GroupChange Job::change_group(const std::optional<GroupError>& error, const Stop
   });
   if (change.kind != GroupChange::Kind::kDismissed) return change;
   log_once_.speaks = false;
-  if (copy_ == Copy::kWhole) copy_ = Copy::kSpoiled;
+  if (state_ == StateHealth::kValid) state_ = StateHealth::kInvalid;
   drop_folder();
   console_.warn(text("this worker was left out, and will join again with the others' state: ", change.explanation));
   return member_.enter([&] { return signals.raised(); });
@@ -59,7 +59,7 @@ GroupChange Job::change_group(const std::optional<GroupError>& error, const Stop
 
 ExitStatus Job::withdraw() {
   member_.set_progress(trainer_->replica().counters.step, "saving");
-  drop_folder();  // Which waits for a save that is under way, before another rank takes the folder.
+  drop_folder();  // This waits for any save in progress, before another rank takes the folder.
   member_.withdraw();
   console_.info(text("This worker leaves after step ", trainer_->replica().counters.step,
                      ", as SIGTERM asked it to. The others go on."));
@@ -67,7 +67,7 @@ ExitStatus Job::withdraw() {
   return kExitStopped;
 }
 
-ExitStatus Job::meet_the_end(const GroupChange& change) {
+ExitStatus Job::end_job(const GroupChange& change) {
   const bool has_run = holds_the_run();
   if (change.kind == GroupChange::Kind::kConcluded) {
     if (has_run) run_->conclude_alone(change.status);
@@ -82,22 +82,30 @@ ExitStatus Job::meet_the_end(const GroupChange& change) {
     record_failure(change.explanation);
     return kExitFailed;
   }
-  member_.wait_for_rank_zero();  // Which saves first, if it can. It may also be the only one that sees the folder.
+  member_.wait_for_rank_zero();  // Rank 0 saves first if it can, as it may be the only rank that sees the folder.
   return rescue(change.explanation) ? member_.status_after_loss() : kExitFailed;
 }
 
-bool Job::holds_the_run() { return run_ && run_->notes().begun && copy_ == Copy::kWhole; }
+bool Job::holds_the_run() { return run_ && run_->notes().begun && state_ == StateHealth::kValid; }
 
 bool Job::rescue(const std::string& why) {
-  bool saved = true;
-  if (holds_the_run() && !run_->state_in_doubt()) {
-    member_.set_progress(trainer_->replica().counters.step, "saving");
-    drop_folder();
-    saved = save_last_step({member_.group(), member_.rank(), settings_, model_.info, trainer_->replica(), run_->notes(),
-                            monitor_, run_->summary(RunStatus::kStopped, why), run_->is_at_its_best()},
-                           console_);
-  }
-  return saved;
+  if (!holds_the_run() || run_->state_in_doubt()) return true;
+  Counters& counters = trainer_->replica().counters;
+  member_.set_progress(counters.step, "saving");
+  drop_folder();
+  const Summary summary = run_->summary(RunStatus::kStopped, why);
+  const auto write = [&](RunFolder& folder) {
+    RunFiles files{folder, *shared_, model_.info, trainer_->replica(), console_};
+    files.take_over(run_->notes());
+    folder.write_summary(summary);
+    monitor_.end(summary, folder.path());
+    if (counters.step == 0) return;
+    counters.finished_at = 0;  // The summary now says "stopped", so the next start must finish the run again.
+    files.save_now(run_->is_at_its_best());
+    console_.info(text("Saved step ", counters.step, ". Run the same command to continue."));
+  };
+  return save_last_step(
+      {member_.group(), member_.rank(), counters.step, asked_.out, Seconds{asked_.stall_timeout}, write}, console_);
 }
 
 void Job::drop_folder() {

@@ -1,5 +1,5 @@
-// One worker's way through a job: from group to group, until the run ends or nothing more can be done. Each stage of a
-// group's set-up ends in an agreement, so whatever is wrong on any rank is told once.
+// Takes one worker through a job, from group to group, until the run ends or cannot go on. The ranks compare errors
+// after each stage of a group's set-up, so an error on any rank is reported once.
 #pragma once
 
 #include <atomic>
@@ -20,7 +20,7 @@ class Job {
   void record_failure(const std::string& why);
 
  private:
-  // For what all ranks would say alike.
+  // For messages that every rank would otherwise repeat.
   class RankZeroLog final : public Log {
    public:
     explicit RankZeroLog(Log& console) : console_(console) {}
@@ -34,42 +34,41 @@ class Job {
     Log& console_;
   };
 
-  enum class Copy : std::uint8_t {
-    kPristine,  // As the seed made it.
-    kWhole,
-    kSpoiled,  // Half overwritten, or left behind by the job.
+  enum class StateHealth : std::uint8_t {
+    kInitial,  // As the seed made it.
+    kValid,
+    kInvalid,  // Half overwritten, or stale because the job went on without this worker.
   };
 
-  GroupChange come_in(const StopSignals& signals);
+  GroupChange join_running_job(const StopSignals& signals);
   GroupChange change_group(const std::optional<GroupError>& error, const StopSignals& signals);
   ExitStatus withdraw();
-  ExitStatus meet_the_end(const GroupChange& change);
+  ExitStatus end_job(const GroupChange& change);
   [[nodiscard]] bool holds_the_run();
   bool rescue(const std::string& why);  // False if the last step should have been saved and was not.
   void drop_folder();
 
   // job_set_up.cpp
-  std::optional<ExitStatus> take_part(StopSignals& signals, bool terminal);
+  std::optional<ExitStatus> train_in_group(StopSignals& signals, bool terminal);
   void set_up(StopSignals& signals, bool terminal);
   void hold_folder();
-  void settle_exact_settings(HostValues& host);
-  void keep_stored_switches(HostValues& host);
+  InheritedSettings inherited_from_folder(HostValues& host);
   [[nodiscard]] bool starts_afresh() const;
-  [[nodiscard]] std::optional<Settings> settings_to_continue() const;
   void make_replica();
-  void make_compute();
-  [[nodiscard]] JobConfig terms_of_replica();
+  void make_compute(const Settings& settings);
+  [[nodiscard]] JobConfig config_of_replica();
   void share_state(Communicator& communicator, HostValues& host);
   void read_state();
 
-  Settings settings_;  // As asked for. The run stores these, so that "auto" is worked out anew on the next machine.
-  Settings running_;   // As they apply here.
+  const Settings asked_;
+  std::optional<const Settings> shared_;    // From inherit().
+  std::optional<const Settings> resolved_;  // From resolve().
   const ModelEntry& model_;
   Member& member_;
   Console& console_;
   RankZeroLog log_once_;
-  Copy copy_ = Copy::kPristine;
-  bool came_in_late_ = false;
+  StateHealth state_ = StateHealth::kInitial;
+  bool joined_late_ = false;
 
   std::optional<RunFolder> folder_;
   Monitor monitor_{member_, console_};

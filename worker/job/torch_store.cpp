@@ -10,7 +10,7 @@
 namespace lockstep {
 namespace {
 
-constexpr Seconds kGlance{0.01};
+constexpr Seconds kPollInterval{0.01};
 
 template <class Call>
 auto at_store(const StoreAddress& address, const Call& call) {
@@ -41,7 +41,7 @@ class TorchStore final : public Bootstrap {
       store_.set(keys[rank_], {mine.begin(), mine.end()});
       std::vector<std::string> all;
       for (const auto& bytes : store_.multiGet(keys)) all.emplace_back(bytes.begin(), bytes.end());
-      // The last to read clears up, so that the store keeps no token.
+      // The last reader deletes the keys, so that the job's token does not stay in the store.
       if (store_.add(round, 1) == size_) {
         for (const std::string& key : keys) store_.deleteKey(key);
         store_.deleteKey(round);
@@ -61,7 +61,8 @@ class TorchStore final : public Bootstrap {
     const std::string prefix = key(text("start/", store_.add(key("starts"), 1)));
     const Deadline deadline = Deadline::after(wait);
     std::int64_t answered = 0;
-    for (std::int64_t here = 0; (here = store_.add(prefix, 0)) < size_ - 1; std::this_thread::sleep_for(kGlance)) {
+    for (std::int64_t here = 0; (here = store_.add(prefix, 0)) < size_ - 1;
+         std::this_thread::sleep_for(kPollInterval)) {
       for (const std::int64_t drawn = store_.add(key("tickets"), 0); answered < drawn;) {
         store_.set(key(text("answer/", ++answered)), {prefix.begin(), prefix.end()});
       }

@@ -12,11 +12,11 @@
 namespace lockstep {
 namespace {
 
-// The job outlives the handlers, so that peers are told and its own waits are aborted before anything is torn down.
+// `job` is declared outside the try block, so that peers hear of an error and waits are aborted before it is destroyed.
 int train(const Settings& settings, const ModelEntry& model, const WorkerProcess& process) {
   Member member{process.launch, settings, process.console};
   Job job{settings, model, member, process.console};
-  const auto fail_as_one = [&](const std::string& message, ExitStatus status) {
+  const auto fail_together = [&](const std::string& message, ExitStatus status) {
     if (member.is_outside()) {
       process.console.error(message);
       member.fail(message);
@@ -30,9 +30,9 @@ int train(const Settings& settings, const ModelEntry& model, const WorkerProcess
   try {
     return job.run(process.signals, process.launch.output_is_terminal());
   } catch (const AgreedFailure& failure) {
-    return fail_as_one(failure.what(), failure.status());
+    return fail_together(failure.what(), failure.status());
   } catch (const InputError& error) {
-    return fail_as_one(error.what(), kExitBadInput);
+    return fail_together(error.what(), kExitBadInput);
   } catch (const std::exception& error) {
     process.console.error(text("rank ", member.rank(), " of ", member.size(), ": ", message_of(error)));
     job.record_failure(message_of(error));

@@ -1,4 +1,4 @@
-// The inside of run_worker(), for a process that keeps its launch from one job to the next.
+// The body of run_worker(), for a process such as a Python script that may run several jobs under one launch.
 #pragma once
 
 #include "base/console.h"
@@ -17,7 +17,7 @@ struct WorkerProcess {
 
 using CommandReader = std::function<Command(std::span<const ModelInfo>)>;  // Throws InputError.
 
-// Returns the exit status, having said what went wrong. What it throws happened before the job began, and is untold.
+// Reports any error and returns the exit status. It throws only before the job begins; the caller reports that.
 int run_job(const CommandReader& read_command, std::span<const ModelEntry> models, const WorkerProcess& process);
 
 }  // namespace lockstep

@@ -30,7 +30,7 @@ Bitmap bitmap_of(const Picture& picture) {
 
 void record_pictures_if_due(Trainer& trainer, RunFolder& folder, Log& log) {
   Replica& replica = trainer.replica();
-  auto* const source = dynamic_cast<PictureSource*>(&replica.task);
+  PictureSource* const source = replica.interfaces.pictures;
   if (source == nullptr || !replica.settings.tensorboard) return;
   const std::int64_t step = replica.counters.step;
   const std::int64_t every = replica.settings.eval_every;

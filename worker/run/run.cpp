@@ -16,22 +16,22 @@ constexpr std::size_t kStepsInTheMedian = 4096;
 
 }  // namespace
 
-Run::Run(Trainer& trainer, Surroundings around)
+Run::Run(Trainer& trainer, Context context)
     : trainer_(trainer),
-      around_(around),
+      context_(context),
       replica_(trainer.replica()),
       settings_(replica_.settings),
       counters_(replica_.counters),
-      signalled_([&signals = around.signals] { return signals.raised(); }),
-      pause_wanted_([this] { return signalled_() || around_.member.newcomer_waits(); }),
-      observer_(dynamic_cast<RunObserver*>(&replica_.task)) {
-  replica_.clock.listen([&member = around.member, &counters = counters_](const char* phase) {
+      signalled_([&signals = context.signals] { return signals.raised(); }),
+      pause_wanted_([this] { return signalled_() || context_.member.newcomer_waits(); }),
+      observer_(replica_.interfaces.observer) {
+  replica_.clock.listen([&member = context.member, &counters = counters_](const char* phase) {
     member.set_progress(counters.step + 1, phase);
   });
 }
 
-void Run::tell(const std::string& message) {
-  if (around_.files != nullptr) around_.console.info(message);
+void Run::log_once(const std::string& message) {
+  if (context_.files != nullptr) context_.console.info(message);
 }
 
 bool Run::out_of_patience() const {
@@ -61,8 +61,8 @@ bool Run::is_at_its_best() const {
          std::isfinite(counters_.best_loss);
 }
 
-std::optional<ExitStatus> Run::go_on(RunFiles* files) {
-  around_.files = files;
+std::optional<ExitStatus> Run::resume_in_group(RunFiles* files) {
+  context_.files = files;
   transport_ = trainer_.communicator().transport();
   if (observer_ != nullptr) {
     std::int64_t watchers = observer_->watches_progress() ? 1 : 0;
@@ -72,16 +72,17 @@ std::optional<ExitStatus> Run::go_on(RunFiles* files) {
   const std::optional<ExitStatus> status = train();
   if (!status || observer_ == nullptr) return status;
   try {
-    if (status == kExitFinished && evaluation_due()) evaluate();  // A run that was already finished has yet to.
+    if (status == kExitFinished && evaluation_due())
+      evaluate();  // An already finished run has not been evaluated in this job.
     together(trainer_.host(), [&] { tell_observer_of_end(*status); });
   } catch (const GroupError&) {
-    tell_observer_of_end(*status);  // All is on disk, so a loss no longer matters.
+    tell_observer_of_end(*status);  // The results are on disk, so losing a worker no longer matters.
   }
   return status;
 }
 
 void Run::lose_group() {
-  around_.files = nullptr;
+  context_.files = nullptr;
   progress_.reset();
   if (trainer_.last_record().step == counters_.step) notes_.last_step = trainer_.last_record();
 }
@@ -101,8 +102,8 @@ void Run::tell_observer_of_end(ExitStatus status) {
   observer_->at_end(summary(finished ? RunStatus::kFinished : RunStatus::kStopped, ""), notes_.observer_stops);
 }
 
-// One small sum in the usual case, in which no rank has anything to say.
-void Run::consult_observer(const std::function<bool()>& call) {
+// Costs one small all-reduce, unless a rank's callback failed or changed the model.
+void Run::call_observer(const std::function<bool()>& call) {
   if (!observer_watches_) return;
   std::optional<Problem> problem;
   CallbackCheck check{replica_};
@@ -120,7 +121,7 @@ void Run::consult_observer(const std::function<bool()>& call) {
   try {
     if (trainer_.communicator().size() > 1) trainer_.host().sum(votes);
   } catch (const GroupError&) {
-    if (problem) throw std::runtime_error{problem->message};  // Its state may be torn, so it must not regroup.
+    if (problem) throw std::runtime_error{problem->message};  // Its state may be half updated, so it must not regroup.
     throw;
   }
   if (failures > 0) agree_on(trainer_.host(), problem);
@@ -131,26 +132,26 @@ void Run::consult_observer(const std::function<bool()>& call) {
 
 std::optional<ExitStatus> Run::train() {
   if (notes_.begun) {
-    tell(text("Going on after step ", counters_.step, " with ", counted(around_.member.size(), "worker"), "."));
+    log_once(text("Going on after step ", counters_.step, " with ", counted(context_.member.size(), "worker"), "."));
     best_unsaved_ = is_at_its_best();
   } else {
     if (already_finished()) return kExitFinished;
     announce();
     notes_ = {.begun = true, .first_step = counters_.step};
   }
-  if (around_.files != nullptr) progress_.emplace(around_.console, around_.terminal, trainer_.last_step());
-  around_.monitor.joined(trainer_, around_.files != nullptr ? &around_.files->folder().path() : nullptr);
+  if (context_.files != nullptr) progress_.emplace(context_.console, context_.terminal, trainer_.last_step());
+  context_.monitor.joined(trainer_, context_.files != nullptr ? &context_.files->folder().path() : nullptr);
   try {
     return loop();
   } catch (const AgreedFailure&) {
     // A step that fails changes nothing, so the state is that of the last whole one.
     progress_.reset();
-    if (around_.files != nullptr && !state_in_doubt_) around_.files->save_after_failure(best_unsaved_);
+    if (context_.files != nullptr && !state_in_doubt_) context_.files->save_after_failure(best_unsaved_);
     throw;
   }
 }
 
-void Run::vouch_for_state(const std::function<void()>& check) {
+void Run::run_state_check(const std::function<void()>& check) {
   state_in_doubt_ = true;
   try {
     check();
@@ -162,14 +163,14 @@ void Run::vouch_for_state(const std::function<void()>& check) {
 }
 
 void Run::check_replicas() {
-  vouch_for_state([this] { trainer_.check_replicas(); });
+  run_state_check([this] { trainer_.check_replicas(); });
 }
 
 Run::Signalled Run::agree_on_signals() {
-  const Member& member = around_.member;
+  const Member& member = context_.member;
   const bool signalled = signalled_();
   const bool would_leave =
-      signalled && settings_.leave_on_sigterm && around_.signals.raised_by_sigterm_alone() && member.is_dispensable();
+      signalled && settings_.leave_on_sigterm && context_.signals.raised_by_sigterm_alone() && member.is_dispensable();
   std::array<std::int64_t, 3> votes{signalled && !would_leave ? 1 : 0, would_leave ? 1 : 0,
                                     member.rank() == 0 ? member.min_workers() : 0};
   trainer_.host().sum(votes);
@@ -182,7 +183,7 @@ Run::Signalled Run::agree_on_signals() {
 
 std::optional<ExitStatus> Run::loop() {
   while (true) {
-    around_.member.require_group();
+    context_.member.require_group();
     const bool pause = trainer_.stop_agreed();
     Signalled signalled = pause ? agree_on_signals() : Signalled::kNobody;
     if (signalled == Signalled::kNobody && evaluation_due() && !evaluate()) signalled = agree_on_signals();
@@ -193,14 +194,14 @@ std::optional<ExitStatus> Run::loop() {
     // The same command must get past the step at which it stopped the first time.
     if (counters_.step == settings_.stop_at && counters_.step > notes_.first_step)
       return stop("--stop-at asked for it");
-    if (around_.files != nullptr) around_.files->save_if_due(std::exchange(best_unsaved_, false));
+    if (context_.files != nullptr) context_.files->save_if_due(std::exchange(best_unsaved_, false));
     if (pause) return std::nullopt;
     step();
   }
 }
 
 bool Run::already_finished() {
-  std::int64_t has_model = around_.files != nullptr && around_.files->has_model() ? 1 : 0;
+  std::int64_t has_model = context_.files != nullptr && context_.files->has_model() ? 1 : 0;
   trainer_.host().sum(std::span{&has_model, 1});
   if (!at_the_end() || counters_.finished_at != counters_.step || has_model == 0) return false;
   const std::string extend =
@@ -209,11 +210,11 @@ bool Run::already_finished() {
           : text("Raise ", out_of_patience() ? "--patience" : "--epochs or --steps", " to extend it, or give");
   const std::string finished = text("The run in ", in_quotes(settings_.out), " is already finished, after ",
                                     counted(counters_.step, "step"), ". ");
-  if (replica_.script == nullptr) {
-    tell(text(finished, extend, " --fresh or another --out to start anew."));
-  } else if (around_.files != nullptr) {
-    around_.console.warn(text("NOTHING WAS TRAINED. ", finished, "Its weights have replaced those of your model.\n  ",
-                              extend, " fresh=True or another `out` to start anew. The old run is kept either way."));
+  if (replica_.interfaces.script == nullptr) {
+    log_once(text(finished, extend, " --fresh or another --out to start anew."));
+  } else if (context_.files != nullptr) {
+    context_.console.warn(text("NOTHING WAS TRAINED. ", finished, "Its weights have replaced those of your model.\n  ",
+                               extend, " fresh=True or another `out` to start anew. The old run is kept either way."));
   }
   return true;
 }
@@ -224,16 +225,16 @@ void Run::announce() {
     for (const Parameter& parameter : *kind) parameters += parameter.tensor.numel();
   }
   const Communicator& communicator = trainer_.communicator();
-  tell(text("Training ", settings_.model, " (", counted(parameters, "parameter"), ") on ",
-            counted(trainer_.plan().samples, "sample"), ": ", counted(trainer_.last_step(), "step"), " of ",
-            settings_.batch, settings_.exact ? text(", exact in micro-batches of ", settings_.micro_batch) : ""));
-  tell(text(counted(communicator.size(), "worker"), " on ", replica_.compute.device().type(),
-            communicator.size() > 1 ? " over " + communicator.transport() : "", ", ",
-            counted(settings_.threads, "thread"), communicator.size() > 1 ? " each" : "", "; writing to ",
-            in_quotes(settings_.out)));
-  if (counters_.step > 0) tell(text("Continuing after step ", counters_.step, "."));
-  if (settings_.patience > 0 && !can_evaluate() && around_.files != nullptr) {
-    around_.console.warn("--patience has no effect, as there is no evaluation data");
+  log_once(text("Training ", settings_.model, " (", counted(parameters, "parameter"), ") on ",
+                counted(trainer_.plan().samples, "sample"), ": ", counted(trainer_.last_step(), "step"), " of ",
+                settings_.batch, settings_.exact ? text(", exact in micro-batches of ", settings_.micro_batch) : ""));
+  log_once(text(counted(communicator.size(), "worker"), " on ", replica_.compute.device().type(),
+                communicator.size() > 1 ? " over " + communicator.transport() : "", ", ",
+                counted(settings_.threads, "thread"), communicator.size() > 1 ? " each" : "", "; writing to ",
+                in_quotes(settings_.out)));
+  if (counters_.step > 0) log_once(text("Continuing after step ", counters_.step, "."));
+  if (settings_.patience > 0 && !can_evaluate() && context_.files != nullptr) {
+    context_.console.warn("--patience has no effect, as there is no evaluation data");
   }
 }
 
@@ -248,27 +249,27 @@ void Run::step() {
   }
   step_seconds_ += record.step_ms / 1e3;
   samples_ += record.samples;
-  if (around_.files != nullptr) {
-    around_.files->append(record);
+  if (context_.files != nullptr) {
+    context_.files->append(record);
     progress_->show(record);
-    record_pictures_if_due(trainer_, around_.files->folder(), around_.console);
+    record_pictures_if_due(trainer_, context_.files->folder(), context_.console);
   }
   // This is also where a user's optimizer reports that it failed, perhaps half way through its update.
-  vouch_for_state([&] { consult_observer([&] { return observer_->after_step(record); }); });
-  around_.monitor.after_step(record);
+  run_state_check([&] { call_observer([&] { return observer_->after_step(record); }); });
+  context_.monitor.after_step(record);
 }
 
-// False if a request to stop cut it short. It is then made again when the run continues.
+// Returns false if a stop signal interrupted the evaluation, which is then repeated when the run continues.
 bool Run::evaluate() {
-  if (around_.files != nullptr && !at_the_end()) around_.files->expect_a_save();
-  around_.monitor.before_evaluation();
+  if (context_.files != nullptr && !at_the_end()) context_.files->expect_a_save();
+  context_.monitor.before_evaluation();
   std::optional<Evaluation> evaluation = trainer_.evaluate([this] {
-    around_.member.set_progress(counters_.step + 1, "evaluation");
+    context_.member.set_progress(counters_.step + 1, "evaluation");
     return signalled_();
   });
   if (!evaluation) return false;
   notes_.evaluation = std::move(evaluation);
-  around_.monitor.after_evaluation(counters_.step, *notes_.evaluation);
+  context_.monitor.after_evaluation(counters_.step, *notes_.evaluation);
   if (std::exchange(counters_.evaluated_at, counters_.step) == counters_.step) return true;
 
   if (const auto loss = notes_.evaluation->metrics.find("loss"); loss != notes_.evaluation->metrics.end()) {
@@ -276,11 +277,11 @@ bool Run::evaluate() {
     counters_.evaluations_since_best = best_unsaved_ ? 0 : counters_.evaluations_since_best + 1;
     if (best_unsaved_) counters_.best_loss = loss->second;
   }
-  if (around_.files != nullptr) {
-    around_.files->folder().append(counters_.step, *notes_.evaluation);
+  if (context_.files != nullptr) {
+    context_.files->folder().append(counters_.step, *notes_.evaluation);
     progress_->show(counters_.step, *notes_.evaluation);
   }
-  consult_observer([&] { return observer_->after_evaluation(counters_.step, *notes_.evaluation); });
+  call_observer([&] { return observer_->after_evaluation(counters_.step, *notes_.evaluation); });
   return true;
 }
 
@@ -298,13 +299,13 @@ ExitStatus Run::finish() {
   const Summary all = summary_of_all(RunStatus::kFinished, reason);
   replica_.clock.enter(Phase::kSaving);
   together(trainer_.host(), [&] {
-    if (around_.files == nullptr) return;
-    around_.files->write_finished_run(all, best_unsaved_);
-    around_.monitor.end(all, around_.files->folder().path());
+    if (context_.files == nullptr) return;
+    context_.files->write_finished_run(all, best_unsaved_);
+    context_.monitor.end(all, context_.files->folder().path());
   });
-  if (out_of_patience()) tell(text("Stopped early: ", reason, ". The best state is checkpoints/best.safetensors."));
-  tell(text("Finished ", counted(counters_.step, "step"), ". The model is ",
-            in_quotes((std::filesystem::path{settings_.out} / "model.safetensors").string()), "."));
+  if (out_of_patience()) log_once(text("Stopped early: ", reason, ". The best state is checkpoints/best.safetensors."));
+  log_once(text("Finished ", counted(counters_.step, "step"), ". The model is ",
+                in_quotes((std::filesystem::path{settings_.out} / "model.safetensors").string()), "."));
   return kExitFinished;
 }
 
@@ -314,13 +315,13 @@ ExitStatus Run::stop(const std::string& reason) {
   replica_.clock.enter(Phase::kSaving);
   // No rank leaves before the save is durable, since a launcher ends the whole job when the first one does.
   together(trainer_.host(), [&] {
-    if (around_.files == nullptr) return;
-    around_.files->save_now(best_unsaved_);
-    around_.files->folder().write_summary(all);
-    around_.monitor.end(all, around_.files->folder().path());
+    if (context_.files == nullptr) return;
+    context_.files->save_now(best_unsaved_);
+    context_.files->folder().write_summary(all);
+    context_.monitor.end(all, context_.files->folder().path());
   });
-  tell(text("Saved step ", counters_.step, " and stopped, as ", reason, ". Run the same command",
-            settings_.fresh ? ", without `fresh`," : "", " to continue."));
+  log_once(text("Saved step ", counters_.step, " and stopped, as ", reason, ". Run the same command",
+                settings_.fresh ? ", without `fresh`," : "", " to continue."));
   return kExitStopped;
 }
 
@@ -328,7 +329,7 @@ Summary Run::summary(RunStatus status, std::string reason) const {
   return {.status = status,
           .reason = std::move(reason),
           .steps = counters_.step,
-          .workers = around_.member.size(),
+          .workers = context_.member.size(),
           .device = c10::DeviceTypeName(replica_.compute.device().type(), /*lower_case=*/true),
           .transport = transport_,
           .step_ms = median(step_ms_),
@@ -337,12 +338,12 @@ Summary Run::summary(RunStatus status, std::string reason) const {
           .skipped_samples = replica_.task.skipped_samples() + counters_.skipped_samples,
           .skipped_steps = counters_.step - counters_.updates,
           .eval = notes_.evaluation,
-          .verdict = around_.monitor.verdict()};
+          .verdict = context_.monitor.verdict()};
 }
 
 Summary Run::summary_of_all(RunStatus status, std::string reason) {
   Summary all = summary(status, std::move(reason));
-  around_.monitor.complete(all);
+  context_.monitor.complete(all);
   return all;
 }
 

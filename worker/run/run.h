@@ -5,30 +5,30 @@
 #include "worker/membership/launch.h"
 #include "worker/report/progress.h"
 #include "worker/run/run_files.h"
-#include "worker/run/run_observer.h"
 #include "worker/run/stop_signals.h"
 #include "worker/status/monitor.h"
+#include "worker/trainer/run_observer.h"
 #include "worker/trainer/trainer.h"
 
 namespace lockstep {
 
 class Run {
  public:
-  struct Surroundings {
+  struct Context {
     Member& member;
     const StopSignals& signals;
     Console& console;
     bool terminal;
     Monitor& monitor;
-    RunFiles* files = nullptr;  // Rank 0's alone.
+    RunFiles* files = nullptr;  // Null except on rank 0.
   };
 
-  Run(Trainer& trainer, Surroundings around);
+  Run(Trainer& trainer, Context context);
 
-  // Collective, once for each group. None if the group has stopped at a step's edge to let a worker in or out.
-  std::optional<ExitStatus> go_on(RunFiles* files);
+  // Collective, once for each group. Empty if the group has paused between steps to let a worker join or leave.
+  std::optional<ExitStatus> resume_in_group(RunFiles* files);
   void lose_group();
-  void conclude_alone(ExitStatus status);  // The others have ended the run, after this rank had done its part.
+  void conclude_alone(ExitStatus status);  // Tells the observer that the run is over, with no collective.
 
   [[nodiscard]] RunNotes& notes() { return notes_; }
   [[nodiscard]] bool is_at_its_best() const;
@@ -49,28 +49,28 @@ class Run {
   std::optional<ExitStatus> train();
   void tell_observer_of_end(ExitStatus status);
   bool already_finished();
-  void consult_observer(const std::function<bool()>& call);
+  void call_observer(const std::function<bool()>& call);
   void announce();
   std::optional<ExitStatus> loop();
   Signalled agree_on_signals();
-  void vouch_for_state(const std::function<void()>& check);  // If it throws, the state is not saved.
+  void run_state_check(const std::function<void()>& check);  // If it throws, the state is not saved.
   void check_replicas();
   void step();
   bool evaluate();
   ExitStatus finish();
   ExitStatus stop(const std::string& reason);
   Summary summary_of_all(RunStatus status, std::string reason);
-  void tell(const std::string& message);
+  void log_once(const std::string& message);
 
   Trainer& trainer_;
-  Surroundings around_;
+  Context context_;
   Replica& replica_;
   const Settings& settings_;
   Counters& counters_;
   Trainer::StopWanted signalled_;
   Trainer::StopWanted pause_wanted_;
-  RunObserver* observer_;          // The task, if it is one.
-  bool observer_watches_ = false;  // On any rank.
+  RunObserver* observer_;          // May be null.
+  bool observer_watches_ = false;  // True if it does on any rank.
   bool observer_knows_the_end_ = false;
   RunNotes notes_;
   std::string transport_;
@@ -78,7 +78,7 @@ class Run {
   bool best_unsaved_ = false;
   bool state_in_doubt_ = false;
   bool is_to_leave_ = false;
-  std::vector<double> step_ms_;  // Of the latest steps.
+  std::vector<double> step_ms_;  // The latest steps' times.
   double step_seconds_ = 0;
   std::int64_t samples_ = 0;
 };

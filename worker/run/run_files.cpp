@@ -10,8 +10,8 @@ namespace lockstep {
 namespace {
 
 constexpr std::string_view kModelFile = "model.safetensors";
-constexpr double kPrepareSeconds = 10;     // Ahead of a save by time.
-constexpr double kKeepMemorySeconds = 60;  // Saves further apart than this give the copy's memory back between them.
+constexpr double kPrepareSeconds = 10;     // How long before a timed save its staging memory is mapped.
+constexpr double kKeepMemorySeconds = 60;  // Saves further apart than this free the staging memory in between.
 
 std::string value_of(const Metadata& metadata, const std::string& key) {
   const auto found = metadata.find(key);
@@ -26,7 +26,7 @@ Metadata describe(Replica& replica) {
   Metadata metadata{{"data", describe_data(&replica.task.train_data())},
                     {"eval_data", describe_data(replica.task.eval_data())},
                     {"hardware", hardware_and_build(replica.compute)}};
-  if (replica.script != nullptr) metadata["code"] = replica.script->code();
+  if (replica.interfaces.script != nullptr) metadata["code"] = replica.interfaces.script->code();
   return metadata;
 }
 
@@ -51,25 +51,25 @@ void RunFiles::start_from_folder(std::int64_t last_step, bool fresh) {
   if (const std::optional<Checkpoint> newest = fresh ? std::nullopt : store_.newest()) {
     folder_.require_same_settings(to_store_, model_);
     resume(*newest);
-    require_sense_in_going_on(last_step);
+    require_resumable(last_step);
   } else if (!replica_.settings.init.empty()) {
-    load_initial_weights(replica_.task, replica_.model.state_dict(), replica_.settings.init, log_);
+    load_initial_weights(replica_.interfaces.assets, replica_.model.state_dict(), replica_.settings.init, log_);
     replica_.updater->restart_averages();
   }
   if (fresh) folder_.set_work_aside();
   // Last, so that a start that is refused changes nothing in the folder.
   folder_.begin(to_store_, model_, replica_.counters.step);
-  write_assets(replica_.task, folder_.path());
+  write_assets(replica_.interfaces.assets, folder_.path());
   saved_step_ = appended_step_ = replica_.counters.step;
 }
 
-// The last writer may have been lost before it wrote the present step's line, or after.
+// The last writer may or may not have written the current step's metrics, so they are cut off and written again.
 void RunFiles::take_over(const RunNotes& notes) {
   const std::int64_t step = replica_.counters.step;
   const bool would_seem_a_new_run = step == 1 && has_model();
   appended_step_ = step > 0 && notes.last_step.step == step && !would_seem_a_new_run ? step - 1 : step;
   folder_.begin(to_store_, model_, appended_step_);
-  if (!has_assets(folder_.path())) write_assets(replica_.task, folder_.path());
+  if (!has_assets(folder_.path())) write_assets(replica_.interfaces.assets, folder_.path());
   saved_step_ = latest_checkpoint_step(folder_.path() / "checkpoints");
   catch_up(notes);
 }
@@ -114,7 +114,7 @@ void RunFiles::resume(const Checkpoint& checkpoint) {
   }
 }
 
-void RunFiles::require_sense_in_going_on(std::int64_t last_step) const {
+void RunFiles::require_resumable(std::int64_t last_step) const {
   const Counters& counters = replica_.counters;
   if (counters.finished_at == counters.step) return;
   if (has_model() && latest_checkpoint_step(folder_.path() / "checkpoints") == 0) {
@@ -193,7 +193,7 @@ void RunFiles::write_finished_run(const Summary& summary, bool best) {
 
 void RunFiles::write_model() {
   const AveragedWeights averaged{*replica_.updater, replica_.model, replica_.counters.updates};
-  // The marker that PyTorch's tools look for. Nothing of the run goes in, so the bytes depend on the weights alone.
+  // PyTorch's tools look for "format". No other metadata is stored, so the file's hash depends on the weights alone.
   write_safetensors(folder_.path() / kModelFile, TensorsAsBytes{replica_.model.state_dict()}.bytes(),
                     {{"format", "pt"}});
 }

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "worker/report/run_folder.h"
-#include "worker/run/run_notes.h"
 #include "worker/state/checkpointer.h"
+#include "worker/state/run_notes.h"
 #include "worker/trainer/replica.h"
 
 namespace lockstep {
@@ -16,7 +16,7 @@ class RunFiles {
   void start_from_folder(std::int64_t last_step, bool fresh);  // From the newest whole checkpoint, or else from --init.
   void take_over(const RunNotes& notes);                       // From another worker, in mid-run.
 
-  // Adds the lines of the present step that are missing, as when the group broke just as it ended.
+  // Appends the current step's metrics if they are missing, as when the group broke just as the step ended.
   void catch_up(const RunNotes& notes);
   void append(const StepRecord& record);
 
@@ -28,12 +28,12 @@ class RunFiles {
   void expect_a_save() { checkpointer_.prepare(); }
 
   void save_now(bool best);
-  void save_after_failure(bool best);  // If there is anything new, and as far as that still works.
+  void save_after_failure(bool best);  // Saves any unsaved step, and only warns if it cannot.
   void write_finished_run(const Summary& summary, bool best);
 
  private:
   void resume(const Checkpoint& checkpoint);
-  void require_sense_in_going_on(std::int64_t last_step) const;
+  void require_resumable(std::int64_t last_step) const;
   void write_model();  // With averaged weights, if the run keeps them.
 
   RunFolder& folder_;

@@ -8,13 +8,13 @@ namespace lockstep {
 namespace {
 
 // A handler can reach nothing but globals.
-std::atomic<std::uint32_t> signals_raised{0};  // A bit for each.
+std::atomic<std::uint32_t> signals_raised{0};  // One bit for each signal number.
 std::atomic<std::int64_t> first_interrupt_ms{0};
 
 void on_signal(int signal) {
   signals_raised |= 1U << signal;
   if (signal != SIGINT) return;
-  // One Ctrl-C can arrive twice, from the terminal and from the launcher, so only a later one is a second.
+  // One Ctrl-C can arrive twice, from the terminal and from the launcher, so a quick repeat does not count.
   constexpr std::int64_t kSecondInterruptMs = 2000;
   timespec now{};
   clock_gettime(CLOCK_MONOTONIC, &now);
@@ -39,7 +39,7 @@ StopSignals::StopSignals() {
 }
 
 StopSignals::~StopSignals() {
-  // Once a stop is under way, a repeat of the signal must not turn its exit status into a death.
+  // Once a stop is under way, a repeat of the signal must not kill the process and change its exit status.
   if (raised()) return;
   for (const auto& [signal, action] : replaced_) sigaction(signal, &action, nullptr);
 }

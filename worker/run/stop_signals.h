@@ -5,12 +5,11 @@
 
 namespace lockstep {
 
-// Turns signals into a request to save and stop, while it lives. Signals belong to the process, so there is one at a
-// time.
+// Turns signals into a request to save and stop, while it lives. Only one may exist at a time.
 class StopSignals {
  public:
-  StopSignals();  // Catches SIGUSR1. Until training starts there is nothing to save, and the others just end the
-                  // process.
+  // Catches only SIGUSR1. Before training starts there is nothing to save, so SIGINT and SIGTERM still end the process.
+  StopSignals();
   StopSignals(const StopSignals&) = delete;
   StopSignals& operator=(const StopSignals&) = delete;
   ~StopSignals();

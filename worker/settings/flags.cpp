@@ -67,7 +67,7 @@ std::optional<std::string> job_file_among(const std::vector<std::string>& rest, 
   return rest.empty() ? std::nullopt : std::optional{rest.front()};
 }
 
-// CLI11's own shows a switch as "--exact,--no-exact{false}", and a value that may be repeated with dots.
+// CLI11's own formatter shows a switch as "--exact,--no-exact{false}", and a value that may be repeated with dots.
 class HelpFormatter final : public CLI::Formatter {
  public:
   std::string make_usage(const CLI::App* /*app*/, std::string /*name*/) const override {

@@ -121,7 +121,7 @@ std::string to_job_file(const Settings& settings) {
     OptionValue value = key.get(settings);
     if (key.role == Role::kPath && !spelled(value).empty()) value = fs::absolute(spelled(value)).string();
     if (key.name == "out") value = std::string{"."};
-    if (key.name == "fresh") value = false;  // This file continues the run.
+    if (key.name == "fresh") value = false;  // Running the stored job file must continue the run.
     file += text(key.name, " = ", as_toml(value), "\n");
   }
   return file;

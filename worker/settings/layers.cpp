@@ -59,7 +59,7 @@ const ModelInfo& chosen_model(std::span<const Layer> layers, std::span<const Mod
   return models[read_value(*last, [&] { return read_choice(last->value, names); })];
 }
 
-// No shell has seen a job file, or the value in --data=~/x, so the home folder is filled in here.
+// Expands ~ here, since the shell does not do so in a job file or in --data=~/x.
 std::string resolved_path(const std::string& path, const std::filesystem::path& folder) {
   if (path.empty()) return path;
   const char* home = std::getenv("HOME");

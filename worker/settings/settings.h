@@ -1,4 +1,4 @@
-// Everything that a user can set. Each field is a flag and a key of the job file; docs/reference/settings.md describes them.
+// Everything that a user can set. Each field is a flag and a job file's key, described in docs/reference/settings.md.
 #pragma once
 
 #include <cstdint>

@@ -28,7 +28,7 @@ std::string spell_size(std::uint64_t bytes);
 
 std::string with_dashes(std::string name);  // In place of underscores.
 
-// The candidate that `name` is most likely a slip for, or nothing if none is close.
+// The candidate that `name` is most likely a misspelling of, or nothing if none is close.
 std::string nearest(std::string_view name, const std::vector<std::string>& candidates);
 
 }  // namespace lockstep

@@ -14,8 +14,7 @@ constexpr std::string_view kTensorsFile = "assets.safetensors";
 
 }  // namespace
 
-void write_assets(const Task& task, const std::filesystem::path& folder) {
-  const auto* const source = dynamic_cast<const AssetSource*>(&task);
+void write_assets(const AssetSource* source, const std::filesystem::path& folder) {
   if (source == nullptr) return;
   const Assets assets = source->assets();
   std::vector<NamedTensor> tensors;
@@ -23,7 +22,7 @@ void write_assets(const Task& task, const std::filesystem::path& folder) {
   for (const auto& [name, tensor] : assets.tensors) tensors.push_back({name, tensor});
   try {
     if (!tensors.empty()) write_safetensors(folder / kTensorsFile, TensorsAsBytes{tensors}.bytes(), {{"format", "pt"}});
-    write_asset_texts(folder / kTextsFile, assets.texts);  // Last, as it stands for both.
+    write_asset_texts(folder / kTextsFile, assets.texts);  // Last: has_assets() takes it to mean both files.
   } catch (const std::system_error& problem) {
     throw InputError{text(problem.what(), ". Make room there, or choose another --out")};
   }

@@ -4,12 +4,11 @@
 #include <filesystem>
 
 #include "worker/task/assets.h"
-#include "worker/task/task.h"
 
 namespace lockstep {
 
-// Writes nothing unless the task is an AssetSource. Throws InputError.
-void write_assets(const Task& task, const std::filesystem::path& folder);
+// Writes nothing if `source` is null. Throws InputError.
+void write_assets(const AssetSource* source, const std::filesystem::path& folder);
 
 bool has_assets(const std::filesystem::path& folder);
 

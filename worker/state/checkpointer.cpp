@@ -19,7 +19,7 @@ std::size_t staging_bytes(const Registry& registry) {
   return bytes;
 }
 
-// Its own mapping, so that freeing it gives the memory back. Empty if there is none to be had.
+// Uses mmap so that freeing returns the memory to the system. Empty if there is not enough.
 Buffer map_and_fault_in(std::size_t bytes) {
   void* const data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (data == MAP_FAILED) return {};
@@ -65,7 +65,7 @@ std::vector<NamedTensor> Checkpointer::copy_to_staging() {
     } else if (tensor.is_contiguous()) {
       compute_.copy(next, tensor.const_data_ptr(), tensor.nbytes());
     } else {
-      copies.back().tensor.copy_(tensor);  // From channels-last, say.
+      copies.back().tensor.copy_(tensor);  // For example, a channels-last tensor.
     }
     next += padded(tensor.nbytes());
   }
@@ -74,9 +74,9 @@ std::vector<NamedTensor> Checkpointer::copy_to_staging() {
 }
 
 // A later checkpoint remembers the best step, so it must not be written while that step's file is missing.
-void Checkpointer::settle_unsaved_best(bool bettered) {
+void Checkpointer::flush_unsaved_best(bool superseded) {
   wait();
-  if (unsaved_best_ && !bettered) store_.save(unsaved_best_->step, unsaved_best_->tensors.bytes(), metadata_, true);
+  if (unsaved_best_ && !superseded) store_.save(unsaved_best_->step, unsaved_best_->tensors.bytes(), metadata_, true);
   unsaved_best_.reset();
 }
 
@@ -86,7 +86,7 @@ void Checkpointer::save_in_background(std::int64_t step, bool best, Then then) {
                     ". Earlier checkpoints are whole, and training goes on."));
   };
   try {
-    settle_unsaved_best(best);
+    flush_unsaved_best(best);
     if (const std::size_t bytes = staging_bytes(registry_); bytes > bytes_) {  // An optimizer's state has grown.
       bytes_ = bytes;
       staging_ = {};
@@ -115,7 +115,7 @@ void Checkpointer::save_in_background(std::int64_t step, bool best, Then then) {
 }
 
 void Checkpointer::save_now(std::int64_t step, bool best) {
-  settle_unsaved_best(best);
+  flush_unsaved_best(best);
   store_.save(step, TensorsAsBytes{registry_.entries()}.bytes(), metadata_, best);
 }
 

@@ -20,7 +20,7 @@ class Checkpointer {
 
   [[nodiscard]] bool busy() const;
 
-  // Readies the copy's memory in the background: faulting it in would take several times as long as the copy.
+  // Maps the staging memory in the background, since page faults would take several times as long as the copy itself.
   void prepare();
 
   enum class Then : std::uint8_t { kKeepMemory, kFreeMemory };
@@ -29,7 +29,7 @@ class Checkpointer {
   // stays in memory, and the next save writes it first.
   void save_in_background(std::int64_t step, bool best, Then then);
 
-  // Straight from the tensors, and durable on return. Throws std::system_error.
+  // Writes without staging, and is durable on return. Throws std::system_error.
   void save_now(std::int64_t step, bool best);
 
  private:
@@ -39,7 +39,7 @@ class Checkpointer {
   };
 
   void wait();
-  void settle_unsaved_best(bool bettered);
+  void flush_unsaved_best(bool superseded);
   std::vector<NamedTensor> copy_to_staging();
 
   CheckpointStore& store_;
@@ -48,8 +48,8 @@ class Checkpointer {
   Metadata metadata_;
   Log& log_;
   std::size_t bytes_ = 0;
-  Buffer staging_;                           // The background task's, while there is one.
-  std::optional<StagedState> unsaved_best_;  // It lies in staging_, and is the task's too.
+  Buffer staging_;                           // Only the background task may touch these two while it runs.
+  std::optional<StagedState> unsaved_best_;  // Points into staging_.
   bool prepared_ = false;
   std::future<void> task_;
 };

@@ -9,7 +9,7 @@ namespace lockstep {
 struct Counters {
   static constexpr std::int64_t kFinestFixedPoint = 36;
 
-  std::int64_t step = 0;     // Finished, skipped ones included.
+  std::int64_t step = 0;     // Steps finished, skipped ones included.
   std::int64_t updates = 0;  // Steps that changed the weights.
   std::int64_t skipped_in_a_row = 0;
   std::int64_t skipped_samples = 0;
@@ -22,7 +22,7 @@ struct Counters {
   double best_loss = std::numeric_limits<double>::infinity();
   std::int64_t evaluations_since_best = 0;
 
-  std::int64_t ended_early_at = 0;  // By a callback, for good.
+  std::int64_t ended_early_at = 0;  // The step at which a callback finished the run.
   std::int64_t finished_at = 0;     // Set last, once the run's results are on disk.
 };
 

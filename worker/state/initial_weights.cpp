@@ -23,7 +23,7 @@ std::string first_few(const Names& names) {
          (named < names.size() ? text(" and ", names.size() - named, " more") : "");
 }
 
-// Any other file may lie in a run's folder without being of that run.
+// Only a run's own model and checkpoints use its assets. Another file may have been copied into the folder.
 Assets assets_of_its_run(const fs::path& weights) {
   const fs::path folder = fs::absolute(weights).lexically_normal().parent_path();
   if (folder.filename() == "checkpoints") return read_assets(folder.parent_path());
@@ -57,8 +57,8 @@ std::optional<std::int64_t> copy_rows_by_name(const TensorBytes& stored, const N
 
 class InitialWeights {
  public:
-  InitialWeights(const Task& task, const fs::path& path, Log& log) : file_(path), log_(log) {
-    if (const auto* const source = dynamic_cast<const AssetSource*>(&task)) ours_ = source->assets();
+  InitialWeights(const AssetSource* assets, const fs::path& path, Log& log) : file_(path), log_(log) {
+    if (assets != nullptr) ours_ = assets->assets();
     if (!ours_.rows_named_by.empty()) theirs_ = assets_of_its_run(path);
   }
 
@@ -97,8 +97,9 @@ class InitialWeights {
 
 }  // namespace
 
-void load_initial_weights(const Task& task, std::span<const NamedTensor> state_dict, const fs::path& path, Log& log) {
-  InitialWeights weights{task, path, log};
+void load_initial_weights(const AssetSource* assets, std::span<const NamedTensor> state_dict, const fs::path& path,
+                          Log& log) {
+  InitialWeights weights{assets, path, log};
   Names fresh;
   for (const auto& [name, tensor] : state_dict) {
     if (const auto why = weights.fill(name, tensor)) fresh.push_back(text(in_quotes(name), " (", *why, ")"));

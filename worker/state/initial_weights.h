@@ -1,4 +1,4 @@
-// --init: a new run's weights, from a file of another's.
+// --init: starts a new run from weights in a file.
 #pragma once
 
 #include <filesystem>
@@ -6,13 +6,14 @@
 
 #include "base/log.h"
 #include "worker/state/registry.h"
-#include "worker/task/task.h"
+#include "worker/task/assets.h"
 
 namespace lockstep {
 
-// Fills the tensors that a file of weights, or a checkpoint, has by name and shape, and names the rest. Rows that stand
-// for ids, classes or letters go by those, if the file lies in its run's folder. Throws InputError if nothing fits.
-void load_initial_weights(const Task& task, std::span<const NamedTensor> state_dict, const std::filesystem::path& path,
-                          Log& log);
+// Fills each tensor that the file (weights or a checkpoint) has under the same name and shape, and logs the others. If
+// the file lies in its run's folder, rows that stand for ids, classes or letters are matched by those names. `assets`
+// may be null. Throws InputError if no tensor fits.
+void load_initial_weights(const AssetSource* assets, std::span<const NamedTensor> state_dict,
+                          const std::filesystem::path& path, Log& log);
 
 }  // namespace lockstep

@@ -1,10 +1,10 @@
-// Everything that a run is, by name. Checkpoints, the hand-over to a new group and the check of replicas all walk this
-// one list, so state that is registered cannot be forgotten by any of them.
+// The list of all of a run's state. Checkpoints, the rescue save, the hand-over to a new group and the replica check
+// are each written over this list, so none of them can miss state that is registered here.
 #pragma once
 
 #include <ATen/core/Tensor.h>
 
-#include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -18,11 +18,17 @@ struct NamedTensor {
   at::Tensor tensor;
 };
 
-// State whose tensors come and go, as a torch.optim optimizer's do.
+// Which workers' copies of an entry count.
+enum class Placement : std::uint8_t {
+  kReplicated,  // Every worker holds the same bits, and the replica check proves it.
+  kRankZero,    // Workers may differ, and rank 0's copy is the one that is saved.
+};
+
+// State whose set of tensors changes during the run, as a torch.optim optimizer's does.
 class VaryingState {
  public:
   struct Snapshot {
-    std::string outline;               // All but the tensors' contents. Equal states have equal outlines.
+    std::string outline;               // Everything but the tensors' contents. Equal states have equal outlines.
     std::vector<NamedTensor> tensors;  // Dense in memory, and valid until the next update.
   };
 
@@ -30,9 +36,9 @@ class VaryingState {
 
   virtual Snapshot snapshot() = 0;
 
-  // New tensors for the outline, in a snapshot's order. Throws InputError if it is of another kind of state.
+  // Allocates the outline's tensors, in a snapshot's order. Throws InputError if it describes another kind of state.
   virtual std::vector<NamedTensor> make_room(const std::string& outline) = 0;
-  virtual void adopt() = 0;  // Those tensors, once they are filled.
+  virtual void adopt() = 0;  // Starts using those tensors, once they are filled.
 };
 
 class Registry {
@@ -41,48 +47,37 @@ class Registry {
   static constexpr std::string_view kUpdatesPrefix = "updates/";             // Each trained parameter has one.
   static constexpr std::string_view kEndedEarlyName = "run/ended_early_at";  // Older checkpoints lack it.
 
-  // The tensor's memory is dense, and may move. The names are those of the checkpoint format.
+  struct Varying {
+    std::string outline_name;
+    VaryingState* state;
+    Placement placement;
+  };
+
+  // These are replicated. The tensor's memory must be dense, and may move. Names are part of the checkpoint format.
   void add(std::string name, const at::Tensor& tensor);
   void add(std::string name, std::int64_t& value);
   void add(std::string name, double& value);
   void add(Counters& counters);
 
-  // Its outline is saved as PREFIX/outline, unless that is empty. If `replicated`, the check of replicas covers it.
-  void add(const std::string& prefix, VaryingState& state, bool replicated);
+  // Its outline is saved as PREFIX/outline, unless that is empty.
+  void add(const std::string& prefix, VaryingState& state, Placement placement);
 
-  [[nodiscard]] std::vector<NamedTensor> entries() const;  // As of now, with the varying states and their outlines.
-  [[nodiscard]] std::uint64_t layout_hash() const;         // Of the names, types and shapes that do not vary.
-
-  // Takes on another copy's state: `fill` writes to each tensor that a copy with those outlines has.
-  void overwrite(const std::function<std::string(const std::string& name)>& outline_named,
-                 const std::function<void(const NamedTensor&)>& fill) const;
-
-  // Collective. `takers` get the state of `giver`; that of other ranks is not touched. `compute` is the queue in which
-  // the tensors are written.
-  void hand_over(Communicator& communicator, Device& compute, int giver, std::span<const int> takers);
-
-  // Collective. Throws AgreedFailure, naming ranks and tensor, unless all ranks hold identical bits.
+  // Every tensor as it is now, with the varying states and their outlines; or only those of one placement.
+  [[nodiscard]] std::vector<NamedTensor> entries(std::optional<Placement> only = std::nullopt) const;
+  [[nodiscard]] std::vector<NamedTensor> fixed_entries() const;
+  [[nodiscard]] const std::vector<Varying>& varying_entries() const { return varying_; }
+  [[nodiscard]] std::uint64_t layout_hash() const;  // Covers the fixed entries' names, types and shapes.
+                                                    // TEMP
   void check_replicas(HostValues& host, Device& compute, std::int64_t step) const;
+  // END
 
  private:
-  struct Varying {
-    std::string outline_name;
-    VaryingState* state;
-    bool replicated;
-  };
-
-  [[nodiscard]] std::vector<NamedTensor> fixed_entries() const;
-  [[nodiscard]] std::vector<NamedTensor> entries(bool replicated_only) const;
-
   std::vector<NamedTensor> entries_;
   std::vector<Varying> varying_;
 };
-
-// Of each tensor's bytes. `compute` is the queue in which they are written.
+// TEMP
 std::vector<std::uint64_t> checksums(const std::vector<NamedTensor>& tensors, Device& compute);
-
-// Collective, with the same names on all ranks. The first tensor in whose bits the ranks differ, as "'w' on rank 1
-// differs from that on rank 0"; or nothing.
 std::string first_difference(const std::vector<NamedTensor>& tensors, HostValues& host, Device& compute);
+// END
 
 }  // namespace lockstep

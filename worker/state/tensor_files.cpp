@@ -44,7 +44,7 @@ TensorsAsBytes::TensorsAsBytes(std::span<const NamedTensor> tensors) {
 }
 
 void restore(const Registry& registry, const SafetensorsFile& file, const std::string& file_name) {
-  const auto misfit = [&](const std::string& how) {
+  const auto mismatch = [&](const std::string& how) {
     return InputError{
         text(in_quotes(file_name), how,
              ", so it is of another model. Choose another --out; --init takes over the weights that fit.")};
@@ -53,21 +53,24 @@ void restore(const Registry& registry, const SafetensorsFile& file, const std::s
   for (NamedTensor& entry : registry.entries()) ours.insert(std::move(entry.name));
   for (const TensorBytes& stored : file.tensors()) {
     if (stored.name.starts_with(Registry::kModelPrefix) && !ours.contains(stored.name)) {
-      throw misfit(text(" also has ", in_quotes(stored.name)));
+      throw mismatch(text(" also has ", in_quotes(stored.name)));
     }
   }
-  const auto outline_named = [&](const std::string& name) {
-    const TensorBytes* const stored = file.find(name);
-    return stored != nullptr ? std::string{reinterpret_cast<const char*>(stored->bytes.data()), stored->bytes.size()}
-                             : "";
-  };
-  registry.overwrite(outline_named, [&](const NamedTensor& entry) {
-    const auto& [name, tensor] = entry;
+  std::vector<NamedTensor> targets = registry.fixed_entries();
+  for (const Registry::Varying& each : registry.varying_entries()) {
+    std::string outline;
+    if (const TensorBytes* const stored = file.find(each.outline_name)) {
+      outline.assign(reinterpret_cast<const char*>(stored->bytes.data()), stored->bytes.size());
+    }
+    std::ranges::move(each.state->make_room(outline), std::back_inserter(targets));
+  }
+  for (const auto& [name, tensor] : targets) {
     const at::Tensor stored = view_of(file.find(name), tensor.sizes());
-    if (!stored.defined() && name == Registry::kEndedEarlyName) return;
-    if (!stored.defined()) throw misfit(text(" has no ", in_quotes(name), " of shape ", tensor.sizes()));
+    if (!stored.defined() && name == Registry::kEndedEarlyName) continue;
+    if (!stored.defined()) throw mismatch(text(" has no ", in_quotes(name), " of shape ", tensor.sizes()));
     tensor.copy_(stored);
-  });
+  }
+  for (const Registry::Varying& each : registry.varying_entries()) each.state->adopt();
 }
 
 }  // namespace lockstep

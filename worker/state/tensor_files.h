@@ -1,4 +1,4 @@
-// Between LibTorch's tensors and safetensors files.
+// Converts between LibTorch's tensors and safetensors files.
 #pragma once
 
 #include <span>
@@ -8,10 +8,10 @@
 
 namespace lockstep {
 
-// Borrows the stored bytes. Undefined unless there are any, of a type that we know and in the wanted shape.
+// Borrows the stored bytes. The result is undefined if `stored` is null, of an unknown type or of another shape.
 at::Tensor view_of(const TensorBytes* stored, at::IntArrayRef shape);
 
-// The tensors as a file wants them: on the CPU, in row-major order. Those that already are, are not copied.
+// The tensors as a file stores them: on the CPU, in row-major order. A tensor is copied only if it must be.
 class TensorsAsBytes {
  public:
   explicit TensorsAsBytes(std::span<const NamedTensor> tensors);

@@ -9,11 +9,11 @@
 
 namespace lockstep {
 
-// Users keep runs for good, so a name never changes its meaning.
+// These are stored with the run, so a name must keep its meaning in later versions.
 struct Assets {
   std::map<std::string, std::vector<std::string>> texts;  // UTF-8.
   std::map<std::string, at::Tensor> tensors;
-  // For --init, and not stored: a tensor of the model, and the list in `texts` that its last rows stand for.
+  // Used by --init, and not stored. Maps a tensor of the model to the list in `texts` that names its last rows.
   std::map<std::string, std::string> rows_named_by;
 };
 

@@ -9,8 +9,8 @@
 namespace lockstep {
 
 // Thrown by Dataset::load() for the first bad sample that it meets. The trainer names it with Dataset::describe(),
-// goes on without it, and counts it once. Badness must be the sample's own: it may depend neither on its seed nor on
-// the samples beside it. Trouble of the machine's, such as a failing disk, is an ordinary exception.
+// goes on without it, and counts it once. Whether a sample is bad must depend neither on its seed nor on the other
+// samples. For a fault of the machine, such as a failing disk, throw an ordinary exception.
 class BadSample : public InputError {
  public:
   // `index` is Sample::index. `fault` follows the sample's name and a colon: "the file is cut short".

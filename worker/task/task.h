@@ -17,7 +17,7 @@ namespace lockstep {
 // rather than floats) and convert them in the task.
 struct Batch {
   std::vector<at::Tensor> tensors;
-  std::vector<at::Tensor> on_host;  // Stay on the CPU: lengths, say.
+  std::vector<at::Tensor> on_host;  // These stay on the CPU, as sequence lengths should.
 };
 
 class Dataset {
@@ -59,7 +59,7 @@ struct ModelTensors {
 // A step minimises the total of `sum` over the total of `weight`, across the whole batch.
 struct Loss {
   at::Tensor sum;
-  double weight = 0;  // The samples or tokens summed over.
+  double weight = 0;  // The number of samples or tokens in the sum.
 };
 
 // A metric is reported as the total of `sum` over the total of `weight`.
@@ -69,7 +69,7 @@ struct Tally {
 };
 using Tallies = std::map<std::string, Tally>;
 
-// A loss in which each sample is judged apart from those of other micro-batches.
+// A loss in which a sample does not depend on the samples of other micro-batches.
 class SampleLoss {
  public:
   virtual ~SampleLoss() = default;
@@ -108,7 +108,7 @@ class Task {
  public:
   virtual ~Task() = default;
 
-  // Already on the device that the task was made for.
+  // The tensors must already be on the device that the task was made for.
   virtual ModelTensors tensors() = 0;
   virtual void set_training(bool training) = 0;
 

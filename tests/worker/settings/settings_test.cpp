@@ -7,6 +7,7 @@
 #include "worker/settings/command_line.h"
 #include "worker/settings/job_file.h"
 #include "worker/settings/keys.h"
+#include "worker/settings/resolve.h"
 
 namespace lockstep {
 namespace {
@@ -220,6 +221,30 @@ TEST_F(SettingsTest, HelpAndTheManualNameEveryKey) {
   }
   EXPECT_TRUE(mentions(help, {"[2048]", "--no-correct", "two-tower: A recommender"}));
   EXPECT_TRUE(command({"--version"}).printout.value().starts_with("Lockstep "));
+}
+
+TEST(Resolve, AnExactRunsMicroBatchAndThreadsNeverFollowTheHost) {
+  const auto chosen = [](const Settings& asked, const InheritedSettings& inherited) {
+    const Settings settings = resolve(inherit(asked, inherited), {.cores = 24});
+    return std::pair<int, int>{settings.micro_batch, settings.threads};
+  };
+  EXPECT_EQ(chosen({.batch = 130, .exact = true}, {}), std::pair(33, 1));
+  EXPECT_EQ(chosen({.batch = 3, .exact = true}, {}), std::pair(2, 1));
+  EXPECT_EQ(chosen({.exact = true}, {.micro_batch = 8, .threads = 2}), std::pair(8, 2));
+  EXPECT_EQ(chosen({.micro_batch = 4, .exact = true}, {.micro_batch = 8, .threads = 2}), std::pair(4, 2));
+  EXPECT_EQ(chosen({}, {.micro_batch = 8, .threads = 2}), std::pair(0, 24));
+}
+
+TEST(Resolve, WithACardTheCoresGoToTheLoader) {
+  EXPECT_EQ(resolve({}, {.cores = 24, .has_card = true}).threads, 1);
+  EXPECT_EQ(resolve({}, {.cores = 24, .has_card = true}).loader_threads, 23);
+  EXPECT_EQ(resolve({}, {.cores = 1, .has_card = true}).loader_threads, 1);
+  EXPECT_EQ(resolve({}, {.cores = 24}).loader_threads, 1);
+}
+
+TEST(Resolve, APrecisionWithoutInstructionsBecomesFp32) {
+  EXPECT_EQ(resolve({.precision = Precision::kBf16}, {}).precision, Precision::kBf16);
+  EXPECT_EQ(resolve({.precision = Precision::kBf16}, {.has_precision = false}).precision, Precision::kFp32);
 }
 
 }  // namespace

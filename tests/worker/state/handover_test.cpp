@@ -7,7 +7,7 @@
 #include "tests/support/ranks.h"
 #include "worker/agreement/agreement.h"
 #include "worker/agreement/job_config.h"
-#include "worker/run/run_notes.h"
+#include "worker/state/run_notes.h"
 
 namespace lockstep {
 namespace {
@@ -27,11 +27,11 @@ TEST(Handover, WithNoStateRankZeroReadsOneForAll) {
 
 TEST(Handover, OneOlderCopyIsKeptWhileThereIsOnlyOneOfTheNewest) {
   const Handover handover = plan_handover(std::vector<StateVersion>{{1, 8}, {1, 9}, {1, 9, 9}, {}});
-  EXPECT_EQ(handover.giver, 2);
+  EXPECT_EQ(handover.source, 2);
   EXPECT_THAT(handover.rounds, ElementsAre(ElementsAre(1, 3), ElementsAre(0)));
 }
 
-TEST(RunNotes, SurviveTheJourney) {
+TEST(RunNotes, AreTheSameAfterEncodingAndDecoding) {
   const RunNotes notes{
       true, 4, false, true, {.step = 9, .loss = 0.1}, Evaluation{21, {{"a \"b\"\n", 0.3}, {"loss", 32}}}};
   const RunNotes copy = RunNotes::decode(notes.encode());
@@ -43,12 +43,24 @@ TEST(RunNotes, SurviveTheJourney) {
 
 TEST(JobConfig, AnotherReleaseIsNamedWithItsRanks) {
   run_ranks(3, [](Communicator& communicator) {
-    JobConfig terms = terms_of({});
-    if (communicator.rank() == 1) terms.front().value = "0.0.1";
+    JobConfig config = config_of({});
+    if (communicator.rank() == 1) config.front().value = "0.0.1";
     HostValues host{communicator};
-    EXPECT_THAT([&] { require_same_terms(host, terms); },
+    EXPECT_THAT([&] { require_same_config(host, config); },
                 testing::ThrowsMessage<AgreedFailure>(AllOf(HasSubstr("release"), HasSubstr("0.0.1 on rank 1"))));
   });
+}
+
+TEST(JobConfig, AJoinerInheritsAnExactRunsSettingsAndIsRefusedIfItDiffers) {
+  const Settings job{.micro_batch = 7, .exact = true, .threads = 3, .tf32_is_named = true};
+  const std::string encoded = encode_config_message(config_of(job), inherited_from(job));
+  const Settings joiner = inherit({.exact = true}, inherited_from_message(encoded));
+  EXPECT_TRUE(joiner.tf32_is_named);
+  EXPECT_NO_THROW(require_config_of_job(config_of(joiner), encoded));
+  EXPECT_THAT([&] { require_config_of_job(config_of({}), encoded); },
+              testing::ThrowsMessage<InputError>(HasSubstr("--exact: off here; on there")));
+  EXPECT_THAT([] { inherited_from_message("\"another\"\"format\""); },
+              testing::ThrowsMessage<InputError>(HasSubstr("Run the same build")));
 }
 
 }  // namespace

@@ -61,7 +61,7 @@ Checkpoint open_checkpoint(const std::filesystem::path& path) {
   SafetensorsFile file{path};
   const std::int64_t format = number_of(file.metadata(), kFormatKey);
   const bool whole_header = header_is_whole(file);
-  // A newer format may sum its header in another way, so a mismatch is no licence to pass over it.
+  // A newer format may checksum its header differently, so it must be refused rather than skipped as damaged.
   if (format > kCheckpointFormat) {
     throw NewerFormatError{text(named(path), " has checkpoint format ", format, ", and this Lockstep reads up to ",
                                 kCheckpointFormat, "; continue with the newer Lockstep that wrote it",

@@ -34,7 +34,7 @@ NewestFirst numbered_files(const fs::path& folder) {
   return found;
 }
 
-// The best is the last resort: it is never newer than a numbered file that was written in full.
+// best.safetensors is tried last, since it is never newer than a numbered file that was written in full.
 std::vector<fs::path> candidates(const fs::path& folder) {
   std::vector<fs::path> paths;
   for (const auto& [step, path] : numbered_files(folder)) paths.push_back(path);
@@ -89,7 +89,7 @@ void CheckpointStore::save(std::int64_t step, std::span<const TensorBytes> tenso
   drop_old(step);
 }
 
-// Under another name they are neither overwritten nor counted among those to keep.
+// Renames damaged files, so that they are neither overwritten nor counted among those to keep.
 void CheckpointStore::set_damaged_aside() {
   for (const fs::path& path : damaged_) {
     fs::path aside = path.string() + ".damaged";

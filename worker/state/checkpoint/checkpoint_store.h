@@ -41,7 +41,7 @@ class CheckpointStore {
   std::filesystem::path folder_;
   std::int64_t keep_;
   Log& log_;
-  std::vector<std::filesystem::path> damaged_;  // Passed over by `newest`, which itself changes nothing on disk.
+  std::vector<std::filesystem::path> damaged_;  // Found by newest(), and renamed by the next save.
 };
 
 }  // namespace lockstep

@@ -23,7 +23,7 @@ struct TensorBytes {
 using Metadata = std::map<std::string, std::string>;
 
 // Atomic and durable. The bytes depend on the tensors and metadata alone, not on their order. Throws std::system_error,
-// which gives the path and the size.
+// which is_source the path and the size.
 void write_safetensors(const std::filesystem::path& path, std::span<const TensorBytes> tensors,
                        const Metadata& metadata);
 

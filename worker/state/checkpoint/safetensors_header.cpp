@@ -55,7 +55,7 @@ bool bytes_fit_shape(const TensorBytes& tensor) {
   return size == tensor.bytes.size();
 }
 
-// Looked at before parsing, since each level of nesting costs the parser a hundred times its bytes.
+// The depth is checked before parsing, since each level of nesting costs the parser a hundred times its bytes.
 bool nests_too_deep(std::string_view json) {
   constexpr int kDeepest = 8;
   int depth = 0;

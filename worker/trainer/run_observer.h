@@ -4,13 +4,13 @@
 
 namespace lockstep {
 
-// A task that derives from this too follows its run, on every rank. What it throws on any rank ends the job, and is
-// told once. When a run finishes, such a task's parameters hold what model.safetensors does, averaged if need be.
+// A task that also derives from this is called as its run advances, on every rank. An exception on any rank ends the
+// job. When a run finishes, such a task's parameters hold what model.safetensors does, averaged if need be.
 class RunObserver {
  public:
   virtual ~RunObserver() = default;
 
-  virtual void at_start(int rank) = 0;  // Again for each new group, as the rank may change.
+  virtual void at_start(int rank) = 0;  // Called for each new group, as the rank may change.
 
   // Whether to make the two calls below, which cost a small collective each. They are made on all ranks if any asks.
   [[nodiscard]] virtual bool watches_progress() const = 0;
@@ -18,9 +18,9 @@ class RunObserver {
   // True, on any rank, saves the run and stops it.
   virtual bool after_step(const StepRecord& record) = 0;
   virtual bool after_evaluation(std::int64_t step, const Evaluation& evaluation) = 0;
-  [[nodiscard]] virtual bool stop_is_for_good() const { return false; }  // Then the run is finished as it stands.
+  [[nodiscard]] virtual bool stop_is_for_good() const { return false; }  // If so, a stop finishes the run.
 
-  virtual void at_end(const Summary& summary, bool asked_to_stop) = 0;  // Not after a failure.
+  virtual void at_end(const Summary& summary, bool asked_to_stop) = 0;  // Not called after a failure.
 };
 
 }  // namespace lockstep

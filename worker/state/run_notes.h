@@ -1,4 +1,4 @@
-// What the ranks of a run know alike beyond its checkpointed state. A new group takes these over with that state.
+// What every rank knows of the job's progress that is not saved in checkpoints. It is handed over with the state.
 #pragma once
 
 #include <optional>
@@ -10,13 +10,12 @@ namespace lockstep {
 
 struct RunNotes {
   bool begun = false;
-  std::int64_t first_step = 0;  // After which this job began.
+  std::int64_t first_step = 0;  // The step that the run had reached when this job began.
   bool observer_stops = false;
   bool observer_finishes = false;
-  StepRecord last_step;  // As of the last loss of a group.
+  StepRecord last_step;  // The last step made before a group broke.
   std::optional<Evaluation> evaluation;
 
-  // For workers of one build.
   [[nodiscard]] std::string encode() const;
   static RunNotes decode(const std::string& encoded);
 };
