@@ -1,7 +1,6 @@
-#include "zoo/zoo.h"
+namespace lockstep {
+// Defined in zoo.cpp, so that this file need not parse LibTorch's headers.
+int run_built_in_worker(int argc, const char* const* argv);
+}  // namespace lockstep
 
-int main(int argc, char** argv) {
-  std::vector<lockstep::ModelEntry> models;
-  for (const lockstep::BuiltInModel& model : lockstep::built_in_models()) models.push_back(model.training);
-  return lockstep::run_worker(argc, argv, models);
-}
+int main(int argc, char** argv) { return lockstep::run_built_in_worker(argc, argv); }

@@ -1,4 +1,4 @@
-// Trains built-in models on two threads through our NCCL communicator and the stand-in, beside one worker alone.
+// Trains built-in models on two threads over our NCCL communicator and NCCL's stand-in, and compares with one worker.
 #include <ATen/ops/cat.h>
 #include <gtest/gtest.h>
 
@@ -45,7 +45,7 @@ Settings settings_of(const ModelInfo& model, double lr) {
   settings.model_options["mask-hits"] = true;
   settings.steps = 8;
   settings.batch = 64;
-  settings.optimizer = Optimizer::kSgd;  // The others magnify the rounding of tiny gradients.
+  settings.optimizer = Optimizer::kSgd;  // The other optimizers magnify the rounding of tiny gradients.
   settings.lr = lr;
   settings.ema = 0.9;
   settings.clip_norm = 1;
@@ -64,7 +64,7 @@ std::vector<Result> train(const Settings& settings, int ranks) {
   std::vector<std::unique_ptr<Compute>> computes;
   std::vector<std::unique_ptr<Task>> tasks;
   const auto make_classifier = settings.model == "cifar-cnn" ? make_cifar_cnn : make_resnet;
-  for (int rank = 0; rank < ranks; ++rank) {  // Here, since threads share LibTorch's generator.
+  for (int rank = 0; rank < ranks; ++rank) {  // Build the tasks serially, as threads share LibTorch's generator.
     computes.emplace_back(make_cpu_compute(settings, memory))->seed(3);
     tasks.push_back(settings.model == "two-tower" ? make_two_tower(made_up_ratings(), settings, c10::kCPU)
                                                   : make_classifier(made_up_images(), settings, c10::kCPU));

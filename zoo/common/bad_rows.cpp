@@ -9,8 +9,8 @@
 namespace lockstep {
 
 void BadRows::add(std::int64_t line, std::string_view fault) {
-  constexpr std::int64_t kMostNamed = 10;
-  if (++count_ <= kMostNamed) first_faults_.push_back(text(place_in(file_, line), ": ", fault));
+  constexpr std::int64_t kMaxNamed = 10;
+  if (++count_ <= kMaxNamed) first_faults_.push_back(text(place_in(file_, line), ": ", fault));
 }
 
 void BadRows::report(std::int64_t good_rows, Log& log) const {

@@ -8,7 +8,7 @@
 
 namespace lockstep {
 
-// The rows of one file that had to be left out. A few are a fact of life; many mean that the file was misread.
+// Counts the rows of one file that were skipped. A few are normal, but many mean that the file was misread.
 class BadRows {
  public:
   explicit BadRows(std::filesystem::path file, double max_share = 0.05)
@@ -17,7 +17,7 @@ class BadRows {
   void add(std::int64_t line, std::string_view fault);
   [[nodiscard]] std::int64_t count() const { return count_; }
 
-  // Names the first of them in warnings. Throws InputError instead if there are too many.
+  // Logs a warning for each of the first bad rows. Throws InputError instead if too many rows are bad.
   void report(std::int64_t good_rows, Log& log) const;
 
  private:

@@ -35,17 +35,17 @@ std::optional<double> plain_number(std::string_view cell) {
   return whole_cell && std::isfinite(number) ? std::optional{number} : std::nullopt;
 }
 
-// None unless there are 1 to `most` digits.
-std::optional<int> take_digits(std::string_view& rest, std::size_t most) {
+// Returns none unless `rest` starts with 1 to `max_digits` digits.
+std::optional<int> take_digits(std::string_view& rest, std::size_t max_digits) {
   const std::size_t length = digits_at_start(rest);
-  if (length == 0 || length > most) return std::nullopt;
+  if (length == 0 || length > max_digits) return std::nullopt;
   int number = 0;
   for (const char digit : rest.substr(0, length)) number = (10 * number) + (digit - '0');
   rest.remove_prefix(length);
   return number;
 }
 
-// Its number from 1, if `rest` starts with one of the names or with its first three letters or more.
+// Returns the position, from 1, of the name that `rest` starts with. Three letters of a name are enough.
 std::optional<int> take_name(std::string_view& rest, std::span<const std::string_view> names) {
   const std::string_view word = rest.substr(0, rest.find_first_not_of("abcdefghijklmnopqrstuvwxyz"));
   if (word.size() < 3) return std::nullopt;
@@ -78,7 +78,7 @@ std::optional<std::chrono::sys_days> take_day(std::string_view& rest, DateOrder 
   if (order == DateOrder::kDayFirst) std::swap(fields[0], fields[2]);
   if (order == DateOrder::kMonthFirst) fields = {fields[2], fields[0], fields[1]};
   auto [year, month, day] = fields;
-  if (year < 100) year += year < 69 ? 2000 : 1900;  // As POSIX has it.
+  if (year < 100) year += year < 69 ? 2000 : 1900;  // POSIX's rule for two-digit years.
   const std::chrono::year_month_day date = std::chrono::year{year} / month / day;
   return month <= 12 && day <= 31 && date.ok() ? std::optional{std::chrono::sys_days{date}} : std::nullopt;
 }
@@ -139,7 +139,7 @@ std::optional<double> number_with(std::string_view cell, char decimal_mark) {
   if (decimal_mark == '.') {
     if (const std::optional<double> usual = plain_number(cell)) return usual;
   }
-  const bool bracketed = cell.starts_with('(') && cell.ends_with(')');  // An accountant's minus.
+  const bool bracketed = cell.starts_with('(') && cell.ends_with(')');  // Accountants write -7 as (7).
   if (bracketed) cell = cell.substr(1, cell.size() - 2);
   bool negative = bracketed || take(cell, "-") || take(cell, "−");
   for (const std::string_view sign : {"+", "$", "€", "£", "¥", "₹", "%"}) {

@@ -1,4 +1,4 @@
-// What the cells of a table mean: missing values, ids, numbers and dates, as people and their tools spell them.
+// Parses the cells of a table: missing values, ids, numbers and dates, as people and their tools write them.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +11,7 @@ namespace lockstep {
 
 bool is_missing(std::string_view cell);  // Empty, a mark such as NA, or a spreadsheet's error.
 
-// What a spreadsheet makes of a long number, such as 9.78031E+12: many ids would then pass for one.
+// Whether a spreadsheet has rounded a long number, as in 9.78031E+12. Different ids would then read as one.
 bool is_rounded_number(std::string_view cell);
 
 // pandas writes a column's whole numbers as 12.0 once one cell is missing, so two files may spell one id both ways.
@@ -20,8 +20,8 @@ std::string_view without_point_zero(std::string_view id);
 // A finite number. `decimal_mark` is '.' or ','. Thousands may be grouped, and a currency or percent sign is ignored.
 std::optional<double> number_with(std::string_view cell, char decimal_mark);
 
-// The mark with which more of the cells are numbers. If they do not tell, as 1,234 does not, `in_doubt` is a cell whose
-// value depends on it.
+// Finds the decimal mark with which more cells parse as numbers. If neither mark wins, as with 1,234, `in_doubt` is a
+// cell whose value depends on the choice.
 struct DecimalMark {
   char mark = '.';
   std::string in_doubt;

@@ -47,42 +47,42 @@ fs::path users_cache_folder() {
   };
   if (const fs::path cache = variable("XDG_CACHE_HOME"); cache.is_absolute()) return cache;
   if (const fs::path home = variable("HOME"); home.is_absolute()) return home / ".cache";
-  std::array<char, 4096> room{};
+  std::array<char, 4096> buffer{};
   passwd user{};
   passwd* found = nullptr;
-  ::getpwuid_r(::getuid(), &user, room.data(), room.size(), &found);
+  ::getpwuid_r(::getuid(), &user, buffer.data(), buffer.size(), &found);
   return fs::path{found != nullptr ? user.pw_dir : "."} / ".cache";
 }
 
 }  // namespace
 
-std::string encode_findings(const Findings& findings) {
+std::string encode_index(const IndexRecords& entries) {
   std::string records;
-  for (const auto& [key, finding] : findings) {
-    append(records, RecordHead{key, finding.bad ? 1U : 0U, static_cast<std::uint32_t>(finding.bytes.size())});
-    records += finding.bytes;
+  for (const auto& [key, entry] : entries) {
+    append(records, RecordHead{key, entry.bad ? 1U : 0U, static_cast<std::uint32_t>(entry.bytes.size())});
+    records += entry.bytes;
   }
   std::string bytes{kMagic};
   append(bytes, XXH3_64bits(records.data(), records.size()));
   return bytes + records;
 }
 
-Findings decode_findings(std::string_view bytes, std::size_t facts_size) {
+IndexRecords decode_index(std::string_view bytes, std::size_t metadata_size) {
   if (!bytes.starts_with(kMagic)) return {};
   bytes.remove_prefix(kMagic.size());
   std::uint64_t checksum = 0;
   if (!take_plain(bytes, checksum) || checksum != XXH3_64bits(bytes.data(), bytes.size())) return {};
 
-  Findings findings;
-  findings.reserve(bytes.size() / (sizeof(RecordHead) + facts_size));
+  IndexRecords entries;
+  entries.reserve(bytes.size() / (sizeof(RecordHead) + metadata_size));
   while (!bytes.empty()) {
     RecordHead head{};
     if (!take_plain(bytes, head) || head.size > bytes.size()) return {};
-    if (head.bad != 0 ? head.size == 0 : head.size != facts_size) return {};
-    findings[head.key] = {head.bad != 0, std::string{bytes.substr(0, head.size)}};
+    if (head.bad != 0 ? head.size == 0 : head.size != metadata_size) return {};
+    entries[head.key] = {head.bad != 0, std::string{bytes.substr(0, head.size)}};
     bytes.remove_prefix(head.size);
   }
-  return findings;
+  return entries;
 }
 
 IndexCache::IndexCache(const std::string& folder, const std::string& kind, const fs::path& source) {
@@ -91,18 +91,18 @@ IndexCache::IndexCache(const std::string& folder, const std::string& kind, const
           text(kind, "-", std::hex, XXH3_64bits(name.data(), name.size()), ".index");
 }
 
-Findings IndexCache::read(std::size_t facts_size) const {
+IndexRecords IndexCache::read(std::size_t metadata_size) const {
   std::error_code problem;
   const std::uintmax_t size = fs::file_size(path_, problem);
   if (problem) return {};
   std::string bytes(size, '\0');
   std::ifstream{path_, std::ios::binary}.read(bytes.data(), std::ssize(bytes));
-  return decode_findings(bytes, facts_size);
+  return decode_index(bytes, metadata_size);
 }
 
-void IndexCache::write(const Findings& findings) const {
+void IndexCache::write(const IndexRecords& entries) const {
   make_folder(folder_of(path_));
-  write_atomically(path_, encode_findings(findings));
+  write_atomically(path_, encode_index(entries));
 }
 
 bool IndexCache::try_lock() {

@@ -12,31 +12,31 @@
 
 namespace lockstep {
 
-struct Finding {
+struct IndexRecord {
   bool bad = false;
-  std::string bytes;  // The facts, or else the fault.
+  std::string bytes;  // The metadata, or the fault if `bad`.
 
-  bool operator==(const Finding&) const = default;
+  bool operator==(const IndexRecord&) const = default;
 };
 
-// By a hash of a file's path, size and times of change.
-using Findings = std::unordered_map<std::uint64_t, Finding>;
+// Keyed by a hash of the file's path, size, mtime and ctime.
+using IndexRecords = std::unordered_map<std::uint64_t, IndexRecord>;
 
-std::string encode_findings(const Findings& findings);
-Findings decode_findings(std::string_view bytes, std::size_t facts_size);  // None if anything is amiss.
+std::string encode_index(const IndexRecords& entries);
+IndexRecords decode_index(std::string_view bytes, std::size_t metadata_size);  // Empty if the bytes are damaged.
 
 class IndexCache {
  public:
-  // An empty `folder` is the user's cache folder.
+  // An empty `folder` means the user's cache folder.
   IndexCache(const std::string& folder, const std::string& kind, const std::filesystem::path& source);
 
-  [[nodiscard]] Findings read(std::size_t facts_size) const;
-  void write(const Findings& findings) const;  // Throws std::system_error.
+  [[nodiscard]] IndexRecords read(std::size_t metadata_size) const;
+  void write(const IndexRecords& entries) const;  // Throws std::system_error.
 
-  // False while another process holds the lock. Where there can be no lock, true: each then scans for itself.
+  // Returns false while another process holds the lock. If locking is impossible, returns true: each process scans.
   [[nodiscard]] bool try_lock();
 
-  // How many files the lock's holder has dealt with, so that those who wait can show it.
+  // The lock's holder posts how many files it has indexed, so that waiting processes can show the progress.
   void post_progress(std::uint64_t files) const;
   [[nodiscard]] std::optional<std::uint64_t> posted_progress() const;
 

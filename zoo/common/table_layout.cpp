@@ -11,28 +11,28 @@ namespace {
 using namespace std::string_view_literals;
 
 constexpr std::array kSeparators{"\t"sv, "::"sv, ";"sv, "|"sv, ","sv};
-constexpr std::size_t kMostRowsAbove = 50;
+constexpr std::size_t kMaxRowsAbove = 50;
 
-struct SampleRow {
+struct SplitRow {
   std::size_t line = 0;
   std::vector<std::string> cells;
   std::size_t filled = 0;
   std::size_t numeric = 0;
 };
 
-// The lines as one separator cuts them.
-struct Sample {
+// The first lines, split by one candidate separator.
+struct SplitLines {
   std::string_view separator;
-  std::vector<SampleRow> rows;  // Without the empty ones.
-  std::size_t width = 0;        // The commonest, of two or more.
-  std::size_t agreeing = 0;     // Rows of that width.
+  std::vector<SplitRow> rows;  // Without the empty ones.
+  std::size_t width = 0;       // The most common row width, not counting widths below 2.
+  std::size_t agreeing = 0;    // How many rows have that width.
 };
 
-Sample cut(std::span<const std::string_view> lines, std::string_view separator) {
-  Sample sample{separator};
+SplitLines split_lines(std::span<const std::string_view> lines, std::string_view separator) {
+  SplitLines sample{separator};
   std::map<std::size_t, std::size_t> rows_of_width;
   TableRow row;
-  bool in_cell = false;  // On the later lines of a quoted cell, which say nothing about the layout.
+  bool in_cell = false;  // True on the later lines of a quoted cell, which say nothing about the layout.
   for (std::size_t line = 0; line < lines.size(); ++line) {
     if (in_cell) {
       in_cell = std::ranges::count(lines[line], '"') % 2 == 0;
@@ -65,26 +65,26 @@ Sample cut(std::span<const std::string_view> lines, std::string_view separator) 
 }
 
 // Whether this is the separator that the header was written with.
-bool has_full_header(const Sample& sample, const KnownHeading& known) {
-  return std::ranges::any_of(std::span{sample.rows}.first(std::min(sample.rows.size(), kMostRowsAbove)),
-                             [&](const SampleRow& row) {
+bool has_full_header(const SplitLines& sample, const KnownHeading& known) {
+  return std::ranges::any_of(std::span{sample.rows}.first(std::min(sample.rows.size(), kMaxRowsAbove)),
+                             [&](const SplitRow& row) {
                                return row.cells.size() == sample.width && row.filled >= 2 && row.numeric == 0 &&
                                       std::ranges::any_of(row.cells, known);
                              });
 }
 
-// Of the separators that give steady rows: the header's, whatever lists the cells hold; then one that no cell would
-// hold; then the one that gives most columns, since in "1;2;4,5" the comma is a decimal one.
-Sample best_cut(std::span<const std::string_view> lines, const KnownHeading& known) {
-  std::vector<Sample> samples;
+// Among the separators that give a steady row width, prefers the header's, since cells may hold lists. Next is one that
+// cells rarely hold. Last is the one that gives most columns: in "1;2;4,5" the comma is a decimal mark.
+SplitLines best_split(std::span<const std::string_view> lines, const KnownHeading& known) {
+  std::vector<SplitLines> samples;
   std::size_t most_agreeing = 0;
   for (const std::string_view separator : kSeparators) {
-    samples.push_back(cut(lines, separator));
+    samples.push_back(split_lines(lines, separator));
     most_agreeing = std::max(most_agreeing, samples.back().agreeing);
   }
-  Sample best;
+  SplitLines best;
   std::tuple<bool, bool, std::size_t> best_merit;
-  for (Sample& sample : samples) {
+  for (SplitLines& sample : samples) {
     if (sample.agreeing * 3 < most_agreeing * 2 || sample.width == 0) continue;
     const bool is_rare = (sample.separator == "\t" || sample.separator == "::") && sample.width >= 3;
     const std::tuple merit{has_full_header(sample, known), is_rare, sample.width};
@@ -92,26 +92,26 @@ Sample best_cut(std::span<const std::string_view> lines, const KnownHeading& kno
     best_merit = merit;
     best = std::move(sample);
   }
-  // Blanks come last, as many a cell has one inside it.
-  Sample blanks = cut(lines, kBlanks);
+  // Blanks must win by a wide margin, because many cells contain spaces.
+  SplitLines blanks = split_lines(lines, kBlanks);
   if (blanks.agreeing > 2 * best.agreeing) return blanks;
   return best;
 }
 
-std::optional<std::size_t> header_by_names(const Sample& sample, const KnownHeading& known) {
+std::optional<std::size_t> header_by_names(const SplitLines& sample, const KnownHeading& known) {
   const auto names_in = [&](std::size_t row) {
     return row < sample.rows.size() ? std::ranges::count_if(sample.rows[row].cells, known) : 0;
   };
-  const std::size_t searched = std::min(sample.rows.size(), kMostRowsAbove);
+  const std::size_t searched = std::min(sample.rows.size(), kMaxRowsAbove);
   for (std::size_t row = 0; row < searched; ++row) {
-    // Names that go on in the next row are values, such as a column that says "movie" or "book".
+    // If the next row has as many known names, they are values, as in a column that says "movie" or "book".
     const bool ends_names =
         row + 1 < sample.rows.size() ? names_in(row + 1) < names_in(row) : sample.rows[row].numeric == 0;
     if (names_in(row) >= 2 && ends_names) return row;
   }
-  // One name could be a word of the title, or a value. A header is also full, and comes before any data.
+  // A single known name could be a word of the title, or a value. So its row must also be full, and precede all data.
   for (std::size_t row = 0; row < searched; ++row) {
-    const SampleRow& candidate = sample.rows[row];
+    const SplitRow& candidate = sample.rows[row];
     if (candidate.filled < std::max<std::size_t>(2, sample.width - 1)) continue;
     if (candidate.numeric > 0 || names_in(row + 1) > 0) break;
     if (names_in(row) == 1) return row;
@@ -119,13 +119,13 @@ std::optional<std::size_t> header_by_names(const Sample& sample, const KnownHead
   return std::nullopt;
 }
 
-// A column of numbers under a row of words shows that row to be a header, whatever the words are.
-std::optional<std::size_t> header_by_numbers(const Sample& sample) {
-  const auto with_numbers = std::ranges::count_if(sample.rows, [](const SampleRow& row) { return row.numeric > 0; });
+// A row of words above a column of numbers is a header, whatever the words are.
+std::optional<std::size_t> header_by_numbers(const SplitLines& sample) {
+  const auto with_numbers = std::ranges::count_if(sample.rows, [](const SplitRow& row) { return row.numeric > 0; });
   std::optional<std::size_t> header;
   std::size_t row = 0;
-  for (; row < std::min(sample.rows.size(), kMostRowsAbove); ++row) {
-    const SampleRow& candidate = sample.rows[row];
+  for (; row < std::min(sample.rows.size(), kMaxRowsAbove); ++row) {
+    const SplitRow& candidate = sample.rows[row];
     if (candidate.filled < 2 || candidate.cells.size() + 1 < sample.width) continue;
     if (candidate.numeric > 0 && candidate.cells.size() == sample.width) break;
     if (candidate.numeric == 0) header = row;
@@ -138,7 +138,7 @@ std::optional<std::size_t> header_by_numbers(const Sample& sample) {
 }  // namespace
 
 std::optional<TableLayout> find_layout(std::span<const std::string_view> lines, const KnownHeading& known) {
-  const Sample sample = best_cut(lines, known);
+  const SplitLines sample = best_split(lines, known);
   if (sample.width < 2) return std::nullopt;
   TableLayout layout{.separator = std::string{sample.separator}, .width = sample.width};
 
@@ -149,7 +149,7 @@ std::optional<TableLayout> find_layout(std::span<const std::string_view> lines, 
     layout.first_row = sample.rows[*header].line + 1;
     return layout;
   }
-  const auto first = std::ranges::find_if(sample.rows, [&](const SampleRow& row) {
+  const auto first = std::ranges::find_if(sample.rows, [&](const SplitRow& row) {
     return row.cells.size() == sample.width && row.filled >= 2 &&
            (row.numeric > 0 || !row.cells.front().starts_with('#'));
   });

@@ -1,4 +1,4 @@
-// Works out from a table's first lines how it was saved.
+// Detects a table's separator, header and title lines from its first lines.
 #pragma once
 
 #include <functional>
@@ -15,11 +15,11 @@ using KnownHeading = std::function<bool(std::string_view)>;
 struct TableLayout {
   std::string separator;
   std::vector<std::string> headings;  // Empty without a header.
-  std::size_t width = 0;              // Cells in a usual row.
+  std::size_t width = 0;              // The most common number of cells in a row.
   std::size_t first_row = 0;          // Index of the first line below the title and the header.
 };
 
-// None if no separator gives the lines two columns or more.
+// Returns none if no separator splits the lines into two or more columns.
 std::optional<TableLayout> find_layout(std::span<const std::string_view> lines, const KnownHeading& known);
 
 }  // namespace lockstep

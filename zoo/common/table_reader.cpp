@@ -10,14 +10,14 @@ namespace lockstep {
 namespace {
 
 constexpr std::size_t kSampleLines = 300;
-constexpr std::size_t kMostLinesInCell = 200;
+constexpr std::size_t kMaxLinesInCell = 200;
 
 bool is_json(std::string_view line) {
   return line.starts_with("{\"") || line.starts_with("[{") || line == "[" || line == "{";
 }
 
-// Tables cut by tabs or bars often quote nothing, and then a quote is a character like any other.
-bool may_quote_nothing(std::span<const std::string_view> lines, const std::string& separator) {
+// Tables separated by tabs or bars often use no quoting, and then a quote is an ordinary character.
+bool may_be_unquoted(std::span<const std::string_view> lines, const std::string& separator) {
   if (separator != "\t" && separator != "|") return false;
   TableRow row;
   const auto well_quoted = std::ranges::count_if(lines, [&](std::string_view line) {
@@ -42,7 +42,7 @@ TableReader::TableReader(const std::filesystem::path& path, const KnownHeading& 
                           ", and no comma, semicolon, tab, '|', '::' or space cuts its lines into columns")};
   }
   layout_ = std::move(*layout);
-  may_quote_nothing_ = may_quote_nothing(sample, layout_.separator);
+  may_be_unquoted_ = may_be_unquoted(sample, layout_.separator);
   for (std::size_t line = 0; line < layout_.first_row; ++line) {
     row_.split(ahead_.front(), layout_.separator);
     title_lines_ += row_.filled() > 0 ? 1 : 0;
@@ -100,17 +100,17 @@ bool TableReader::read_row() {
 // A quoted cell may hold line breaks. But a stray quote must spoil one row only, so unless the following lines close
 // it properly, they stay rows of their own.
 void TableReader::join_quoted_lines() {
-  // In a table that may quote nothing, two lines that each have all their cells are two rows.
+  // In a table that may use no quoting, two lines that each have all their cells are two rows.
   const auto is_whole = [&](std::string_view line) {
     return std::ranges::count(line, layout_.separator.front()) + 1 >= static_cast<std::ptrdiff_t>(layout_.width);
   };
-  if (may_quote_nothing_ && is_whole(text_) && look_ahead(1) && is_whole(ahead_.front())) {
+  if (may_be_unquoted_ && is_whole(text_) && look_ahead(1) && is_whole(ahead_.front())) {
     row_.split(text_, layout_.separator);
     return;
   }
   const std::size_t first_length = text_.size();
   for (std::size_t joined_lines = 1;
-       joined_lines <= kMostLinesInCell && text_.size() < LineReader::kLongestLine && look_ahead(joined_lines);
+       joined_lines <= kMaxLinesInCell && text_.size() < LineReader::kLongestLine && look_ahead(joined_lines);
        ++joined_lines) {
     const std::string& line = ahead_[joined_lines - 1];
     text_.append("\n").append(line);

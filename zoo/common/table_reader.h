@@ -1,4 +1,4 @@
-// Streams the rows of a delimited table as people save them. docs/reference/data.md lists the forms.
+// Streams the rows of a delimited table, such as a CSV file. docs/reference/data.md lists the forms that it accepts.
 #pragma once
 
 #include <deque>
@@ -15,14 +15,14 @@ class TableReader {
 
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
   [[nodiscard]] const TableLayout& layout() const { return layout_; }
-  [[nodiscard]] std::int64_t title_lines() const { return title_lines_; }  // Passed over, above the table.
+  [[nodiscard]] std::int64_t title_lines() const { return title_lines_; }  // How many were skipped above the table.
 
-  // The first rows, for telling columns apart. Only before the first `next`, which still gives them.
+  // The first rows, for recognising columns. Call it before next(), which still returns these rows.
   [[nodiscard]] std::vector<std::vector<std::string>> preview() const;
 
-  // Valid until the next call; null at the end. Passes over empty rows and repeats of the header.
+  // The row is valid until the next call, and null at the end. Skips empty rows and repeats of the header.
   const TableRow* next();
-  [[nodiscard]] std::int64_t line() const { return line_; }  // Where that row starts.
+  [[nodiscard]] std::int64_t line() const { return line_; }  // The line on which the last returned row starts.
 
  private:
   bool look_ahead(std::size_t lines);
@@ -31,9 +31,9 @@ class TableReader {
 
   std::filesystem::path path_;
   LineReader lines_;
-  std::deque<std::string> ahead_;  // Read from the file, and not yet given out.
+  std::deque<std::string> ahead_;  // Lines that were read from the file but not yet returned.
   TableLayout layout_;
-  bool may_quote_nothing_ = false;
+  bool may_be_unquoted_ = false;
   std::int64_t title_lines_ = 0;
   std::string text_;
   TableRow row_;

@@ -1,6 +1,7 @@
 #include "zoo/common/table_row.h"
 
 #include <algorithm>
+#include <charconv>
 
 #include "worker/files/folder.h"
 
@@ -33,7 +34,8 @@ void TableRow::split(std::string_view text, std::string_view separator) {
   cells_.clear();
   unescaped_.clear();
   stray_quote_ = open_quote_ = false;
-  if (unescaped_.capacity() < text.size()) unescaped_.reserve(text.size());  // So that cells in it never move.
+  // Cells point into it, so it must not move.
+  if (unescaped_.capacity() < text.size()) unescaped_.reserve(text.size());
 
   std::string_view rest = separator == kBlanks ? trimmed(text) : text;
   while (true) {
@@ -105,6 +107,20 @@ std::string plain_name(std::string_view heading) {
     return !is_digit(letter) && (letter < 'a' || letter > 'z') && static_cast<unsigned char>(letter) < 0x80;
   });
   return name;
+}
+
+bool same_name(std::string_view heading, std::string_view setting) {
+  return heading == setting || (!plain_name(setting).empty() && plain_name(heading) == plain_name(setting));
+}
+
+std::optional<std::size_t> position_in(std::string_view setting) {
+  std::size_t position = 0;
+  const auto [end, problem] = std::from_chars(setting.data(), setting.data() + setting.size(), position);
+  return problem == std::errc{} && end == setting.data() + setting.size() ? std::optional{position} : std::nullopt;
+}
+
+bool is_named_by(std::string_view heading, std::string_view setting) {
+  return !setting.empty() && !position_in(setting) && same_name(heading, setting);
 }
 
 }  // namespace lockstep

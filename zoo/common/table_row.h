@@ -2,13 +2,14 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace lockstep {
 
-// As a separator, it stands for any run of spaces and tabs.
+// This separator stands for any run of spaces and tabs.
 inline constexpr std::string_view kBlanks = " ";
 
 class TableRow {
@@ -19,7 +20,7 @@ class TableRow {
 
   [[nodiscard]] const std::vector<std::string_view>& cells() const { return cells_; }
   [[nodiscard]] std::size_t filled() const;                    // How many cells are not empty.
-  [[nodiscard]] bool has_cells_past(std::size_t width) const;  // That are not empty.
+  [[nodiscard]] bool has_cells_past(std::size_t width) const;  // Empty cells do not count.
   [[nodiscard]] bool has_stray_quote() const { return stray_quote_; }
   [[nodiscard]] bool ends_in_open_quote() const { return open_quote_; }  // The row may go on in the next line.
 
@@ -32,10 +33,15 @@ class TableRow {
   bool open_quote_ = false;
 };
 
-std::string_view trimmed(std::string_view cell);  // Of spaces, tabs and no-break spaces.
+std::string_view trimmed(std::string_view cell);  // Strips spaces, tabs and no-break spaces.
 bool looks_numeric(std::string_view cell);        // Dates and times count too.
 
 // Lower case, letters and digits only: "User ID", "user_id" and "userId" all give "userid".
 std::string plain_name(std::string_view heading);
+
+// A setting such as --user-column gives a column by its position from 1, or else by its heading.
+std::optional<std::size_t> position_in(std::string_view setting);
+bool same_name(std::string_view heading, std::string_view setting);
+bool is_named_by(std::string_view heading, std::string_view setting);  // False if the setting is empty or a position.
 
 }  // namespace lockstep

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <set>
 
-#include "base/error.h"
 #include "base/text.h"
 #include "worker/files/folder.h"
 #include "worker/files/line_reader.h"

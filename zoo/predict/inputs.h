@@ -6,11 +6,11 @@ namespace lockstep {
 
 struct PredictInput {
   std::string value;
-  std::string fault;  // If it is already known to be of no use.
+  std::string fault;  // Why the input cannot be used, if that is already known.
 };
 
-// Those of the command line and then those of --list, with each folder replaced by its files. Throws InputError if
-// there are none.
+// Returns the inputs of the command line and then those of --list, with each folder replaced by its files. Throws
+// InputError if there are none.
 std::vector<PredictInput> gather_inputs(const PredictRequest& request, const PredictInfo& info);
 
 }  // namespace lockstep

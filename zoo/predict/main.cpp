@@ -17,7 +17,7 @@ namespace lockstep {
 namespace {
 
 std::unique_ptr<Compute> make_compute(const PredictRequest& request, std::optional<HostMemory>& host_memory) {
-  Settings settings{.tf32_is_named = true};  // Off, so that a card predicts what a CPU does.
+  Settings settings{.tf32_is_named = true};  // TF32 is off, so that a GPU predicts what a CPU does.
   settings.threads = request.threads > 0 ? request.threads : std::ssize(allowed_cores());
 #ifdef LOCKSTEP_WITH_CUDA
   if (request.device != DeviceChoice::kCpu && !system_gpus()->visible().empty()) return make_cuda_compute(settings, 0);
@@ -26,7 +26,7 @@ std::unique_ptr<Compute> make_compute(const PredictRequest& request, std::option
   return make_cpu_compute(settings, host_memory.emplace(0));
 }
 
-// Takes the inputs through the model, several at a time, and keeps their order.
+// Runs the inputs through the model in batches, and writes the results in the inputs' order.
 class Batcher {
  public:
   Batcher(Predictor& predictor, Compute& compute, PredictOutput& output, std::uint64_t seed)
@@ -41,7 +41,7 @@ class Batcher {
       flush();
       output_.write_failure(input.value, message_of(error));
     }
-    if (batches_.size() >= predictor_.most_at_once()) flush();
+    if (batches_.size() >= predictor_.max_batch_size()) flush();
   }
 
   void flush() {
@@ -51,7 +51,7 @@ class Batcher {
   }
 
  private:
-  // A group that fails, for lack of memory say, is halved until the input at fault stands alone.
+  // If a batch fails, for example for lack of memory, it is halved until the failing input stands alone.
   void predict(std::span<const Batch> batches, std::span<const std::string> names) {
     std::vector<Prediction> predictions;
     try {
@@ -76,12 +76,12 @@ class Batcher {
 
 int run_predict(std::span<const std::string> arguments, const BuiltInModels& models, Log& log) {
   std::vector<ModelInfo> infos;
-  std::map<std::string, PredictInfo> predicting;
+  std::map<std::string, PredictInfo> predict_info;
   for (const BuiltInModel& model : models) {
     infos.push_back(model.training.info);
-    if (model.make_predictor) predicting[model.training.info.name] = model.predicting;
+    if (model.make_predictor) predict_info[model.training.info.name] = model.predict_info;
   }
-  const PredictRequest request = parse_request(arguments, predicting);
+  const PredictRequest request = parse_request(arguments, predict_info);
   if (request.help) {
     std::cout << *request.help;
     return kExitFinished;
@@ -91,14 +91,14 @@ int run_predict(std::span<const std::string> arguments, const BuiltInModels& mod
   const std::string& name = run->settings().model;
   const BuiltInModel& model = models[std::ranges::find(infos, name, &ModelInfo::name) - infos.begin()];
   if (!model.make_predictor) throw InputError{text(name, " cannot predict; load its model.safetensors into PyTorch")};
-  const PredictOptions options = options_for(name, model.predicting, request);
-  const std::vector<PredictInput> inputs = gather_inputs(request, model.predicting);
+  const PredictOptions options = options_for(name, model.predict_info, request);
+  const std::vector<PredictInput> inputs = gather_inputs(request, model.predict_info);
 
   std::optional<HostMemory> host_memory;
   const std::unique_ptr<Compute> compute = make_compute(request, host_memory);
   const c10::NoGradGuard no_gradients;
   const std::unique_ptr<Predictor> predictor = model.make_predictor(*run, options, compute->device());
-  PredictOutput output{request, model.predicting, inputs, log};
+  PredictOutput output{request, model.predict_info, inputs, log};
   Batcher batcher{*predictor, *compute, output, static_cast<std::uint64_t>(run->settings().seed)};
   for (const PredictInput& input : inputs) batcher.add(input);
   batcher.flush();

@@ -4,7 +4,6 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
-#include "base/error.h"
 #include "base/text.h"
 #include "worker/files/atomic_file.h"
 #include "worker/files/folder.h"
@@ -15,7 +14,7 @@ namespace {
 namespace fs = std::filesystem;
 using Json = nlohmann::ordered_json;
 
-// Users' text can neither start another column or line, nor steer the terminal.
+// Replaces control characters, so that a user's text cannot start a column or a line, or control the terminal.
 std::string as_cell(std::string cell) {
   for (char& letter : cell) {
     if (static_cast<unsigned char>(letter) < ' ' || letter == '\x7f') letter = ' ';
@@ -87,7 +86,7 @@ PredictOutput::PredictOutput(const PredictRequest& request, const PredictInfo& i
   }
 }
 
-// Named by the input's number. Only a file that the user named is replaced.
+// Output files are named by the input's number. An existing file is replaced only if --output names it.
 fs::path PredictOutput::next_file() const {
   if (one_file_) return path_;
   const std::string stem = text(std::setfill('0'), std::setw(4), written_ + 1);

@@ -4,17 +4,16 @@
 #include <filesystem>
 #include <fstream>
 
-#include "base/log.h"
 #include "zoo/predict/inputs.h"
 
 namespace lockstep {
 
 class PredictOutput {
  public:
-  // Throws InputError if --output will not do.
+  // Throws InputError if --output cannot be used.
   PredictOutput(const PredictRequest& request, const PredictInfo& info, std::span<const PredictInput> inputs, Log& log);
 
-  // One of these is called for each input, in their order. They throw if nothing more can be written.
+  // Call one of these for each input, in order. They throw if the output can no longer be written.
   void write(const std::string& input, const Prediction& prediction);
   void write_failure(const std::string& input, const std::string& why);
 
@@ -26,9 +25,9 @@ class PredictOutput {
 
   bool json_;
   std::string extension_;       // Empty unless predictions are files.
-  std::filesystem::path path_;  // Of the lines, of the one file, or of the files' folder.
+  std::filesystem::path path_;  // --output: the file of lines, the one output file, or the folder of output files.
   bool one_file_ = false;
-  std::ofstream lines_;  // If it is not open, they go to standard output.
+  std::ofstream lines_;  // If this is not open, the lines go to standard output.
   Log& log_;
   std::int64_t written_ = 0;
   std::int64_t failures_ = 0;

@@ -7,7 +7,6 @@
 #include <iomanip>
 #include <set>
 
-#include "base/error.h"
 #include "base/text.h"
 #include "worker/settings/keys.h"
 #include "worker/settings/values.h"
@@ -32,7 +31,7 @@ std::string help_on(const Models& models) {
   return help;
 }
 
-// Returns their names. They stay out of CLI11's own help, which could not give each model's default.
+// Returns the flags' names. The flags are hidden from CLI11's help, which could not show each model's default.
 std::set<std::string> declare_model_flags(CLI::App& app, const Models& models) {
   std::set<std::string> names;
   for (const auto& [model, info] : models) {
@@ -88,7 +87,8 @@ PredictRequest parse_request(std::span<const std::string> arguments, const Model
   app.remove_option(app.get_option("INPUT"));
   app.allow_extras();
   try {
-    app.parse(std::vector<std::string>{std::make_reverse_iterator(divider), arguments.rend()});  // CLI11's order.
+    // CLI11 wants them reversed.
+    app.parse(std::vector<std::string>{std::make_reverse_iterator(divider), arguments.rend()});
   } catch (const CLI::Error& error) {
     throw InputError{text(error.what(), ". See lockstep predict --help.")};
   }

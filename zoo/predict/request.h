@@ -1,9 +1,7 @@
 // The command line of `lockstep predict`.
 #pragma once
 
-#include <span>
-
-#include "zoo/common/prediction.h"
+#include "zoo/common/predictor.h"
 
 namespace lockstep {
 
@@ -15,12 +13,12 @@ struct PredictRequest {
   std::string weights;
   bool json = false;
   DeviceChoice device = DeviceChoice::kAuto;
-  std::int64_t threads = 0;                        // Zero is every core.
-  std::map<std::string, std::string> model_flags;  // As typed, since the model is not known yet.
-  std::optional<std::string> help;                 // Print it and finish.
+  std::int64_t threads = 0;                        // Zero means one for each core.
+  std::map<std::string, std::string> model_flags;  // Unparsed, because the model is not known yet.
+  std::optional<std::string> help;                 // If set, the program prints this and exits.
 };
 
-// These throw InputError. `models` is by name.
+// These throw InputError. `models` is keyed by the model's name.
 PredictRequest parse_request(std::span<const std::string> arguments, const std::map<std::string, PredictInfo>& models);
 PredictOptions options_for(const std::string& model, const PredictInfo& info, const PredictRequest& request);
 

@@ -16,7 +16,7 @@ namespace {
 namespace fs = std::filesystem;
 
 Settings settings_in(const fs::path& folder, std::span<const ModelInfo> models) {
-  // Users edit job.toml to run it again; the hidden copy has what the weights were made with.
+  // Users edit job.toml to run the job again. The hidden copy has the settings that the weights were trained with.
   const fs::path job_file = folder / (is_present(folder / ".job.toml") ? ".job.toml" : "job.toml");
   if (!is_present(job_file)) {
     throw InputError{text(named(folder), is_present(folder) ? " is not a folder with a job.toml" : " does not exist",
@@ -33,7 +33,7 @@ Settings settings_in(const fs::path& folder, std::span<const ModelInfo> models) 
 
 // A finished run that was given more steps still has its earlier model.safetensors.
 bool goes_past_its_model(const Checkpoint& newest) {
-  if (newest.path.stem() == "best") return false;  // The others have been deleted.
+  if (newest.path.stem() == "best") return false;  // `best` is the newest only if the others were deleted.
   const at::Tensor finished_at = view_of(newest.file.find("run/finished_at"), {});
   return finished_at.defined() && finished_at.item<std::int64_t>() != newest.step;
 }
@@ -102,7 +102,8 @@ class RunOnDisk final : public SavedRun {
   }
 
  private:
-  // A checkpoint's moving averages are what the run evaluates. Those of a table are not up to date as they are stored.
+  // Prefers a checkpoint's moving averages, because the run evaluates those. A table's stored averages are stale, as
+  // they are updated lazily, so its plain weights are used.
   [[nodiscard]] const TensorBytes* find_weights(const std::string& name) const {
     if (const TensorBytes* const plain = weights_.find(name)) return plain;
     const TensorBytes* const average = weights_.find("average/" + name);

@@ -1,16 +1,13 @@
 #pragma once
 
 #include <filesystem>
-#include <memory>
-#include <span>
 
-#include "base/log.h"
-#include "zoo/common/saved_run.h"
+#include "zoo/common/predictor.h"
 
 namespace lockstep {
 
-// Only reads, so the folder may be read-only or in use by a job. `weights` is "best", a file, or empty for the last
-// that the run has. Throws InputError.
+// Writes nothing, so the folder may be read-only or in use by a job. `weights` is "best", a file, or empty for the
+// run's latest weights. Throws InputError.
 std::unique_ptr<SavedRun> open_run(const std::filesystem::path& folder, const std::string& weights,
                                    std::span<const ModelInfo> models, Log& log);
 

@@ -4,9 +4,9 @@
 
 namespace lockstep {
 
-// The summed cross-entropy with which each query picks its own key, number `first` and onwards, from all keys. The last
-// column of `keys` is not part of a key: it is subtracted from that key's scores, and gets no gradient. `key_ids` is
-// undefined, or has a 64-bit id for each key: then a query is not compared with other keys of its own key's id.
+// The summed softmax cross-entropy of each query against all keys, where query i's target is key `first + i`. The last
+// column of `keys` is a correction that is subtracted from that key's scores and gets no gradient. If `key_ids` is
+// defined, it has a 64-bit id for each key, and other keys with the target's id (accidental hits) are masked.
 at::Tensor in_batch_softmax_loss(const at::Tensor& queries, const at::Tensor& keys, const at::Tensor& key_ids,
                                  std::int64_t first);
 

@@ -1,29 +1,29 @@
 // Ratings as samples for a recommender.
 #pragma once
 
-#include "zoo/recommender/catalogue.h"
+#include "zoo/recommender/split_ratings.h"
 #include "zoo/recommender/towers.h"
 
 namespace lockstep {
 
 class InteractionDataset final : public Dataset {
  public:
-  // The tensors of a batch. `kBagItems` holds each sample's history and then each sample's item, and `kBagStarts` cuts
-  // it into those 2n bags. The features of each side are the three tensors of a FeatureBags.
+  // The tensors of a batch of n samples. `kBagItems` holds each sample's history and then each sample's item, and
+  // `kBagStarts` cuts it into those 2n bags. `kUserFeatures` and `kItemFeatures` each start a FeatureBags.
   enum Field : std::uint8_t {
     kUsers,
     kItems,
-    kLogShares,
+    kLogFrequencies,
     kPopularityRanks,
     kBagItems,
     kBagStarts,
-    kUsersShown,
+    kUserMask,
     kUserFeatures,
     kItemFeatures = kUserFeatures + 3,
   };
   enum class Part : std::uint8_t { kTrain, kEval };
 
-  InteractionDataset(const Catalogue& catalogue, Part part, const Settings& settings);
+  InteractionDataset(const SplitRatings& data, Part part, const Settings& settings);
 
   [[nodiscard]] std::int64_t size() const override { return std::ssize(interactions_); }
   [[nodiscard]] Batch load(std::span<const Sample> samples) const override;
@@ -34,7 +34,7 @@ class InteractionDataset final : public Dataset {
   std::int64_t* write_history(std::int64_t* to, const Sample& sample) const;
   [[nodiscard]] bool shows_user(const Sample& sample) const;
 
-  const Catalogue& catalogue_;
+  const SplitRatings& data_;
   Part part_;
   const std::vector<Interaction>& interactions_;
   std::int64_t history_;

@@ -1,5 +1,4 @@
-#include "zoo/recommender/predictor.h"
-
+// The best items for a user, or for a history of items, from a two-tower run.
 #include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 
@@ -8,11 +7,12 @@
 #include <limits>
 #include <unordered_map>
 
-#include "base/error.h"
 #include "base/text.h"
 #include "zoo/common/table_row.h"
-#include "zoo/recommender/catalogue.h"
+#include "zoo/recommender/split_ratings.h"
 #include "zoo/recommender/towers.h"
+#include "zoo/recommender/two_tower.h"
+#include "zoo/zoo.h"
 
 namespace lockstep {
 namespace {
@@ -20,7 +20,7 @@ namespace {
 using Numbering = std::unordered_map<std::string_view, std::int64_t>;
 
 // The tensors of one input. Its FeatureBags follow.
-enum Field : std::uint8_t { kUser, kShown, kHistory, kSeen };
+enum InputField : std::uint8_t { kUser, kMask, kHistory, kSeen };
 
 Numbering numbering_of(const std::vector<std::string>& ids) {
   Numbering numbers(ids.size());
@@ -40,19 +40,19 @@ at::Tensor tensor_of(std::span<const std::int64_t> values) {
   return tensor;
 }
 
-InputError at_odds(const std::string& name) {
+InputError mismatched_asset(const std::string& name) {
   return InputError{text("the run's ", in_quotes(name), " does not fit its other assets; copy assets.json and ",
                          "assets.safetensors again, from the same run")};
 }
 
-// For each of `owners`, a list of numbers below `bound`.
+// Loads an asset that holds `owners` lists of numbers below `bound`, and checks that it is consistent.
 Features lists_in(const SavedRun& run, const std::string& name, std::size_t owners, std::size_t bound) {
   Features lists{.starts = values_of<std::int64_t>(run.tensor(name + ".starts")),
                  .entries = values_of<std::int32_t>(run.tensor(name + ".entries"))};
   const auto in_range = [&](std::int32_t entry) { return entry >= 0 && static_cast<std::size_t>(entry) < bound; };
   if (lists.starts.size() != owners + 1 || lists.starts.front() != 0 || !std::ranges::is_sorted(lists.starts) ||
       lists.starts.back() != std::ssize(lists.entries) || !std::ranges::all_of(lists.entries, in_range)) {
-    throw at_odds(name);
+    throw mismatched_asset(name);
   }
   return lists;
 }
@@ -62,7 +62,7 @@ Features features_in(const SavedRun& run, const std::string& name, std::size_t o
   Features features = lists_in(run, name, owners, run.texts(name).size());
   features.names = run.texts(name);
   features.weights = values_of<float>(run.tensor(name + ".weights"));
-  if (features.weights.size() != features.entries.size()) throw at_odds(name);
+  if (features.weights.size() != features.entries.size()) throw mismatched_asset(name);
   return features;
 }
 
@@ -93,14 +93,14 @@ class Recommender final : public Predictor {
     all_items_ = towers_.all_items(item_features_);
   }
 
-  // `on_host` has the number of items that were left out of a history.
+  // The batch's `on_host` holds the number of unknown items that were dropped from a history.
   [[nodiscard]] Batch read(const std::string& input) const override {
     return takes_histories_ ? read_history(input) : read_user(input);
   }
 
-  [[nodiscard]] std::size_t most_at_once() const override {
-    constexpr std::size_t kMostScores = 1 << 24;
-    return std::clamp<std::size_t>(kMostScores / item_ids_.size(), 1, 256);
+  [[nodiscard]] std::size_t max_batch_size() const override {
+    constexpr std::size_t kMaxScores = 1 << 24;
+    return std::clamp<std::size_t>(kMaxScores / item_ids_.size(), 1, 256);
   }
 
   std::vector<Prediction> predict(std::span<const Batch> inputs) override {
@@ -108,22 +108,22 @@ class Recommender final : public Predictor {
     for (const Batch& input : inputs) {
       const std::vector<at::Tensor>& tensors = input.tensors;
       const at::Tensor history = towers_.mean_rows(tensors[kHistory], tensors[kHistory].new_zeros({1}));
-      users.push_back(towers_.users(tensors[kUser], tensors[kShown], history, std::span{tensors}.last<3>()));
+      users.push_back(towers_.users(tensors[kUser], tensors[kMask], history, std::span{tensors}.last<3>()));
     }
-    constexpr float kNever = -std::numeric_limits<float>::infinity();
-    const at::Tensor log_shares = at::cat(users).mm(all_items_.t()).log_softmax(1);
+    constexpr float kMinusInfinity = -std::numeric_limits<float>::infinity();
+    const at::Tensor log_probabilities = at::cat(users).mm(all_items_.t()).log_softmax(1);
     for (std::int64_t row = 0; row < std::ssize(inputs) && !keeps_seen_; ++row) {
-      log_shares[row].index_fill_(0, inputs[row].tensors[kSeen], kNever);
+      log_probabilities[row].index_fill_(0, inputs[row].tensors[kSeen], kMinusInfinity);
     }
     const std::int64_t top = std::min(top_, all_items_.size(0));
-    const auto [best, items] = log_shares.topk(top, 1);
+    const auto [best, items] = log_probabilities.topk(top, 1);
     const std::vector<float> scores = values_of<float>(best.cpu());
     const std::vector<std::int64_t> numbers = values_of<std::int64_t>(items.cpu());
 
     std::vector<Prediction> predictions;
     for (std::int64_t row = 0; row < std::ssize(inputs); ++row) {
       Prediction& prediction = predictions.emplace_back(Prediction{.warnings = warnings_for(inputs[row])});
-      for (std::int64_t at = row * top; at < (row + 1) * top && scores[at] != kNever; ++at) {
+      for (std::int64_t at = row * top; at < (row + 1) * top && scores[at] != kMinusInfinity; ++at) {
         prediction.top.push_back({item_ids_[numbers[at]], std::exp(scores[at]), labels_[numbers[at]]});
       }
       if (prediction.top.empty()) prediction.warnings.emplace_back("no item is new to them; --keep-seen ranks all");
@@ -159,7 +159,7 @@ class Recommender final : public Predictor {
     return batch_of(kUnknownId, seen, static_cast<std::int64_t>(row.filled() - seen.size()));
   }
 
-  // Without times, training drew from all of a user's items, and the mean of them all is what those draws estimate.
+  // Without time order, training sampled histories from all of a user's items, so prediction averages over them all.
   [[nodiscard]] Batch batch_of(std::int64_t user, std::span<const std::int64_t> seen, std::int64_t left_out) const {
     const bool shown = user != kUnknownId && !(hides_users_ && seen.empty());
     const std::size_t used = in_time_order_ ? std::min(seen.size(), static_cast<std::size_t>(history_)) : seen.size();
@@ -185,7 +185,7 @@ class Recommender final : public Predictor {
   bool hides_users_;
   const std::vector<std::string>& user_ids_;
   const std::vector<std::string>& item_ids_;
-  Numbering numbers_;  // Of what the inputs name.
+  Numbering numbers_;  // Numbers the items with --history, and the users otherwise.
   Features seen_;
   Features user_features_;
   Features item_features_;
@@ -196,15 +196,13 @@ class Recommender final : public Predictor {
 
 }  // namespace
 
-PredictInfo recommender_info() {
-  return {.help = "An input is a user's id, and gives the best items for that user.",
-          .options = {{"top", "How many items", std::int64_t{10}, 1, 1e9},
-                      {"keep-seen", "Also rank the items that the user already has", false},
-                      {"history", "An input is a new user's items instead, oldest first: 1,260,1196", false}}};
-}
-
-std::unique_ptr<Predictor> make_recommender(const SavedRun& run, const PredictOptions& options, c10::Device device) {
-  return std::make_unique<Recommender>(run, options, device);
+void add_two_tower(BuiltInModels& models) {
+  const PredictInfo predict_info{
+      .help = "An input is a user's id, and gives the best items for that user.",
+      .options = {{"top", "How many items", std::int64_t{10}, 1, 1e9},
+                  {"keep-seen", "Also rank the items that the user already has", false},
+                  {"history", "An input is a new user's items instead, oldest first: 1,260,1196", false}}};
+  models.push_back({{two_tower_info(), make_two_tower_from_files}, predict_info, predictor_of<Recommender>});
 }
 
 }  // namespace lockstep

@@ -10,7 +10,6 @@
 #include <cmath>
 #include <numeric>
 
-#include "base/error.h"
 #include "base/text.h"
 
 namespace lockstep {
@@ -19,12 +18,12 @@ namespace {
 constexpr std::int64_t kSumOfBag = 0;
 constexpr std::int64_t kMeanOfBag = 1;
 
-at::Tensor uniform(at::IntArrayRef shape, double bound, c10::Device device) {
+at::Tensor uniform_parameter(at::IntArrayRef shape, double bound, c10::Device device) {
   return at::empty(shape).uniform_(-bound, bound).to(device).requires_grad_();
 }
 
 at::Tensor make_table(std::size_t rows, std::int64_t width, c10::Device device) {
-  return rows == 0 ? at::Tensor{} : uniform({static_cast<std::int64_t>(rows), width}, 0.05, device);
+  return rows == 0 ? at::Tensor{} : uniform_parameter({static_cast<std::int64_t>(rows), width}, 0.05, device);
 }
 
 }  // namespace
@@ -78,12 +77,13 @@ Towers::Towers(const Settings& settings, Rows rows, c10::Device device)
     std::int64_t inputs =
         width * (1 + (tower == &users_ && has_history_ ? 1 : 0) + (tower->features.defined() ? 1 : 0));
     for (const std::int64_t outputs : widths) {
-      const at::Tensor weights = uniform({outputs, inputs}, 1 / std::sqrt(static_cast<double>(inputs)), device);
-      tower->layers.emplace_back(weights, uniform({outputs}, 0, device));
+      const at::Tensor weights =
+          uniform_parameter({outputs, inputs}, 1 / std::sqrt(static_cast<double>(inputs)), device);
+      tower->layers.emplace_back(weights, uniform_parameter({outputs}, 0, device));
       inputs = outputs;
     }
   }
-  // It would move all of a user's scores alike, so its gradient would be nothing but rounding.
+  // Drop the item tower's last bias. It shifts all of a user's scores alike, so its gradient is only rounding error.
   items_.layers.back().second.reset();
 }
 
@@ -123,10 +123,10 @@ at::Tensor Towers::mean_rows(const at::Tensor& items, const at::Tensor& bag_star
   return std::get<0>(at::embedding_bag(items_.table, items, bag_starts, false, kMeanOfBag, /*sparse=*/true));
 }
 
-at::Tensor Towers::users(const at::Tensor& ids, const at::Tensor& shown, const at::Tensor& mean_history,
+at::Tensor Towers::users(const at::Tensor& ids, const at::Tensor& mask, const at::Tensor& mean_history,
                          FeatureBags features) const {
   const at::Tensor rows = at::embedding(users_.table, ids, -1, false, /*sparse=*/true);
-  std::vector parts{shown.defined() ? rows.mul(shown) : rows};
+  std::vector parts{mask.defined() ? rows.mul(mask) : rows};
   if (has_history_) parts.push_back(mean_history);
   return users_.apply(std::move(parts), features);
 }

@@ -1,14 +1,13 @@
-// The two-tower network. A tower adds up what is known of a user or an item, each part a vector; with hidden layers,
-// it also adds what those make of the parts side by side.
+// The two-tower network. A tower sums several vectors: the id's embedding, its features' and, for a user, the
+// history's. With hidden layers, it also adds the output of an MLP over their concatenation.
 #pragma once
 
-#include "worker/settings/settings.h"
-#include "worker/task/task.h"
+#include "lockstep/trainer.h"
 #include "zoo/recommender/readers/features.h"
 
 namespace lockstep {
 
-// The features of some ids, as three tensors: their numbers, where each id's start, and their weights.
+// The features of some ids as embedding_bag takes them: indices, offsets and weights.
 using FeatureBags = std::span<const at::Tensor, 3>;
 
 inline constexpr std::int64_t kUnknownId = -1;  // It has no features.
@@ -31,11 +30,11 @@ class Towers {
 
   [[nodiscard]] ModelTensors tensors() const;
 
-  // The mean row of the items' table for each bag. An empty one gives zeros.
+  // The mean item embedding of each bag. An empty bag gives zeros.
   [[nodiscard]] at::Tensor mean_rows(const at::Tensor& items, const at::Tensor& bag_starts) const;
 
-  // `shown` is [n, 1], and 0 where the user's own row is to be left out. It may be undefined.
-  [[nodiscard]] at::Tensor users(const at::Tensor& ids, const at::Tensor& shown, const at::Tensor& mean_history,
+  // `mask` is undefined, or [n, 1] with 0 where the user's own embedding is to be left out.
+  [[nodiscard]] at::Tensor users(const at::Tensor& ids, const at::Tensor& mask, const at::Tensor& mean_history,
                                  FeatureBags features) const;
   [[nodiscard]] at::Tensor items(const at::Tensor& rows, FeatureBags features) const;
   [[nodiscard]] at::Tensor all_items(const Features& features) const;  // Without gradients.

@@ -5,7 +5,7 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
 
-#include "worker/task/assets.h"
+#include "base/text.h"
 #include "zoo/recommender/in_batch_softmax.h"
 #include "zoo/recommender/interactions.h"
 
@@ -15,7 +15,7 @@ namespace {
 using Field = InteractionDataset::Field;
 using Part = InteractionDataset::Part;
 
-constexpr std::int64_t kIdsInAFloat = 1 << 16;  // An id is shared as two floats, since one would round it.
+constexpr std::int64_t kIdsInAFloat = 1 << 16;  // An id is gathered as two floats, since one would round it.
 
 template <class T>
 at::Tensor borrowed(const std::vector<T>& values) {
@@ -36,15 +36,15 @@ FeatureBags bags_in(const Batch& batch, Field first) { return std::span{batch.te
 class TwoTower final : public Task, public BatchWideLoss, public AssetSource {
  public:
   TwoTower(Ratings ratings, const Settings& settings, c10::Device device)
-      : catalogue_(std::move(ratings), settings),
-        train_(catalogue_, Part::kTrain, settings),
-        eval_(catalogue_, Part::kEval, settings),
+      : data_(std::move(ratings), settings),
+        train_(data_, Part::kTrain, settings),
+        eval_(data_, Part::kEval, settings),
         width_(settings.option<std::int64_t>("dim")),
         masks_hits_(settings.option<bool>("mask-hits")),
         hides_users_(settings.option<double>("user-dropout") > 0),
         towers_(settings,
-                {catalogue_.ratings.user_ids.size(), catalogue_.ratings.item_ids.size(),
-                 catalogue_.ratings.user_features.names.size(), catalogue_.ratings.item_features.names.size()},
+                {data_.ratings.user_ids.size(), data_.ratings.item_ids.size(), data_.ratings.user_features.names.size(),
+                 data_.ratings.item_features.names.size()},
                 device) {}
 
   ModelTensors tensors() override { return towers_.tensors(); }
@@ -52,13 +52,12 @@ class TwoTower final : public Task, public BatchWideLoss, public AssetSource {
   void set_training(bool /*training*/) override { all_items_.reset(); }
   [[nodiscard]] const Dataset& train_data() const override { return train_; }
   [[nodiscard]] const Dataset* eval_data() const override { return eval_.size() > 0 ? &eval_ : nullptr; }
-  [[nodiscard]] std::int64_t skipped_samples() const override { return catalogue_.ratings.skipped_rows; }
+  [[nodiscard]] std::int64_t skipped_samples() const override { return data_.ratings.skipped_rows; }
 
   [[nodiscard]] Assets assets() const override {
-    const Ratings& ratings = catalogue_.ratings;
-    Assets assets{
-        .texts = {{"users", ratings.user_ids}, {"items", ratings.item_ids}},
-        .tensors = {{"seen.starts", borrowed(catalogue_.user_starts)}, {"seen.entries", borrowed(catalogue_.by_user)}}};
+    const Ratings& ratings = data_.ratings;
+    Assets assets{.texts = {{"users", ratings.user_ids}, {"items", ratings.item_ids}},
+                  .tensors = {{"seen.starts", borrowed(data_.user_starts)}, {"seen.entries", borrowed(data_.by_user)}}};
     if (!ratings.item_features.labels.empty()) assets.texts["item_labels"] = ratings.item_features.labels;
     add_features("user_features", ratings.user_features, assets);
     add_features("item_features", ratings.item_features, assets);
@@ -68,12 +67,13 @@ class TwoTower final : public Task, public BatchWideLoss, public AssetSource {
     return assets;
   }
 
-  // An item's vector, the log of its share of the data, and perhaps its id.
+  // A shared row is an item's vector, its log frequency and, with --mask-hits, the two halves of its id.
   [[nodiscard]] std::int64_t shared_width() const override { return width_ + (masks_hits_ ? 3 : 1); }
 
   Emitted emit(const Batch& batch) override {
     const std::vector<at::Tensor> rows = histories_and_items(batch);
-    std::vector shared{towers_.items(rows[1], bags_in(batch, Field::kItemFeatures)), batch.tensors[Field::kLogShares]};
+    std::vector shared{towers_.items(rows[1], bags_in(batch, Field::kItemFeatures)),
+                       batch.tensors[Field::kLogFrequencies]};
     if (masks_hits_) {
       const at::Tensor ids = batch.tensors[Field::kItems].unsqueeze(1);
       shared.insert(shared.end(),
@@ -82,8 +82,8 @@ class TwoTower final : public Task, public BatchWideLoss, public AssetSource {
     return {.own = users_of(batch, rows[0]), .shared = at::cat(shared, 1)};
   }
 
-  // An item is a negative as often as it is popular. Subtracting its log share undoes that, so the scores estimate a
-  // softmax over all items (Yi et al., RecSys 2019).
+  // Popular items are in-batch negatives more often. Subtracting the log frequency corrects for that, so the scores
+  // estimate a softmax over all items (Yi et al., RecSys 2019).
   Loss block_loss(const at::Tensor& own, const at::Tensor& all_shared, std::int64_t first) override {
     const auto count = static_cast<double>(own.size(0));
     if (!masks_hits_) return {in_batch_softmax_loss(own, all_shared, {}, first), count};
@@ -92,23 +92,23 @@ class TwoTower final : public Task, public BatchWideLoss, public AssetSource {
     return {in_batch_softmax_loss(own, all_shared.narrow(1, 0, width_ + 1), ids, first), count};
   }
 
-  // Ranks each sample's item among all items, a block of them at a time. A tie counts against it.
+  // Ranks each sample's item among all items, one block of items at a time. A tie counts against the sample's item.
   Tallies evaluate(const Batch& batch) override {
     constexpr std::int64_t kItemsAtOnce = 16384;
-    if (!all_items_.defined()) all_items_ = towers_.all_items(catalogue_.ratings.item_features);
+    if (!all_items_.defined()) all_items_ = towers_.all_items(data_.ratings.item_features);
     const at::Tensor users = users_of(batch, histories_and_items(batch)[0]);
     const at::Tensor items = all_items_.index_select(0, batch.tensors[Field::kItems]);
     const at::Tensor own_scores = users.mul(items).sum(1, /*keepdim=*/true);
-    at::Tensor beaten = at::empty({users.size(0)}, users.options().dtype(at::kLong)).zero_();
+    at::Tensor outscored = at::empty({users.size(0)}, users.options().dtype(at::kLong)).zero_();
     std::vector<at::Tensor> log_sums;
     for (std::int64_t first = 0; first < all_items_.size(0); first += kItemsAtOnce) {
       const at::Tensor scores = users.mm(all_items_.slice(0, first, first + kItemsAtOnce).t());
-      const at::Tensor ids = at::arange(first, first + scores.size(1), beaten.options());
+      const at::Tensor ids = at::arange(first, first + scores.size(1), outscored.options());
       // The item itself is left out by id, as its score here may differ from `own_scores` in the last bit.
-      beaten += scores.lt(own_scores).logical_and_(ids.ne(batch.tensors[Field::kItems].unsqueeze(1))).sum(1);
+      outscored += scores.lt(own_scores).logical_and_(ids.ne(batch.tensors[Field::kItems].unsqueeze(1))).sum(1);
       log_sums.push_back(scores.logsumexp(1, /*keepdim=*/true));
     }
-    const at::Tensor ranks = beaten.neg_().add_(all_items_.size(0) - 1);
+    const at::Tensor ranks = outscored.neg_().add_(all_items_.size(0) - 1);
     const auto count = static_cast<double>(users.size(0));
     const auto recall = [&](const at::Tensor& of, int top) { return Tally{of.lt(top).sum().item<double>(), count}; };
     const at::Tensor losses = at::cat(log_sums, 1).logsumexp(1, /*keepdim=*/true).sub(own_scores);
@@ -125,19 +125,47 @@ class TwoTower final : public Task, public BatchWideLoss, public AssetSource {
   }
 
   [[nodiscard]] at::Tensor users_of(const Batch& batch, const at::Tensor& histories) const {
-    return towers_.users(batch.tensors[Field::kUsers], hides_users_ ? batch.tensors[Field::kUsersShown] : at::Tensor{},
+    return towers_.users(batch.tensors[Field::kUsers], hides_users_ ? batch.tensors[Field::kUserMask] : at::Tensor{},
                          histories, bags_in(batch, Field::kUserFeatures));
   }
 
-  Catalogue catalogue_;
+  SplitRatings data_;
   InteractionDataset train_;
   InteractionDataset eval_;
   std::int64_t width_;
   bool masks_hits_;
   bool hides_users_;
   Towers towers_;
-  at::Tensor all_items_;  // Their vectors, for the length of one evaluation.
+  at::Tensor all_items_;  // All items' vectors, cached during one evaluation.
 };
+
+DateOrder date_order_of(const Settings& settings) {
+  const auto& order = settings.option<std::string>("date-order");
+  if (order == "auto") return DateOrder::kUnknown;
+  if (order == "dmy") return DateOrder::kDayFirst;
+  if (order == "mdy") return DateOrder::kMonthFirst;
+  if (order == "ymd") return DateOrder::kYearFirst;
+  throw InputError{text("--date-order must be auto, dmy, mdy or ymd, not ", in_quotes(order))};
+}
+
+RatingsColumns columns_of(const Settings& settings) {
+  RatingsColumns columns{settings.option<std::string>("user-column"), settings.option<std::string>("item-column"),
+                         settings.option<std::string>("time-column"), date_order_of(settings)};
+  if (split_rule_of(settings) != SplitRule::kRandom) return columns;
+  if (!columns.time->empty()) throw InputError{"--time-column is of use only with --split time or --split user-time"};
+  columns.time.reset();
+  return columns;
+}
+
+FeatureSource feature_source(const Settings& settings, FeatureSource::Of of) {
+  const std::string side = of == FeatureSource::Of::kUsers ? "user" : "item";
+  FeatureSource source{of, settings.option<std::string>(side + "-data"),
+                       settings.option<std::string>(side + "-features"), settings.max_bad_share};
+  if (source.path.empty() && !source.columns.empty()) {
+    throw InputError{text("--", side, "-features names columns; name their table with --", side, "-data")};
+  }
+  return source;
+}
 
 }  // namespace
 
@@ -173,6 +201,23 @@ ModelInfo two_tower_info() {
 
 std::unique_ptr<Task> make_two_tower(Ratings ratings, const Settings& settings, c10::Device device) {
   return std::make_unique<TwoTower>(std::move(ratings), settings, device);
+}
+
+std::unique_ptr<Task> make_two_tower_from_files(const Settings& settings, c10::Device device, Log& log) {
+  if (settings.data.empty()) throw InputError{"two-tower needs --data: a table with a user and an item in each row"};
+  // Check the settings first, because reading the ratings may take long.
+  hidden_widths(settings);
+  const FeatureSource users = feature_source(settings, FeatureSource::Of::kUsers);
+  const FeatureSource items = feature_source(settings, FeatureSource::Of::kItems);
+  if (settings.option<double>("user-dropout") > 0 && settings.option<std::int64_t>("history") == 0 &&
+      users.path.empty()) {
+    throw InputError{"--user-dropout would leave nothing to know a user by; add --history or --user-data"};
+  }
+
+  Ratings ratings = read_ratings(settings.data, settings.eval_data, columns_of(settings), log, settings.max_bad_share);
+  if (!users.path.empty()) ratings.user_features = read_features(users, ratings.user_ids, log);
+  if (!items.path.empty()) ratings.item_features = read_features(items, ratings.item_ids, log);
+  return make_two_tower(std::move(ratings), settings, device);
 }
 
 }  // namespace lockstep

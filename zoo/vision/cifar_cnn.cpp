@@ -11,25 +11,26 @@
 #include <filesystem>
 #include <sstream>
 
+#include "zoo/common/layers.h"
+
 namespace lockstep {
 namespace {
 
 constexpr std::int64_t kFilters = 64;
-constexpr std::int64_t kKernel = 5;
+constexpr std::int64_t kKernelSide = 5;
 constexpr std::int64_t kLargestAutomaticSide = 64;  // The first dense layer grows with the area.
 
-struct Layer {
+struct WeightAndBias {
   at::Tensor weight;
   at::Tensor bias;
 };
 
-// LeCun's initialisation, which learns faster here than PyTorch's smaller default. Drawn on the CPU, so that a seed
-// means the same on every device.
-Layer make_layer(at::IntArrayRef shape, c10::Device device, at::MemoryFormat format = at::MemoryFormat::Contiguous) {
+// LeCun's initialisation, which learns faster here than PyTorch's smaller default.
+WeightAndBias make_layer(ModelBuilder& builder, const std::string& name, at::IntArrayRef shape,
+                         at::MemoryFormat format = at::MemoryFormat::Contiguous) {
   const double bound = std::sqrt(3 / static_cast<double>(c10::multiply_integers(shape.slice(1))));
-  const at::Tensor weight =
-      at::empty(shape, at::TensorOptions{device}, format).copy_(at::empty(shape).uniform_(-bound, bound));
-  return {weight.requires_grad_(), at::empty({shape.front()}, at::TensorOptions{device}).zero_().requires_grad_()};
+  return {builder.parameter(name + ".weight", at::empty(shape).uniform_(-bound, bound), format),
+          builder.filled(name + ".bias", shape.front(), 0)};
 }
 
 std::int64_t pooled_twice(std::int64_t side) { return (side + 3) / 4; }
@@ -37,14 +38,16 @@ std::int64_t pooled_twice(std::int64_t side) { return (side + 3) / 4; }
 class CifarCnn final : public ImageNetwork {
  public:
   CifarCnn(const ClassifierShape& shape, const Settings& settings, c10::Device device)
-      : format_(fastest_format(settings, device)),
-        conv1_(make_layer({kFilters, shape.channels, kKernel, kKernel}, device, format_)),
-        conv2_(make_layer({kFilters, kFilters, kKernel, kKernel}, device, format_)),
-        fc1_(make_layer({384, kFilters * pooled_twice(shape.size.height) * pooled_twice(shape.size.width)}, device)),
-        fc2_(make_layer({192, 384}, device)),
-        fc3_(make_layer({shape.classes, 192}, device)),
-        mean_(at::empty({shape.channels}, at::TensorOptions{device}).zero_()),
-        deviation_(mean_.add(1)) {}
+      : builder_(device),
+        format_(fastest_format(settings, device)),
+        conv1_(make_layer(builder_, "conv1", {kFilters, shape.channels, kKernelSide, kKernelSide}, format_)),
+        conv2_(make_layer(builder_, "conv2", {kFilters, kFilters, kKernelSide, kKernelSide}, format_)),
+        fc1_(make_layer(builder_, "fc1",
+                        {384, kFilters * pooled_twice(shape.size.height) * pooled_twice(shape.size.width)})),
+        fc2_(make_layer(builder_, "fc2", {192, 384})),
+        fc3_(make_layer(builder_, "fc3", {shape.classes, 192})),
+        mean_(builder_.buffer("mean", at::empty({shape.channels}).zero_(), /*constant=*/true)),
+        deviation_(builder_.buffer("std", mean_.add(1), /*constant=*/true)) {}
 
   void adapt_to(const ImageDataset& train) override {
     const ImageDataset::Moments moments = train.moments();
@@ -52,20 +55,7 @@ class CifarCnn final : public ImageNetwork {
     deviation_.copy_(at::tensor(at::ArrayRef<float>{moments.deviation}));
   }
 
-  [[nodiscard]] ModelTensors tensors() const override {
-    ModelTensors all{.buffers = {{.name = "mean", .tensor = mean_, .constant = true},
-                                 {.name = "std", .tensor = deviation_, .constant = true}}};
-    const auto add = [&](const std::string& name, const Layer& layer) {
-      all.parameters.push_back({.name = name + ".weight", .tensor = layer.weight});
-      all.parameters.push_back({.name = name + ".bias", .tensor = layer.bias, .decays = false});
-    };
-    add("conv1", conv1_);
-    add("conv2", conv2_);
-    add("fc1", fc1_);
-    add("fc2", fc2_);
-    add("fc3", fc3_);
-    return all;
-  }
+  [[nodiscard]] ModelTensors tensors() const override { return builder_.tensors(); }
 
   [[nodiscard]] at::Tensor logits(const at::Tensor& bytes, bool /*training*/) const override {
     at::Tensor x = bytes.to(at::kFloat).sub_(mean_).div_(deviation_).permute({0, 3, 1, 2}).contiguous(format_);
@@ -77,23 +67,24 @@ class CifarCnn final : public ImageNetwork {
 
  private:
   // ReLU and max pooling commute, and after pooling there is a quarter as much to rectify.
-  static at::Tensor convolve_and_pool(const at::Tensor& input, const Layer& layer) {
+  static at::Tensor convolve_and_pool(const at::Tensor& input, const WeightAndBias& layer) {
     const at::Tensor features =
-        at::conv2d(input, layer.weight, layer.bias, /*stride=*/{1}, /*padding=*/at::IntArrayRef{kKernel / 2});
+        at::conv2d(input, layer.weight, layer.bias, /*stride=*/{1}, /*padding=*/at::IntArrayRef{kKernelSide / 2});
     return at::max_pool2d(features, /*kernel_size=*/{3}, /*stride=*/{2}, /*padding=*/{1}).relu_();
   }
 
+  ModelBuilder builder_;
   at::MemoryFormat format_;
-  Layer conv1_;
-  Layer conv2_;
-  Layer fc1_;
-  Layer fc2_;
-  Layer fc3_;
+  WeightAndBias conv1_;
+  WeightAndBias conv2_;
+  WeightAndBias fc1_;
+  WeightAndBias fc2_;
+  WeightAndBias fc3_;
   at::Tensor mean_;
   at::Tensor deviation_;
 };
 
-// Debian's package puts it under /usr/share. Without root, it can lie under any folder of XDG_DATA_DIRS.
+// Debian's package installs the data under /usr/share. A user without root can put it under any of XDG_DATA_DIRS.
 std::string fashion_mnist_folder() {
   const char* const listed = std::getenv("XDG_DATA_DIRS");
   std::istringstream folders{listed != nullptr && *listed != '\0' ? listed : "/usr/local/share"};
@@ -128,12 +119,12 @@ std::unique_ptr<ImageNetwork> make_cifar_cnn_network(const ClassifierShape& shap
 }
 
 std::unique_ptr<Task> make_cifar_cnn(ImageSets sets, const Settings& settings, c10::Device device) {
-  const Framing framing{
+  const ImageTransform transform{
       .size = input_size_for(sets.train, settings.option<std::int64_t>("image-size"), kLargestAutomaticSide),
       .shift = settings.option<std::int64_t>("shift"),
       .flip = settings.option<bool>("flip")};
-  auto network = make_cifar_cnn_network({framing.size, sets.train.channels, sets.classes}, settings, device);
-  return make_image_classifier(std::move(network), std::move(sets), framing, settings);
+  auto network = make_cifar_cnn_network({transform.size, sets.train.channels, sets.classes}, settings, device);
+  return make_image_classifier(std::move(network), std::move(sets), transform, settings);
 }
 
 }  // namespace lockstep

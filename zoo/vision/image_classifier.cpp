@@ -6,12 +6,11 @@
 #include <numeric>
 
 #include "worker/plan/batch_plan.h"
-#include "worker/task/assets.h"
 
 namespace lockstep {
 namespace {
 
-constexpr std::int64_t kMostClassesWithoutTop5 = 10;
+constexpr std::int64_t kMaxClassesWithoutTop5 = 10;
 
 std::vector<std::int64_t> all_of(const Images& images) {
   std::vector<std::int64_t> indices(images.labels.size());
@@ -21,10 +20,10 @@ std::vector<std::int64_t> all_of(const Images& images) {
 
 class ImageClassifier final : public Task, public SampleLoss, public AssetSource {
  public:
-  ImageClassifier(std::unique_ptr<ImageNetwork> network, ImageSets sets, const Framing& framing,
+  ImageClassifier(std::unique_ptr<ImageNetwork> network, ImageSets sets, const ImageTransform& transform,
                   const Settings& settings, double label_smoothing)
       : network_(std::move(network)),
-        framing_(framing),
+        transform_(transform),
         channels_(sets.train.channels),
         class_names_(std::move(sets.class_names)),
         skipped_(sets.skipped),
@@ -34,8 +33,8 @@ class ImageClassifier final : public Task, public SampleLoss, public AssetSource
     const auto eval = sets.eval ? std::make_shared<const Images>(std::move(*sets.eval)) : train;
     Split split = sets.eval ? Split{all_of(*train), all_of(*eval)}
                             : split_samples(std::ssize(train->labels), settings.eval_share, settings.seed);
-    train_.emplace(train, std::move(split.train), framing);
-    if (!split.eval.empty()) eval_.emplace(eval, std::move(split.eval), framing.without_augmentation());
+    train_.emplace(train, std::move(split.train), transform);
+    if (!split.eval.empty()) eval_.emplace(eval, std::move(split.eval), transform.without_augmentation());
     network_->adapt_to(*train_);
   }
 
@@ -57,18 +56,18 @@ class ImageClassifier final : public Task, public SampleLoss, public AssetSource
     const Loss loss = cross_entropy(scores, labels, /*smoothing=*/0);
     Tallies tallies{{"loss", {loss.sum.item<double>(), loss.weight}},
                     {"accuracy", {scores.argmax(1).eq(labels).sum().item<double>(), loss.weight}}};
-    if (std::ssize(class_names_) > kMostClassesWithoutTop5) {
+    if (std::ssize(class_names_) > kMaxClassesWithoutTop5) {
       tallies["accuracy@5"] = {std::get<1>(scores.topk(5)).eq(labels.unsqueeze(1)).sum().item<double>(), loss.weight};
     }
     return tallies;
   }
 
   [[nodiscard]] Assets assets() const override {
-    const std::vector<std::int64_t> shape{framing_.size.height, framing_.size.width, channels_};
+    const std::vector<std::int64_t> shape{transform_.size.height, transform_.size.width, channels_};
     const std::vector<Parameter> all = network_->tensors().parameters;
     return {.texts = {{kClassesAsset, class_names_}},
             .tensors = {{kImageShapeAsset, at::tensor(at::IntArrayRef{shape})},
-                        {kCentreShareAsset, at::tensor(framing_.centre_share)}},
+                        {kCentreShareAsset, at::tensor(transform_.centre_share)}},
             .rows_named_by = {{all.end()[-2].name, kClassesAsset}, {all.back().name, kClassesAsset}}};
   }
 
@@ -79,7 +78,7 @@ class ImageClassifier final : public Task, public SampleLoss, public AssetSource
   }
 
   std::unique_ptr<ImageNetwork> network_;
-  Framing framing_;
+  ImageTransform transform_;
   std::int64_t channels_;
   std::vector<std::string> class_names_;
   std::int64_t skipped_;
@@ -103,8 +102,9 @@ at::MemoryFormat fastest_format(const Settings& settings, c10::Device device) {
 }
 
 std::unique_ptr<Task> make_image_classifier(std::unique_ptr<ImageNetwork> network, ImageSets sets,
-                                            const Framing& framing, const Settings& settings, double label_smoothing) {
-  return std::make_unique<ImageClassifier>(std::move(network), std::move(sets), framing, settings, label_smoothing);
+                                            const ImageTransform& transform, const Settings& settings,
+                                            double label_smoothing) {
+  return std::make_unique<ImageClassifier>(std::move(network), std::move(sets), transform, settings, label_smoothing);
 }
 
 }  // namespace lockstep

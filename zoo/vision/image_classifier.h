@@ -1,16 +1,13 @@
-// What all models that sort images into classes share: their data, their loss and their metrics.
+// The task that all image classifiers share: their data, their loss and their metrics.
 #pragma once
 
-#include <memory>
-
-#include "worker/settings/settings.h"
 #include "zoo/vision/image_dataset.h"
 
 namespace lockstep {
 
-// All that a network is built from, beside the settings. It is stored with the run.
+// What a network is built from, apart from the settings. It is stored with the run.
 struct ClassifierShape {
-  PictureSize size;
+  ImageSize size;
   std::int64_t channels = 0;
   std::int64_t classes = 0;
 };
@@ -37,7 +34,7 @@ ModelOption image_size_option();
 at::MemoryFormat fastest_format(const Settings& settings, c10::Device device);
 
 std::unique_ptr<Task> make_image_classifier(std::unique_ptr<ImageNetwork> network, ImageSets sets,
-                                            const Framing& framing, const Settings& settings,
+                                            const ImageTransform& transform, const Settings& settings,
                                             double label_smoothing = 0);
 
 }  // namespace lockstep

@@ -1,19 +1,17 @@
 #pragma once
 
-#include <memory>
-
-#include "worker/task/task.h"
-#include "zoo/vision/framing.h"
+#include "lockstep/trainer.h"
+#include "zoo/vision/transform.h"
 
 namespace lockstep {
 
-// Decodes the file, and writes RGB bytes of the framing's size.
-void write_framed(PictureFile& file, const Framing& framing, std::uint64_t seed, std::uint8_t* to);
+// Decodes and transforms the file, and writes RGB bytes of the transform's size.
+void decode_and_transform(ImageDecoder& file, const ImageTransform& transform, std::uint64_t seed, std::uint8_t* to);
 
-// Some of a set of images. A batch holds their bytes as [samples, height, width, channels], then their labels.
+// A subset of a set of images. A batch holds their bytes as [samples, height, width, channels], then their labels.
 class ImageDataset final : public Dataset {
  public:
-  ImageDataset(std::shared_ptr<const Images> images, std::vector<std::int64_t> chosen, Framing framing);
+  ImageDataset(std::shared_ptr<const Images> images, std::vector<std::int64_t> chosen, ImageTransform transform);
 
   [[nodiscard]] std::int64_t size() const override { return std::ssize(chosen_); }
   [[nodiscard]] Batch load(std::span<const Sample> samples) const override;
@@ -21,18 +19,18 @@ class ImageDataset final : public Dataset {
   [[nodiscard]] std::uint64_t fingerprint() const override;
 
   struct Moments {
-    std::vector<float> mean;  // By channel, in the bytes' own scale.
+    std::vector<float> mean;  // For each channel, on the scale of 0 to 255.
     std::vector<float> deviation;
   };
-  [[nodiscard]] Moments moments() const;  // Of some images from all over the set.
+  [[nodiscard]] Moments moments() const;  // Estimated from evenly spaced images.
 
  private:
-  void write(const Sample& sample, const Framing& framing, std::uint8_t* to) const;
+  void write(const Sample& sample, const ImageTransform& transform, std::uint8_t* to) const;
   [[nodiscard]] std::int64_t stride_for_moments() const;
 
   std::shared_ptr<const Images> images_;
   std::vector<std::int64_t> chosen_;
-  Framing framing_;
+  ImageTransform transform_;
   std::int64_t image_bytes_;
 };
 

@@ -1,10 +1,7 @@
 #include "zoo/vision/resnet.h"
 
-#include <ATen/Context.h>
-#include <ATen/ops/batch_norm.h>
 #include <ATen/ops/conv2d.h>
 #include <ATen/ops/empty.h>
-#include <ATen/ops/full.h>
 #include <ATen/ops/linear.h>
 #include <ATen/ops/max_pool2d.h>
 #include <ATen/ops/tensor.h>
@@ -13,8 +10,8 @@
 #include <array>
 #include <cmath>
 
-#include "base/error.h"
 #include "base/text.h"
+#include "zoo/common/layers.h"
 
 namespace lockstep {
 namespace {
@@ -22,7 +19,7 @@ namespace {
 constexpr std::int64_t kImageNetSide = 224;
 constexpr std::int64_t kLargestSmallSide = 64;
 
-// ImageNet's, which torchvision's weights expect.
+// ImageNet's statistics, which torchvision's weights expect.
 constexpr std::array kMean{0.485F, 0.456F, 0.406F};
 constexpr std::array kDeviation{0.229F, 0.224F, 0.225F};
 
@@ -32,25 +29,22 @@ std::string choice(const Settings& settings, const std::string& option, const st
   throw InputError{text("--", option, " is ", in_quotes(given), "; choose one of ", joined(known))};
 }
 
-bool has_small_stem(const Settings& settings, PictureSize size) {
+bool has_small_stem(const Settings& settings, ImageSize size) {
   const std::string stem = choice(settings, "stem", {"auto", "small", "large"});
   return stem == "auto" ? std::min(size.height, size.width) <= kLargestSmallSide : stem == "small";
 }
 
 // A convolution and the BatchNorm after it.
-struct Unit {
+struct ConvNorm {
   at::Tensor kernel;
-  at::Tensor scale;
-  at::Tensor shift;
-  at::Tensor mean;
-  at::Tensor variance;
+  BatchNorm norm;
   at::Tensor batches;
   std::int64_t stride = 1;
 
   [[nodiscard]] at::Tensor convolve(const at::Tensor& input) const {
     // oneDNN's backward pass overruns a buffer when a strided 1x1 kernel has fewer inputs than a vector has lanes.
-    constexpr std::int64_t kMostLanes = 16;
-    if (stride > 1 && kernel.size(2) == 1 && kernel.size(1) < kMostLanes) {
+    constexpr std::int64_t kMaxLanes = 16;
+    if (stride > 1 && kernel.size(2) == 1 && kernel.size(1) < kMaxLanes) {
       return at::conv2d(input.slice(2, 0, {}, stride).slice(3, 0, {}, stride), kernel);
     }
     return at::conv2d(input, kernel, {}, {stride}, at::IntArrayRef{kernel.size(2) / 2});
@@ -58,18 +52,17 @@ struct Unit {
 
   [[nodiscard]] at::Tensor operator()(const at::Tensor& input, bool training) const {
     if (training) batches.add_(1);
-    return at::batch_norm(convolve(input), scale, shift, mean, variance, training, /*momentum=*/0.1, /*eps=*/1e-5,
-                          at::globalContext().userEnabledCuDNN());
+    return norm(convolve(input), training);
   }
 };
 
 struct Block {
-  std::vector<Unit> units;
-  std::optional<Unit> downsample;
+  std::vector<ConvNorm> units;
+  std::optional<ConvNorm> downsample;
 
   [[nodiscard]] at::Tensor operator()(const at::Tensor& input, bool training) const {
     at::Tensor x = units.front()(input, training);
-    for (const Unit& unit : std::span{units}.subspan(1)) x = unit(x.relu_(), training);
+    for (const ConvNorm& unit : std::span{units}.subspan(1)) x = unit(x.relu_(), training);
     return x.add_(downsample ? (*downsample)(input, training) : input).relu_();
   }
 };
@@ -77,14 +70,14 @@ struct Block {
 class ResNet final : public ImageNetwork {
  public:
   ResNet(const ClassifierShape& shape, const Settings& settings, c10::Device device)
-      : device_(device),
+      : builder_(device),
         format_(fastest_format(settings, device)),
         small_stem_(has_small_stem(settings, shape.size)),
         mean_(at::tensor(at::ArrayRef<float>{kMean}).mul_(255).to(device)),
         deviation_(at::tensor(at::ArrayRef<float>{kDeviation}).mul_(255).to(device)) {
     const bool bottlenecks = settings.model == "resnet50";
     std::int64_t width = settings.option<std::int64_t>("width");
-    stem_ = make_unit("conv1", "bn1", RgbImage::kChannels, width, small_stem_ ? 3 : 7, small_stem_ ? 1 : 2);
+    stem_ = make_conv_norm("conv1", "bn1", RgbImage::kChannels, width, small_stem_ ? 3 : 7, small_stem_ ? 1 : 2);
     std::int64_t features = width;
     int layer = 0;
     for (const int blocks : bottlenecks ? std::array{3, 4, 6, 3} : std::array{2, 2, 2, 2}) {
@@ -95,12 +88,11 @@ class ResNet final : public ImageNetwork {
       }
       width *= 2;
     }
-    const double bound = 1 / std::sqrt(static_cast<double>(features));
-    head_weight_ = parameter("fc.weight", at::empty({shape.classes, features}).uniform_(-bound, bound).to(device));
-    head_bias_ = parameter("fc.bias", filled(shape.classes, 0));
+    head_weight_ = builder_.uniform("fc.weight", {shape.classes, features}, features);
+    head_bias_ = builder_.filled("fc.bias", shape.classes, 0);
   }
 
-  [[nodiscard]] ModelTensors tensors() const override { return tensors_; }
+  [[nodiscard]] ModelTensors tensors() const override { return builder_.tensors(); }
   [[nodiscard]] std::int64_t least_micro_batch() const override { return 2; }
 
   [[nodiscard]] at::Tensor logits(const at::Tensor& bytes, bool training) const override {
@@ -123,66 +115,45 @@ class ResNet final : public ImageNetwork {
     const auto add = [&](std::int64_t filters, std::int64_t side, std::int64_t own_stride) {
       const std::size_t number = block.units.size() + 1;
       block.units.push_back(
-          make_unit(text(name, "conv", number), text(name, "bn", number), outputs, filters, side, own_stride));
+          make_conv_norm(text(name, "conv", number), text(name, "bn", number), outputs, filters, side, own_stride));
       outputs = filters;
     };
     if (bottleneck) add(width, 1, 1);
     add(width, 3, stride);
     add(bottleneck ? 4 * width : width, bottleneck ? 1 : 3, 1);
     // Each block starts as the identity, which keeps the first steps stable at a large batch's learning rate.
-    block.units.back().scale.variable_data().zero_();
+    block.units.back().norm.weight.variable_data().zero_();
     if (stride != 1 || outputs != inputs) {
-      block.downsample = make_unit(name + "downsample.0", name + "downsample.1", inputs, outputs, 1, stride);
+      block.downsample = make_conv_norm(name + "downsample.0", name + "downsample.1", inputs, outputs, 1, stride);
     }
   }
 
-  // He's initialisation. Drawn on the CPU, so that a seed means the same on every device.
-  Unit make_unit(const std::string& convolution, const std::string& norm, std::int64_t inputs, std::int64_t outputs,
-                 std::int64_t side, std::int64_t stride) {
+  // He's initialisation.
+  ConvNorm make_conv_norm(const std::string& convolution, const std::string& norm, std::int64_t inputs,
+                          std::int64_t outputs, std::int64_t side, std::int64_t stride) {
     const at::Tensor drawn =
         at::empty({outputs, inputs, side, side}).normal_(0, std::sqrt(2 / static_cast<double>(outputs * side * side)));
-    return {
-        .kernel = parameter(convolution + ".weight",
-                            at::empty(drawn.sizes(), at::TensorOptions{device_}, format_).copy_(drawn)),
-        .scale = parameter(norm + ".weight", filled(outputs, 1)),
-        .shift = parameter(norm + ".bias", filled(outputs, 0)),
-        .mean = buffer(norm + ".running_mean", filled(outputs, 0)),
-        .variance = buffer(norm + ".running_var", filled(outputs, 1)),
-        .batches = buffer(norm + ".num_batches_tracked", at::full({}, 0, at::TensorOptions{at::kLong}.device(device_))),
-        .stride = stride};
+    return {.kernel = builder_.parameter(convolution + ".weight", drawn, format_),
+            .norm = BatchNorm{builder_, norm, outputs},
+            .batches = builder_.buffer(norm + ".num_batches_tracked", at::empty({}, at::kLong).zero_()),
+            .stride = stride};
   }
 
-  [[nodiscard]] at::Tensor filled(std::int64_t length, double value) const {
-    return at::full({length}, value, at::TensorOptions{at::kFloat}.device(device_));
-  }
-
-  at::Tensor parameter(std::string name, const at::Tensor& tensor) {
-    tensors_.parameters.push_back(
-        {.name = std::move(name), .tensor = tensor.requires_grad_(), .decays = tensor.dim() > 1});
-    return tensor;
-  }
-
-  at::Tensor buffer(std::string name, const at::Tensor& tensor) {
-    tensors_.buffers.push_back({.name = std::move(name), .tensor = tensor});
-    return tensor;
-  }
-
-  c10::Device device_;
+  ModelBuilder builder_;
   at::MemoryFormat format_;
   bool small_stem_;
   at::Tensor mean_;
   at::Tensor deviation_;
-  ModelTensors tensors_;
-  Unit stem_;
+  ConvNorm stem_;
   std::vector<Block> blocks_;
   at::Tensor head_weight_;
   at::Tensor head_bias_;
 };
 
-Framing framing_for(const Images& images, const Settings& settings) {
+ImageTransform transform_for(const Images& images, const Settings& settings) {
   constexpr double kCentreShare = 224.0 / 256;
   constexpr std::int64_t kShiftsInASide = 8;
-  const PictureSize size = input_size_for(images, settings.option<std::int64_t>("image-size"), kImageNetSide);
+  const ImageSize size = input_size_for(images, settings.option<std::int64_t>("image-size"), kImageNetSide);
   const std::int64_t side = std::min(size.height, size.width);
   std::string augment = choice(settings, "augment", {"auto", "shift", "crop", "none"});
   if (augment == "auto") augment = side <= kLargestSmallSide ? "shift" : "crop";
@@ -193,7 +164,7 @@ Framing framing_for(const Images& images, const Settings& settings) {
           .flip = augment != "none" && settings.option<bool>("flip")};
 }
 
-ModelInfo info(const std::string& depth) {
+ModelInfo resnet_info(const std::string& depth) {
   return {
       .name = "resnet" + depth,
       .summary = "ResNet-" + depth + " with torchvision's names, for class folders, IDX and CIFAR binary files",
@@ -211,8 +182,8 @@ ModelInfo info(const std::string& depth) {
 
 }  // namespace
 
-ModelInfo resnet18_info() { return info("18"); }
-ModelInfo resnet50_info() { return info("50"); }
+ModelInfo resnet18_info() { return resnet_info("18"); }
+ModelInfo resnet50_info() { return resnet_info("50"); }
 
 std::unique_ptr<ImageNetwork> make_resnet_network(const ClassifierShape& shape, const Settings& settings,
                                                   c10::Device device) {
@@ -220,9 +191,9 @@ std::unique_ptr<ImageNetwork> make_resnet_network(const ClassifierShape& shape, 
 }
 
 std::unique_ptr<Task> make_resnet(ImageSets sets, const Settings& settings, c10::Device device) {
-  const Framing framing = framing_for(sets.train, settings);
-  auto network = make_resnet_network({framing.size, sets.train.channels, sets.classes}, settings, device);
-  return make_image_classifier(std::move(network), std::move(sets), framing, settings,
+  const ImageTransform transform = transform_for(sets.train, settings);
+  auto network = make_resnet_network({transform.size, sets.train.channels, sets.classes}, settings, device);
+  return make_image_classifier(std::move(network), std::move(sets), transform, settings,
                                settings.option<double>("label-smoothing"));
 }
 

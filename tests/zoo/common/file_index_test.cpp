@@ -20,15 +20,15 @@ class FileIndexTest : public testing::Test {
     for (int number = 0; number < 200; ++number) files_.push_back(folder_.write(text("data/", number), text(number)));
   }
 
-  // A file's one fact is the number that it spells.
+  // A file's metadata is the number that it holds.
   std::vector<Indexed<int>> index(const std::string& cache = "cache") {
-    const auto examine = [&](const std::string& path) {
+    const auto probe = [&](const std::string& path) {
       ++opened_;
       int number = 0;
       if (!(std::ifstream{path} >> number)) throw InputError{"it is no number"};
       return number;
     };
-    return index_files<int>({"numbers-1", folder_.path("data"), files_, folder_.path(cache)}, examine, log_);
+    return index_files<int>({"numbers-1", folder_.path("data"), files_, folder_.path(cache)}, probe, log_);
   }
 
   std::string cache_file() { return "cache/" + *folder_.names("cache").begin(); }
@@ -39,12 +39,12 @@ class FileIndexTest : public testing::Test {
   RecordingLog log_;
 };
 
-TEST_F(FileIndexTest, OpensEachFileOnceHoweverManyAsk) {
+TEST_F(FileIndexTest, ConcurrentRanksOpenEachFileOnce) {
   std::vector<std::future<std::vector<Indexed<int>>>> ranks(4);
   for (auto& rank : ranks) rank = std::async(std::launch::async, [&] { return index(); });
   for (auto& rank : ranks) {
     const std::vector<Indexed<int>> entries = rank.get();
-    for (int number = 0; number < 200; ++number) ASSERT_EQ(entries.at(number).facts, number);
+    for (int number = 0; number < 200; ++number) ASSERT_EQ(entries.at(number).metadata, number);
   }
   EXPECT_EQ(opened_, 200);
 }
@@ -56,12 +56,12 @@ TEST_F(FileIndexTest, OpensAgainOnlyWhatHasChanged) {
   files_.push_back(folder_.write("data/new", "1000"));
   for (std::string& file : files_) file.insert(0, "/.");
   const auto entries = index();
-  EXPECT_EQ(entries[7].facts, 9);
-  EXPECT_EQ(entries.back().facts, 1000);
+  EXPECT_EQ(entries[7].metadata, 9);
+  EXPECT_EQ(entries.back().metadata, 1000);
   EXPECT_EQ(opened_, 202);
 }
 
-TEST_F(FileIndexTest, GivesAndRemembersFaults) {
+TEST_F(FileIndexTest, ReportsAndCachesFaults) {
   folder_.write("data/1", "");
   folder_.write("data/2", "two");
   std::filesystem::remove(files_[3]);
@@ -75,18 +75,18 @@ TEST_F(FileIndexTest, GivesAndRemembersFaults) {
   EXPECT_EQ(opened_, 197);
 }
 
-TEST_F(FileIndexTest, DoesNotBlameAFileForTheMachinesTrouble) {
+TEST_F(FileIndexTest, ASystemErrorIsNotCachedAsABadFile) {
   const auto fail = [](const std::string& /*path*/) -> int { throw std::runtime_error{"the disk is failing"}; };
   EXPECT_THROW(index_files<int>({"numbers-1", folder_.path("data"), files_, folder_.path("cache")}, fail, log_),
                std::runtime_error);
-  EXPECT_EQ(index()[5].facts, 5);
+  EXPECT_EQ(index()[5].metadata, 5);
 }
 
 TEST_F(FileIndexTest, WorksWithoutAWritableCache) {
-  EXPECT_EQ(index("data/0/under-a-file")[5].facts, 5);
+  EXPECT_EQ(index("data/0/under-a-file")[5].metadata, 5);
   EXPECT_TRUE(mentions(log_.lines(), {"not kept", "--cache"}));
   const FileSizeLimit full_disk{100};
-  EXPECT_EQ(index()[5].facts, 5);
+  EXPECT_EQ(index()[5].metadata, 5);
   EXPECT_EQ(folder_.names("data").size(), 200U);
 }
 
@@ -99,22 +99,22 @@ TEST_F(FileIndexTest, RebuildsADamagedCache) {
     bytes[at] = static_cast<char>(~bytes[at]);
     folder_.write(cache_file(), round % 2 == 0 ? bytes : bytes.substr(0, at));
     opened_ = 0;
-    EXPECT_EQ(index()[199].facts, 199);
+    EXPECT_EQ(index()[199].metadata, 199);
     index();
     EXPECT_EQ(opened_, 200);
   }
 }
 
-TEST(IndexCacheTest, AnyFindingsComeBackUnlessTheirSizeIsWrong) {
+TEST(IndexCacheTest, RecordsRoundTripUnlessTheirSizeIsWrong) {
   Random random{2};
   for (int round = 0; round < 200; ++round) {
-    Findings findings{{0, {false, "fact"}}};
+    IndexRecords records{{0, {false, "fact"}}};
     for (std::int64_t more = random.below(20); more > 0; --more) {
       const bool bad = random.below(3) == 0;
-      findings[random.next()] = {bad, std::string(bad ? 1 + random.below(300) : 4, static_cast<char>(random.next()))};
+      records[random.next()] = {bad, std::string(bad ? 1 + random.below(300) : 4, static_cast<char>(random.next()))};
     }
-    ASSERT_TRUE(decode_findings(encode_findings(findings), 4) == findings);
-    ASSERT_TRUE(decode_findings(encode_findings(findings), 8).empty());
+    ASSERT_TRUE(decode_index(encode_index(records), 4) == records);
+    ASSERT_TRUE(decode_index(encode_index(records), 8).empty());
   }
 }
 

@@ -1,5 +1,5 @@
-// Any bytes, as lines, ratings and features, give a sound result or an InputError. tables_test.cpp calls this with
-// seeded mutations; docs/reference/tables.md says how to run it under libFuzzer.
+// Checks that any bytes, read as lines, ratings or features, give a valid result or an InputError. tables_test.cpp
+// calls this with seeded mutations, and docs/reference/tables.md says how to run it under libFuzzer.
 #include "tests/zoo/common/table_fuzzer.h"
 
 #include <sys/mman.h>

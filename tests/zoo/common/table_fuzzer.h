@@ -4,7 +4,7 @@
 
 namespace lockstep {
 
-// How many of six readers took the bytes. Throws std::logic_error if a result is unsound.
+// Feeds the bytes to six readers, and returns how many accepted them. Throws std::logic_error for an invalid result.
 int read_as_every_table(std::string_view bytes);
 
 }  // namespace lockstep

@@ -56,7 +56,7 @@ TEST(CellValues, NumbersAsPeopleWriteThem) {
   }
 }
 
-TEST(CellValues, DatesGiveTheSecondsThatTheCLibraryWroteThemFrom) {
+TEST(CellValues, DatesWrittenByTheCLibraryRoundTrip) {
   using enum DateOrder;
   const std::vector<std::tuple<const char*, DateOrder, int>> forms{
       {"%Y-%m-%d %H:%M:%S", kUnknown, 0},           {"%Y-%m-%dT%H:%M:%S.000Z", kMonthFirst, 0},
@@ -112,7 +112,7 @@ TEST_F(TablesTest, CellsThatDecimalCommasMovedAreNotMisread) {
   EXPECT_TRUE(mentions(refusal_of([&] { return timed("rating,user,item\n4,5,7,30\n", {}); }), {"--user-column"}));
 }
 
-TEST_F(TablesTest, ListsInCellsDoNotPassForColumns) {
+TEST_F(TablesTest, ListsInCellsAreNotTakenForColumns) {
   for (const char* table : {"user,item,tags\n7,30,a|b|c|d\n7,20,e|f|g|h\n5,30,a|c|e|g\n",
                             "7\t30\t1,2,3,4\n7\t20\t5,6,7,8\n5\t30\t1,3,5,7\n"}) {
     EXPECT_EQ(joined(timed(table, {}).item_ids), "30, 20") << table;
@@ -157,7 +157,7 @@ TEST_F(TablesTest, KindsAreRecognisedOrGiven) {
   EXPECT_EQ(shown(unsure + "3;0,5\n"), "0.5:1 ; 1.234:1 ; 7:1 ; ; ");
 }
 
-TEST_F(TablesTest, ANumberIsABlendOfTheKnotsAroundIt) {
+TEST_F(TablesTest, ANumberInterpolatesBetweenItsKnots) {
   std::vector<std::string> ids;
   std::string table = "id,size\n";
   for (int id = 0; id < 500; ++id) table += text(ids.emplace_back(text(id)), ",", id * id, "\n");
@@ -172,7 +172,7 @@ TEST_F(TablesTest, ANumberIsABlendOfTheKnotsAroundIt) {
   }
 }
 
-TEST(TableMutations, GiveASoundResultOrAMessage) {
+TEST(TableMutations, GiveAValidResultOrAnInputError) {
   const std::vector<std::string> seeds{
       "user,item,timestamp\n1,2,964982703\n2,\"a\nb\",964982704\n7,3,964982705\n",
       "Export;;\r\nid;genres;price\r\n1;a|b;1.234,5\r\n2;b;(7)\r\n3;\"['a', 'b']\";9 €\r\n",
@@ -193,7 +193,7 @@ TEST(TableMutations, GiveASoundResultOrAMessage) {
     }
     ASSERT_NO_THROW(accepted += read_as_every_table(table)) << in_quotes(table);
   }
-  EXPECT_GT(accepted, 2 * kRounds);  // So the mutations do get past the first checks.
+  EXPECT_GT(accepted, 2 * kRounds);  // Shows that the mutations get past the first checks.
 }
 
 }  // namespace

@@ -8,8 +8,8 @@
 namespace lockstep {
 namespace {
 
-// Whole jobs compare the tiles with PyTorch. Mixed precision takes a GPU's path instead, and leaves doubles as they
-// are.
+// Whole-job tests compare the tiled path with PyTorch. Here autocast selects the autograd path, which a GPU takes, and
+// does not cast the doubles.
 TEST(InBatchSoftmax, BothPathsMaskTheSameHits) {
   constexpr std::int64_t kKeys = 1100;  // Enough for several tiles.
   constexpr std::int64_t kQueries = 300;

@@ -103,7 +103,7 @@ TEST_F(RatingsTest, LinesMayStraddleTheReadersBuffer) {
   EXPECT_TRUE(mentions(log_.lines(), {"line 30002"}));
 }
 
-TEST_F(RatingsTest, DoubtIsSettledByASetting) {
+TEST_F(RatingsTest, AnAmbiguousColumnNamesTheFlagThatChoosesIt) {
   const std::string foreign = "Note,Kunde,Ware\n4,7,30\n";
   EXPECT_TRUE(mentions(refusal(foreign), {"'Kunde', 'Ware'", "--user-column", "--item-column"}));
   EXPECT_EQ(pairs(foreign, {"kunde", "3"}), "7>30");
@@ -168,7 +168,7 @@ TEST_F(RatingsTest, FindsTheTableInAFolder) {
   EXPECT_EQ(joined(read_folder().user_ids), "8");
 }
 
-TEST_F(RatingsTest, AnyCellsThatAreQuotedProperlyComeBack) {
+TEST_F(RatingsTest, ProperlyQuotedCellsRoundTrip) {
   Random random{4};
   const auto pick = [&](const auto& from) { return from[static_cast<std::size_t>(random.below(std::ssize(from)))]; };
   for (int round = 0; round < 300; ++round) {

@@ -29,7 +29,7 @@ std::vector<float> tone(double hz, int rate, int frames, int channels = 1) {
   return samples;
 }
 
-// Away from the ends, where filters ring.
+// Compares only the middle half, because filters ring at the ends.
 float largest_difference(const std::vector<float>& left, const std::vector<float>& right) {
   EXPECT_EQ(left.size(), right.size());
   const std::size_t size = std::min(left.size(), right.size());
@@ -177,7 +177,7 @@ TEST_F(Audio, ADamagedFileGivesItsStatedLengthOrARefusal) {
   EXPECT_GT(refused, 100);
 }
 
-TEST(Spectrogram, AToneLightsItsOwnBinAndBand) {
+TEST(Spectrogram, ATonePeaksInItsOwnBinAndBand) {
   const LogMel log_mel{{.rate = 16'000, .stft = {512, 400, 160}, .mels = 40}};
   const std::vector<float> samples = tone(1000, 16'000, 1600);
   const std::vector<std::complex<float>> spectra = Stft{log_mel.shape().stft}.forward(samples);

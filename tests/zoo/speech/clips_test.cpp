@@ -19,7 +19,7 @@ class Clips : public testing::Test {
     settings_.eval_share = 0;
   }
 
-  // A file's contents say what it is, so these are all WAV whatever their names.
+  // The format is detected from the contents, so these files are all WAV whatever their names.
   void sound(const std::string& name, int samples = 800) {
     folder_.write(name, encode_wav(std::vector<float>(samples, 0.5), 8000));
   }
@@ -95,7 +95,7 @@ TEST_F(Clips, CommonVoiceAndLjSpeechKeepTheirSoundInAFolder) {
   EXPECT_EQ(said(read("lj", {.text = {.keep_punctuation = true}}).train), Lines{"in one, two"});
 }
 
-TEST_F(Clips, AFolderInDoubtIsRefused) {
+TEST_F(Clips, AFolderWithoutExactlyOneManifestIsRefused) {
   numbered("a.csv", 1);
   numbered("b.csv", 1);
   EXPECT_TRUE(mentions(refusal_of([&] { return read(""); }), {"'a.csv', 'b.csv'", "--data"}));

@@ -33,7 +33,7 @@ Letters likeliest_by_trying_every_path(const std::vector<float>& chances, int cl
   return std::ranges::max_element(totals, {}, [](const auto& entry) { return entry.second; })->first;
 }
 
-TEST(Decoding, GreedyMergesRepeatsUnlessABlankPartsThem) {
+TEST(Decoding, GreedyMergesRepeatsUnlessABlankSeparatesThem) {
   const std::vector<float> scores{0, 1, 0, 0, 1, 0, 1, 0, 0, 0, 1, 0, 0, 0, 1};
   EXPECT_EQ(decode_ctc(scores, 3, 1), (Letters{1, 1, 2}));
   EXPECT_EQ(frames_needed(U"aab"), 4);
@@ -57,7 +57,7 @@ TEST(Decoding, AWideBeamFindsTheLikeliestTranscript) {
 TEST(Decoding, ErrorsAreEditsOfWordsAndOfLetters) {
   EXPECT_EQ(letter_errors(U"kitten", U"sitting").edits, 3);
   EXPECT_EQ(letter_errors(U"語語", U"").edits, 2);
-  const Errors words = word_errors(U"the cat sat on it", U"a cat on it now");
+  const EditDistance words = word_errors(U"the cat sat on it", U"a cat on it now");
   EXPECT_EQ(words.edits, 3);
   EXPECT_EQ(words.length, 5);
 }

@@ -1,7 +1,7 @@
 // A libFuzzer target for the readers of manifests and for what is done to their transcripts. From the root:
 //   clang++ -std=c++20 -O1 -g -fsanitize=fuzzer,address,undefined -I. tests/zoo/speech/fuzz_manifests.cpp
-//     base/{host,text}.cpp worker/files/*.cpp worker/input/{alphabet,audio,manifest*,mp3*,sound_file,table_*}.cpp
-//     -licuuc -lmpg123 -lsndfile -lsoxr -lz
+//     base/{host,text}.cpp worker/files/*.cpp zoo/common/table_*.cpp
+//     zoo/speech/readers/{alphabet,audio,manifest*,mp3_length,sound_file}.cpp -licuuc -lmpg123 -lsndfile -lsoxr -lz
 #include "base/error.h"
 #include "tests/support/scratch.h"
 #include "zoo/speech/readers/alphabet.h"

@@ -56,7 +56,7 @@ TEST_F(Manifest, ReadsTheSameHoweverItWasSaved) {
   }
 }
 
-TEST_F(Manifest, AQuoteInATableThatQuotesNothingStaysInItsRow) {
+TEST_F(Manifest, AQuoteInAnUnquotedTableStaysInItsRow) {
   EXPECT_EQ(read("path\tsentence\tage\na.mp3\t\"One\t\nb.mp3\ttwo\t\nc.mp3\tthree\"\t\n"),
             (Lines{"a.mp3=\"One", "b.mp3=two", "c.mp3=three\""}));
   EXPECT_EQ(read("path\ttext\na.wav\t\"one\ntwo\"\nb.wav\tthree\n"), (Lines{"a.wav=one\ntwo", "b.wav=three"}));
@@ -73,7 +73,7 @@ TEST_F(Manifest, ATranscriptIsNotTakenForAHeading) {
   EXPECT_TRUE(mentions(refusal("a.wav,seven\nb.wav,7\nc.wav,8\n"), {"Add a header"}));
 }
 
-TEST_F(Manifest, ADoubtNamesTheSettingThatSettlesIt) {
+TEST_F(Manifest, AnAmbiguousColumnNamesTheFlagThatChoosesIt) {
   const std::string two_texts = "a.wav|good day|anna\nb.wav|hello|bert\n";
   EXPECT_TRUE(mentions(refusal(two_texts), {"columns 2 and 3", "--text-column"}));
   EXPECT_EQ(read(two_texts, {.text = "2"}), (Lines{"a.wav=good day", "b.wav=hello"}));
@@ -84,7 +84,7 @@ TEST_F(Manifest, ADoubtNamesTheSettingThatSettlesIt) {
   EXPECT_TRUE(mentions(refusal(two_files, {.audio = "4"}), {"no column 4"}));
 }
 
-TEST_F(Manifest, ABadRowSpoilsItselfAlone) {
+TEST_F(Manifest, ABadRowDoesNotAffectOthers) {
   EXPECT_EQ(read("text,path\nhi,a.wav\nho,\nx,y,c.wav\nhe,d.wav\n"),
             (Lines{"a.wav=hi", "3: no sound file is named", "4: the row has 3 cells where others have 2", "d.wav=he"}));
   EXPECT_EQ(read("{\"path\": \"a.wav\", \"text\": 7}\n{\"path\": \"b.w\n" + std::string(100'000, '[')),
@@ -120,7 +120,7 @@ std::string in_double_quotes(std::string_view cell, char escape) {
   return written + "\"";
 }
 
-// A manifest in one of many forms, and what it holds.
+// Returns a manifest in a random form, and the rows that reading it should give.
 std::pair<std::string, Lines> drawn_manifest(Random& random) {
   constexpr std::array kSeparators{",", ";", "\t", "|"};
   const std::string separator = kSeparators[random.below(kSeparators.size())];

@@ -100,7 +100,7 @@ Settings tiny_settings() {
   return settings;
 }
 
-// Fresh weights hide faults: the post-net adds nothing, and BatchNorm leaves zeros as they are.
+// The initial weights would hide bugs: the post-net adds nothing, and BatchNorm leaves zeros as they are.
 void scramble_weights(const ModelTensors& tensors) {
   at::manual_seed(2);
   for (const Parameter& parameter : tensors.parameters) parameter.tensor.uniform_(-0.4, 0.4);
@@ -146,7 +146,7 @@ TEST(Tacotron2, PaddingDoesNotChangeASamplesLoss) {
   }
 }
 
-TEST(Tacotron2, SpeaksAsItWouldFollowItsOwnFrames) {
+TEST(Tacotron2, GenerationMatchesTeacherForcingOnItsOwnFrames) {
   const c10::NoGradGuard no_gradients;
   const Alphabet alphabet{"abc "};
   const Network network{shape_of(tiny_settings(), alphabet), c10::kCPU};
@@ -157,15 +157,15 @@ TEST(Tacotron2, SpeaksAsItWouldFollowItsOwnFrames) {
   const at::Tensor letters = at::tensor(at::IntArrayRef{letters_of("a cab", alphabet)});
 
   set_stop_bias(-20);
-  const Decoded spoken = network.speak(letters, 7, /*varied=*/false);
-  const Decoded followed =
-      network.follow(letters.unsqueeze(0), Ragged{{6}, 6, c10::kCPU}, spoken.coarse, Ragged{{21}, 21, c10::kCPU});
-  EXPECT_LT(gap(spoken.refined, followed.refined), 1e-5);
-  EXPECT_LT(gap(spoken.stops, followed.stops), 1e-5);
-  EXPECT_LT(gap(spoken.alignment, followed.alignment), 1e-5);
+  const Decoded generated = network.generate(letters, 7, /*prenet_dropout=*/false);
+  const Decoded forced = network.teacher_forced(letters.unsqueeze(0), Ragged{{6}, 6, c10::kCPU}, generated.coarse,
+                                                Ragged{{21}, 21, c10::kCPU});
+  EXPECT_LT(gap(generated.refined, forced.refined), 1e-5);
+  EXPECT_LT(gap(generated.stops, forced.stops), 1e-5);
+  EXPECT_LT(gap(generated.alignment, forced.alignment), 1e-5);
 
   set_stop_bias(20);
-  EXPECT_EQ(network.speak(letters, 7, /*varied=*/false).refined.size(1), 3);
+  EXPECT_EQ(network.generate(letters, 7, /*prenet_dropout=*/false).refined.size(1), 3);
 }
 
 TEST(GriffinLim, FindsASoundWithTheSpectrogram) {
@@ -179,8 +179,8 @@ TEST(GriffinLim, FindsASoundWithTheSpectrogram) {
   const auto error_after = [&](std::int64_t iterations) {
     at::manual_seed(3);
     const at::Tensor found = griffin_lim(wanted, log_mel, iterations);
-    const at::Tensor heard = log_mels_of({found.const_data_ptr<float>(), static_cast<std::size_t>(found.numel())});
-    return heard.exp().sub(wanted.exp()).norm().div(wanted.exp().norm()).item<double>();
+    const at::Tensor rebuilt = log_mels_of({found.const_data_ptr<float>(), static_cast<std::size_t>(found.numel())});
+    return rebuilt.exp().sub(wanted.exp()).norm().div(wanted.exp().norm()).item<double>();
   };
   EXPECT_GT(error_after(0), 0.4);
   EXPECT_LT(error_after(48), 0.2);

@@ -13,10 +13,10 @@ namespace {
 
 std::string one_pixel_png() {
   png_image image{.version = PNG_IMAGE_VERSION, .width = 1, .height = 1, .format = PNG_FORMAT_GRAY};
-  std::array<char, 256> room{};
-  png_alloc_size_t size = room.size();
-  png_image_write_to_memory(&image, room.data(), &size, 0, "x", 0, nullptr);
-  return {room.data(), size};
+  std::array<char, 256> buffer{};
+  png_alloc_size_t size = buffer.size();
+  png_image_write_to_memory(&image, buffer.data(), &size, 0, "x", 0, nullptr);
+  return {buffer.data(), size};
 }
 
 class ClassFoldersTest : public testing::Test {
@@ -43,7 +43,7 @@ class ClassFoldersTest : public testing::Test {
   RecordingLog log_;
 };
 
-TEST_F(ClassFoldersTest, TakesPicturesAtAnyDepthAndNothingElse) {
+TEST_F(ClassFoldersTest, TakesImagesAtAnyDepthAndNothingElse) {
   write({"dog/1.PNG", "dog/2019/may/2.jpeg", "Éléphant d'Asie/1.JPG", "cat/1.png", "cat/._1.png", "__MACOSX/cat/1.png",
          ".ipynb_checkpoints/1.png", "cat/@eaDir/1.png", "cat/2.webp", "logo.png"});
   for (const char* stray : {".DS_Store", "cat/Thumbs.db", "cat/1.xml", "notes/README.txt"}) folder_.write(stray, "x");
@@ -52,7 +52,7 @@ TEST_F(ClassFoldersTest, TakesPicturesAtAnyDepthAndNothingElse) {
   EXPECT_TRUE(mentions(log_.lines(), {"2.webp", "logo.png"}));
 }
 
-TEST_F(ClassFoldersTest, FindsThePartsAndLabelsThemAlike) {
+TEST_F(ClassFoldersTest, TrainingAndEvaluationPartsShareTheirLabels) {
   write({"pets/pets/Train/a/1.png", "pets/pets/Train/b/1.png", "pets/pets/Train/c/1.png", "pets/pets/test/1.png"});
   EXPECT_EQ(outline(), "a,b,c 012");
   EXPECT_TRUE(mentions(log_.lines(), {"Not used: 'test'"}));
@@ -79,7 +79,7 @@ TEST_F(ClassFoldersTest, SkipsBadFilesUpToTheShare) {
   EXPECT_EQ(joined(read("", "", 0.5).train.labels, ""), "01");
 }
 
-TEST_F(ClassFoldersTest, TheFingerprintFollowsTheFilesAndNotTheirPlace) {
+TEST_F(ClassFoldersTest, TheFingerprintDependsOnTheFilesAndNotOnTheirLocation) {
   write({"here/a/1.png", "here/b/1.png", "there/a/1.png", "there/b/1.png"});
   EXPECT_EQ(read("here").train.files.fingerprint, read("there/").train.files.fingerprint);
   folder_.write("there/b/1.png", one_pixel_png() + "more");

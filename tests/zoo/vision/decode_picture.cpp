@@ -1,5 +1,5 @@
 // usage: decode_picture SHRINK FILE...
-// Writes each picture to FILE.ppm, or prints what is wrong with it, so that a test can compare it with Pillow's.
+// Writes each image to FILE.ppm, or prints what is wrong with it, so that a test can compare it with Pillow's.
 #include <fstream>
 #include <iostream>
 
@@ -10,10 +10,10 @@ int main(int argc, char** argv) {
   for (int at = 2; at < argc; ++at) {
     const std::string path = argv[at];
     try {
-      const lockstep::RgbImage picture = lockstep::open_picture(path)->decode(std::stod(argv[1]));
+      const lockstep::RgbImage image = lockstep::open_image(path)->decode(std::stod(argv[1]));
       std::ofstream out{path + ".ppm", std::ios::binary};
-      out << "P6 " << picture.size.width << ' ' << picture.size.height << " 255\n";
-      out.write(reinterpret_cast<const char*>(picture.pixels.data()), std::ssize(picture.pixels));
+      out << "P6 " << image.size.width << ' ' << image.size.height << " 255\n";
+      out.write(reinterpret_cast<const char*>(image.pixels.data()), std::ssize(image.pixels));
     } catch (const lockstep::InputError& error) {
       std::cout << error.what() << '\n';
     }

@@ -1,7 +1,7 @@
 // A libFuzzer target for the readers of images and of the index's cache. The first byte picks one. From the root:
 //   clang++ -std=c++20 -O1 -g -fsanitize=fuzzer,address,undefined -I. tests/zoo/vision/fuzz_images.cpp base/text.cpp
-//     worker/files/{atomic_file,folder,input_file,line_reader}.cpp
-//     worker/input/{cifar,idx,index_cache,jpeg,picture,png,table_row}.cpp -lexif -ljpeg -lpng -lxxhash -lz
+//     base/host.cpp worker/files/*.cpp zoo/common/{index_cache,table_row}.cpp
+//     zoo/vision/readers/{cifar,idx,image_file,jpeg,png}.cpp -lexif -ljpeg -lpng -lxxhash -lz
 #include <xxhash.h>
 
 #include "base/error.h"
@@ -23,28 +23,27 @@ void check(const LabelledImages& set) {
   for (const std::int32_t label : images.labels) require(label >= 0 && label < set.classes);
 }
 
-void read_picture(const std::string& path) {
+void read_image(const std::string& path) {
   constexpr std::int64_t kQuick = 1 << 18;
-  const std::unique_ptr<PictureFile> file = open_picture(path);
+  const std::unique_ptr<ImageDecoder> file = open_image(path);
   if (file->size().height * file->size().width > kQuick) return;
-  const RgbImage picture = file->decode(1);
-  require(picture.size == file->size());
-  require(std::ssize(picture.pixels) == picture.size.height * picture.size.width * RgbImage::kChannels);
+  const RgbImage image = file->decode(1);
+  require(image.size == file->size());
+  require(std::ssize(image.pixels) == image.size.height * image.size.width * RgbImage::kChannels);
 }
 
-// With a right checksum, or the records would never be reached.
+// Supplies the right checksum, without which the records would never be parsed.
 void read_cache(std::string_view records) {
-  std::string bytes = encode_findings({});
+  std::string bytes = encode_index({});
   const std::uint64_t checksum = XXH3_64bits(records.data(), records.size());
   bytes.replace(bytes.size() - sizeof checksum, sizeof checksum, reinterpret_cast<const char*>(&checksum),
                 sizeof checksum);
-  for (const auto& [key, finding] : decode_findings(bytes.append(records), 4))
-    require(finding.bad || finding.bytes.size() == 4);
+  for (const auto& [key, entry] : decode_index(bytes.append(records), 4)) require(entry.bad || entry.bytes.size() == 4);
 }
 
 void read_as(int kind, std::string_view bytes) {
   static ScratchFolder folder;
-  if (kind == 0) read_picture(folder.write("picture", bytes));
+  if (kind == 0) read_image(folder.write("picture", bytes));
   if (kind == 1) check(read_cifar({folder.write("train.bin", bytes)}));
   if (kind == 2) read_cache(bytes);
   if (kind == 3) {

@@ -1,13 +1,12 @@
 #include "zoo/recommender/readers/column_roles.h"
 
 #include <algorithm>
-#include <charconv>
 
 #include "zoo/common/table_row.h"
 
 namespace lockstep {
 
-std::optional<std::size_t> ColumnRole::doubt(std::string_view heading) const {
+std::optional<std::size_t> ColumnRole::match_rank(std::string_view heading) const {
   // RecBole writes "user_id:token" and "timestamp:float".
   const std::string name = plain_name(heading.substr(0, std::min(heading.find(":token"), heading.find(":float"))));
   std::size_t level = 0;
@@ -48,16 +47,6 @@ ColumnRole time_role() {
            {"date", "createdat", "ratedat"},
            {"time", "when"}},
           {"timestamp", "datetime", "date"}};
-}
-
-bool same_name(std::string_view heading, std::string_view setting) {
-  return heading == setting || (!plain_name(setting).empty() && plain_name(heading) == plain_name(setting));
-}
-
-std::optional<std::size_t> position_in(std::string_view setting) {
-  std::size_t position = 0;
-  const auto [end, problem] = std::from_chars(setting.data(), setting.data() + setting.size(), position);
-  return problem == std::errc{} && end == setting.data() + setting.size() ? std::optional{position} : std::nullopt;
 }
 
 }  // namespace lockstep

@@ -16,7 +16,7 @@
 namespace lockstep {
 namespace {
 
-constexpr std::size_t kMostKnots = 32;
+constexpr std::size_t kMaxKnots = 32;
 
 // "Comedy", "comedy" and "Ｃｏｍｅｄｙ" are one value, and so are the two ways to store "é".
 std::string folded(std::string_view cell) {
@@ -37,7 +37,7 @@ std::size_t cells_with(const FeatureColumn& column, char letter) {
 
 std::string_view list_separators(const FeatureColumn& column) { return cells_with(column, '|') > 0 ? "|" : ",;"; }
 
-// Also as Python and JSON print a list: ['a', 'b'].
+// Splits a list. It may also be written as Python and JSON print one: ['a', 'b'].
 std::vector<std::string> members_of(std::string_view cell, std::string_view separators) {
   if (cell.starts_with('[') && cell.ends_with(']')) cell = cell.substr(1, cell.size() - 2);
   std::vector<std::string> members;
@@ -102,20 +102,20 @@ EncodedColumn encode_values(const FeatureColumn& column, ColumnKind kind) {
   return encoded;
 }
 
-// Every value if there are few, as codes are; otherwise quantiles, from the least to the greatest.
+// The knots are the distinct values if there are few, as with codes. Otherwise they are evenly spaced quantiles.
 std::vector<double> knots_among(std::vector<double> values) {
   std::ranges::sort(values);
   std::vector<double> knots;
   std::ranges::unique_copy(values, std::back_inserter(knots));
-  if (knots.size() <= kMostKnots) return knots;
+  if (knots.size() <= kMaxKnots) return knots;
   knots.clear();
-  for (std::size_t at = 0; at < kMostKnots; ++at) knots.push_back(values[at * (values.size() - 1) / (kMostKnots - 1)]);
+  for (std::size_t at = 0; at < kMaxKnots; ++at) knots.push_back(values[at * (values.size() - 1) / (kMaxKnots - 1)]);
   knots.erase(std::unique(knots.begin(), knots.end()), knots.end());
   return knots;
 }
 
-// A number is a blend of the two knots around it. So its unit does not matter, an outlier does no harm, and its effect
-// need not be linear.
+// A number is encoded by linear interpolation between the two knots around it. So its unit does not matter, an outlier
+// does no harm, and its effect need not be linear.
 EncodedColumn encode_numbers(const FeatureColumn& column, char decimal_mark) {
   EncodedColumn encoded;
   std::vector<std::int32_t> ids;
@@ -134,7 +134,7 @@ EncodedColumn encode_numbers(const FeatureColumn& column, char decimal_mark) {
     const auto above = static_cast<std::int32_t>(std::ranges::lower_bound(knots, values[at]) - knots.begin());
     float share_below = 0;
     if (values[at] < knots[above]) {
-      const long double upper = knots[above];  // The gap between two doubles may be more than a double holds.
+      const long double upper = knots[above];  // The difference of two doubles can overflow a double.
       share_below = static_cast<float>((upper - values[at]) / (upper - knots[above - 1]));
       encoded.entries.push_back({ids[at], above - 1, share_below});
     }

@@ -13,7 +13,7 @@ enum class ColumnKind : std::uint8_t { kCategory, kList, kWords, kNumber, kDecim
 inline constexpr std::array<std::string_view, 6> kColumnKindNames{"category", "list",          "words",
                                                                   "number",   "decimal-comma", "id"};
 
-// The cells that are not missing. An id may have several, from several rows.
+// The cells of one column that are not missing, each with its id. An id has several if it has several rows.
 struct FeatureColumn {
   std::string name;
   std::vector<std::int32_t> ids;
@@ -29,7 +29,7 @@ struct FeatureEntry {
 struct EncodedColumn {
   std::vector<std::string> names;
   std::vector<FeatureEntry> entries;
-  std::vector<std::string> not_numbers;  // Cells of a column of numbers that count as missing.
+  std::vector<std::string> not_numbers;  // Cells of a numeric column that did not parse, and count as missing.
 };
 
 ColumnKind likely_kind(const FeatureColumn& column);

@@ -61,22 +61,22 @@ class FeatureTable {
 
     Features features{.labels = labels(id_column)};
     std::vector<FeatureEntry> entries;
-    std::vector<std::string> told;
+    std::vector<std::string> summaries;
     for (const auto& [position, given_kind] : chosen) {
       const FeatureColumn& column = columns_[position];
-      const ColumnKind kind = given_kind ? *given_kind : settled_kind(column);
+      const ColumnKind kind = given_kind ? *given_kind : detect_kind(column);
       const EncodedColumn encoded = encode(column, kind);
       report_non_numbers(column, encoded);
       for (const FeatureEntry& each : encoded.entries) {
         entries.push_back({each.id, each.feature + static_cast<std::int32_t>(features.names.size()), each.weight});
       }
       features.names.insert(features.names.end(), encoded.names.begin(), encoded.names.end());
-      told.push_back(text(in_quotes(column.name), " as ", kColumnKindNames.at(static_cast<std::size_t>(kind)), " (",
-                          counted(std::ssize(encoded.names), "feature"), ")"));
+      summaries.push_back(text(in_quotes(column.name), " as ", kColumnKindNames.at(static_cast<std::size_t>(kind)),
+                               " (", counted(std::ssize(encoded.names), "feature"), ")"));
     }
     if (!features.names.empty()) pack(std::move(entries), features);
     log_.info(text(named(table_.path()), " describes ", counted(found, role_.noun), ", and lacks ",
-                   std::ssize(ids_) - found, ": ", told.empty() ? "no column is used" : joined(told)));
+                   std::ssize(ids_) - found, ": ", summaries.empty() ? "no column is used" : joined(summaries)));
     return features;
   }
 
@@ -85,7 +85,7 @@ class FeatureTable {
     const auto names_it = [&](const WantedColumn& each) {
       return !position_in(each.name) && same_name(cell, each.name);
     };
-    return plain_name(cell) == "id" || role_.doubt(cell) || std::ranges::any_of(wanted_, names_it);
+    return plain_name(cell) == "id" || role_.match_rank(cell) || std::ranges::any_of(wanted_, names_it);
   }
 
   [[nodiscard]] std::size_t position_of(const std::string& name) const {
@@ -101,17 +101,17 @@ class FeatureTable {
              ". Give names or positions from 1, each with an optional :", joined(kColumnKindNames, ", :"))};
   }
 
-  // By the likeliest heading that has known ids under it, or else the first column.
+  // Picks the best-matching heading, preferring a column that holds known ids. Falls back on the first column.
   [[nodiscard]] std::size_t find_id_column() const {
     const auto given = std::ranges::find(wanted_, std::optional{ColumnKind::kId}, &WantedColumn::kind);
     if (given != wanted_.end()) return position_of(given->name);
     const std::vector<std::vector<std::string>> rows = table_.preview();
     std::vector<std::tuple<bool, std::size_t, std::size_t>> candidates;
     for (std::size_t at = 0; at < columns_.size(); ++at) {
-      const std::optional<std::size_t> doubt =
-          plain_name(columns_[at].name) == "id" ? 1 : role_.doubt(columns_[at].name);
+      const std::optional<std::size_t> match_rank =
+          plain_name(columns_[at].name) == "id" ? 1 : role_.match_rank(columns_[at].name);
       const auto is_known = [&](const auto& row) { return numbers_.contains(without_point_zero(row[at])); };
-      if (doubt) candidates.emplace_back(std::ranges::none_of(rows, is_known), *doubt, at);
+      if (match_rank) candidates.emplace_back(std::ranges::none_of(rows, is_known), *match_rank, at);
     }
     if (!candidates.empty()) return std::get<2>(std::ranges::min(candidates));
     return is_unnamed(0) && !is_unnamed(1) ? 1 : 0;
@@ -172,10 +172,10 @@ class FeatureTable {
                           ". If another column has them, name it with ", flag_, " NAME:id")};
   }
 
-  [[nodiscard]] ColumnKind settled_kind(const FeatureColumn& column) const {
+  [[nodiscard]] ColumnKind detect_kind(const FeatureColumn& column) const {
     const ColumnKind kind = likely_kind(column);
     if (kind != ColumnKind::kNumber) return kind;
-    // 1.234 has a decimal point, unless semicolons hint at a country that writes thousands that way.
+    // 1.234 is read with a decimal point, unless semicolons suggest a locale in which the point groups thousands.
     const std::string in_doubt = decimal_mark_of(column.cells).in_doubt;
     if (in_doubt.empty() || (in_doubt.find(',') == std::string::npos && table_.layout().separator != ";")) return kind;
     throw InputError{text(named(table_.path()), ": ", in_quotes(in_doubt), " in column ", in_quotes(column.name),
@@ -192,13 +192,13 @@ class FeatureTable {
     log_.warn(fault + "; they count as missing");
   }
 
-  // From a column such as "title" or "product name", or without a header from the first one of free text.
+  // Items' labels come from a column such as "title" or "product name", or without a header from the first text column.
   [[nodiscard]] std::vector<std::string> labels(std::size_t id_column) const {
     if (source_.of == FeatureSource::Of::kUsers) return {};
     for (const FeatureColumn& column : columns_) {
       const std::string name = plain_name(column.name);
       const bool names_it =
-          (name.ends_with("title") || name.ends_with("name")) && (name == "name" || role_.doubt(name));
+          (name.ends_with("title") || name.ends_with("name")) && (name == "name" || role_.match_rank(name));
       const bool headless = table_.layout().headings.empty();
       if (&column == &columns_[id_column] || !(headless ? likely_kind(column) == ColumnKind::kWords : names_it))
         continue;

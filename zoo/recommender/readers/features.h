@@ -1,4 +1,4 @@
-// What is known of users or of items beside their ids, from a table such as MovieLens's movies.csv.
+// Side features of users or items, from a table such as MovieLens's movies.csv.
 #pragma once
 
 #include <cstdint>
@@ -24,11 +24,11 @@ struct FeatureSource {
 
   Of of = Of::kItems;
   std::string path;
-  std::string columns;  // As --item-features takes them: "genres, year:number". Empty is all.
+  std::string columns;  // As in --item-features: "genres, year:number". Empty means all columns.
   double max_bad_share = 0.05;
 };
 
-// Rows of other ids than these are passed over. Throws InputError.
+// Skips rows whose id is not in `ids`. Throws InputError.
 Features read_features(const FeatureSource& source, std::span<const std::string> ids, Log& log);
 
 }  // namespace lockstep

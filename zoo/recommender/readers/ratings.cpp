@@ -35,7 +35,7 @@ class IdNumbering {
   }
 
  private:
-  // Both hash and equality.
+  // Serves as both the hash and the equality of the set.
   struct ById {
     using is_transparent = void;
     const std::vector<std::string>* ids;
@@ -86,17 +86,17 @@ fs::path locate_ratings(const fs::path& path, std::string_view flag) {
                         "; unpack any archive, and name the file with ", flag)};
 }
 
-// Empty if the id will do.
+// Returns why the id cannot be used, or an empty string.
 std::string_view fault_of(std::string_view id, const TableRow& row) {
   if (is_missing(id)) return "is missing";
   if (row.has_stray_quote() && id.starts_with('"')) return "has a quote that is not closed";
   return is_rounded_number(id) ? "is a number that a spreadsheet has rounded" : "";
 }
 
-// Empty if the row will do.
+// Returns why the row cannot be used, or an empty string.
 std::string fault_of(const TableRow& row, ColumnPositions columns, const TableLayout& layout) {
   const std::vector<std::string_view>& cells = row.cells();
-  // A short row is safe if a cell follows ours, as then none was cut. In a long one they may have shifted.
+  // A short row is safe if a cell follows the needed ones, which are then whole. In a long row, cells may have moved.
   const std::size_t needed = std::max({columns.user, columns.item, columns.time.value_or(0)}) + 1;
   const bool cut = cells.size() < layout.width && cells.size() <= needed && cells.size() != layout.headings.size();
   if (cut || cells.size() < needed || row.has_cells_past(std::max(layout.width, layout.headings.size()))) {

@@ -1,4 +1,4 @@
-// Who chose what, read from a table such as MovieLens's ratings.csv.
+// Reads user-item interactions from a table such as MovieLens's ratings.csv.
 #pragma once
 
 #include <cstdint>
@@ -23,16 +23,16 @@ struct Ratings {
   std::vector<std::string> user_ids;  // As the files spell them, by number.
   std::vector<std::string> item_ids;
   std::int64_t skipped_rows = 0;
-  std::vector<double> times;  // Of `train`, if they were asked for. Only their order means anything.
-  Features user_features;     // These two are read apart, by read_features().
+  std::vector<double> times;  // For each row of `train`, if a time column was read. Only their order matters.
+  Features user_features;     // The caller fills these two with read_features().
   Features item_features;
 };
 
-// Each is a header's name or a position from 1. Empty means: recognise it.
+// Each column is given by its heading or by its position from 1. An empty string means that it is detected.
 struct RatingsColumns {
   std::string user;
   std::string item;
-  std::optional<std::string> time;  // None: do not read it.
+  std::optional<std::string> time;  // With none, times are not read.
   DateOrder date_order = DateOrder::kUnknown;
 };
 

@@ -12,13 +12,13 @@
 namespace lockstep {
 namespace {
 
-using Rows = std::vector<std::vector<std::string>>;
+using PreviewRows = std::vector<std::vector<std::string>>;
 
 std::optional<double> number_in(std::string_view cell) {
   return cell.find_first_of(", ") == std::string_view::npos ? number_with(cell, '.') : std::nullopt;
 }
 
-// A fraction, a date or a time. NumPy writes whole numbers as 1.37e+02, and those can be ids.
+// Whether the cell is a fraction, a date or a time, and so not an id. NumPy writes whole numbers as 1.37e+02.
 bool is_measure(std::string_view cell) {
   if (const auto number = number_in(cell)) return *number != std::floor(*number);
   const bool is_date = cell.size() == 10 && cell[4] == '-' && cell[7] == '-';
@@ -38,7 +38,7 @@ class ColumnFinder {
   [[nodiscard]] std::size_t width() const { return table_.layout().width; }
   [[nodiscard]] bool has_header() const { return !headings_.empty(); }
 
-  [[nodiscard]] InputError unsettled(const ColumnRole& role, const std::string& cause) const {
+  [[nodiscard]] InputError column_error(const ColumnRole& role, const std::string& cause) const {
     std::vector<std::string> cells;
     for (const std::string& cell : has_header() || rows_.empty() ? headings_ : rows_.front()) {
       if (cells.size() < 20) cells.push_back(in_quotes(cell));
@@ -50,35 +50,35 @@ class ColumnFinder {
 
   [[nodiscard]] std::optional<std::size_t> find(const ColumnRole& role, const std::string& setting) const {
     if (const auto position = position_in(setting)) {
-      if (*position < 1 || *position > width()) throw unsettled(role, text("there is no column ", *position));
+      if (*position < 1 || *position > width()) throw column_error(role, text("there is no column ", *position));
       return *position - 1;
     }
     std::vector<std::size_t> best;
-    std::size_t least = std::string::npos;
+    std::size_t best_rank = std::string::npos;
     for (std::size_t column = 0; column < std::min(headings_.size(), width()); ++column) {
       const std::string& heading = headings_[column];
-      std::optional<std::size_t> doubt;
+      std::optional<std::size_t> match_rank;
       if (setting.empty()) {
-        doubt = role.doubt(heading);
+        match_rank = role.match_rank(heading);
       } else if (same_name(heading, setting)) {
-        doubt = heading == setting ? 0 : 1;
+        match_rank = heading == setting ? 0 : 1;
       }
-      if (!doubt || *doubt > least) continue;
-      if (*doubt < least) best.clear();
-      least = *doubt;
+      if (!match_rank || *match_rank > best_rank) continue;
+      if (*match_rank < best_rank) best.clear();
+      best_rank = *match_rank;
       best.push_back(column);
     }
     if (best.size() > 1)
-      throw unsettled(role, text("columns ", best[0] + 1, " and ", best[1] + 1, " could each hold the ", role.noun));
+      throw column_error(role, text("columns ", best[0] + 1, " and ", best[1] + 1, " could each hold the ", role.noun));
     if (!best.empty()) return best.front();
-    if (!setting.empty()) throw unsettled(role, "no column is named " + in_quotes(setting));
+    if (!setting.empty()) throw column_error(role, "no column is named " + in_quotes(setting));
     return std::nullopt;
   }
 
-  // For a table with no header, where only custom says that the user comes first and the item second.
+  // Without a header, only convention puts the user first and the item second. This checks that a column holds ids.
   void require_ids(const ColumnRole& role, std::size_t column) const {
     const auto refuse = [&](std::string_view what) {
-      return unsettled(role, text("there is no header, and column ", column + 1, " looks like ", what, ", not ids"));
+      return column_error(role, text("there is no header, and column ", column + 1, " looks like ", what, ", not ids"));
     };
     const auto measures = std::ranges::count_if(rows_, [&](const auto& row) { return is_measure(row[column]); });
     if (measures * 20 > std::ssize(rows_)) throw refuse("ratings or times");
@@ -87,9 +87,9 @@ class ColumnFinder {
     if (column == 1 && holds_stars(column)) throw refuse("ratings");
   }
 
-  // Without a header, as in MovieLens's older files: the only other column of dates, or of numbers too large for
-  // ratings.
-  [[nodiscard]] std::optional<std::size_t> times_by_looks(const ColumnPositions& ids) const {
+  // For tables with no header, such as MovieLens's older files. Finds the one column, other than the ids, that holds
+  // dates or numbers too large for ratings.
+  [[nodiscard]] std::optional<std::size_t> find_time_by_values(const ColumnPositions& ids) const {
     std::vector<std::size_t> found;
     for (std::size_t column = 0; column < width(); ++column) {
       const auto times = std::ranges::count_if(rows_, [&](const auto& row) {
@@ -122,7 +122,7 @@ class ColumnFinder {
     return rows_.size() > 1;
   }
 
-  // Each of 1 to 5, and nothing else.
+  // Whether the column holds each of 1 to 5, and nothing else.
   [[nodiscard]] bool holds_stars(std::size_t column) const {
     std::set<double> values;
     for (const std::vector<std::string>& row : rows_) values.insert(number_in(row[column]).value_or(0));
@@ -131,17 +131,15 @@ class ColumnFinder {
 
   const TableReader& table_;
   std::vector<std::string> headings_;
-  Rows rows_;
+  PreviewRows rows_;
 };
 
 }  // namespace
 
 KnownHeading ratings_headings(const RatingsColumns& wanted) {
   return [wanted, user = user_role(), item = item_role()](std::string_view cell) {
-    const auto is_named = [&](const std::string& setting) {
-      return !setting.empty() && !position_in(setting) && same_name(cell, setting);
-    };
-    return is_named(wanted.user) || is_named(wanted.item) || user.doubt(cell) || item.doubt(cell);
+    return is_named_by(cell, wanted.user) || is_named_by(cell, wanted.item) || user.match_rank(cell) ||
+           item.match_rank(cell);
   };
 }
 
@@ -160,13 +158,13 @@ ColumnPositions find_columns(const TableReader& table, const RatingsColumns& wan
   }
   if (!user && !item) {
     throw InputError{
-        text(finder.unsettled(user_role(), "no heading is known").what(), ", and the item with --item-column")};
+        text(finder.column_error(user_role(), "no heading is known").what(), ", and the item with --item-column")};
   }
-  if (!user) throw finder.unsettled(user_role(), "no column is known to hold the user");
-  if (!item) throw finder.unsettled(item_role(), "no column is known to hold the item");
+  if (!user) throw finder.column_error(user_role(), "no column is known to hold the user");
+  if (!item) throw finder.column_error(item_role(), "no column is known to hold the item");
   if (*user == *item)
-    throw finder.unsettled(wanted.item.empty() || !wanted.user.empty() ? item_role() : user_role(),
-                           text("column ", *user + 1, " would be both user and item"));
+    throw finder.column_error(wanted.item.empty() || !wanted.user.empty() ? item_role() : user_role(),
+                              text("column ", *user + 1, " would be both user and item"));
 
   ColumnPositions found{*user, *item};
   if (!position_in(wanted.user)) finder.require_unmoved(user_role(), found.user, found);
@@ -174,9 +172,9 @@ ColumnPositions find_columns(const TableReader& table, const RatingsColumns& wan
   if (!wanted.time) return found;
 
   found.time = finder.find(time_role(), *wanted.time);
-  if (!found.time && !finder.has_header()) found.time = finder.times_by_looks(found);
+  if (!found.time && !finder.has_header()) found.time = finder.find_time_by_values(found);
   if (!found.time || found.time == user || found.time == item) {
-    throw finder.unsettled(time_role(), "--split needs to know when each row happened");
+    throw finder.column_error(time_role(), "--split needs to know when each row happened");
   }
   if (finder.has_header() && !position_in(*wanted.time)) finder.require_unmoved(time_role(), *found.time, found);
   return found;

@@ -14,7 +14,7 @@ struct ColumnPositions {
 
 KnownHeading ratings_headings(const RatingsColumns& wanted);
 
-// Throws InputError, naming the setting that settles it, rather than guess between two.
+// If a column is ambiguous, this does not guess: it throws an InputError that names the flag to set.
 ColumnPositions find_columns(const TableReader& table, const RatingsColumns& wanted, Log& log);
 
 }  // namespace lockstep

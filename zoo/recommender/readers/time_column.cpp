@@ -8,7 +8,7 @@
 namespace lockstep {
 namespace {
 
-// Reads on for as long as it takes to meet a day past the 12th.
+// Reads until a date with a day past the 12th shows whether the day or the month comes first.
 DateOrder order_shown_by(TableReader table, std::size_t column) {
   std::string in_doubt;
   while (const TableRow* row = table.next()) {

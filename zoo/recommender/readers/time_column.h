@@ -5,13 +5,13 @@
 
 namespace lockstep {
 
-// A column that says when: numbers in any one unit, or dates.
+// Parses a column of times, which are either numbers in any one unit or dates.
 class TimeColumn {
  public:
-  // Before the table's first `next`. Throws InputError if nothing says whether 01/02/2024 is in January.
+  // Construct it before the table's first next(). Throws InputError if nothing says whether 01/02/2024 is in January.
   TimeColumn(const TableReader& table, std::size_t column, const KnownHeading& known, DateOrder order);
 
-  // Larger for later. None for a cell that is unlike the column's others.
+  // A later time gives a larger number. Returns none for a cell that is not in the column's format.
   [[nodiscard]] std::optional<double> time_of(std::string_view cell) const;
 
  private:

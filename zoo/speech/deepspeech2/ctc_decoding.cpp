@@ -9,11 +9,11 @@
 namespace lockstep {
 namespace {
 
-constexpr double kNever = -std::numeric_limits<double>::infinity();
+constexpr double kMinusInfinity = -std::numeric_limits<double>::infinity();
 
 double log_sum(double left, double right) {
   const auto [less, more] = std::minmax(left, right);
-  return less == kNever ? more : more + std::log1p(std::exp(less - more));
+  return less == kMinusInfinity ? more : more + std::log1p(std::exp(less - more));
 }
 
 std::vector<std::int32_t> best_path(std::span<const float> rest, std::size_t classes) {
@@ -36,15 +36,16 @@ class BeamSearch {
     const auto tried = likely_.begin() + static_cast<std::ptrdiff_t>(std::min(width_, likely_.size()));
     std::ranges::partial_sort(likely_, tried, std::greater{}, [&](std::int32_t letter) { return frame[letter]; });
 
-    std::map<Prefix, Chances> next;
-    for (const auto& [prefix, chances] : beam_) {
-      Chances& same = next[prefix];
-      same.after_blank = log_sum(same.after_blank, chances.total() + frame[0]);
-      same.after_letter = log_sum(same.after_letter, chances.after_letter + frame[prefix.last]);
+    std::map<Prefix, LogProbability> next;
+    for (const auto& [prefix, probability] : beam_) {
+      LogProbability& same = next[prefix];
+      same.after_blank = log_sum(same.after_blank, probability.total() + frame[0]);
+      same.after_letter = log_sum(same.after_letter, probability.after_letter + frame[prefix.last]);
       const std::size_t node = node_of(prefix);
       for (const std::int32_t letter : std::span{likely_.begin(), tried}) {
         double& longer = next[{node, letter}].after_letter;
-        longer = log_sum(longer, (letter == prefix.last ? chances.after_blank : chances.total()) + frame[letter]);
+        longer =
+            log_sum(longer, (letter == prefix.last ? probability.after_blank : probability.total()) + frame[letter]);
       }
     }
     keep_best(next);
@@ -52,7 +53,7 @@ class BeamSearch {
 
   [[nodiscard]] std::vector<std::int32_t> best() const {
     std::vector<std::int32_t> letters;
-    for (Prefix prefix = beam_.front().first; prefix.last != 0; prefix = nodes_[prefix.stem]) {
+    for (Prefix prefix = beam_.front().first; prefix.last != 0; prefix = nodes_[prefix.parent]) {
       letters.push_back(prefix.last);
     }
     std::ranges::reverse(letters);
@@ -61,15 +62,15 @@ class BeamSearch {
 
  private:
   struct Prefix {
-    std::size_t stem = 0;   // The node of all but the last letter.
-    std::int32_t last = 0;  // Zero for the empty prefix.
+    std::size_t parent = 0;  // The node of all but the last letter.
+    std::int32_t last = 0;   // Zero for the empty prefix.
     auto operator<=>(const Prefix&) const = default;
   };
 
-  // Of the alignments that end in a blank, and of the others, as logarithms.
-  struct Chances {
-    double after_blank = kNever;
-    double after_letter = kNever;
+  // A prefix's log probability, split by whether its alignments end in a blank or in a letter.
+  struct LogProbability {
+    double after_blank = kMinusInfinity;
+    double after_letter = kMinusInfinity;
     [[nodiscard]] double total() const { return log_sum(after_blank, after_letter); }
   };
 
@@ -79,10 +80,10 @@ class BeamSearch {
     return found->second;
   }
 
-  void keep_best(const std::map<Prefix, Chances>& candidates) {
+  void keep_best(const std::map<Prefix, LogProbability>& candidates) {
     std::vector<std::pair<double, Prefix>> ranked;
     ranked.reserve(candidates.size());
-    for (const auto& [prefix, chances] : candidates) ranked.emplace_back(-chances.total(), prefix);
+    for (const auto& [prefix, probability] : candidates) ranked.emplace_back(-probability.total(), prefix);
     const auto kept = ranked.begin() + static_cast<std::ptrdiff_t>(std::min(width_, ranked.size()));
     std::partial_sort(ranked.begin(), kept, ranked.end());
     beam_.clear();
@@ -92,19 +93,20 @@ class BeamSearch {
 
   std::size_t width_;
   std::vector<std::int32_t> likely_;
-  std::vector<std::pair<Prefix, Chances>> beam_{{Prefix{}, Chances{.after_blank = 0}}};  // The best first.
+  std::vector<std::pair<Prefix, LogProbability>> beam_{
+      {Prefix{}, LogProbability{.after_blank = 0}}};  // The best first.
   std::vector<Prefix> nodes_;
   std::map<Prefix, std::size_t> numbers_;
 };
 
 template <class Sequence>
-Errors errors_between(const Sequence& reference, const Sequence& heard) {
-  std::vector<std::int64_t> row(heard.size() + 1);
+EditDistance errors_between(const Sequence& reference, const Sequence& hypothesis) {
+  std::vector<std::int64_t> row(hypothesis.size() + 1);
   std::iota(row.begin(), row.end(), 0);
   for (const auto& item : reference) {
     std::int64_t diagonal = row[0]++;
     for (std::size_t at = 1; at < row.size(); ++at) {
-      const std::int64_t replacing = diagonal + (item == heard[at - 1] ? 0 : 1);
+      const std::int64_t replacing = diagonal + (item == hypothesis[at - 1] ? 0 : 1);
       diagonal = row[at];
       row[at] = std::min({replacing, row[at] + 1, row[at - 1] + 1});
     }
@@ -131,7 +133,7 @@ std::int64_t frames_needed(std::u32string_view letters) {
 }
 
 std::vector<std::int32_t> decode_ctc(std::span<const float> log_probabilities, std::size_t classes, std::size_t width) {
-  // The scores of a model that has diverged have no order.
+  // A model that has diverged gives NaNs, which cannot be sorted.
   const auto is_nan = [](float value) { return std::isnan(value); };
   if (std::ranges::any_of(log_probabilities, is_nan)) return {};
   if (width <= 1) return best_path(log_probabilities, classes);
@@ -140,12 +142,12 @@ std::vector<std::int32_t> decode_ctc(std::span<const float> log_probabilities, s
   return search.best();
 }
 
-Errors letter_errors(std::u32string_view reference, std::u32string_view heard) {
-  return errors_between(reference, heard);
+EditDistance letter_errors(std::u32string_view reference, std::u32string_view hypothesis) {
+  return errors_between(reference, hypothesis);
 }
 
-Errors word_errors(std::u32string_view reference, std::u32string_view heard) {
-  return errors_between(words_of(reference), words_of(heard));
+EditDistance word_errors(std::u32string_view reference, std::u32string_view hypothesis) {
+  return errors_between(words_of(reference), words_of(hypothesis));
 }
 
 }  // namespace lockstep

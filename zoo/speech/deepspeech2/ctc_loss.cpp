@@ -28,7 +28,7 @@ at::Tensor by_libtorch(const at::Tensor& scores, const CtcTargets& targets) {
 
 #ifdef LOCKSTEP_WITH_CUDNN
 at::Tensor by_cudnn(const at::Tensor& scores, const CtcTargets& targets) {
-  const c10::DeviceGuard on_its_card{scores.device()};
+  const c10::DeviceGuard on_its_gpu{scores.device()};
   const std::int64_t samples = scores.size(1);
   const CudnnCtc ctc{at::native::getCudnnHandle(),
                      {scores.size(0), samples, scores.size(2), std::ranges::max(targets.lengths)}};
@@ -53,7 +53,7 @@ at::Tensor by_cudnn(const at::Tensor& scores, const CtcTargets& targets) {
   const at::Tensor padding =
       at::arange(scores.size(0), numbers.options()).unsqueeze(1).ge(numbers.narrow(0, 0, samples));
   gradients.masked_fill_(padding.unsqueeze(2), 0);
-  // A term that is zero, and whose gradients are cuDNN's, hands them to autograd.
+  // The added term is zero in value, and its gradients are cuDNN's. That passes them to autograd.
   return losses.add(scores.sub(input).mul(gradients).sum(at::IntArrayRef{0, 2}));
 }
 #endif
@@ -67,9 +67,9 @@ at::Tensor CtcLoss::operator()(const at::Tensor& scores, const CtcTargets& targe
     try {
       return by_cudnn(floats, targets);
     } catch (const CtcUnsupported& limit) {
-      // LibTorch's backward pass on a GPU adds in no fixed order.
+      // LibTorch's CTC backward is not deterministic on a GPU.
       const bool on_cpu = at::globalContext().deterministicAlgorithms();
-      if (!std::exchange(told_, true)) {
+      if (!std::exchange(warned_, true)) {
         log_.warn(text(limit.what(), "; such micro-batches use LibTorch's CTC",
                        on_cpu ? " on the CPU, which is slower" : ", whose last bits vary from run to run"));
       }

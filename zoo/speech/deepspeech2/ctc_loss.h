@@ -6,14 +6,14 @@
 
 namespace lockstep {
 
-// Class 0 is the blank. All is on the CPU, and each target fits its frames.
+// Class 0 is the blank. All three are on the CPU, and each target must fit into its frames.
 struct CtcTargets {
-  at::Tensor letters;  // Ints, end to end.
+  at::Tensor letters;  // All targets concatenated, as 32-bit integers.
   at::IntArrayRef lengths;
   at::IntArrayRef frames;
 };
 
-// By cuDNN on a GPU. Beyond cuDNN's limits it says so, once, and uses LibTorch's.
+// Uses cuDNN on a GPU. For a batch beyond cuDNN's limits, it warns once and uses LibTorch's CTC.
 class CtcLoss {
  public:
   explicit CtcLoss(Log& log) : log_(log) {}
@@ -23,7 +23,7 @@ class CtcLoss {
 
  private:
   Log& log_;
-  bool told_ = false;
+  bool warned_ = false;
 };
 
 }  // namespace lockstep

@@ -1,10 +1,7 @@
 #include "zoo/speech/deepspeech2/network.h"
 
-#include <ATen/ops/batch_norm.h>
-#include <ATen/ops/cat.h>
 #include <ATen/ops/conv2d.h>
 #include <ATen/ops/dropout.h>
-#include <ATen/ops/empty.h>
 #include <ATen/ops/gru.h>
 #include <ATen/ops/hardtanh.h>
 #include <ATen/ops/linear.h>
@@ -13,12 +10,9 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <numeric>
 
 #include "base/text.h"
-
-#include "zoo/common/upload.h"
 
 namespace lockstep {
 namespace {
@@ -28,8 +22,8 @@ constexpr std::array<std::int64_t, 3> kKernelBands{41, 21, 21};
 constexpr std::array<std::int64_t, 3> kChannelFactors{1, 1, 3};
 constexpr double kReluCeiling = 20;
 
-// Between layers, only real frames are kept, a row each, in the order of a packed sequence: by time, and within one
-// time from the longest sample to the shortest. This says where each row lies in the padded forms.
+// Between layers, only real frames are kept, one row each, in the order of a packed sequence: by time, and within one
+// time step from the longest sample to the shortest. This maps each row to its place in the padded layouts.
 struct Packing {
   Packing(const std::vector<std::int64_t>& lengths, std::int64_t padded_frames, c10::Device device)
       : frames(padded_frames), samples(std::ssize(lengths)) {
@@ -68,65 +62,52 @@ struct Packing {
   at::Tensor batch_sizes;
 };
 
-// LibTorch's packed GRU on a CPU makes a gradient of the whole sequence for each step, which is quadratic. Here each
-// direction runs forwards over padded input, where what follows a sample's end cannot reach it.
+// LibTorch's packed GRU on a CPU allocates a gradient of the whole sequence at each step, which takes quadratic time.
+// So each direction runs forwards over padded input instead, where trailing padding cannot affect a sample.
 at::Tensor gru_on_cpu(const at::Tensor& rows, at::TensorList weights, const Packing& packing) {
   const at::Tensor start = rows.new_zeros({1, packing.samples, weights[1].size(1)});
-  const auto one_way = [&](const at::Tensor& places, at::TensorList own) {
+  const auto one_direction = [&](const at::Tensor& places, at::TensorList own) {
     const at::Tensor input = packing.padded(rows, places).view({packing.frames, packing.samples, -1});
     const at::Tensor states = std::get<0>(at::gru(input, start, own, /*has_biases=*/true, /*num_layers=*/1,
                                                   /*dropout=*/0, /*train=*/false, /*bidirectional=*/false,
                                                   /*batch_first=*/false));
     return states.flatten(0, 1).index_select(0, places);
   };
-  const at::Tensor forwards = one_way(packing.by_time, weights.slice(0, 4));
-  return forwards.add(one_way(packing.by_time_reversed, weights.slice(4)));
+  const at::Tensor forwards = one_direction(packing.by_time, weights.slice(0, 4));
+  return forwards.add(one_direction(packing.by_time_reversed, weights.slice(4)));
 }
 
-// cuDNN wants one block, the matrices before the biases; LibTorch warns at each call that has to make it. The
-// parameters cannot lie in one for good, as evaluation swaps their memory for their averages'.
-std::vector<at::Tensor> in_one_block(at::TensorList weights) {
-  constexpr std::array<std::size_t, 8> kOrder{0, 1, 4, 5, 2, 3, 6, 7};
-  std::vector<at::Tensor> flat;
-  std::vector<std::int64_t> sizes;
-  for (const std::size_t which : kOrder) {
-    flat.push_back(weights[which].flatten());
-    sizes.push_back(weights[which].numel());
-  }
-  const std::vector<at::Tensor> parts = at::cat(flat).split_with_sizes(sizes);
-  std::vector<at::Tensor> views(kOrder.size());
-  for (std::size_t at = 0; at < kOrder.size(); ++at) views[kOrder[at]] = parts[at].view(weights[kOrder[at]].sizes());
-  return views;
+// cuDNN wants both directions' matrices before their biases.
+std::vector<at::Tensor> in_cudnn_layout(at::TensorList weights) {
+  const auto swap_middle = [](std::vector<at::Tensor> eight) {
+    std::swap_ranges(eight.begin() + 2, eight.begin() + 4, eight.begin() + 4);
+    return eight;
+  };
+  return swap_middle(in_one_block(swap_middle(weights.vec())));
 }
 
 at::Tensor gru_on_gpu(const at::Tensor& rows, at::TensorList weights, const Packing& packing) {
   const std::int64_t hidden = weights[1].size(1);
   const at::Tensor states = std::get<0>(at::gru(rows, packing.batch_sizes, rows.new_zeros({2, packing.samples, hidden}),
-                                                in_one_block(weights),
+                                                in_cudnn_layout(weights),
                                                 /*has_biases=*/true, /*num_layers=*/1, /*dropout=*/0,
                                                 /*train=*/c10::GradMode::is_enabled(), /*bidirectional=*/true));
   return states.view({-1, 2, hidden}).sum(1);
 }
 
-// As PyTorch starts its layers. Drawn on the CPU, so that a seed means the same on every device.
-at::Tensor drawn(at::IntArrayRef shape, std::int64_t fan) {
-  const double bound = 1 / std::sqrt(static_cast<double>(fan));
-  return at::empty(shape).uniform_(-bound, bound);
-}
-
 }  // namespace
 
 DeepSpeech2Network::DeepSpeech2Network(const DeepSpeech2Sizes& sizes, c10::Device device)
-    : device_(device), dropout_(sizes.dropout) {
+    : device_(device), dropout_(sizes.dropout), builder_(device) {
   std::int64_t channels = 1;
   std::int64_t bands = sizes.mels;
   for (std::int64_t layer = 0; layer < sizes.conv_layers; ++layer) {
     const std::int64_t filters = sizes.conv_channels * kChannelFactors.at(layer);
     const std::int64_t kernel_bands = kKernelBands.at(layer);
-    const at::Tensor start =
-        drawn({filters, channels, kernel_bands, kKernelFrames}, channels * kKernelFrames * kernel_bands);
-    convolutions_.push_back(
-        {add_parameter(text("conv.", layer, ".weight"), start), add_norm(text("conv_norm.", layer), filters)});
+    const at::Tensor weight =
+        builder_.uniform(text("conv.", layer, ".weight"), {filters, channels, kernel_bands, kKernelFrames},
+                         channels * kKernelFrames * kernel_bands);
+    convolutions_.push_back({weight, BatchNorm{builder_, text("conv_norm.", layer), filters}});
     channels = filters;
     bands = (bands + 1) / 2;
   }
@@ -137,40 +118,24 @@ DeepSpeech2Network::DeepSpeech2Network(const DeepSpeech2Sizes& sizes, c10::Devic
     Recurrence& recurrence = recurrences_.emplace_back();
     for (const char* direction : {"_l0", "_l0_reverse"}) {
       const auto add = [&](const char* name, at::IntArrayRef shape) {
-        recurrence.weights.push_back(add_parameter(text("rnn.", layer, ".", name, direction), drawn(shape, hidden)));
+        recurrence.weights.push_back(builder_.uniform(text("rnn.", layer, ".", name, direction), shape, hidden));
       };
       add("weight_ih", {3 * hidden, width});
       add("weight_hh", {3 * hidden, hidden});
       add("bias_ih", {3 * hidden});
       add("bias_hh", {3 * hidden});
     }
-    recurrence.norm = add_norm(text("rnn_norm.", layer), hidden);
+    recurrence.norm = BatchNorm{builder_, text("rnn_norm.", layer), hidden};
     width = hidden;
   }
-  output_weight_ = add_parameter("output.weight", drawn({sizes.classes, width}, width));
-  output_bias_ = add_parameter("output.bias", drawn({sizes.classes}, width));
+  output_weight_ = builder_.uniform("output.weight", {sizes.classes, width}, width);
+  output_bias_ = builder_.uniform("output.bias", {sizes.classes}, width);
 }
 
-at::Tensor DeepSpeech2Network::add_parameter(std::string name, const at::Tensor& start) {
-  tensors_.parameters.push_back(
-      {.name = std::move(name), .tensor = start.to(device_).requires_grad_(), .decays = start.dim() > 1});
-  return tensors_.parameters.back().tensor;
-}
-
-DeepSpeech2Network::Norm DeepSpeech2Network::add_norm(const std::string& name, std::int64_t channels) {
-  const auto all = [&](double value) { return at::empty({channels}, at::TensorOptions{device_}).fill_(value); };
-  Norm norm{add_parameter(name + ".weight", all(1)), add_parameter(name + ".bias", all(0)), all(0), all(1)};
-  tensors_.buffers.push_back({.name = name + ".running_mean", .tensor = norm.mean});
-  tensors_.buffers.push_back({.name = name + ".running_var", .tensor = norm.variance});
-  return norm;
-}
-
-at::Tensor DeepSpeech2Network::normalise(const at::Tensor& rows, const Norm& norm) const {
+at::Tensor DeepSpeech2Network::normalise(const at::Tensor& rows, const BatchNorm& norm) const {
   const at::Tensor values = rows.view({-1, norm.weight.size(0)});
   const bool has_variance = values.size(0) > 1;
-  return at::batch_norm(values, norm.weight, norm.bias, norm.mean, norm.variance, training_ && has_variance,
-                        /*momentum=*/0.1, /*eps=*/1e-5, /*cudnn_enabled=*/true)
-      .view(rows.sizes());
+  return norm(values, training_ && has_variance).view(rows.sizes());
 }
 
 DeepSpeech2Network::Scores DeepSpeech2Network::forward(const at::Tensor& features, at::IntArrayRef frames) const {
@@ -182,7 +147,7 @@ DeepSpeech2Network::Scores DeepSpeech2Network::forward(const at::Tensor& feature
   for (const Convolution& layer : convolutions_) {
     const bool first = !rows.defined();
     const at::Tensor input = first ? features : packing.padded(rows, packing.by_sample);
-    // With the bands as the last axis in place of time, a CPU takes up to twice as long.
+    // Time is the last axis, because with the bands last a CPU takes up to twice as long.
     const at::Tensor planes =
         input.view({packing.samples, first ? features.size(1) : packing.frames, -1, layer.weight.size(1)})
             .transpose(1, 3);

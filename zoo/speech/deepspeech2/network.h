@@ -1,8 +1,8 @@
-// Deep Speech 2 (Amodei and others, 2015): convolutions over time and frequency, then bidirectional GRUs whose two
-// directions are summed, with batch normalisation throughout. Padding reaches neither a sample's scores nor the norms.
+// Deep Speech 2 (Amodei et al., 2015): convolutions over time and frequency, then bidirectional GRUs whose directions
+// are summed, with BatchNorm throughout. Padding affects neither a sample's scores nor BatchNorm's statistics.
 #pragma once
 
-#include "worker/task/task.h"
+#include "zoo/common/layers.h"
 
 namespace lockstep {
 
@@ -22,7 +22,7 @@ class DeepSpeech2Network {
 
   static std::int64_t scored_frames(std::int64_t frames) { return (frames + 1) / 2; }
 
-  [[nodiscard]] const ModelTensors& tensors() const { return tensors_; }
+  [[nodiscard]] const ModelTensors& tensors() const { return builder_.tensors(); }
   void set_training(bool training) { training_ = training; }
 
   struct Scores {
@@ -34,29 +34,21 @@ class DeepSpeech2Network {
   [[nodiscard]] Scores forward(const at::Tensor& features, at::IntArrayRef frames) const;
 
  private:
-  struct Norm {
-    at::Tensor weight;
-    at::Tensor bias;
-    at::Tensor mean;
-    at::Tensor variance;
-  };
   struct Convolution {
     at::Tensor weight;
-    Norm norm;
+    BatchNorm norm;
   };
   struct Recurrence {
     std::vector<at::Tensor> weights;  // As at::gru takes them.
-    Norm norm;
+    BatchNorm norm;
   };
 
-  at::Tensor add_parameter(std::string name, const at::Tensor& start);
-  Norm add_norm(const std::string& name, std::int64_t channels);
-  [[nodiscard]] at::Tensor normalise(const at::Tensor& rows, const Norm& norm) const;
+  [[nodiscard]] at::Tensor normalise(const at::Tensor& rows, const BatchNorm& norm) const;
 
   c10::Device device_;
   double dropout_;
   bool training_ = true;
-  ModelTensors tensors_;
+  ModelBuilder builder_;
   std::vector<Convolution> convolutions_;
   std::vector<Recurrence> recurrences_;
   at::Tensor output_weight_;

@@ -25,9 +25,9 @@ MelShape mel_shape(const Settings& settings) {
 }
 
 void standardise(std::vector<float>& features) {
-  // Digital silence would otherwise decide the mean and the deviation.
+  // Clamp to 80 dB below the peak, or digital silence would dominate the mean and the deviation.
   constexpr float kEightyDecibels = 8 * std::numbers::ln10_v<float>;
-  constexpr double kLeastDeviation = 1e-3;
+  constexpr double kMinDeviation = 1e-3;
   const float quietest = std::ranges::max(features) - kEightyDecibels;
   for (float& value : features) value = std::max(value, quietest);
 
@@ -35,16 +35,16 @@ void standardise(std::vector<float>& features) {
   const double mean = std::accumulate(features.begin(), features.end(), 0.0) / count;
   double squares = 0;
   for (const float value : features) squares += (value - mean) * (value - mean);
-  const double scale = 1 / std::max(std::sqrt(squares / count), kLeastDeviation);
+  const double scale = 1 / std::max(std::sqrt(squares / count), kMinDeviation);
   for (float& value : features) value = static_cast<float>((value - mean) * scale);
 }
 
 // Moves one frame by up to `most` frames, and stretches both sides of it to follow.
-void warp_time(std::span<float> features, std::int64_t mels, std::int64_t most, Random& random) {
+void warp_time(std::span<float> features, std::int64_t mels, std::int64_t max_shift, Random& random) {
   const std::int64_t last = (std::ssize(features) / mels) - 1;
-  if (most == 0 || last < 2 * (most + 1)) return;
-  const std::int64_t from = most + 1 + random.below(last - (2 * most) - 1);
-  const std::int64_t to = from - most + random.below((2 * most) + 1);
+  if (max_shift == 0 || last < 2 * (max_shift + 1)) return;
+  const std::int64_t from = max_shift + 1 + random.below(last - (2 * max_shift) - 1);
+  const std::int64_t to = from - max_shift + random.below((2 * max_shift) + 1);
   const auto ratio = [](std::int64_t above, std::int64_t below) {
     return static_cast<double>(above) / static_cast<double>(below);
   };
@@ -66,8 +66,8 @@ struct Mask {
   std::int64_t width = 0;
 };
 
-Mask draw_mask(std::int64_t size, double most_share, Random& random) {
-  const std::int64_t width = random.below(static_cast<std::int64_t>(most_share * static_cast<double>(size)) + 1);
+Mask draw_mask(std::int64_t size, double max_share, Random& random) {
+  const std::int64_t width = random.below(static_cast<std::int64_t>(max_share * static_cast<double>(size)) + 1);
   return {random.below(size - width + 1), width};
 }
 

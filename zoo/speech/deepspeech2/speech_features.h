@@ -1,4 +1,4 @@
-// What a recogniser hears. Features are row-major, with a row of mel bands for each frame.
+// The input features of speech recognition. They are row-major, with one row of mel bands for each frame.
 #pragma once
 
 #include "worker/settings/settings.h"
@@ -21,13 +21,13 @@ class SpeechFeatures {
   LogMel log_mel_;
 };
 
-// Park and others, 2019. A mask sets features to their mean, zero. As it is made here, it changes nothing.
+// SpecAugment (Park et al., 2019). A mask sets features to zero, their mean. The default values change nothing.
 struct SpecAugment {
   std::int64_t time_warp = 0;  // Frames.
   std::int64_t frequency_masks = 0;
   double frequency_mask_share = 0;  // The widest mask, as a share of the bands.
   std::int64_t time_masks = 0;
-  double time_mask_share = 0;  // Likewise, of the clip.
+  double time_mask_share = 0;  // The widest mask, as a share of the clip.
 
   static std::vector<ModelOption> options();
   static SpecAugment of(const Settings& settings);

@@ -6,8 +6,6 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "worker/task/assets.h"
-#include "worker/task/bad_sample.h"
 #include "zoo/speech/deepspeech2/ctc_decoding.h"
 #include "zoo/speech/deepspeech2/ctc_loss.h"
 #include "zoo/speech/deepspeech2/speech_features.h"
@@ -15,16 +13,16 @@
 namespace lockstep {
 namespace {
 
-// A batch holds the padded features, and these on the host.
+// A batch's `tensors` hold the padded features. These are the positions in its `on_host`.
 enum HostPart : std::uint8_t { kFrames, kLetters, kLetterCounts, kIndices };
 
 at::IntArrayRef numbers_in(const at::Tensor& longs) {
   return {longs.const_data_ptr<std::int64_t>(), static_cast<std::size_t>(longs.numel())};
 }
 
-class SpeechDataset final : public Dataset {
+class DeepSpeech2Dataset final : public Dataset {
  public:
-  SpeechDataset(std::vector<Clip> clips, const Alphabet& alphabet, const Settings& settings, SpecAugment augment)
+  DeepSpeech2Dataset(std::vector<Clip> clips, const Alphabet& alphabet, const Settings& settings, SpecAugment augment)
       : clips_(std::move(clips)),
         alphabet_(alphabet),
         features_(settings),
@@ -115,16 +113,16 @@ class DeepSpeech2 final : public Task, public SampleLoss, public AssetSource {
     const DeepSpeech2Network::Scores scores = scores_of(batch);
     const Loss loss = loss_of(scores, batch);
     Tallies tallies{{"loss", {loss.sum.item<double>(), loss.weight}}};
-    const auto count = [&](const char* name, Errors errors) {
+    const auto count = [&](const char* name, EditDistance errors) {
       tallies[name].sum += static_cast<double>(errors.edits);
       tallies[name].weight += static_cast<double>(errors.length);
     };
     const std::vector<std::string> transcripts = transcripts_of(scores, alphabet_, beam_);
     for (std::size_t at = 0; at < transcripts.size(); ++at) {
       const std::u32string reference = code_points(eval_.transcript(numbers_in(batch.on_host[kIndices])[at]));
-      const std::u32string heard = code_points(transcripts[at]);
-      count("wer", word_errors(reference, heard));
-      count("cer", letter_errors(reference, heard));
+      const std::u32string hypothesis = code_points(transcripts[at]);
+      count("wer", word_errors(reference, hypothesis));
+      count("cer", letter_errors(reference, hypothesis));
     }
     return tallies;
   }
@@ -134,7 +132,7 @@ class DeepSpeech2 final : public Task, public SampleLoss, public AssetSource {
     return network_.forward(batch.tensors[0], numbers_in(batch.on_host[kFrames]));
   }
 
-  // By the letter. A transcript wholly outside the alphabet weighs as one.
+  // The loss is a mean over letters. A transcript with no letter of the alphabet counts as one letter.
   Loss loss_of(const DeepSpeech2Network::Scores& scores, const Batch& batch) {
     const at::IntArrayRef counts = numbers_in(batch.on_host[kLetterCounts]);
     return {ctc_(scores.padded, {batch.on_host[kLetters], counts, scores.frames}).sum(),
@@ -142,13 +140,24 @@ class DeepSpeech2 final : public Task, public SampleLoss, public AssetSource {
   }
 
   Alphabet alphabet_;
-  SpeechDataset train_;
-  SpeechDataset eval_;
+  DeepSpeech2Dataset train_;
+  DeepSpeech2Dataset eval_;
   std::int64_t skipped_;
   std::int64_t beam_;
   DeepSpeech2Network network_;
   CtcLoss ctc_;
 };
+
+ClipRules clip_rules(const Settings& settings) {
+  return {.text = {settings.option<bool>("keep-case"), settings.option<bool>("keep-punctuation")},
+          .fault_of = [features = SpeechFeatures{settings}](const Clip& clip) {
+            const std::int64_t needed = frames_needed(code_points(clip.transcript));
+            const std::int64_t given = DeepSpeech2Network::scored_frames(features.frames_of(clip.span));
+            if (needed <= given) return std::string{};
+            return text("its transcript needs ", needed, " frames, and its ", decimal(clip.span.seconds(), 2),
+                        " s give ", given);
+          }};
+}
 
 }  // namespace
 
@@ -177,17 +186,6 @@ ModelInfo deepspeech2_info() {
   return info;
 }
 
-ClipRules deepspeech2_clip_rules(const Settings& settings) {
-  return {.text = {settings.option<bool>("keep-case"), settings.option<bool>("keep-punctuation")},
-          .fault_of = [features = SpeechFeatures{settings}](const Clip& clip) {
-            const std::int64_t needed = frames_needed(code_points(clip.transcript));
-            const std::int64_t given = DeepSpeech2Network::scored_frames(features.frames_of(clip.span));
-            if (needed <= given) return std::string{};
-            return text("its transcript needs ", needed, " frames, and its ", decimal(clip.span.seconds(), 2),
-                        " s give ", given);
-          }};
-}
-
 DeepSpeech2Sizes deepspeech2_sizes(const Settings& settings, const Alphabet& alphabet) {
   const auto size = [&](const char* name) { return settings.option<std::int64_t>(name); };
   return {.mels = size("mels"),
@@ -212,8 +210,8 @@ std::vector<std::string> transcripts_of(const DeepSpeech2Network::Scores& scores
   return transcripts;
 }
 
-std::unique_ptr<Task> make_deepspeech2(ClipSets sets, const Settings& settings, c10::Device device, Log& log) {
-  return std::make_unique<DeepSpeech2>(std::move(sets), settings, device, log);
+std::unique_ptr<Task> make_deepspeech2(const Settings& settings, c10::Device device, Log& log) {
+  return std::make_unique<DeepSpeech2>(read_clip_sets(settings, clip_rules(settings), log), settings, device, log);
 }
 
 }  // namespace lockstep

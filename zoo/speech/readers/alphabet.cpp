@@ -47,20 +47,20 @@ bool is_of(char32_t point, std::uint32_t categories) {
   return (U_GET_GC_MASK(static_cast<UChar32>(point)) & categories) != 0;
 }
 
-// The joiners are part of Persian and Indic spelling.
+// The zero-width joiner and non-joiner are kept, because they are part of Persian and Indic spelling.
 bool is_invisible(char32_t point) {
   return is_of(point, U_GC_CC_MASK | U_GC_CF_MASK) && point != U'\u200c' && point != U'\u200d' &&
          !u_isUWhiteSpace(static_cast<UChar32>(point));
 }
 
-// Apostrophes, and the middle dot of Catalan.
+// Whether the code point is an apostrophe, or Catalan's middle dot, between two letters.
 bool joins_a_word(const std::u32string& points, std::size_t at) {
   constexpr std::uint32_t kLetters = U_GC_L_MASK | U_GC_M_MASK;
   return (points[at] == U'\'' || points[at] == U'\u00b7') && at > 0 && at + 1 < points.size() &&
          is_of(points[at - 1], kLetters) && is_of(points[at + 1], kLetters);
 }
 
-// Chinese and Japanese put no space where their punctuation was.
+// Wide punctuation is dropped without leaving a space, because Chinese and Japanese use no spaces.
 bool is_wide(char32_t point) {
   const std::int32_t width = u_getIntPropertyValue(static_cast<UChar32>(point), UCHAR_EAST_ASIAN_WIDTH);
   return width == U_EA_WIDE || width == U_EA_FULLWIDTH;
@@ -89,7 +89,8 @@ std::string normalised(std::string_view text, TextRules rules) {
       after_gap = false;
     }
   }
-  return utf8_of(composed(from_points(kept)));  // What was dropped may have stood between a letter and its accent.
+  // Compose again, because a dropped character may have stood between a letter and its accent.
+  return utf8_of(composed(from_points(kept)));
 }
 
 std::u32string code_points(std::string_view utf8) { return points_of(from_utf8(utf8)); }

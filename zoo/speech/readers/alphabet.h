@@ -1,4 +1,4 @@
-// Transcripts as numbers, in any script.
+// Normalises transcripts in any script, and maps their letters to numbers.
 #pragma once
 
 #include <cstdint>
@@ -25,14 +25,14 @@ class Alphabet {
   Alphabet() = default;
   explicit Alphabet(std::string_view letters) { add(letters); }
 
-  void add(std::string_view text);  // Renumbers.
+  void add(std::string_view text);  // May change the numbers of the existing letters.
 
-  [[nodiscard]] std::int64_t size() const { return std::ssize(letters_) + 1; }  // With zero.
+  [[nodiscard]] std::int64_t size() const { return std::ssize(letters_) + 1; }  // Counts zero too.
   [[nodiscard]] std::string letters() const;                                    // What the constructor takes.
   [[nodiscard]] std::vector<std::string> each_letter() const;
 
-  [[nodiscard]] std::vector<std::int32_t> encode(std::string_view text) const;  // Leaves out what it lacks.
-  [[nodiscard]] std::string lacking(std::string_view text) const;               // Each such letter, once.
+  [[nodiscard]] std::vector<std::int32_t> encode(std::string_view text) const;  // Skips unknown letters.
+  [[nodiscard]] std::string lacking(std::string_view text) const;               // Each unknown letter, once.
   [[nodiscard]] std::string decode(std::span<const std::int32_t> numbers) const;
 
  private:

@@ -13,7 +13,7 @@
 namespace lockstep {
 namespace {
 
-// Some programs write floats on the scale of 32-bit integers. Past that it is not sound, and its square may overflow.
+// Some programs write floats on the scale of 32-bit integers. Anything larger is not sound, and may overflow.
 constexpr float kLargestSample = 1e10F;
 
 // Hands the span to `take` in interleaved blocks, so that many channels cost no more memory than one.

@@ -24,7 +24,7 @@ class BadAudio : public InputError {
   std::string why_;
 };
 
-// A stretch of a file. A frame is one sample of every channel.
+// A range of a sound file. A frame is one sample of every channel.
 struct AudioSpan {
   std::int64_t first = 0;
   std::int64_t frames = 0;
@@ -32,19 +32,19 @@ struct AudioSpan {
   std::int32_t channels = 0;
 
   [[nodiscard]] double seconds() const { return static_cast<double>(frames) / rate; }
-  [[nodiscard]] std::int64_t samples_at(int other_rate) const;  // How many read_mono() gives; at least one.
+  [[nodiscard]] std::int64_t samples_at(int other_rate) const;  // The length that read_mono() gives; at least 1.
 };
 
-// The whole file, from its header and its end. Throws BadAudio if it is missing, empty, cut short or not sound.
+// Returns the whole file's span. Throws BadAudio if the file is missing, empty, truncated or not sound.
 AudioSpan probe_audio(const std::filesystem::path& path);
 
-// Interleaved, with 1 as full scale. Throws BadAudio, also at once for a span over kLongestClipSeconds.
+// Returns interleaved samples, with 1 as full scale. Throws BadAudio, without reading if the span is too long.
 std::vector<float> decode_audio(const std::filesystem::path& path, const AudioSpan& span);
 
-// The same, with the channels averaged, at `rate`.
+// As decode_audio(), but averages the channels and resamples to `rate`.
 std::vector<float> read_mono(const std::filesystem::path& path, const AudioSpan& span, int rate);
 
-// Why a span is refused without being read, or nothing.
+// Returns why the span is too long for a clip, or an empty string.
 std::string fault_of_length(const AudioSpan& span);
 
 std::vector<std::string> sound_extensions();  // In lower case, with the dot.

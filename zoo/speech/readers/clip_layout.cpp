@@ -16,7 +16,7 @@ namespace fs = std::filesystem;
 using namespace std::string_view_literals;
 using Paths = std::vector<fs::path>;
 
-// The best checkpoint is picked by this set, so a test set comes last.
+// In order of preference. The evaluation set picks the best checkpoint, so a test set is the last choice.
 constexpr std::array kEvalWords{"dev"sv, "val"sv, "valid"sv, "validation"sv, "eval"sv, "test"sv, "testing"sv};
 constexpr std::array kTrainWords{"train"sv, "training"sv};
 constexpr std::array kWholeSetWords{"validated"sv, "metadata"sv, "manifest"sv};
@@ -34,29 +34,29 @@ std::size_t find_word(std::string_view name, std::string_view word) {
   return at;
 }
 
-Paths those(const Paths& paths, const std::function<bool(const fs::path&)>& fits) {
+Paths filtered(const Paths& paths, const std::function<bool(const fs::path&)>& fits) {
   Paths kept;
   std::ranges::copy_if(paths, std::back_inserter(kept), fits);
   return kept;
 }
 
-// Those with the first of the words that any has.
+// Returns the paths whose names contain the earliest of `words` that any name contains.
 Paths with_word(const Paths& paths, std::span<const std::string_view> words) {
   for (const std::string_view word : words) {
     Paths found =
-        those(paths, [&](const fs::path& path) { return find_word(name_of(path), word) != std::string::npos; });
+        filtered(paths, [&](const fs::path& path) { return find_word(name_of(path), word) != std::string::npos; });
     if (!found.empty()) return found;
   }
   return {};
 }
 
 Paths manifests_among(const Paths& files) {
-  return those(files, [&](const fs::path& path) {
+  return filtered(files, [&](const fs::path& path) {
     const bool gzipped = path.extension() == ".gz";
     if (gzipped && std::ranges::binary_search(files, fs::path{path}.replace_extension())) return false;
     const fs::path extension = fs::path{name_of(gzipped ? path.stem() : path)}.extension();
     if (extension == ".csv" || extension == ".tsv" || extension == ".jsonl" || extension == ".ndjson") return true;
-    // Most text and JSON files are something else.
+    // Most text and JSON files are not manifests, so these also need a telling name.
     const Paths one{path};
     return (extension == ".txt" || extension == ".json") &&
            !(with_word(one, kTrainWords).empty() && with_word(one, kEvalWords).empty() &&
@@ -73,8 +73,8 @@ void add_chapter_lists(const FolderListing& listing, int depth_left, Paths& list
   for (const fs::path& folder : listing.folders) add_chapter_lists(list_folder(folder), depth_left - 1, lists);
 }
 
-// test.csv for train.csv, and dev-clean for train-other-500.
-std::optional<fs::path> partner_of(const fs::path& train) {
+// Finds the evaluation set beside a training set: test.csv for train.csv, or dev-clean for train-other-500.
+std::optional<fs::path> eval_set_beside(const fs::path& train) {
   const std::string name = name_of(train);
   std::vector<std::string> partners;
   for (const std::string_view word : kTrainWords) {
@@ -95,9 +95,9 @@ std::optional<fs::path> partner_of(const fs::path& train) {
   return std::nullopt;
 }
 
-class Finder {
+class ManifestFinder {
  public:
-  Finder(std::span<const std::string_view> words, std::string_view flag) : words_(words), flag_(flag) {}
+  ManifestFinder(std::span<const std::string_view> words, std::string_view flag) : words_(words), flag_(flag) {}
 
   ClipSource find(const fs::path& path, int depth = 0) {
     if (!is_present(path)) throw InputError{text(named(path), " does not exist; check ", flag_)};
@@ -134,7 +134,7 @@ class Finder {
   [[nodiscard]] const Paths& trail() const { return trail_; }
 
  private:
-  // None for a folder of nothing but sound, as then the message should speak of the one above it.
+  // Returns none for a folder that holds only sound, so that the error names the folder above it.
   std::optional<ClipSource> find_below(const fs::path& folder, int depth) {
     const FolderListing listing = list_folder(folder);
     if (listing.folders.empty() && manifests_among(listing.files).empty()) return std::nullopt;
@@ -157,14 +157,14 @@ std::string path_of(const std::string& folder, std::string file, std::string_vie
 
 ClipSources find_clip_sources(const std::string& data, const std::string& eval_data) {
   if (data.empty()) throw InputError{"no clips are named; give a manifest of them, or its folder, with --data"};
-  Finder for_training{kTrainWords, "--data"};
+  ManifestFinder for_training{kTrainWords, "--data"};
   ClipSources sources{.train = for_training.find(without_last_slash(data))};
   std::optional<fs::path> eval;
   if (!eval_data.empty()) eval = without_last_slash(eval_data);
   for (const fs::path& step : for_training.trail()) {
-    if (!eval) eval = partner_of(step);
+    if (!eval) eval = eval_set_beside(step);
   }
-  if (eval) sources.eval = Finder{kEvalWords, "--eval-data"}.find(*eval);
+  if (eval) sources.eval = ManifestFinder{kEvalWords, "--eval-data"}.find(*eval);
   return sources;
 }
 

@@ -19,7 +19,7 @@ struct ClipSources {
 // Throws InputError.
 ClipSources find_clip_sources(const std::string& data, const std::string& eval_data);
 
-// Turns each row's file into a path. A few rows show what all leave out: a folder such as clips/, or the extension.
+// Turns each row's file into a path. A few rows are tried to learn what all omit: a folder, or the extension.
 void resolve_files(const std::filesystem::path& manifest, std::vector<ManifestRow>& rows);
 
 }  // namespace lockstep

@@ -19,13 +19,13 @@
 namespace lockstep {
 namespace {
 
-struct Listed {
+struct ListedClip {
   std::shared_ptr<const std::string> manifest;
   ManifestRow row;
-  std::size_t file = 0;  // Among the distinct files, since many clips may be parts of one.
+  std::size_t file = 0;  // Indexes the distinct files, since many clips may be parts of one file.
 };
 
-// Narrows the whole file's span to the row's part of it. Returns why that cannot be done, or nothing.
+// Narrows the whole file's span to the row's part of it. Returns why that is impossible, or an empty string.
 std::string narrow(AudioSpan& span, const ManifestRow& row) {
   constexpr double kRoundingSeconds = 0.1;
   if (!row.start) return {};
@@ -39,22 +39,22 @@ std::string narrow(AudioSpan& span, const ManifestRow& row) {
   return span.frames > 0 ? "" : text("the part from ", *row.start, " to ", end, " s is empty");
 }
 
-class SetReader {
+class ClipSetReader {
  public:
-  SetReader(const Settings& settings, const ClipRules& rules, Log& log)
+  ClipSetReader(const Settings& settings, const ClipRules& rules, Log& log)
       : settings_(settings), rules_(rules), log_(log) {}
 
   [[nodiscard]] std::int64_t skipped() const { return skipped_; }
 
   std::vector<Clip> read(const ClipSource& source) {
-    std::vector<Listed> listed = list(source);
+    std::vector<ListedClip> listed = list(source);
     if (listed.empty()) throw InputError{text(named(source.name), " lists no clips")};
     const std::vector<Indexed<AudioSpan>> files = index(source, listed);
 
     std::vector<Clip> clips;
     clips.reserve(listed.size());
     std::vector<std::string> faults;
-    for (Listed& entry : listed) {
+    for (ListedClip& entry : listed) {
       Clip clip{.path = std::move(entry.row.file), .manifest = entry.manifest, .line = entry.row.line};
       const std::string fault =
           entry.row.fault.empty() ? complete(clip, entry.row, files[entry.file]) : entry.row.fault;
@@ -69,10 +69,10 @@ class SetReader {
   }
 
  private:
-  [[nodiscard]] std::vector<Listed> list(const ClipSource& source) const {
+  [[nodiscard]] std::vector<ListedClip> list(const ClipSource& source) const {
     const ManifestColumns columns{settings_.option<std::string>("audio-column"),
                                   settings_.option<std::string>("text-column")};
-    std::vector<Listed> listed;
+    std::vector<ListedClip> listed;
     for (const std::filesystem::path& path : source.manifests) {
       std::vector<ManifestRow> rows = read_manifest(path, columns, log_);
       resolve_files(path, rows);
@@ -82,15 +82,15 @@ class SetReader {
     return listed;
   }
 
-  [[nodiscard]] std::vector<Indexed<AudioSpan>> index(const ClipSource& source, std::vector<Listed>& listed) const {
+  [[nodiscard]] std::vector<Indexed<AudioSpan>> index(const ClipSource& source, std::vector<ListedClip>& listed) const {
     std::vector<std::string> files;
     std::unordered_map<std::string_view, std::size_t> numbers(listed.size());
-    for (Listed& entry : listed) {
+    for (ListedClip& entry : listed) {
       if (!entry.row.fault.empty()) continue;
       entry.file = numbers.try_emplace(entry.row.file, files.size()).first->second;
       if (entry.file == files.size()) files.push_back(entry.row.file);
     }
-    const auto examine = [](const std::string& path) {
+    const auto probe = [](const std::string& path) {
       try {
         return probe_audio(path);
       } catch (const BadAudio& bad) {
@@ -98,13 +98,13 @@ class SetReader {
       }
     };
     return index_files<AudioSpan>({.kind = "clips-1", .source = source.name, .files = files, .cache = settings_.cache},
-                                  examine, log_);
+                                  probe, log_);
   }
 
-  // Returns why the clip cannot be used, or nothing.
+  // Fills in the clip's span and transcript. Returns why the clip cannot be used, or an empty string.
   std::string complete(Clip& clip, const ManifestRow& row, const Indexed<AudioSpan>& file) const {
     if (!file.fault.empty()) return file.fault;
-    clip.span = file.facts;
+    clip.span = file.metadata;
     if (std::string fault = narrow(clip.span, row); !fault.empty()) return fault;
     if (std::string fault = fault_of_length(clip.span); !fault.empty()) return fault;
     clip.transcript = normalised(row.transcript, rules_.text);
@@ -113,7 +113,7 @@ class SetReader {
   }
 
   void report(const ClipSource& source, const std::vector<std::string>& faults, std::int64_t all) {
-    constexpr std::int64_t kMostNamed = 10;
+    constexpr std::int64_t kMaxNamed = 10;
     const std::int64_t bad = std::ssize(faults);
     if (bad == all || too_many_are_bad(bad, all, settings_.max_bad_share)) {
       throw InputError{text(named(source.name), ": ", bad, " of ", counted(all, "clip"), " cannot be used",
@@ -123,11 +123,11 @@ class SetReader {
                             ". The first is ", faults.front())};
     }
     for (std::int64_t at = 0; at < bad; ++at) {
-      log_.write(at < kMostNamed ? Severity::kWarning : Severity::kDetail, faults[at] + "; it is skipped");
+      log_.write(at < kMaxNamed ? Severity::kWarning : Severity::kDetail, faults[at] + "; it is skipped");
     }
     if (bad > 1) {
       log_.warn(text(named(source.name), ": skipped ", bad, " of ", counted(all, "clip"),
-                     bad > kMostNamed ? "; --verbose names them all" : ""));
+                     bad > kMaxNamed ? "; --verbose names them all" : ""));
     }
     skipped_ += bad;
   }
@@ -141,13 +141,12 @@ class SetReader {
 }  // namespace
 
 std::string Clip::describe() const {
-  if (!manifest) return named(path);
   return path.empty() ? place_in(*manifest, line) : text(named(path), " (", place_in(*manifest, line), ")");
 }
 
 ClipSets read_clip_sets(const Settings& settings, const ClipRules& rules, Log& log) {
   const ClipSources sources = find_clip_sources(settings.data, settings.eval_data);
-  SetReader reader{settings, rules, log};
+  ClipSetReader reader{settings, rules, log};
   ClipSets sets{.train = reader.read(sources.train)};
   if (sources.eval) {
     if (settings.eval_data.empty()) log.info(text("Evaluating on ", named(sources.eval->name), "."));

@@ -1,4 +1,4 @@
-// Sets of transcribed clips. Only the list is held; the sound stays on disk. docs/reference/data.md describes the layouts.
+// Sets of transcribed clips, whose sound stays on disk. docs/reference/data.md describes the layouts.
 #pragma once
 
 #include <functional>
@@ -33,22 +33,22 @@ struct ClipSets {
 // What a model asks of its clips.
 struct ClipRules {
   TextRules text;
-  std::function<std::string(const Clip&)> fault_of;  // Optional: why a clip must be left out, or nothing.
+  std::function<std::string(const Clip&)> fault_of;  // Optional. Returns why to skip a clip, or an empty string.
 };
 
-// A model that reads clips declares these options: audio-column and text-column.
+// A model that reads clips must declare these options.
 inline std::vector<ModelOption> manifest_options() {
   return {{"audio-column", "The manifest's column of sound files: a name, or a position from 1", std::string{}},
           {"text-column", "The manifest's column of transcripts: a name, or a position from 1", std::string{}}};
 }
 
-// Reads --data, and --eval-data or an evaluation set beside the data; failing both, makes a seeded split. Bad clips are
-// named, left out and counted, alike on every rank. Throws InputError.
+// Reads --data, and --eval-data or an evaluation set beside the data. Without either, it makes a seeded split. Bad
+// clips are logged, skipped and counted, identically on every rank. Throws InputError.
 ClipSets read_clip_sets(const Settings& settings, const ClipRules& rules, Log& log);
 
 Alphabet alphabet_of(std::span<const Clip> clips);
 
-// For Dataset::fingerprint(): of the files' names (not their folders), lengths and transcripts.
+// For Dataset::fingerprint(). Hashes the files' names (not their folders), the spans and the transcripts.
 std::uint64_t fingerprint_of_clips(std::span<const Clip> clips);
 
 }  // namespace lockstep

@@ -22,13 +22,13 @@ using Json = nlohmann::ordered_json;
 using Cells = std::vector<std::string>;
 
 constexpr std::size_t kSampleRows = 300;
-constexpr std::size_t kMostKeys = 1000;
+constexpr std::size_t kMaxKeys = 1000;
 
 std::string_view cell_at(const Cells& cells, std::optional<std::size_t> column) {
   return column && *column < cells.size() ? cells[*column] : ""sv;
 }
 
-// None for an empty cell. A decimal comma will do.
+// Returns none for an empty cell. Accepts a decimal comma.
 std::optional<double> seconds_in(std::string_view cell, std::string& fault) {
   if (cell.empty()) return std::nullopt;
   std::string digits{cell};
@@ -43,7 +43,7 @@ std::optional<double> seconds_in(std::string_view cell, std::string& fault) {
 }
 
 ManifestRow row_of(const Cells& cells, const ManifestPositions& positions, std::int64_t line) {
-  // Not "null" or "none", which people say.
+  // Unlike is_missing(), this omits "null" and "None", which are words that people say.
   constexpr std::array kMissing{"NaN"sv, "N/A"sv, "#N/A"sv, "<NA>"sv, "\\N"sv, "#REF!"sv, "#NAME?"sv, "#VALUE!"sv};
   ManifestRow row{.line = line,
                   .file = std::string{cell_at(cells, positions.audio)},
@@ -51,7 +51,7 @@ ManifestRow row_of(const Cells& cells, const ManifestPositions& positions, std::
   if (row.transcript.empty()) row.transcript = cell_at(cells, positions.spare_text);
   if (std::ranges::count(kMissing, row.transcript) > 0) row.transcript.clear();
 
-  // A duration alone describes the whole file, and is often rounded.
+  // A duration without a start is ignored: it describes the whole file, and is often rounded.
   row.start = seconds_in(cell_at(cells, positions.start), row.fault);
   if (row.start) row.end = seconds_in(cell_at(cells, positions.end), row.fault);
   if (row.start && !row.end) {
@@ -76,14 +76,14 @@ std::vector<ManifestRow> read_plain_list(const fs::path& path) {
   return rows;
 }
 
-// Blank, a comment, or what may be left around pasted lines.
-bool is_aside(std::string_view line) {
+// Whether the line is blank, a comment, or a code fence or bracket around pasted lines.
+bool is_filler(std::string_view line) {
   line = trimmed(line);
   return line.empty() || line.starts_with('#') || line.starts_with("//") || line.starts_with("```") || line == "[" ||
          line == "]";
 }
 
-// An object's keys and values as text. Of what is nested only a path is read, as in {"audio": {"path": "a.wav"}}.
+// A JSON object's keys and values, as text. Of a nested object only "path" is read: {"audio": {"path": "a.wav"}}.
 using Fields = std::vector<std::pair<std::string, std::string>>;
 
 std::optional<Fields> fields_of(std::string_view line) {
@@ -91,7 +91,7 @@ std::optional<Fields> fields_of(std::string_view line) {
   std::size_t keys = 0;
   const auto wanted = [&](int depth, Json::parse_event_t event, const Json& parsed) {
     if (event != Json::parse_event_t::key) return depth <= 2;
-    return depth == 1 ? ++keys <= kMostKeys : parsed == "path";
+    return depth == 1 ? ++keys <= kMaxKeys : parsed == "path";
   };
   const Json object = Json::parse(line, wanted, /*allow_exceptions=*/false);
   if (!object.is_object()) return std::nullopt;
@@ -122,7 +122,7 @@ ManifestSample sample_of_json_lines(const fs::path& path) {
     std::optional<Fields> fields = fields_of(*line);
     if (!fields) continue;
     for (const auto& [key, value] : *fields) {
-      if (sample.headings.size() < kMostKeys && std::ranges::count(sample.headings, key) == 0) {
+      if (sample.headings.size() < kMaxKeys && std::ranges::count(sample.headings, key) == 0) {
         sample.headings.push_back(key);
       }
     }
@@ -139,7 +139,7 @@ ManifestSample sample_of_json_lines(const fs::path& path) {
 
 std::vector<ManifestRow> read_json_lines(const fs::path& path, const ManifestColumns& wanted, Log& log) {
   ManifestSample sample = sample_of_json_lines(path);
-  // Objects leave out what they do not need, so the first with an offset may come late.
+  // Objects omit keys that they do not need, so the first one with an offset may come after the sampled lines.
   for (const char* key : {"offset", "duration"}) {
     if (std::ranges::count(sample.headings, key) == 0) sample.headings.emplace_back(key);
   }
@@ -153,7 +153,7 @@ std::vector<ManifestRow> read_json_lines(const fs::path& path, const ManifestCol
   std::vector<ManifestRow> rows;
   LineReader lines{path};
   while (const auto line = lines.next()) {
-    if (is_aside(*line)) continue;
+    if (is_filler(*line)) continue;
     if (std::optional<Fields> fields = fields_of(*line)) {
       rows.push_back(row_of(cells_under(sample.headings, std::move(*fields)), positions, lines.line_number()));
     } else {
@@ -163,8 +163,8 @@ std::vector<ManifestRow> read_json_lines(const fs::path& path, const ManifestCol
   return rows;
 }
 
-// Hand-made tables leave a last column of text unquoted, separators and all.
-void mend_width(Cells& cells, std::size_t width, const ManifestPositions& positions, std::string_view separator) {
+// Hand-made tables often leave the last column of text unquoted, although it holds separators. This rejoins it.
+void rejoin_last_cell(Cells& cells, std::size_t width, const ManifestPositions& positions, std::string_view separator) {
   while (cells.size() > width && cells.back().empty()) cells.pop_back();
   if (cells.size() <= width || positions.text + 1 != width) return;
   const std::string between = separator == kBlanks ? " " : text(separator, " ");
@@ -188,7 +188,7 @@ ManifestSample sample_of(const TableReader& table) {
 std::vector<ManifestRow> read_table(const fs::path& path, const ManifestColumns& wanted, Log& log) {
   std::optional<TableReader> table;
   table.emplace(path, [&](std::string_view cell) { return is_manifest_heading(cell, wanted); });
-  // Someone may have said "file" or "sentence", and nothing else.
+  // A transcript such as "file" or "sentence" can make its row look like a header. If so, read without known headings.
   if (std::ranges::any_of(table->layout().headings, names_a_sound_file)) {
     table.emplace(path, [](std::string_view /*cell*/) { return false; });
   }
@@ -199,7 +199,7 @@ std::vector<ManifestRow> read_table(const fs::path& path, const ManifestColumns&
   const ManifestSample sample = sample_of(*table);
   const ManifestPositions positions = find_manifest_columns(sample, wanted, log);
 
-  // A header of unknown words shows in naming no sound file, where the rows below it do.
+  // A first row that names no sound file, while the next row does, is a header of unknown words.
   const auto has_file = [&](const Cells& cells) { return names_a_sound_file(cell_at(cells, positions.audio)); };
   bool may_be_header = sample.headings.empty() && sample.rows.size() > 1 && has_file(sample.rows[1]);
   std::int64_t passed_over = table->title_lines();
@@ -211,7 +211,7 @@ std::vector<ManifestRow> read_table(const fs::path& path, const ManifestColumns&
       ++passed_over;
       continue;
     }
-    mend_width(cells, sample.width, positions, table->layout().separator);
+    rejoin_last_cell(cells, sample.width, positions, table->layout().separator);
     rows.push_back(row_of(cells, positions, table->line()));
     if (cells.size() > sample.width) {
       rows.back().fault = text("the row has ", counted(std::ssize(cells), "cell"), " where others have ", sample.width);
@@ -224,12 +224,12 @@ std::vector<ManifestRow> read_table(const fs::path& path, const ManifestColumns&
 std::string first_line_of(const fs::path& path) {
   LineReader lines{path};
   while (const auto line = lines.next()) {
-    if (!is_aside(*line)) return std::string{trimmed(*line)};
+    if (!is_filler(*line)) return std::string{trimmed(*line)};
   }
   return {};
 }
 
-// "a.wav yes, sir", whose commas part nothing.
+// Whether the line is like "a.wav yes, sir", where the commas belong to the transcript.
 bool is_plain_row(std::string_view line) {
   const std::size_t gap = line.find(' ');
   return gap != std::string_view::npos && names_a_sound_file(line.substr(0, gap)) &&

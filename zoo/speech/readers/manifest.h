@@ -10,7 +10,7 @@
 
 namespace lockstep {
 
-// Each is a name, a position from 1, or empty for the one that is recognised.
+// Each column is given by its heading or by its position from 1. An empty string means that it is detected.
 struct ManifestColumns {
   std::string audio;
   std::string text;
@@ -27,7 +27,7 @@ struct ManifestRow {
 
 inline constexpr std::string_view kChapterListEnding = ".trans.txt";
 
-// Opens no sound file. Throws InputError if the whole file is unusable or its columns are in doubt.
+// Opens no sound file. Throws InputError if the whole manifest is unusable or its columns are ambiguous.
 std::vector<ManifestRow> read_manifest(const std::filesystem::path& path, const ManifestColumns& wanted, Log& log);
 
 }  // namespace lockstep

@@ -1,7 +1,6 @@
 #include "zoo/speech/readers/manifest_columns.h"
 
 #include <algorithm>
-#include <charconv>
 #include <functional>
 
 #include "base/error.h"
@@ -16,13 +15,13 @@ namespace {
 using Names = std::vector<std::string_view>;
 using Columns = std::vector<std::size_t>;
 
-struct Role {
+struct ManifestRole {
   std::string_view noun;
   std::string_view flag;
-  std::vector<Names> names;  // The surest kind first.
+  std::vector<Names> names;  // Groups of headings, the best match first.
 };
 
-Role audio_role() {
+ManifestRole audio_role() {
   return {"the sound files",
           "--audio-column",
           {{"audiofilepath", "audiopath", "audiofile", "audiofilename", "wavfilename", "wavpath", "wavfile", "filepath",
@@ -31,7 +30,7 @@ Role audio_role() {
            {"id", "uttid", "utteranceid"}}};
 }
 
-Role text_role() {
+ManifestRole text_role() {
   return {"the transcripts",
           "--text-column",
           {{"normalizedtext", "normalisedtext", "textnormalized", "normalizedtranscription", "normalizedtranscript"},
@@ -43,23 +42,12 @@ bool is_among(std::string_view heading, const Names& names) {
   return std::ranges::count(names, plain_name(heading)) > 0;
 }
 
-std::optional<std::size_t> position_in(std::string_view setting) {
-  std::size_t position = 0;
-  const auto [end, problem] = std::from_chars(setting.data(), setting.data() + setting.size(), position);
-  return problem == std::errc{} && end == setting.data() + setting.size() ? std::optional{position} : std::nullopt;
-}
-
-bool is_named_by(std::string_view heading, std::string_view setting) {
-  if (setting.empty() || position_in(setting)) return false;
-  return heading == setting || (!plain_name(setting).empty() && plain_name(heading) == plain_name(setting));
-}
-
 class ColumnFinder {
  public:
   explicit ColumnFinder(const ManifestSample& sample) : sample_(sample) {}
 
   [[nodiscard]] std::size_t audio(const std::string& setting) const {
-    const Role role = audio_role();
+    const ManifestRole role = audio_role();
     if (!setting.empty()) return chosen(role, setting);
     const Columns with_files = where([&](std::size_t column) { return mostly(column, names_a_sound_file); });
     if (with_files.size() == 1) return with_files.front();
@@ -69,7 +57,7 @@ class ColumnFinder {
   }
 
   void find_text(const std::string& setting, ManifestPositions& positions) const {
-    const Role role = text_role();
+    const ManifestRole role = text_role();
     Columns fit = setting.empty() ? by_heading(role) : Columns{chosen(role, setting)};
     if (fit.empty()) {
       fit = where([&](std::size_t column) {
@@ -83,7 +71,7 @@ class ColumnFinder {
     }
     positions.text = only(role, fit);
     if (positions.text == positions.audio) {
-      throw unsettled(role, text("column ", positions.text + 1, " would hold both the files and the transcripts"));
+      throw column_error(role, text("column ", positions.text + 1, " would hold both the files and the transcripts"));
     }
   }
 
@@ -106,7 +94,7 @@ class ColumnFinder {
         [&](std::size_t column) { return column < sample_.headings.size() && fits(sample_.headings[column]); });
   }
 
-  [[nodiscard]] Columns by_heading(const Role& role) const {
+  [[nodiscard]] Columns by_heading(const ManifestRole& role) const {
     for (const Names& names : role.names) {
       Columns found = headed([&](std::string_view heading) { return is_among(heading, names); });
       if (!found.empty()) return found;
@@ -125,7 +113,7 @@ class ColumnFinder {
     return bytes;
   }
 
-  // An id, a text, and the same text with its numbers spelled out, so that the two mostly start alike.
+  // LJSpeech's columns are an id, a text, and the same text with its numbers spelled out. The two mostly start alike.
   [[nodiscard]] bool is_ljspeech(std::size_t audio, const Columns& texts) const {
     if (audio != 0 || texts != Columns{1, 2}) return false;
     const auto alike = std::ranges::count_if(sample_.rows, [](const std::vector<std::string>& row) {
@@ -134,29 +122,29 @@ class ColumnFinder {
     return 2 * alike >= std::ssize(sample_.rows);
   }
 
-  [[nodiscard]] std::size_t chosen(const Role& role, const std::string& setting) const {
+  [[nodiscard]] std::size_t chosen(const ManifestRole& role, const std::string& setting) const {
     if (const auto position = position_in(setting)) {
-      if (*position < 1 || *position > sample_.width) throw unsettled(role, text("there is no column ", *position));
+      if (*position < 1 || *position > sample_.width) throw column_error(role, text("there is no column ", *position));
       return *position - 1;
     }
     Columns found = headed([&](std::string_view heading) { return heading == setting; });
     if (found.empty()) found = headed([&](std::string_view heading) { return is_named_by(heading, setting); });
-    if (found.empty()) throw unsettled(role, "no column is named " + in_quotes(setting));
+    if (found.empty()) throw column_error(role, "no column is named " + in_quotes(setting));
     return only(role, found);
   }
 
-  [[nodiscard]] std::size_t only(const Role& role, const Columns& columns) const {
+  [[nodiscard]] std::size_t only(const ManifestRole& role, const Columns& columns) const {
     if (columns.size() == 1) return columns.front();
-    if (columns.empty()) throw unsettled(role, text("no column is known to hold ", role.noun));
-    throw unsettled(role, text("columns ", columns[0] + 1, " and ", columns[1] + 1, " could each hold ", role.noun));
+    if (columns.empty()) throw column_error(role, text("no column is known to hold ", role.noun));
+    throw column_error(role, text("columns ", columns[0] + 1, " and ", columns[1] + 1, " could each hold ", role.noun));
   }
 
-  [[nodiscard]] InputError unsettled(const Role& role, const std::string& cause) const {
-    constexpr std::size_t kMostShown = 20;
+  [[nodiscard]] InputError column_error(const ManifestRole& role, const std::string& cause) const {
+    constexpr std::size_t kMaxShown = 20;
     const bool has_header = !sample_.headings.empty() || sample_.rows.empty();
     std::vector<std::string> cells;
     for (const std::string& cell : has_header ? sample_.headings : sample_.rows.front()) {
-      if (cells.size() < kMostShown) cells.push_back(in_quotes(cell));
+      if (cells.size() < kMaxShown) cells.push_back(in_quotes(cell));
     }
     return InputError{text(named(sample_.path), ": ", cause, ". Its ", has_header ? "columns are " : "first row is ",
                            joined(cells), "; say which holds ", role.noun, " with ", role.flag,
@@ -169,7 +157,7 @@ class ColumnFinder {
 }  // namespace
 
 bool is_manifest_heading(std::string_view cell, const ManifestColumns& wanted) {
-  for (const Role& role : {audio_role(), text_role()}) {
+  for (const ManifestRole& role : {audio_role(), text_role()}) {
     if (std::ranges::any_of(role.names, [&](const Names& names) { return is_among(cell, names); })) return true;
   }
   return is_named_by(cell, wanted.audio) || is_named_by(cell, wanted.text);

@@ -1,4 +1,4 @@
-// Which columns of a manifest, or keys of its JSON objects, hold what.
+// Finds which columns of a manifest, or keys of its JSON objects, hold the file, the transcript and the times.
 #pragma once
 
 #include "zoo/speech/readers/manifest.h"
@@ -25,7 +25,7 @@ struct ManifestPositions {
 bool is_manifest_heading(std::string_view cell, const ManifestColumns& wanted);
 bool names_a_sound_file(std::string_view cell);
 
-// Throws InputError, naming the setting that settles it, rather than guess between two.
+// If a column is ambiguous, this does not guess: it throws an InputError that names the flag to set.
 ManifestPositions find_manifest_columns(const ManifestSample& sample, const ManifestColumns& wanted, Log& log);
 
 }  // namespace lockstep

@@ -11,7 +11,7 @@
 namespace lockstep {
 namespace {
 
-// Left to itself, libmpg123 makes two system calls for each frame.
+// These callbacks buffer the file, because libmpg123's own reader makes two system calls for each frame.
 ssize_t read_from(void* file, void* into, std::size_t bytes) {
   return static_cast<std::filebuf*>(file)->sgetn(static_cast<char*>(into), static_cast<std::streamsize>(bytes));
 }
@@ -23,7 +23,7 @@ off_t seek_in(void* file, off_t offset, int whence) {
 
 }  // namespace
 
-// The tag is within the first frame, which follows any ID3 block.
+// The Xing or Info tag is in the first frame, which follows any ID3 block.
 bool mp3_states_its_length(const std::filesystem::path& path) {
   constexpr std::streamoff kId3Header = 10;
   std::ifstream file{path, std::ios::binary};

@@ -1,4 +1,4 @@
-// How long an MP3 is. Many state no length, Common Voice's among them, and libsndfile then guesses it from the size.
+// Measures an MP3's length. Many files, such as Common Voice's, state none, and libsndfile then guesses from the size.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +8,7 @@ namespace lockstep {
 
 bool mp3_states_its_length(const std::filesystem::path& path);
 
-// Samples of one channel, by the headers of the frames and with nothing decoded. Zero if the stream cannot be read.
+// Counts one channel's samples from the frames' headers, without decoding. Returns zero if the stream is unreadable.
 std::int64_t count_mp3_samples(const std::filesystem::path& path);
 
 }  // namespace lockstep

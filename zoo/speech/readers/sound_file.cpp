@@ -16,10 +16,10 @@
 namespace lockstep {
 namespace {
 
-constexpr int kLeastRate = 1000;
-constexpr int kMostRate = 768'000;
+constexpr int kMinRate = 1000;
+constexpr int kMaxRate = 768'000;
 
-// libsndfile reports a failed open through a global, so other threads may overwrite its account.
+// Check the file here, because libsndfile reports a failed open in a global that other threads may overwrite.
 void require_readable(const std::filesystem::path& path) {
   struct stat status{};
   if (::stat(path.c_str(), &status) != 0 || ::access(path.c_str(), R_OK) != 0) {
@@ -33,7 +33,7 @@ void require_readable(const std::filesystem::path& path) {
   if (status.st_size == 0) throw BadAudio{path, "the file is empty"};
 }
 
-// Zero where samples are compressed.
+// Returns zero for compressed formats.
 std::int64_t bytes_of_a_sample(int format) {
   switch (format & SF_FORMAT_SUBMASK) {
     case SF_FORMAT_PCM_S8:
@@ -55,7 +55,7 @@ std::int64_t bytes_of_a_sample(int format) {
   }
 }
 
-// Where libsndfile writes a file that is wanted as bytes.
+// A file in memory, for libsndfile's virtual I/O.
 struct MemoryFile {
   std::string bytes;
   sf_count_t position = 0;
@@ -84,8 +84,8 @@ SoundFile::SoundFile(std::filesystem::path path) : path_(std::move(path)) {
   SF_INFO info{};
   file_.reset(sf_open(path_.c_str(), SFM_READ, &info));
   if (!file_) throw BadAudio{path_, "the file is not WAV, FLAC, MP3 or Ogg sound, or its header is damaged"};
-  if (info.samplerate < kLeastRate || info.samplerate > kMostRate) {
-    throw BadAudio{path_, text("its rate of ", info.samplerate, " Hz is outside ", kLeastRate, " to ", kMostRate)};
+  if (info.samplerate < kMinRate || info.samplerate > kMaxRate) {
+    throw BadAudio{path_, text("its rate of ", info.samplerate, " Hz is outside ", kMinRate, " to ", kMaxRate)};
   }
   stated_ = {.frames = info.frames, .rate = info.samplerate, .channels = info.channels};
   format_ = info.format;
@@ -97,15 +97,15 @@ std::int64_t SoundFile::read(std::span<float> interleaved) {
   return sf_readf_float(file_.get(), interleaved.data(), std::ssize(interleaved) / stated_.channels);
 }
 
-// libsndfile shortens a WAV to what is there without a word, but keeps the size that its data chunk states.
+// libsndfile silently shortens a truncated WAV, but still reports the size that the data chunk states.
 bool SoundFile::lacks_stated_data() const {
-  constexpr std::uint32_t kLeastUnknownSize = 0x7fff0000;  // What writers to a pipe put there is about 2^31 or 2^32.
+  constexpr std::uint32_t kMinUnknownSize = 0x7fff0000;  // Programs that write to a pipe state about 2^31 or 2^32.
   const int container = format_ & SF_FORMAT_TYPEMASK;
   if (container != SF_FORMAT_WAV && container != SF_FORMAT_WAVEX) return false;
   SF_CHUNK_INFO chunk{.id = "data", .id_size = 4};
   const SF_CHUNK_ITERATOR* const found = sf_get_chunk_iterator(file_.get(), &chunk);
   if (found == nullptr || sf_get_chunk_size(found, &chunk) != SF_ERR_NO_ERROR) return false;
-  if (chunk.datalen >= kLeastUnknownSize) return false;
+  if (chunk.datalen >= kMinUnknownSize) return false;
   const std::int64_t frame_bytes = bytes_of_a_sample(format_) * stated_.channels;
   return frame_bytes > 0 ? chunk.datalen / frame_bytes > stated_.frames
                          : chunk.datalen > std::filesystem::file_size(path_);
@@ -116,7 +116,7 @@ std::int64_t SoundFile::checked_mp3_frames() const {
   const std::int64_t frames = count_mp3_samples(path_);
   if (frames == 0) throw BadAudio{path_, "the file is damaged or cut short"};
   if (frames < stated_.frames && mp3_states_its_length(path_)) throw BadAudio{path_, "the file is cut short"};
-  // libsndfile stops where it expects the end.
+  // libsndfile stops reading at the length that it guessed, so the rest would be lost.
   if (frames - kTwoMp3Frames > stated_.frames) {
     throw BadAudio{path_, "the MP3 holds more sound than its start shows; encode it again"};
   }
@@ -130,11 +130,11 @@ std::int64_t SoundFile::checked_frames() {
   std::vector<float> block(stated_.channels);
   if (stated_.frames < SF_COUNT_MAX && seek(stated_.frames - 1) && read(block) == 1) return stated_.frames;
 
-  // A failed seek may leave the decoder unusable. Some codecs cannot seek at all.
-  SoundFile anew{path_};
+  // Count the frames in a newly opened file: a failed seek may break the decoder, and some codecs cannot seek at all.
+  SoundFile reopened{path_};
   block.resize(block.size() * 4096);
   std::int64_t frames = 0;
-  while (const std::int64_t more = anew.read(block)) frames += more;
+  while (const std::int64_t more = reopened.read(block)) frames += more;
   const bool states_none = (format_ & SF_FORMAT_TYPEMASK) == SF_FORMAT_FLAC && stated_.frames == SF_COUNT_MAX;
   if (frames < stated_.frames && !states_none) throw BadAudio{path_, "the file is cut short"};
   if (frames == 0) throw BadAudio{path_, "the file holds no sound"};

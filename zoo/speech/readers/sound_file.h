@@ -1,4 +1,4 @@
-// One open sound file. Only this and its source know libsndfile.
+// One open sound file. This is the only wrapper of libsndfile.
 #pragma once
 
 #include <memory>
@@ -14,13 +14,13 @@ class SoundFile {
  public:
   explicit SoundFile(std::filesystem::path path);
 
-  [[nodiscard]] const AudioSpan& stated() const { return stated_; }  // By the header, which may be wrong.
+  [[nodiscard]] const AudioSpan& stated() const { return stated_; }  // From the header, which may be wrong.
 
-  // The frames that the file really holds. Leaves the position anywhere.
+  // Returns how many frames the file really holds. Leaves the read position undefined.
   [[nodiscard]] std::int64_t checked_frames();
 
   [[nodiscard]] bool seek(std::int64_t frame);
-  [[nodiscard]] std::int64_t read(std::span<float> interleaved);  // How many frames came.
+  [[nodiscard]] std::int64_t read(std::span<float> interleaved);  // Returns how many frames were read.
 
  private:
   struct Close {

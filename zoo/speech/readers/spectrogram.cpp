@@ -70,13 +70,7 @@ std::vector<std::complex<float>> Stft::forward(std::span<const float> samples) c
 
 LogMel::LogMel(const MelShape& shape) : shape_(shape), stft_(shape.stft) {
   const double highest = shape.highest_hz > 0 ? shape.highest_hz : shape.rate / 2.0;
-  if (shape.mels < 1 || shape.lowest_hz < 0 || shape.lowest_hz >= highest || highest > shape.rate / 2.0) {
-    throw InputError{text("mel bands must lie between 0 and half the sample rate of ", shape.rate, " Hz, not from ",
-                          shape.lowest_hz, " to ", highest, " Hz")};
-  }
-  const auto edge = [&](int number) {
-    return hz_of(std::lerp(mel_of(shape.lowest_hz), mel_of(highest), static_cast<double>(number) / (shape.mels + 1)));
-  };
+  const auto edge = [&](int number) { return hz_of(static_cast<double>(number) / (shape.mels + 1) * mel_of(highest)); };
   for (int mel = 0; mel < shape.mels; ++mel) {
     const double low = edge(mel);
     const double peak = edge(mel + 1);

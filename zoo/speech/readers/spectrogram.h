@@ -1,4 +1,4 @@
-// Short-time Fourier transforms and mel features. All is row-major with a row for each frame, and safe from any thread.
+// Short-time Fourier transforms and mel features. Results are row-major, with a row for each frame. All is thread-safe.
 #pragma once
 
 #include <complex>
@@ -8,7 +8,7 @@
 
 namespace lockstep {
 
-// In samples. Throws InputError from the constructors below unless 1 <= hop <= window <= fft, and fft is even.
+// Lengths in samples. Stft and LogMel throw InputError unless 1 <= hop <= window <= fft and fft is even.
 struct StftShape {
   int fft = 512;
   int window = 400;
@@ -23,7 +23,6 @@ class Stft {
  public:
   explicit Stft(StftShape shape);
 
-  [[nodiscard]] const StftShape& shape() const { return shape_; }
   [[nodiscard]] std::vector<std::complex<float>> forward(std::span<const float> samples) const;  // [frames, bins]
 
  private:
@@ -35,8 +34,7 @@ struct MelShape {
   int rate = 16000;
   StftShape stft;
   int mels = 80;
-  double lowest_hz = 0;
-  double highest_hz = 0;  // Zero is half the rate.
+  double highest_hz = 0;  // At most half the rate. Zero means half the rate.
   bool power = true;      // Whether the filters sum squared magnitudes, or magnitudes.
   float floor = 1e-5F;    // The least value whose logarithm is taken.
 };

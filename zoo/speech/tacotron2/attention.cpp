@@ -13,6 +13,7 @@
 #include <ATen/ops/sum.h>
 #include <ATen/ops/tanh.h>
 #include <ATen/ops/tanh_backward.h>
+#include <torch/csrc/autograd/custom_function.h>
 
 namespace lockstep::tacotron2 {
 namespace {
@@ -26,7 +27,7 @@ struct Sizes {
         hidden(inputs.query.size(1)),
         width(inputs.query.size(0)),
         kernel(inputs.location.size(2)),
-        line(letters + kernel - 1) {}
+        padded_letters(letters + kernel - 1) {}
 
   std::int64_t steps;
   std::int64_t samples;
@@ -35,10 +36,10 @@ struct Sizes {
   std::int64_t hidden;
   std::int64_t width;
   std::int64_t kernel;
-  std::int64_t line;  // The letters, with half a kernel of zeros on each side.
+  std::int64_t padded_letters;  // The letters, with half a kernel of zeros on each side.
 };
 
-// The loops are made of small operations, for which autograd's and autocast's bookkeeping is much of the cost.
+// Turns off autograd and autocast, whose bookkeeping would be much of the cost of the loops' small operations.
 struct PlainOperations {
   at::AutoDispatchBelowADInplaceOrView no_autograd;
   c10::impl::ExcludeDispatchKeyGuard no_autocast{c10::autocast_dispatch_keyset};
@@ -50,7 +51,7 @@ AttentionSteps::Tape empty_tape(const AttentionInputs& inputs) {
   AttentionSteps::Tape tape{.gates = inputs.gates,
                             .cells = like.new_empty({n.steps + 1, n.samples, n.hidden}),
                             .states = like.new_empty({n.steps + 1, n.samples, n.context + n.hidden}),
-                            .history = like.new_zeros({n.steps + 1, 2, n.samples, n.line}),
+                            .history = like.new_zeros({n.steps + 1, 2, n.samples, n.padded_letters}),
                             .queries = like.new_empty({n.steps, n.samples, n.width}),
                             .weights = like.new_empty({n.steps, n.samples, n.letters})};
   tape.cells[0].zero_();
@@ -58,7 +59,7 @@ AttentionSteps::Tape empty_tape(const AttentionInputs& inputs) {
   return tape;
 }
 
-// The LSTM's derivatives at every step at once, so that the loop has only to multiply.
+// Computes the LSTM's local derivatives for all steps at once, so that the backward loop only has to multiply.
 class LstmBackward {
  public:
   LstmBackward(const AttentionInputs& inputs, const AttentionSteps::Tape& tape) {
@@ -76,14 +77,14 @@ class LstmBackward {
     cell_ = gates.new_zeros({n.samples, n.hidden});
   }
 
-  void take(std::int64_t step, const at::Tensor& output) {
+  void run(std::int64_t step, const at::Tensor& output) {
     cell_.addcmul_(output, output_by_cell_[step]);
     cell_gates_[step].mul_(cell_);
     output_gate_[step].mul_(output);
     cell_.mul_(forget_[step]);
   }
 
-  at::Tensor gates;  // Their gradient, for the steps taken.
+  at::Tensor gates;  // Holds the gates' gradient for each step that has been run.
 
  private:
   at::Tensor forget_;
@@ -93,7 +94,7 @@ class LstmBackward {
   at::Tensor cell_;
 };
 
-// Takes the gradient of a step's features back to the weights of the steps before.
+// Propagates the gradient of a step's features to the attention weights of earlier steps.
 class LocationBackward {
  public:
   LocationBackward(const Sizes& n, const at::Tensor& location)
@@ -101,15 +102,15 @@ class LocationBackward {
         windows_(location.new_empty({2 * n.kernel, n.samples * n.letters})),
         history_(location.new_zeros({2, n.samples, n.letters})),
         of_sum_(location.new_zeros({n.samples, n.letters})) {
-    const at::Tensor padded = location.new_zeros({2 * n.kernel, n.samples, n.line});
+    const at::Tensor padded = location.new_zeros({2 * n.kernel, n.samples, n.padded_letters});
     inside_ = padded.narrow(2, n.kernel / 2, n.letters);
-    // Shifts each tap's row by the tap, which puts all that came from one letter in one column.
-    const std::int64_t tap = n.samples * n.line;
-    by_letter_ =
-        padded.as_strided({2, n.kernel, n.samples, n.letters}, {n.kernel * tap, tap - 1, n.line, 1}, n.kernel - 1);
+    // This view shifts each kernel tap's row by the tap's offset, so that one letter's contributions share a column.
+    const std::int64_t tap = n.samples * n.padded_letters;
+    by_letter_ = padded.as_strided({2, n.kernel, n.samples, n.letters}, {n.kernel * tap, tap - 1, n.padded_letters, 1},
+                                   n.kernel - 1);
   }
 
-  void take(const at::Tensor& features) {
+  void run(const at::Tensor& features) {
     at::mm_out(windows_, location_, features.t());
     inside_.copy_(windows_.view(inside_.sizes()));
     at::sum_out(history_, by_letter_, 1);
@@ -124,6 +125,81 @@ class LocationBackward {
   at::Tensor of_sum_;
   at::Tensor inside_;
   at::Tensor by_letter_;
+};
+
+// The backward pass: the gradients of the differentiable inputs, given those of the outputs.
+AttentionInputs attention_gradients(const AttentionInputs& inputs, const AttentionSteps::Tape& tape,
+                                    const Attended& gradients) {
+  const PlainOperations plain;
+  const Sizes n{inputs};
+  const at::Tensor states = gradients.states.clone(at::MemoryFormat::Contiguous);
+  const at::Tensor contexts = states.narrow(2, 0, n.context);
+  const at::Tensor outputs = states.narrow(2, n.context, n.hidden);
+  const at::Tensor weights = gradients.weights.clone(at::MemoryFormat::Contiguous);
+  const at::Tensor memory = inputs.memory.transpose(1, 2);
+
+  // The features' gradients are all multiples of `factor`, so it is applied once to the small matrices instead.
+  const at::Tensor factor = inputs.score.mul(4);
+  const at::Tensor query = inputs.query.mul(factor.view({-1, 1}));
+  LocationBackward locations{n, inputs.location.mul(factor.view({-1, 1, 1}))};
+  LstmBackward lstm{inputs, tape};
+  AttentionSteps::Features features{inputs, tape};
+  const at::Tensor queries = states.new_empty(tape.queries.sizes());
+  const at::Tensor keys = states.new_zeros(inputs.keys.sizes());
+  const at::Tensor location = states.new_zeros({2 * n.kernel, n.width});
+  const at::Tensor score = states.new_zeros({n.width});
+
+  for (std::int64_t step = n.steps - 1; step >= 0; --step) {
+    if (step + 1 < n.steps) states[step].addmm_(lstm.gates[step + 1], inputs.recurrent);
+    const at::Tensor weight = weights[step];
+    locations.add_to(weight);
+    weight.unsqueeze(1).baddbmm_(contexts[step].contiguous().unsqueeze(1), memory);
+    const at::Tensor scores = at::_softmax_backward_data(weight, tape.weights[step], 1, weight.scalar_type());
+
+    features.compute(step);
+    score.addmv_(features.rows.t(), scores.view(-1));
+    at::sigmoid_backward_out(features.rows, scores.view({-1, 1}), features.rows);
+    keys.add_(features.values);
+    location.addmm_(features.windows, features.rows);
+    locations.run(features.rows);
+    at::Tensor own_query = queries[step];
+    lstm.run(step, outputs[step].addmm_(at::sum_out(own_query, features.values, 1), query));
+  }
+
+  const at::Tensor before = tape.states.slice(0, 0, -1).flatten(0, 1);
+  const at::Tensor after = tape.states.slice(0, 1).flatten(0, 1);
+  return {.gates = lstm.gates,
+          .memory = tape.weights.permute({1, 2, 0}).bmm(contexts.transpose(0, 1)),
+          .keys = keys.mul_(factor),
+          .recurrent = lstm.gates.flatten(0, 1).t().mm(before),
+          .query = queries.mul_(factor).flatten(0, 1).t().mm(after.narrow(1, n.context, n.hidden)),
+          .location = location.mul_(factor).t().reshape(inputs.location.sizes()),
+          .score = score.mul_(2)};
+}
+
+using torch::autograd::AutogradContext;
+using torch::autograd::variable_list;
+
+// Joins the loop and its backward pass to autograd.
+struct Attend : torch::autograd::Function<Attend> {
+  // `tracked` repeats the inputs that need gradients, because autograd does not look inside a struct.
+  static variable_list forward(AutogradContext* context, at::TensorList /*tracked*/, AttentionInputs in) {
+    in.gates = in.gates.clone(at::MemoryFormat::Contiguous);
+    AttentionSteps steps{in};
+    for (std::int64_t step = 0; step < in.gates.size(0); ++step) steps.run(step);
+    const AttentionSteps::Tape& tape = steps.tape();
+    context->save_for_backward({in.gates, in.memory, in.keys, in.recurrent, in.query, in.location, in.score, in.padding,
+                                in.dropout, tape.cells, tape.states, tape.history, tape.queries, tape.weights});
+    return {tape.states.slice(0, 1), tape.weights};
+  }
+
+  static variable_list backward(AutogradContext* context, const variable_list& outputs) {
+    const variable_list saved = context->get_saved_variables();
+    const AttentionInputs in =
+        attention_gradients({saved[0], saved[1], saved[2], saved[3], saved[4], saved[5], saved[6], saved[7], saved[8]},
+                            {saved[0], saved[9], saved[10], saved[11], saved[12], saved[13]}, {outputs[0], outputs[1]});
+    return {in.gates, in.memory, in.keys, in.recurrent, in.query, in.location, in.score, at::Tensor{}};
+  }
 };
 
 }  // namespace
@@ -165,7 +241,7 @@ void AttentionSteps::run_lstm(std::int64_t step, const at::Tensor& output) {
   if (inputs_.dropout.defined()) output.mul_(inputs_.dropout[step]);
 }
 
-at::Tensor AttentionSteps::take(std::int64_t step) {
+at::Tensor AttentionSteps::run(std::int64_t step) {
   const PlainOperations plain;
   const Sizes n{inputs_};
   at::Tensor state = tape_.states[step + 1];
@@ -185,53 +261,10 @@ at::Tensor AttentionSteps::take(std::int64_t step) {
   return state;
 }
 
-AttentionInputs attention_gradients(const AttentionInputs& inputs, const AttentionSteps::Tape& tape,
-                                    const Attended& gradients) {
-  const PlainOperations plain;
-  const Sizes n{inputs};
-  const at::Tensor states = gradients.states.clone(at::MemoryFormat::Contiguous);
-  const at::Tensor contexts = states.narrow(2, 0, n.context);
-  const at::Tensor outputs = states.narrow(2, n.context, n.hidden);
-  const at::Tensor weights = gradients.weights.clone(at::MemoryFormat::Contiguous);
-  const at::Tensor memory = inputs.memory.transpose(1, 2);
-
-  // The features' gradients are all multiples of `factor`. It is left out of them, and applied to the matrices instead.
-  const at::Tensor factor = inputs.score.mul(4);
-  const at::Tensor query = inputs.query.mul(factor.view({-1, 1}));
-  LocationBackward locations{n, inputs.location.mul(factor.view({-1, 1, 1}))};
-  LstmBackward lstm{inputs, tape};
-  AttentionSteps::Features features{inputs, tape};
-  const at::Tensor queries = states.new_empty(tape.queries.sizes());
-  const at::Tensor keys = states.new_zeros(inputs.keys.sizes());
-  const at::Tensor location = states.new_zeros({2 * n.kernel, n.width});
-  const at::Tensor score = states.new_zeros({n.width});
-
-  for (std::int64_t step = n.steps - 1; step >= 0; --step) {
-    if (step + 1 < n.steps) states[step].addmm_(lstm.gates[step + 1], inputs.recurrent);
-    const at::Tensor weight = weights[step];
-    locations.add_to(weight);
-    weight.unsqueeze(1).baddbmm_(contexts[step].contiguous().unsqueeze(1), memory);
-    const at::Tensor scores = at::_softmax_backward_data(weight, tape.weights[step], 1, weight.scalar_type());
-
-    features.compute(step);
-    score.addmv_(features.rows.t(), scores.view(-1));
-    at::sigmoid_backward_out(features.rows, scores.view({-1, 1}), features.rows);
-    keys.add_(features.values);
-    location.addmm_(features.windows, features.rows);
-    locations.take(features.rows);
-    at::Tensor own_query = queries[step];
-    lstm.take(step, outputs[step].addmm_(at::sum_out(own_query, features.values, 1), query));
-  }
-
-  const at::Tensor before = tape.states.slice(0, 0, -1).flatten(0, 1);
-  const at::Tensor after = tape.states.slice(0, 1).flatten(0, 1);
-  return {.gates = lstm.gates,
-          .memory = tape.weights.permute({1, 2, 0}).bmm(contexts.transpose(0, 1)),
-          .keys = keys.mul_(factor),
-          .recurrent = lstm.gates.flatten(0, 1).t().mm(before),
-          .query = queries.mul_(factor).flatten(0, 1).t().mm(after.narrow(1, n.context, n.hidden)),
-          .location = location.mul_(factor).t().reshape(inputs.location.sizes()),
-          .score = score.mul_(2)};
+Attended attend(const AttentionInputs& in) {
+  const variable_list tracked{in.gates, in.memory, in.keys, in.recurrent, in.query, in.location, in.score};
+  const variable_list outputs = Attend::apply(at::TensorList{tracked}, in);
+  return {outputs[0], outputs[1]};
 }
 
 }  // namespace lockstep::tacotron2

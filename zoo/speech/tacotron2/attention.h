@@ -1,23 +1,23 @@
-// The one loop of Tacotron 2 that cannot be handed to a library: an LSTM and location-sensitive attention, each of
-// which feeds the other. It holds only what depends on the step before.
+// The one loop of Tacotron 2 that no library kernel can run: an LSTM and location-sensitive attention, each of which
+// feeds the other. The loop holds only the work that depends on the previous step.
 //
-// Its backward pass is written out. Autograd would make a gradient of every weight in every step, and keep the
-// attention's [samples, letters, width] features of them all. Here the large gradients are one product each after the
-// loop, and the features are computed again, in a buffer that stays in the cache.
+// Its backward pass is written by hand. Autograd would compute a gradient of every weight at every step, and keep every
+// step's [samples, letters, width] attention features. Here each large gradient is one matrix product after the loop,
+// and the features are recomputed in a buffer that stays in the cache.
 #pragma once
 
 #include <ATen/core/Tensor.h>
 
 namespace lockstep::tacotron2 {
 
-// All of one floating type. A state is the context, followed by the LSTM's output.
+// All tensors have one floating-point type. A state is the attention's context followed by the LSTM's output.
 struct AttentionInputs {
-  at::Tensor gates;      // [steps, samples, 4 * hidden]: all that the gates get but from the last state.
+  at::Tensor gates;      // [steps, samples, 4 * hidden]: the gates' input, without the recurrent term.
   at::Tensor memory;     // [samples, letters, context]
   at::Tensor keys;       // [samples, letters, width]
   at::Tensor recurrent;  // [4 * hidden, context + hidden]
   at::Tensor query;      // [width, hidden]
-  at::Tensor location;   // [width, 2, kernel]: convolves the last weights, and the sum of all so far.
+  at::Tensor location;   // [width, 2, kernel]: convolves the previous attention weights and their running sum.
   at::Tensor score;      // [width]
   at::Tensor padding;    // [samples, letters]: zero, or minus infinity where there is no letter. No gradient.
   at::Tensor dropout;    // [steps, samples, hidden], or none: multiplies the LSTM's output. No gradient.
@@ -30,12 +30,12 @@ struct Attended {
 
 Attended attend(const AttentionInputs& inputs);
 
-// The same a step at a time and without gradients, for when each step's gates come from the step before.
+// Runs attend() one step at a time and without gradients, for inference, where a step's gates depend on the last step.
 class AttentionSteps {
  public:
-  // What the steps leave. Cells, states and history start with a row of zeros, for before the first step.
+  // What the steps record. Cells, states and history start with a row of zeros, the state before the first step.
   struct Tape {
-    at::Tensor gates;  // Activated.
+    at::Tensor gates;  // After their sigmoid or tanh.
     at::Tensor cells;
     at::Tensor states;
     at::Tensor history;  // [steps + 1, 2, samples, letters + kernel - 1]: what `location` convolves.
@@ -43,14 +43,14 @@ class AttentionSteps {
     at::Tensor weights;
   };
 
-  // Works in `inputs.gates`, whose row must be filled before each step.
+  // Overwrites `inputs.gates`. The caller must fill a step's row of it before running that step.
   explicit AttentionSteps(const AttentionInputs& inputs);
 
-  at::Tensor take(std::int64_t step);  // The new state.
+  at::Tensor run(std::int64_t step);  // Returns the new state.
   [[nodiscard]] const Tape& tape() const { return tape_; }
 
-  // What the weights are scored from: sigmoid(2x), which costs a CPU a third of the published tanh(x). That is twice
-  // this less one, and softmax ignores the constant.
+  // The features that attention scores come from. They use sigmoid(2x) for the paper's tanh(x), which takes a CPU three
+  // times as long. The result is the same: tanh(x) = 2 sigmoid(2x) - 1, and softmax ignores the constant.
   class Features {
    public:
     Features(const AttentionInputs& inputs, const Tape& tape);
@@ -76,9 +76,5 @@ class AttentionSteps {
   at::Tensor scores_;
   at::Tensor context_;
 };
-
-// Of the inputs that have one, given those of the outputs.
-AttentionInputs attention_gradients(const AttentionInputs& inputs, const AttentionSteps::Tape& tape,
-                                    const Attended& gradients);
 
 }  // namespace lockstep::tacotron2

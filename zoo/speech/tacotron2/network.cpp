@@ -6,6 +6,8 @@
 #include <ATen/ops/embedding.h>
 #include <ATen/ops/linear.h>
 #include <ATen/ops/lstm_cell.h>
+#include <ATen/ops/ones.h>
+#include <ATen/ops/zeros.h>
 
 #include <limits>
 
@@ -15,24 +17,24 @@ namespace {
 constexpr double kPrenetDropout = 0.5;
 constexpr double kLstmDropout = 0.1;
 constexpr double kTanhGain = 5.0 / 3;
-constexpr double kRareStop = -3;  // A first logit near the share of steps that are last.
+constexpr double kRareStop = -3;  // The stop logit's initial bias. Few steps are a clip's last.
 
-std::vector<Convolution> make_encoder(TensorMaker& make, const Shape& shape) {
+std::vector<Convolution> make_encoder(ModelBuilder& builder, const Shape& shape) {
   std::vector<Convolution> layers;
   layers.reserve(shape.encoder_layers);
   for (std::int64_t layer = 0; layer < shape.encoder_layers; ++layer) {
-    layers.emplace_back(make, "encoder." + std::to_string(layer), shape.encoder, shape.encoder);
+    layers.emplace_back(builder, "encoder." + std::to_string(layer), shape.encoder, shape.encoder);
   }
   return layers;
 }
 
 // The last layer's scale starts at zero, so that the post-net starts by adding nothing.
-std::vector<Convolution> make_postnet(TensorMaker& make, const Shape& shape) {
+std::vector<Convolution> make_postnet(ModelBuilder& builder, const Shape& shape) {
   std::vector<Convolution> layers;
   layers.reserve(shape.postnet_layers);
   for (std::int64_t layer = 0; layer < shape.postnet_layers; ++layer) {
     const bool last = layer + 1 == shape.postnet_layers;
-    layers.emplace_back(make, "postnet." + std::to_string(layer), layer == 0 ? shape.mels : shape.postnet,
+    layers.emplace_back(builder, "postnet." + std::to_string(layer), layer == 0 ? shape.mels : shape.postnet,
                         last ? shape.mels : shape.postnet, last ? 0 : 1);
   }
   return layers;
@@ -42,42 +44,43 @@ std::vector<Convolution> make_postnet(TensorMaker& make, const Shape& shape) {
 
 Network::Network(const Shape& shape, c10::Device device)
     : shape_(shape),
-      make_(device),
-      mean_(make_.buffer("mean", shape.mels, 0, /*constant=*/true)),
-      spread_(make_.buffer("std", shape.mels, 1, /*constant=*/true)),
-      embedding_(make_.glorot("embedding.weight", {shape.alphabet, shape.encoder})),
-      encoder_(make_encoder(make_, shape)),
-      rightward_(make_, "encoder.rightward", shape.encoder, shape.encoder / 2),
-      leftward_(make_, "encoder.leftward", shape.encoder, shape.encoder / 2),
-      prenet_first_(make_.glorot("prenet.0.weight", {shape.prenet, shape.mels})),
-      prenet_second_(make_.glorot("prenet.1.weight", {shape.prenet, shape.prenet})),
-      attention_lstm_(make_, "attention.lstm", shape.prenet + shape.encoder, shape.decoder),
-      keys_(make_.glorot("attention.keys.weight", {shape.attention, shape.encoder}, kTanhGain)),
-      query_(make_.glorot("attention.query.weight", {shape.attention, shape.decoder}, kTanhGain)),
-      location_filters_(make_.glorot("attention.filters.weight", {shape.location_filters, 2, shape.location_kernel})),
-      location_(make_.glorot("attention.location.weight", {shape.attention, shape.location_filters}, kTanhGain)),
-      score_(make_.glorot("attention.score.weight", {1, shape.attention})),
-      decoder_lstm_(make_, "decoder.lstm", shape.encoder + shape.decoder, shape.decoder),
-      frames_(make_.glorot("decoder.frames.weight", {shape.reduction * shape.mels, shape.encoder + shape.decoder})),
-      frames_bias_(make_.filled("decoder.frames.bias", shape.reduction * shape.mels, 0)),
-      stop_(make_.glorot("decoder.stop.weight", {1, shape.encoder + shape.decoder})),
-      stop_bias_(make_.filled("decoder.stop.bias", 1, kRareStop)),
-      postnet_(make_postnet(make_, shape)) {}
+      builder_(device),
+      mean_(builder_.buffer("mean", at::zeros({shape.mels}), /*constant=*/true)),
+      deviation_(builder_.buffer("std", at::ones({shape.mels}), /*constant=*/true)),
+      embedding_(builder_.glorot("embedding.weight", {shape.alphabet, shape.encoder})),
+      encoder_(make_encoder(builder_, shape)),
+      rightward_(builder_, "encoder.rightward", shape.encoder, shape.encoder / 2),
+      leftward_(builder_, "encoder.leftward", shape.encoder, shape.encoder / 2),
+      prenet_first_(builder_.glorot("prenet.0.weight", {shape.prenet, shape.mels})),
+      prenet_second_(builder_.glorot("prenet.1.weight", {shape.prenet, shape.prenet})),
+      attention_lstm_(builder_, "attention.lstm", shape.prenet + shape.encoder, shape.decoder),
+      keys_(builder_.glorot("attention.keys.weight", {shape.attention, shape.encoder}, kTanhGain)),
+      query_(builder_.glorot("attention.query.weight", {shape.attention, shape.decoder}, kTanhGain)),
+      location_filters_(
+          builder_.glorot("attention.filters.weight", {shape.location_filters, 2, shape.location_kernel})),
+      location_(builder_.glorot("attention.location.weight", {shape.attention, shape.location_filters}, kTanhGain)),
+      score_(builder_.glorot("attention.score.weight", {1, shape.attention})),
+      decoder_lstm_(builder_, "decoder.lstm", shape.encoder + shape.decoder, shape.decoder),
+      frames_(builder_.glorot("decoder.frames.weight", {shape.reduction * shape.mels, shape.encoder + shape.decoder})),
+      frames_bias_(builder_.filled("decoder.frames.bias", shape.reduction * shape.mels, 0)),
+      stop_(builder_.glorot("decoder.stop.weight", {1, shape.encoder + shape.decoder})),
+      stop_bias_(builder_.filled("decoder.stop.bias", 1, kRareStop)),
+      postnet_(make_postnet(builder_, shape)) {}
 
 void Network::standardise_like(const at::Tensor& log_mels) {
   const at::Tensor mean = log_mels.mean(0);
   mean_.copy_(mean);
   // Bands above a recording's own range are constant, and their noise must not be magnified.
-  spread_.copy_(log_mels.sub(mean).square_().mean(0).sqrt_().clamp_min_(1));
+  deviation_.copy_(log_mels.sub(mean).square_().mean(0).sqrt_().clamp_min_(1));
 }
 
 at::Tensor Network::encode(const at::Tensor& letters, const Ragged& text) const {
-  at::Tensor line = text.to_line(at::embedding(embedding_, letters));
+  at::Tensor packed = text.pack(at::embedding(embedding_, letters));
   for (const Convolution& convolve : encoder_) {
-    line = text.with_zero_gaps(at::dropout(convolve(line, training_).relu(), shape_.dropout, training_));
+    packed = text.with_zero_gaps(at::dropout(convolve(packed, training_).relu(), shape_.dropout, training_));
   }
   // With the padding last in both directions, neither LSTM needs a packed sequence, for which oneDNN has no kernel.
-  const at::Tensor features = text.from_line(line);
+  const at::Tensor features = text.unpack(packed);
   const auto read = [](const Lstm& lstm, const at::Tensor& x) { return lstm(x.transpose(0, 1)).transpose(0, 1); };
   return at::cat({read(rightward_, features), text.reversed(read(leftward_, text.reversed(features)))}, 2);
 }
@@ -89,7 +92,7 @@ at::Tensor Network::gates_from(const at::Tensor& frames, bool dropout) const {
                     attention_lstm_.input_bias.add(attention_lstm_.recurrent_bias));
 }
 
-// In floats at any precision: the sum of the weights so far would lose its small terms.
+// Attention runs in fp32 at any precision, because the running sum of its weights would lose small terms.
 AttentionInputs Network::attention_inputs(const at::Tensor& gates, const at::Tensor& memory, const Ragged& text) const {
   const at::Tensor& like = score_;
   AttentionInputs inputs{
@@ -98,11 +101,11 @@ AttentionInputs Network::attention_inputs(const at::Tensor& gates, const at::Ten
       .keys = at::linear(memory, keys_).to(at::kFloat),
       .recurrent = at::cat({attention_lstm_.input.slice(1, shape_.prenet), attention_lstm_.recurrent}, 1),
       .query = query_,
-      // The filters and their projection have nothing between them, so they are one convolution.
+      // No nonlinearity lies between the filters and their projection, so they fold into one convolution.
       .location = location_.mm(location_filters_.flatten(1)).view({shape_.attention, 2, -1}).to(at::kFloat),
       .score = score_.squeeze(0),
-      .padding = like.new_zeros(text.present().sizes())
-                     .masked_fill_(text.present().logical_not(), -std::numeric_limits<float>::infinity())};
+      .padding = like.new_zeros(text.mask().sizes())
+                     .masked_fill_(text.mask().logical_not(), -std::numeric_limits<float>::infinity())};
   if (training_) {
     constexpr double kKept = 1 - kLstmDropout;
     inputs.dropout = like.new_empty({gates.size(0), gates.size(1), shape_.decoder}).bernoulli_(kKept).div_(kKept);
@@ -119,18 +122,18 @@ std::pair<at::Tensor, at::Tensor> Network::frames_and_stops(const at::Tensor& ou
 }
 
 at::Tensor Network::refine(const at::Tensor& coarse, const Ragged& sound) const {
-  at::Tensor line = sound.to_line(coarse);
+  at::Tensor packed = sound.pack(coarse);
   for (const Convolution& convolve : postnet_) {
-    line = convolve(line, training_);
+    packed = convolve(packed, training_);
     if (&convolve == &postnet_.back()) break;
-    line = sound.with_zero_gaps(at::dropout(line.tanh(), shape_.dropout, training_));
+    packed = sound.with_zero_gaps(at::dropout(packed.tanh(), shape_.dropout, training_));
   }
-  return coarse.add(sound.from_line(line));
+  return coarse.add(sound.unpack(packed));
 }
 
-// Only attend() goes step by step. The pre-net before it, and the second LSTM and all else after it, take whole clips.
-Decoded Network::follow(const at::Tensor& letters, const Ragged& text, const at::Tensor& target,
-                        const Ragged& sound) const {
+// Only attend() runs step by step. The layers before and after it process whole clips at once.
+Decoded Network::teacher_forced(const at::Tensor& letters, const Ragged& text, const at::Tensor& target,
+                                const Ragged& sound) const {
   const at::Tensor memory = encode(letters, text);
   const at::Tensor last_frames = target.slice(1, shape_.reduction - 1, -1, shape_.reduction).transpose(0, 1);
   const at::Tensor gates = gates_from(at::constant_pad_nd(last_frames, {0, 0, 0, 0, 1, 0}), training_);
@@ -140,17 +143,17 @@ Decoded Network::follow(const at::Tensor& letters, const Ragged& text, const at:
   return {coarse, refine(coarse, sound), stops, attended.weights.transpose(0, 1)};
 }
 
-Decoded Network::speak(const at::Tensor& letters, std::int64_t most_steps, bool varied) const {
+Decoded Network::generate(const at::Tensor& letters, std::int64_t max_steps, bool prenet_dropout) const {
   const Ragged text{{letters.size(0)}, letters.size(0), letters.device()};
-  const at::Tensor gates = score_.new_empty({most_steps, 1, 4 * shape_.decoder});
+  const at::Tensor gates = score_.new_empty({max_steps, 1, 4 * shape_.decoder});
   AttentionSteps attention{attention_inputs(gates, encode(letters.unsqueeze(0), text), text)};
   at::Tensor frame = gates.new_zeros({1, shape_.mels});
   at::Tensor output = gates.new_zeros({1, shape_.decoder});
   at::Tensor cell = output;
   std::vector<at::Tensor> all_frames;
   std::vector<at::Tensor> all_stops;
-  for (std::int64_t step = 0; step < most_steps; ++step) {
-    gates[step].copy_(gates_from(frame, varied));
+  for (std::int64_t step = 0; step < max_steps; ++step) {
+    gates[step].copy_(gates_from(frame, prenet_dropout));
     const at::Tensor state = attention.take(step);
     const Lstm& lstm = decoder_lstm_;
     std::tie(output, cell) =

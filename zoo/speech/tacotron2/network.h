@@ -1,5 +1,5 @@
-// Tacotron 2 (Shen and others, 2018): letters in, a log-mel spectrogram out. As in the common implementations, the
-// first of the decoder's two LSTMs asks the attention and the second only reads from it.
+// Tacotron 2 (Shen et al., 2018), which turns letters into a log-mel spectrogram. As in the common implementations, the
+// first of the decoder's two LSTMs gives the attention's query, and the second only reads the attention's context.
 #pragma once
 
 #include "zoo/speech/tacotron2/attention.h"
@@ -21,20 +21,22 @@ class Network {
   Network(const Shape& shape, c10::Device device);
 
   [[nodiscard]] const Shape& shape() const { return shape_; }
-  [[nodiscard]] const ModelTensors& tensors() const { return make_.all(); }
+  [[nodiscard]] const ModelTensors& tensors() const { return builder_.tensors(); }
   void set_training(bool training) { training_ = training; }
 
   void standardise_like(const at::Tensor& log_mels);  // [frames, mels]
-  [[nodiscard]] at::Tensor standardised(const at::Tensor& log_mels) const { return log_mels.sub(mean_).div_(spread_); }
-  [[nodiscard]] at::Tensor as_log_mels(const at::Tensor& frames) const { return frames.mul(spread_).add_(mean_); }
+  [[nodiscard]] at::Tensor standardised(const at::Tensor& log_mels) const {
+    return log_mels.sub(mean_).div_(deviation_);
+  }
+  [[nodiscard]] at::Tensor as_log_mels(const at::Tensor& frames) const { return frames.mul(deviation_).add_(mean_); }
 
-  // Each step is given the true frame before it.
-  [[nodiscard]] Decoded follow(const at::Tensor& letters, const Ragged& text, const at::Tensor& target,
-                               const Ragged& sound) const;
+  // For training and evaluation: each decoder step is given the true previous frame.
+  [[nodiscard]] Decoded teacher_forced(const at::Tensor& letters, const Ragged& text, const at::Tensor& target,
+                                       const Ragged& sound) const;
 
-  // Each step is given the frame that the last one made, until the stop token. `letters` is one text, and there are no
-  // gradients. The published model keeps the pre-net's dropout even now; that is `varied`.
-  [[nodiscard]] Decoded speak(const at::Tensor& letters, std::int64_t most_steps, bool varied) const;
+  // For inference on one text, without gradients: each step is given the last step's frame, until the stop token. The
+  // paper keeps the pre-net's dropout on even here, which `prenet_dropout` chooses.
+  [[nodiscard]] Decoded generate(const at::Tensor& letters, std::int64_t max_steps, bool prenet_dropout) const;
 
  private:
   [[nodiscard]] at::Tensor encode(const at::Tensor& letters, const Ragged& text) const;
@@ -46,12 +48,12 @@ class Network {
   [[nodiscard]] at::Tensor refine(const at::Tensor& coarse, const Ragged& sound) const;
 
   Shape shape_;
-  TensorMaker make_;
+  ModelBuilder builder_;
   bool training_ = false;
 
-  // In the order of use, which is then that of tensors().
+  // These are declared in the order of their use in forward, which makes that the order of tensors().
   at::Tensor mean_;
-  at::Tensor spread_;
+  at::Tensor deviation_;
   at::Tensor embedding_;
   std::vector<Convolution> encoder_;
   Lstm rightward_;

@@ -1,7 +1,7 @@
 // What Tacotron 2's settings mean, for training and for prediction alike.
 #pragma once
 
-#include "worker/settings/settings.h"
+#include "lockstep/trainer.h"
 #include "zoo/speech/readers/alphabet.h"
 #include "zoo/speech/readers/spectrogram.h"
 
@@ -10,7 +10,7 @@ namespace lockstep::tacotron2 {
 struct Shape {
   std::int64_t alphabet = 0;
   std::int64_t mels = 0;
-  std::int64_t reduction = 0;  // Frames from one step of the decoder.
+  std::int64_t reduction = 0;  // Frames that one decoder step produces.
   std::int64_t encoder = 0;    // Even.
   std::int64_t encoder_layers = 0;
   std::int64_t attention = 0;
@@ -23,8 +23,8 @@ struct Shape {
   double dropout = 0;  // After each convolution.
 };
 
-inline constexpr TextRules kTextRules{.keep_punctuation = true};  // It tells of pauses and of pitch.
-inline constexpr std::int64_t kMostLetters = 2000;
+inline constexpr TextRules kTextRules{.keep_punctuation = true};  // Punctuation marks pauses and pitch.
+inline constexpr std::int64_t kMaxLetters = 2000;
 
 ModelInfo info();
 
@@ -32,7 +32,7 @@ ModelInfo info();
 Shape shape_of(const Settings& settings, const Alphabet& alphabet);
 MelShape mel_shape_of(const Settings& settings);
 
-// Ends in zero, which gives the attention a place to rest when all has been said.
+// Encodes the text and appends a zero, on which the attention can rest once the text has been spoken.
 std::vector<std::int64_t> letters_of(std::string_view text, const Alphabet& alphabet);
 
 }  // namespace lockstep::tacotron2

@@ -13,11 +13,13 @@
 #include "base/text.h"
 #include "zoo/speech/readers/audio.h"
 #include "zoo/speech/tacotron2/network.h"
+#include "zoo/speech/tacotron2/task.h"
+#include "zoo/zoo.h"
 
 namespace lockstep::tacotron2 {
 namespace {
 
-// [bins, frames] that the filters turn into `mels`: least squares by multiplicative updates, which stay positive.
+// Inverts the mel filters, giving [bins, frames]. This is non-negative least squares, by multiplicative updates.
 at::Tensor magnitudes_of(const at::Tensor& mels, const LogMel& log_mel) {
   constexpr int kUpdates = 32;
   const at::Tensor filters =
@@ -30,13 +32,13 @@ at::Tensor magnitudes_of(const at::Tensor& mels, const LogMel& log_mel) {
   return magnitudes;
 }
 
-class Speaker final : public Predictor {
+class Synthesizer final : public Predictor {
  public:
-  Speaker(const SavedRun& run, const PredictOptions& options, c10::Device device)
+  Synthesizer(const SavedRun& run, const PredictOptions& options, c10::Device device)
       : alphabet_(joined(run.texts("alphabet"), "")),
         log_mel_(mel_shape_of(run.settings())),
         network_(shape_of(run.settings(), alphabet_), device),
-        most_seconds_(options.get<double>("max-seconds")),
+        max_seconds_(options.get<double>("max-seconds")),
         iterations_(options.get<std::int64_t>("iterations")),
         seed_(options.get<std::int64_t>("seed")) {
     run.load_weights(network_.tensors());
@@ -50,8 +52,8 @@ class Speaker final : public Predictor {
     if (count == std::ranges::count(said, ' ') || count == 0) {
       throw InputError{text("the model knows none of these letters. It knows ", in_quotes(alphabet_.letters()))};
     }
-    if (count > kMostLetters) {
-      throw InputError{text("the text has ", counted(count, "letter"), ", and the limit is ", kMostLetters,
+    if (count > kMaxLetters) {
+      throw InputError{text("the text has ", counted(count, "letter"), ", and the limit is ", kMaxLetters,
                             ". Give a sentence at a time")};
     }
     const std::string lacking = alphabet_.lacking(said);
@@ -62,16 +64,16 @@ class Speaker final : public Predictor {
 
   std::vector<Prediction> predict(std::span<const Batch> inputs) override {
     std::vector<Prediction> predictions;
-    for (const Batch& input : inputs) predictions.push_back(say(input));
+    for (const Batch& input : inputs) predictions.push_back(synthesize(input));
     return predictions;
   }
 
  private:
-  [[nodiscard]] Prediction say(const Batch& input) const {
+  [[nodiscard]] Prediction synthesize(const Batch& input) const {
     const MelShape& mel = log_mel_.shape();
-    const double steps = most_seconds_ * mel.rate / static_cast<double>(mel.stft.hop * network_.shape().reduction);
-    at::manual_seed(seed_);  // For each text, so that none depends on those before it.
-    const Decoded decoded = network_.speak(input.tensors[0], std::lround(std::ceil(steps)), /*varied=*/true);
+    const double steps = max_seconds_ * mel.rate / static_cast<double>(mel.stft.hop * network_.shape().reduction);
+    at::manual_seed(seed_);  // Reseed for each text, so that no result depends on the texts before it.
+    const Decoded decoded = network_.generate(input.tensors[0], std::lround(std::ceil(steps)), /*prenet_dropout=*/true);
     const at::Tensor sound = griffin_lim(network_.as_log_mels(decoded.refined[0]), log_mel_, iterations_).cpu();
     const auto peak = sound.abs().max().item<float>();
     if (!std::isfinite(peak)) throw std::runtime_error{"the model's spectrogram is not finite"};
@@ -87,7 +89,7 @@ class Speaker final : public Predictor {
     }
     if (decoded.stops[0][-1].item<float>() <= 0) {
       prediction.warnings.push_back(
-          text("the model had not stopped after --max-seconds ", most_seconds_, ". Raise that, or train for longer"));
+          text("the model had not stopped after --max-seconds ", max_seconds_, ". Raise that, or train for longer"));
     }
     return prediction;
   }
@@ -95,14 +97,14 @@ class Speaker final : public Predictor {
   Alphabet alphabet_;
   LogMel log_mel_;
   Network network_;
-  double most_seconds_;
+  double max_seconds_;
   std::int64_t iterations_;
   std::int64_t seed_;
 };
 
 }  // namespace
 
-// With the momentum of Perraudin, Balazs and Søndergaard (2013).
+// The fast Griffin-Lim algorithm, with momentum (Perraudin, Balazs and Søndergaard, 2013).
 at::Tensor griffin_lim(const at::Tensor& log_mels, const LogMel& log_mel, std::int64_t iterations) {
   constexpr double kMomentum = 0.99;
   const StftShape& shape = log_mel.shape().stft;
@@ -118,25 +120,23 @@ at::Tensor griffin_lim(const at::Tensor& log_mels, const LogMel& log_mel, std::i
       at::polar(magnitudes, magnitudes.new_empty(magnitudes.sizes()).uniform_(0, 2 * std::numbers::pi));
   at::Tensor before = spectrum.new_zeros({});
   for (std::int64_t iteration = 0; iteration < iterations; ++iteration) {
-    // Padded with zeros, since a short sound has too little to reflect.
-    at::Tensor heard = at::stft(sound_of(spectrum), shape.fft, shape.hop, shape.window, window, /*center=*/true,
-                                "constant", /*normalized=*/false, /*onesided=*/true, /*return_complex=*/true);
-    spectrum = heard.sub(before, kMomentum / (1 + kMomentum)).sgn_().mul_(magnitudes);
-    before = std::move(heard);
+    // Pad with zeros, because a short sound has too few samples to reflect.
+    at::Tensor rebuilt = at::stft(sound_of(spectrum), shape.fft, shape.hop, shape.window, window, /*center=*/true,
+                                  "constant", /*normalized=*/false, /*onesided=*/true, /*return_complex=*/true);
+    spectrum = rebuilt.sub(before, kMomentum / (1 + kMomentum)).sgn_().mul_(magnitudes);
+    before = std::move(rebuilt);
   }
   return sound_of(spectrum).contiguous();
 }
 
-PredictInfo predict_info() {
-  return {.help = "An input is a sentence, and gives a WAV file",
-          .output_extension = ".wav",
-          .options = {{"max-seconds", "Cut the sound off here if the model has not stopped", 20.0, 0.01, 600},
-                      {"iterations", "Rounds of Griffin-Lim", std::int64_t{48}, 0, 10000},
-                      {"seed", "Seeds the pre-net's dropout and the first phases", std::int64_t{0}, 0, 0x1p63}}};
-}
-
-std::unique_ptr<Predictor> make_predictor(const SavedRun& run, const PredictOptions& options, c10::Device device) {
-  return std::make_unique<Speaker>(run, options, device);
-}
-
 }  // namespace lockstep::tacotron2
+
+void lockstep::add_tacotron2(BuiltInModels& models) {
+  const PredictInfo predict_info{
+      .help = "An input is a sentence, and gives a WAV file",
+      .output_extension = ".wav",
+      .options = {{"max-seconds", "Cut the sound off here if the model has not stopped", 20.0, 0.01, 600},
+                  {"iterations", "Rounds of Griffin-Lim", std::int64_t{48}, 0, 10000},
+                  {"seed", "Seeds the pre-net's dropout and the first phases", std::int64_t{0}, 0, 0x1p63}}};
+  models.push_back({{tacotron2::info(), tacotron2::make_task}, predict_info, predictor_of<tacotron2::Synthesizer>});
+}

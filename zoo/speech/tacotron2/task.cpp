@@ -10,9 +10,6 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "worker/task/assets.h"
-#include "worker/task/bad_sample.h"
-#include "worker/task/pictures.h"
 #include "zoo/speech/readers/clips.h"
 #include "zoo/speech/tacotron2/network.h"
 
@@ -24,9 +21,9 @@ constexpr double kLastStepWeight = 5;  // A clip has one step that stops, and hu
 
 // A batch holds letters [samples, letters] and log-mels [samples, frames, mels], both padded with zeros, and on the
 // host the true lengths of each. The frames are padded to whole steps.
-class SpokenTexts final : public Dataset {
+class Tacotron2Dataset final : public Dataset {
  public:
-  SpokenTexts(std::vector<Clip> clips, const Alphabet& alphabet, const MelShape& mel, std::int64_t reduction)
+  Tacotron2Dataset(std::vector<Clip> clips, const Alphabet& alphabet, const MelShape& mel, std::int64_t reduction)
       : clips_(std::move(clips)), alphabet_(alphabet), log_mel_(mel), reduction_(reduction) {}
 
   [[nodiscard]] std::int64_t size() const override { return std::ssize(clips_); }
@@ -50,7 +47,7 @@ class SpokenTexts final : public Dataset {
     return {.tensors = {letters, frames}, .on_host = {letter_counts, frame_counts}};
   }
 
-  // Of some clips from all over the set, end to end. None if all of those are bad, which training will then report.
+  // Concatenates the spectrograms of some evenly spaced clips. Undefined if they are all bad, which training reports.
   [[nodiscard]] at::Tensor some_log_mels() const {
     constexpr std::int64_t kEnoughClips = 64;
     std::vector<at::Tensor> sounds;
@@ -91,32 +88,32 @@ class SpokenTexts final : public Dataset {
   std::int64_t reduction_;
 };
 
-// One pass over a batch, and the terms of its loss. Each term is a sum over the frames that are not padding.
-class Pass {
+// One forward pass over a batch, and the terms of its loss. Each term is a sum over the frames that are not padding.
+class ForwardPass {
  public:
-  Pass(const Network& network, const Batch& batch)
+  ForwardPass(const Network& network, const Batch& batch)
       : frames(batch.on_host[1].sum().item<double>()),
         target(network.standardised(batch.tensors[1])),
         text_(ragged(batch, 0)),
         sound_(ragged(batch, 1)) {
-    decoded = network.follow(batch.tensors[0], text_, target, sound_);
-    frames_by_step_ = sound_.present().view({target.size(0), -1, network.shape().reduction}).sum(2, false, at::kFloat);
+    decoded = network.teacher_forced(batch.tensors[0], text_, target, sound_);
+    frames_by_step_ = sound_.mask().view({target.size(0), -1, network.shape().reduction}).sum(2, false, at::kFloat);
     steps_ = frames_by_step_.gt(0).sum(1, /*keepdim=*/true);
   }
 
   [[nodiscard]] at::Tensor squared_error(const at::Tensor& made) const {
-    return at::mse_loss(made, target, at::Reduction::None).mean(2).mul(sound_.present()).sum();
+    return at::mse_loss(made, target, at::Reduction::None).mean(2).mul(sound_.mask()).sum();
   }
 
   [[nodiscard]] at::Tensor stop_error() const {
     const at::Tensor last = at::arange(1, decoded.stops.size(1) + 1, steps_.options()).eq(steps_).to(at::kFloat);
-    // By whole steps, or a last step would count for less the fewer frames it has.
+    // Weigh whole steps rather than frames, or a last step with few real frames would count for less.
     const at::Tensor weights = frames_by_step_.gt(0).mul(last.mul(kLastStepWeight - 1).add_(1));
     return at::binary_cross_entropy_with_logits(decoded.stops, last, weights, {}, at::Reduction::Sum)
         .mul(target.size(1) / decoded.stops.size(1));
   }
 
-  // Guided attention (Tachibana and others, 2018): a weight costs more the further it lies from the diagonal.
+  // Guided attention (Tachibana et al., 2018): an attention weight costs more the further it lies from the diagonal.
   [[nodiscard]] at::Tensor off_diagonal() const {
     const auto shares = [&](std::int64_t count, const at::Tensor& lengths) {
       return at::arange(count, target.options()).add_(0.5).div(lengths);
@@ -172,12 +169,12 @@ class Tacotron2 final : public Task, public SampleLoss, public AssetSource, publ
   }
 
   Loss loss(const Batch& batch) override {
-    const Pass pass{network_, batch};
+    const ForwardPass pass{network_, batch};
     return {total(pass), pass.frames};
   }
 
   Tallies evaluate(const Batch& batch) override {
-    const Pass pass{network_, batch};
+    const ForwardPass pass{network_, batch};
     const auto tally = [&](const at::Tensor& sum) { return Tally{sum.item<double>(), pass.frames}; };
     return {{"loss", tally(total(pass))},
             {"mel_error", tally(pass.squared_error(pass.decoded.refined))},
@@ -186,14 +183,14 @@ class Tacotron2 final : public Task, public SampleLoss, public AssetSource, publ
   }
 
   std::vector<Picture> pictures(const Batch& batch) override {
-    const Pass pass{network_, batch};
+    const ForwardPass pass{network_, batch};
     const auto frames = static_cast<std::int64_t>(pass.frames);
     const at::Tensor both = network_.as_log_mels(at::cat({pass.target, pass.decoded.refined})).narrow(1, 0, frames);
     return {{"alignment", pass.decoded.alignment[0].t()}, {"spectrogram", both.transpose(1, 2).flatten(0, 1)}};
   }
 
  private:
-  [[nodiscard]] at::Tensor total(const Pass& pass) const {
+  [[nodiscard]] at::Tensor total(const ForwardPass& pass) const {
     const at::Tensor sum =
         pass.squared_error(pass.decoded.coarse).add(pass.squared_error(pass.decoded.refined)).add(pass.stop_error());
     return guidance_ > 0 ? sum.add(pass.off_diagonal(), guidance_) : sum;
@@ -202,21 +199,21 @@ class Tacotron2 final : public Task, public SampleLoss, public AssetSource, publ
   Alphabet alphabet_;
   Network network_;
   double guidance_;
-  SpokenTexts train_;
-  SpokenTexts eval_;
+  Tacotron2Dataset train_;
+  Tacotron2Dataset eval_;
   std::int64_t skipped_;
 };
 
 std::string fault_of(const Clip& clip) {
   const std::int64_t letters = std::ssize(code_points(clip.transcript));
-  if (letters <= kMostLetters) return "";
-  return text("the transcript has ", counted(letters, "letter"), ", and the limit is ", kMostLetters);
+  if (letters <= kMaxLetters) return "";
+  return text("the transcript has ", counted(letters, "letter"), ", and the limit is ", kMaxLetters);
 }
 
 }  // namespace
 
 std::unique_ptr<Task> make_task(const Settings& settings, c10::Device device, Log& log) {
-  // Before a scan that may be long.
+  // Check the options first, because indexing the clips may take long.
   shape_of(settings, Alphabet{});
   mel_shape_of(settings);
   return std::make_unique<Tacotron2>(read_clip_sets(settings, {kTextRules, fault_of}, log), settings, device);

@@ -1,10 +1,6 @@
 #pragma once
 
-#include <memory>
-
-#include "base/log.h"
-#include "worker/settings/settings.h"
-#include "worker/task/task.h"
+#include "lockstep/trainer.h"
 
 namespace lockstep::tacotron2 {
 

@@ -11,7 +11,7 @@
 
 namespace lockstep {
 
-inline constexpr std::array kPictureExtensions{".jpg", ".jpeg", ".jpe", ".jfif", ".png"};
+inline constexpr std::array kImageExtensions{".jpg", ".jpeg", ".jpe", ".jfif", ".png"};
 
 struct ClassFolder {
   std::string name;
@@ -20,18 +20,18 @@ struct ClassFolder {
 
 struct ClassFolders {
   std::filesystem::path parent;
-  std::vector<ClassFolder> classes;  // By name. None is empty.
+  std::vector<ClassFolder> classes;  // Sorted by name. No class is empty.
 };
 
-struct PictureLayout {
+struct ClassFolderLayout {
   ClassFolders train;
   std::optional<ClassFolders> eval;
 };
 
-// None if there is no JPEG or PNG in or below `folder`. Throws InputError if there are some, but not in classes.
-std::optional<PictureLayout> find_class_folders(const std::filesystem::path& folder, Log& log);
+// Returns none if there is no JPEG or PNG in or below `folder`. Throws InputError if they are not in class folders.
+std::optional<ClassFolderLayout> find_class_folders(const std::filesystem::path& folder, Log& log);
 
-// For --eval-data: the evaluation part of such a layout if it has one, or else all of it. One class is enough.
+// For --eval-data. Returns the folder's evaluation part if it has one, or else the whole folder. One class is enough.
 std::optional<ClassFolders> find_eval_folders(const std::filesystem::path& folder, Log& log);
 
 }  // namespace lockstep

@@ -8,26 +8,27 @@
 
 namespace lockstep {
 
-struct CloseStream {
+struct CloseStdioFile {
   void operator()(std::FILE* stream) const noexcept { std::fclose(stream); }
 };
-using Stream = std::unique_ptr<std::FILE, CloseStream>;
+using StdioFile = std::unique_ptr<std::FILE, CloseStdioFile>;
 
-std::unique_ptr<PictureFile> open_jpeg(Stream stream);
-std::unique_ptr<PictureFile> open_png(Stream stream);
+std::unique_ptr<ImageDecoder> open_jpeg(StdioFile stream);
+std::unique_ptr<ImageDecoder> open_png(StdioFile stream);
 
-// Throws what a decoder's failure on `stream` amounts to: the disk's fault, a file cut short, or `complaint`.
-[[noreturn]] void refuse_picture(std::FILE* stream, const char* format, const char* complaint);
+// Throws for a decoder's failure: std::system_error if reading failed, or else an InputError. A null `message` means
+// that the file is truncated.
+[[noreturn]] void throw_decode_error(std::FILE* stream, const char* format, const char* message);
 
-void require_within_limit(PictureSize size);
+void require_within_limit(ImageSize size);
 
-// How stored rows and columns lie in the upright picture.
+// An EXIF orientation: how to rotate or mirror the stored pixels to make the image upright.
 class Orientation {
  public:
   Orientation() = default;
-  explicit Orientation(std::span<const std::uint8_t> exif);  // From its TIFF header on. Nonsense means upright.
+  explicit Orientation(std::span<const std::uint8_t> exif);  // Starts at the TIFF header. Bad data means upright.
 
-  [[nodiscard]] PictureSize upright(PictureSize stored) const;
+  [[nodiscard]] ImageSize upright(ImageSize stored) const;
   [[nodiscard]] RgbImage upright(RgbImage stored) const;
 
  private:

@@ -27,12 +27,12 @@ Images index_set(ClassFolders folders, const std::vector<std::string>& class_nam
     labels.insert(labels.end(), folder.paths.size(), static_cast<std::int32_t>(known - class_names.begin()));
     std::ranges::move(folder.paths, std::back_inserter(paths));
   }
-  const auto index = index_files<PictureSize>(
+  const auto index = index_files<ImageSize>(
       {.kind = "pictures-1", .source = folders.parent, .files = paths, .cache = request.cache},
-      [](const std::string& path) { return open_picture(path)->size(); }, log);
+      [](const std::string& path) { return open_image(path)->size(); }, log);
 
-  Images images{.channels = RgbImage::kChannels, .source = folders.parent, .files = {.open = open_picture}};
-  PictureFiles& files = images.files;
+  Images images{.channels = RgbImage::kChannels, .source = folders.parent};
+  ImagesOnDisk& files = images.files;
   const std::size_t prefix = (folders.parent / "").native().size();
   for (std::size_t at = 0; at < paths.size(); ++at) {
     const auto& [size, fault, bytes] = index[at];
@@ -54,24 +54,23 @@ Images index_set(ClassFolders folders, const std::vector<std::string>& class_nam
 }
 
 void report(const std::vector<std::string>& faults, std::int64_t good, double max_share, Log& log) {
-  constexpr std::int64_t kMostNamed = 10;
+  constexpr std::int64_t kMaxNamed = 10;
   const std::int64_t bad = std::ssize(faults);
   const std::string share = text(bad, " of ", counted(good + bad, "picture"));
   const bool refused = too_many_are_bad(bad, good + bad, max_share);
   for (std::int64_t at = 0; at < bad; ++at) {
-    log.write(at < kMostNamed ? Severity::kWarning : Severity::kDetail,
-              faults[at] + (refused ? "" : "; it is skipped"));
+    log.write(at < kMaxNamed ? Severity::kWarning : Severity::kDetail, faults[at] + (refused ? "" : "; it is skipped"));
   }
   if (refused) {
     throw InputError{text(share, " cannot be used, which is over the limit of ", max_share * 100,
                           "%; mend or remove them, or raise --max-bad-share. The first is ", faults.front())};
   }
-  if (bad > kMostNamed) log.warn(text(share, " are skipped; --verbose names them all"));
+  if (bad > kMaxNamed) log.warn(text(share, " are skipped; --verbose names them all"));
 }
 
 }  // namespace
 
-ImageSets index_pictures(PictureLayout layout, const ImageRequest& request, Log& log) {
+ImageSets index_images(ClassFolderLayout layout, const ImageRequest& request, Log& log) {
   ImageSets sets{.classes = std::ssize(layout.train.classes)};
   for (const ClassFolder& folder : layout.train.classes) sets.class_names.push_back(folder.name);
   std::vector<std::string> faults;

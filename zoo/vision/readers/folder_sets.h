@@ -6,8 +6,8 @@
 
 namespace lockstep {
 
-// Indexes the files, and names and leaves out those whose headers are bad. Throws InputError if too many are, or if
-// the evaluation set has a class that the training set lacks.
-ImageSets index_pictures(PictureLayout layout, const ImageRequest& request, Log& log);
+// Indexes the files, and logs and skips those with bad headers. Throws InputError if too many are bad, or if the
+// evaluation set has a class that the training set lacks.
+ImageSets index_images(ClassFolderLayout layout, const ImageRequest& request, Log& log);
 
 }  // namespace lockstep

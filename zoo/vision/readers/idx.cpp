@@ -16,7 +16,7 @@ namespace fs = std::filesystem;
 
 constexpr char kUnsignedByte = 0x08;
 constexpr char kInt32 = 0x0c;
-constexpr std::int64_t kMostClasses = 1'000'000;
+constexpr std::int64_t kMaxClasses = 1'000'000;
 constexpr std::uint64_t kBestGzipRatio = 1032;
 
 struct IdxArray {
@@ -62,7 +62,7 @@ IdxArray read_array(const fs::path& path) {
   std::error_code not_a_plain_file;
   if (overflows || size / kBestGzipRatio > fs::file_size(path, not_a_plain_file)) throw fault(cut_short);
 
-  // Memory is touched only as data arrives, so a header that lies costs none.
+  // Memory is touched only as data arrives, so a header that overstates the size wastes none.
   constexpr std::uint64_t kPiece = 16 << 20;
   array.bytes.reserve(std::min(size, 64 * kPiece));
   while (array.bytes.size() < size) {
@@ -74,8 +74,8 @@ IdxArray read_array(const fs::path& path) {
   return array;
 }
 
-// Files named <set><word>…, by set: "train-images-idx3-ubyte.gz" is of the set "train-". Sorted order puts an unpacked
-// file before its gzipped twin, and the first stays.
+// Maps each set to its file named <set><word>…: "train-images-idx3-ubyte.gz" belongs to the set "train-". An unpacked
+// file sorts before its gzipped copy, and so is the one kept.
 std::map<std::string, fs::path> sets_with(std::string_view word, const std::vector<fs::path>& files) {
   std::map<std::string, fs::path> sets;
   for (const fs::path& path : files) {
@@ -113,9 +113,8 @@ std::vector<std::int32_t> read_labels(const fs::path& path, std::int64_t images,
   std::vector<std::int32_t> labels;
   for (std::size_t at = 0; at < array.bytes.size(); at += stride) {
     const std::uint32_t label = big_endian(std::span{array.bytes}.subspan(at, array.element_size));
-    if (label >= kMostClasses) {
-      throw InputError{
-          text(named(path), ": label ", labels.size() + 1, " is not a class from 0 to ", kMostClasses - 1)};
+    if (label >= kMaxClasses) {
+      throw InputError{text(named(path), ": label ", labels.size() + 1, " is not a class from 0 to ", kMaxClasses - 1)};
     }
     labels.push_back(static_cast<std::int32_t>(label));
   }

@@ -3,11 +3,11 @@
 
 #include <string_view>
 
-#include "zoo/vision/readers/image_format.h"
+#include "zoo/vision/readers/images.h"
 
 namespace lockstep {
 
-// The images files among one folder's files, by their names. Throws InputError if they are of several sets.
+// Finds the image files among one folder's files by their names. Throws InputError if they belong to several sets.
 ImageFiles find_idx_files(const std::vector<std::filesystem::path>& files);
 
 bool starts_like_idx(std::string_view head);

@@ -17,22 +17,22 @@ namespace {
 
 using namespace std::string_view_literals;
 
-struct Impostor {
+struct OtherFormat {
   std::size_t offset;
   std::string_view magic;
   std::string_view what;
 };
 
-// What turns up under the name of a JPEG or a PNG.
-constexpr std::array kImpostors{
-    Impostor{8, "WEBP", "a WebP picture"},
-    Impostor{0, "GIF8", "a GIF picture"},
-    Impostor{0, "BM", "a BMP picture"},
-    Impostor{0, "II*\0"sv, "a TIFF picture"},
-    Impostor{0, "MM\0*"sv, "a TIFF picture"},
-    Impostor{4, "ftyp", "a HEIC or AVIF picture, or a video"},
-    Impostor{0, "<", "a web page or other markup"},
-    Impostor{0, "version https:", "a Git LFS pointer"},
+// Other formats that are often found in files named .jpg or .png.
+constexpr std::array kOtherFormats{
+    OtherFormat{8, "WEBP", "a WebP picture"},
+    OtherFormat{0, "GIF8", "a GIF picture"},
+    OtherFormat{0, "BM", "a BMP picture"},
+    OtherFormat{0, "II*\0"sv, "a TIFF picture"},
+    OtherFormat{0, "MM\0*"sv, "a TIFF picture"},
+    OtherFormat{4, "ftyp", "a HEIC or AVIF picture, or a video"},
+    OtherFormat{0, "<", "a web page or other markup"},
+    OtherFormat{0, "version https:", "a Git LFS pointer"},
 };
 
 [[noreturn]] void refuse_unreadable(const std::string& path) {
@@ -46,17 +46,17 @@ constexpr std::array kImpostors{
 
 }  // namespace
 
-std::unique_ptr<PictureFile> open_picture(const std::string& path) {
-  Stream stream{std::fopen(path.c_str(), "rbe")};
+std::unique_ptr<ImageDecoder> open_image(const std::string& path) {
+  StdioFile stream{std::fopen(path.c_str(), "rbe")};
   if (!stream) refuse_unreadable(path);
-  std::array<char, 16> room{};
-  const std::string_view head{room.data(), std::fread(room.data(), 1, room.size(), stream.get())};
+  std::array<char, 16> buffer{};
+  const std::string_view head{buffer.data(), std::fread(buffer.data(), 1, buffer.size(), stream.get())};
   if (std::ferror(stream.get()) != 0 || std::fseek(stream.get(), 0, SEEK_SET) != 0) refuse_unreadable(path);
 
   if (head.starts_with("\xff\xd8")) return open_jpeg(std::move(stream));
   if (head.starts_with("\x89PNG")) return open_png(std::move(stream));
   if (head.empty()) throw InputError{"the file is empty"};
-  for (const auto& [offset, magic, what] : kImpostors) {
+  for (const auto& [offset, magic, what] : kOtherFormats) {
     if (head.size() > offset && head.substr(offset).starts_with(magic)) {
       throw InputError{text("the file is ", what, ", and only JPEG and PNG are read")};
     }
@@ -64,22 +64,22 @@ std::unique_ptr<PictureFile> open_picture(const std::string& path) {
   throw InputError{"the file is neither a JPEG nor a PNG"};
 }
 
-void refuse_picture(std::FILE* stream, const char* format, const char* complaint) {
+void throw_decode_error(std::FILE* stream, const char* format, const char* message) {
   if (std::ferror(stream) != 0) throw std::system_error{EIO, std::generic_category(), text("cannot read a ", format)};
-  if (complaint == nullptr) throw InputError{"the file is cut short"};
-  throw InputError{text("the ", format, " cannot be decoded (", complaint, ")")};
+  if (message == nullptr) throw InputError{"the file is cut short"};
+  throw InputError{text("the ", format, " cannot be decoded (", message, ")")};
 }
 
-void require_within_limit(PictureSize size) {
-  if (size.height * size.width <= kMostPixels) return;
+void require_within_limit(ImageSize size) {
+  if (size.height * size.width <= kMaxPixels) return;
   throw InputError{text("the picture is ", size.width, " x ", size.height, ", which is over the limit of ",
-                        counted(kMostPixels, "pixel"))};
+                        counted(kMaxPixels, "pixel"))};
 }
 
 Orientation::Orientation(std::span<const std::uint8_t> exif) {
-  constexpr std::size_t kMostBytes = 0xfff0;  // libexif reads no more than a JPEG's segment holds.
+  constexpr std::size_t kMaxBytes = 0xfff0;  // libexif reads no more than a JPEG's segment holds.
   std::vector<std::uint8_t> bytes{'E', 'x', 'i', 'f', 0, 0};
-  std::copy_n(exif.begin(), std::min(exif.size(), kMostBytes), std::back_inserter(bytes));
+  std::copy_n(exif.begin(), std::min(exif.size(), kMaxBytes), std::back_inserter(bytes));
   const std::unique_ptr<ExifData, decltype(&exif_data_unref)> data{exif_data_new(), &exif_data_unref};
   if (!data) throw std::bad_alloc{};
   exif_data_unset_option(data.get(), EXIF_DATA_OPTION_FOLLOW_SPECIFICATION);
@@ -94,8 +94,8 @@ Orientation::Orientation(std::span<const std::uint8_t> exif) {
   if (code >= 1 && code <= 8) code_ = static_cast<int>(code);
 }
 
-PictureSize Orientation::upright(PictureSize stored) const {
-  return code_ >= 5 ? PictureSize{stored.width, stored.height} : stored;
+ImageSize Orientation::upright(ImageSize stored) const {
+  return code_ >= 5 ? ImageSize{stored.width, stored.height} : stored;
 }
 
 RgbImage Orientation::upright(RgbImage stored) const {

@@ -8,36 +8,36 @@
 
 namespace lockstep {
 
-inline constexpr std::int64_t kMostPixels = 250'000'000;
+inline constexpr std::int64_t kMaxPixels = 250'000'000;
 
-struct PictureSize {
+struct ImageSize {
   std::int64_t height = 0;
   std::int64_t width = 0;
 
-  bool operator==(const PictureSize&) const = default;
+  bool operator==(const ImageSize&) const = default;
 };
 
 struct RgbImage {
   static constexpr std::int64_t kChannels = 3;
 
-  PictureSize size;
+  ImageSize size;
   std::vector<std::uint8_t> pixels;  // Row, column, channel.
 };
 
-// A file whose header has been read.
-class PictureFile {
+// An open image file whose header has been read.
+class ImageDecoder {
  public:
-  virtual ~PictureFile() = default;
+  virtual ~ImageDecoder() = default;
 
-  [[nodiscard]] virtual PictureSize size() const = 0;
+  [[nodiscard]] virtual ImageSize size() const = 0;
 
-  // Once only. Where that saves time, each side comes out smaller by a factor of up to `most_shrink`, rounded up. The
-  // whole file is always read, so the factor has no bearing on whether it is found damaged.
-  virtual RgbImage decode(double most_shrink) = 0;
+  // Call this only once. To save time, it may shrink each side by a factor of up to `max_shrink`, rounding the size up.
+  // It always reads the whole file, so the factor does not affect whether damage is found.
+  virtual RgbImage decode(double max_shrink) = 0;
 };
 
-// Goes by the contents, whatever the name. A bad file is an InputError that does not name it, here and in decode().
-// Trouble of the machine's is a std::system_error.
-std::unique_ptr<PictureFile> open_picture(const std::string& path);
+// Detects the format from the contents, not the name. For a bad file, this and decode() throw an InputError that does
+// not name the file. For a failure of the machine, such as a disk error, they throw std::system_error.
+std::unique_ptr<ImageDecoder> open_image(const std::string& path);
 
 }  // namespace lockstep

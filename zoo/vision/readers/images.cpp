@@ -18,13 +18,13 @@ namespace fs = std::filesystem;
 // Archives unpack into a folder of their own, and torchvision keeps its files two down, in FashionMNIST/raw.
 constexpr int kFoldersDown = 2;
 
-// Spares a class folder from being listed here as well as where its pictures are read.
-bool starts_with_pictures(const fs::path& folder) {
+// Recognises a class folder from its first entries, so that a large one is not listed twice.
+bool starts_with_images(const fs::path& folder) {
   constexpr int kEnough = 16;
   std::error_code problem;
   int seen = 0;
   for (fs::directory_iterator entry{folder, problem}; !problem && entry != end(entry); entry.increment(problem)) {
-    if (std::ranges::count(kPictureExtensions, lower_case(entry->path().extension())) == 0) return false;
+    if (std::ranges::count(kImageExtensions, lower_case(entry->path().extension())) == 0) return false;
     if (++seen == kEnough) return true;
   }
   return false;
@@ -38,7 +38,7 @@ void collect_sets(const fs::path& folder, int folders_down, std::vector<ImageFil
   }
   if (sets.size() > had || folders_down == 0) return;
   for (const fs::path& below : listing.folders) {
-    if (!starts_with_pictures(below)) collect_sets(below, folders_down - 1, sets);
+    if (!starts_with_images(below)) collect_sets(below, folders_down - 1, sets);
   }
 }
 
@@ -61,12 +61,12 @@ void collect_sets(const fs::path& folder, int folders_down, std::vector<ImageFil
                         "train-images-idx3-ubyte.gz, or from CIFAR binary files such as data_batch_1.bin")};
 }
 
-// None for a folder that has neither IDX nor CIFAR files.
+// The result is empty for a folder that has neither IDX nor CIFAR files.
 ImageFiles locate(const fs::path& path, std::string_view flag) {
   if (path.empty()) throw InputError{text("no images are named; give a file or folder with ", flag)};
   if (!is_present(path)) throw InputError{text(named(path), " does not exist; check ", flag)};
   if (!is_folder(path)) {
-    if (std::ranges::count(kPictureExtensions, lower_case(path.extension())) == 0) return {.train = {path}};
+    if (std::ranges::count(kImageExtensions, lower_case(path.extension())) == 0) return {.train = {path}};
     throw InputError{
         text(named(path), " is one picture; give ", flag, " the folder that holds a folder for each class")};
   }
@@ -112,14 +112,14 @@ void require_alike(const LabelledImages& train, const LabelledImages& eval) {
 }
 
 ImageSets read_class_folders(const ImageRequest& request, Log& log) {
-  std::optional<PictureLayout> layout = find_class_folders(request.data, log);
+  std::optional<ClassFolderLayout> layout = find_class_folders(request.data, log);
   if (!layout) refuse_folder(request.data);
   if (!request.eval_data.empty()) {
     if (!locate(request.eval_data, "--eval-data").empty()) refuse_mixture(request);
     layout->eval = find_eval_folders(request.eval_data, log);
     if (!layout->eval) refuse_folder(request.eval_data);
   }
-  return index_pictures(std::move(*layout), request, log);
+  return index_images(std::move(*layout), request, log);
 }
 
 }  // namespace

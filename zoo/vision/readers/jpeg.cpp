@@ -16,10 +16,10 @@ namespace lockstep {
 namespace {
 
 constexpr int kExifMarker = JPEG_APP0 + 1;
-constexpr int kMostScans = 500;  // Encoders write about ten. Each costs a pass over the picture, however few its bytes.
+constexpr int kMaxScans = 500;  // Encoders write about ten. Even a tiny scan costs a pass over the image.
 
-// Inks are stored inverted, as Adobe's programs began and all others follow.
-void inks_to_light(const std::uint8_t* cmyk, std::uint8_t* rgb, std::int64_t pixels) {
+// CMYK is stored inverted, a convention of Adobe's that all other programs follow.
+void cmyk_to_rgb(const std::uint8_t* cmyk, std::uint8_t* rgb, std::int64_t pixels) {
   for (; pixels > 0; --pixels, cmyk += 4) {
     for (int ink = 0; ink < 3; ++ink) *rgb++ = static_cast<std::uint8_t>(((cmyk[ink] * cmyk[3]) + 127) / 255);
   }
@@ -33,13 +33,13 @@ class Decompressor : public jpeg_decompress_struct {
   ~Decompressor() { jpeg_destroy_decompress(this); }
 };
 
-class JpegFile final : public PictureFile {
+class JpegDecoder final : public ImageDecoder {
  public:
-  explicit JpegFile(Stream stream) : stream_(std::move(stream)) {
+  explicit JpegDecoder(StdioFile stream) : stream_(std::move(stream)) {
     jpeg_.err = jpeg_std_error(&errors_);
     jpeg_.client_data = this;
-    errors_.error_exit = [](j_common_ptr jpeg) { owner_of(jpeg).give_up(); };
-    errors_.emit_message = [](j_common_ptr jpeg, int /*level*/) { owner_of(jpeg).weigh_warning(); };
+    errors_.error_exit = [](j_common_ptr jpeg) { owner_of(jpeg).fail(); };
+    errors_.emit_message = [](j_common_ptr jpeg, int /*level*/) { owner_of(jpeg).on_warning(); };
     progress_.progress_monitor = [](j_common_ptr jpeg) { owner_of(jpeg).limit_scans(); };
     guarded([&] {
       jpeg_create_decompress(&jpeg_);
@@ -53,54 +53,55 @@ class JpegFile final : public PictureFile {
     find_orientation();
   }
 
-  [[nodiscard]] PictureSize size() const override {
-    return orientation_.upright(PictureSize{jpeg_.image_height, jpeg_.image_width});
+  [[nodiscard]] ImageSize size() const override {
+    return orientation_.upright(ImageSize{jpeg_.image_height, jpeg_.image_width});
   }
 
-  RgbImage decode(double most_shrink) override {
-    const bool inks = jpeg_.num_components == 4;
-    jpeg_.out_color_space = inks ? JCS_CMYK : JCS_RGB;
+  RgbImage decode(double max_shrink) override {
+    const bool is_cmyk = jpeg_.num_components == 4;
+    jpeg_.out_color_space = is_cmyk ? JCS_CMYK : JCS_RGB;
     jpeg_.scale_num = jpeg_.scale_denom = 1;
-    while (jpeg_.scale_denom < DCTSIZE && 2 * jpeg_.scale_denom <= most_shrink) jpeg_.scale_denom *= 2;
+    while (jpeg_.scale_denom < DCTSIZE && 2 * jpeg_.scale_denom <= max_shrink) jpeg_.scale_denom *= 2;
     guarded([&] { jpeg_start_decompress(&jpeg_); });
 
-    RgbImage picture{.size = {jpeg_.output_height, jpeg_.output_width}};
-    const std::int64_t row_bytes = picture.size.width * RgbImage::kChannels;
-    picture.pixels.resize(picture.size.height * row_bytes);
-    std::vector<std::uint8_t> cmyk(inks ? picture.size.width * 4 : 0);
+    RgbImage image{.size = {jpeg_.output_height, jpeg_.output_width}};
+    const std::int64_t row_bytes = image.size.width * RgbImage::kChannels;
+    image.pixels.resize(image.size.height * row_bytes);
+    std::vector<std::uint8_t> cmyk(is_cmyk ? image.size.width * 4 : 0);
     guarded([&] {
       while (jpeg_.output_scanline < jpeg_.output_height) {
-        std::uint8_t* const row = picture.pixels.data() + (jpeg_.output_scanline * row_bytes);
-        JSAMPROW into = inks ? cmyk.data() : row;
+        std::uint8_t* const row = image.pixels.data() + (jpeg_.output_scanline * row_bytes);
+        JSAMPROW into = is_cmyk ? cmyk.data() : row;
         jpeg_read_scanlines(&jpeg_, &into, 1);
-        if (inks) inks_to_light(cmyk.data(), row, picture.size.width);
+        if (is_cmyk) cmyk_to_rgb(cmyk.data(), row, image.size.width);
       }
     });
-    return orientation_.upright(std::move(picture));
+    return orientation_.upright(std::move(image));
   }
 
  private:
-  static JpegFile& owner_of(j_common_ptr jpeg) { return *static_cast<JpegFile*>(jpeg->client_data); }
+  static JpegDecoder& owner_of(j_common_ptr jpeg) { return *static_cast<JpegDecoder*>(jpeg->client_data); }
 
-  // libjpeg leaves by longjmp, so `calls` may own nothing that has a destructor.
+  // libjpeg reports errors by longjmp, so `calls` must not own anything that has a destructor.
   template <class Calls>
   void guarded(const Calls& calls) {
     if (setjmp(escape_) != 0) refuse();
     calls();
   }
 
-  [[noreturn]] void give_up() { std::longjmp(escape_, 1); }
+  [[noreturn]] void fail() { std::longjmp(escape_, 1); }
 
   [[noreturn]] void refuse() {
     if (errors_.msg_code == JERR_OUT_OF_MEMORY) throw std::bad_alloc{};
-    if (jpeg_.input_scan_number > kMostScans) refuse_picture(stream_.get(), "JPEG", "it has too many scans");
-    std::array<char, JMSG_LENGTH_MAX> complaint{};
-    errors_.format_message(reinterpret_cast<j_common_ptr>(&jpeg_), complaint.data());
-    refuse_picture(stream_.get(), "JPEG", ended_ ? nullptr : complaint.data());
+    if (jpeg_.input_scan_number > kMaxScans) throw_decode_error(stream_.get(), "JPEG", "it has too many scans");
+    std::array<char, JMSG_LENGTH_MAX> message{};
+    errors_.format_message(reinterpret_cast<j_common_ptr>(&jpeg_), message.data());
+    throw_decode_error(stream_.get(), "JPEG", ended_ ? nullptr : message.data());
   }
 
-  // libjpeg only warns where it makes pixels up. Its other warnings are of quirks that many cameras have.
-  void weigh_warning() {
+  // libjpeg merely warns when it invents pixels for damaged data, so those warnings become errors. The others are about
+  // harmless quirks of many cameras.
+  void on_warning() {
     switch (errors_.msg_code) {
       case JWRN_JPEG_EOF:
         ended_ = true;
@@ -109,14 +110,14 @@ class JpegFile final : public PictureFile {
       case JWRN_HIT_MARKER:
       case JWRN_HUFF_BAD_CODE:
       case JWRN_MUST_RESYNC:
-        give_up();
+        fail();
       default:
         return;
     }
   }
 
   void limit_scans() {
-    if (jpeg_.input_scan_number > kMostScans) give_up();
+    if (jpeg_.input_scan_number > kMaxScans) fail();
   }
 
   void find_orientation() {
@@ -129,7 +130,7 @@ class JpegFile final : public PictureFile {
     }
   }
 
-  Stream stream_;
+  StdioFile stream_;
   jpeg_error_mgr errors_{};
   jpeg_progress_mgr progress_{};
   Decompressor jpeg_;
@@ -141,6 +142,6 @@ class JpegFile final : public PictureFile {
 
 }  // namespace
 
-std::unique_ptr<PictureFile> open_jpeg(Stream stream) { return std::make_unique<JpegFile>(std::move(stream)); }
+std::unique_ptr<ImageDecoder> open_jpeg(StdioFile stream) { return std::make_unique<JpegDecoder>(std::move(stream)); }
 
 }  // namespace lockstep

@@ -19,10 +19,10 @@ struct PngHandles {
   png_infop info = nullptr;
 };
 
-class PngFile final : public PictureFile, private PngHandles {
+class PngDecoder final : public ImageDecoder, private PngHandles {
  public:
-  explicit PngFile(Stream stream) : stream_(std::move(stream)) {
-    png = png_create_read_struct(PNG_LIBPNG_VER_STRING, this, give_up, [](png_structp, png_const_charp) {});
+  explicit PngDecoder(StdioFile stream) : stream_(std::move(stream)) {
+    png = png_create_read_struct(PNG_LIBPNG_VER_STRING, this, fail, [](png_structp, png_const_charp) {});
     info = png_create_info_struct(png);
     if (info == nullptr) throw std::bad_alloc{};
     png_bytep exif = nullptr;
@@ -40,11 +40,11 @@ class PngFile final : public PictureFile, private PngHandles {
     if (exif != nullptr) orientation_ = Orientation{{exif, exif_size}};
   }
 
-  [[nodiscard]] PictureSize size() const override { return orientation_.upright(stored_); }
+  [[nodiscard]] ImageSize size() const override { return orientation_.upright(stored_); }
 
-  RgbImage decode(double /*most_shrink*/) override {
+  RgbImage decode(double /*max_shrink*/) override {
     const std::int64_t row_bytes = stored_.width * RgbImage::kChannels;
-    RgbImage picture{stored_, std::vector<std::uint8_t>(stored_.height * row_bytes)};
+    RgbImage image{stored_, std::vector<std::uint8_t>(stored_.height * row_bytes)};
     guarded([&] {
       png_set_expand(png);
       png_set_strip_16(png);
@@ -54,36 +54,36 @@ class PngFile final : public PictureFile, private PngHandles {
       png_read_update_info(png, info);
       if (png_get_rowbytes(png, info) != static_cast<std::size_t>(row_bytes)) png_error(png, "its rows are not RGB");
       for (std::int64_t row = 0; row < passes * stored_.height; ++row) {
-        png_read_row(png, picture.pixels.data() + (row % stored_.height * row_bytes), nullptr);
+        png_read_row(png, image.pixels.data() + (row % stored_.height * row_bytes), nullptr);
       }
     });
-    return orientation_.upright(std::move(picture));
+    return orientation_.upright(std::move(image));
   }
 
  private:
-  [[noreturn]] static void give_up(png_structp failed, png_const_charp complaint) {
-    auto& room = static_cast<PngFile*>(png_get_error_ptr(failed))->complaint_;
-    std::snprintf(room.data(), room.size(), "%s", complaint);
+  [[noreturn]] static void fail(png_structp failed, png_const_charp message) {
+    auto& buffer = static_cast<PngDecoder*>(png_get_error_ptr(failed))->message_;
+    std::snprintf(buffer.data(), buffer.size(), "%s", message);
     png_longjmp(failed, 1);
   }
 
-  // libpng leaves by longjmp, so `calls` may own nothing that has a destructor.
+  // libpng reports errors by longjmp, so `calls` must not own anything that has a destructor.
   template <class Calls>
   void guarded(const Calls& calls) {
     if (setjmp(png_jmpbuf(png)) != 0) {
-      refuse_picture(stream_.get(), "PNG", std::feof(stream_.get()) != 0 ? nullptr : complaint_.data());
+      throw_decode_error(stream_.get(), "PNG", std::feof(stream_.get()) != 0 ? nullptr : message_.data());
     }
     calls();
   }
 
-  Stream stream_;
-  std::array<char, 200> complaint_{};
-  PictureSize stored_;
+  StdioFile stream_;
+  std::array<char, 200> message_{};
+  ImageSize stored_;
   Orientation orientation_;
 };
 
 }  // namespace
 
-std::unique_ptr<PictureFile> open_png(Stream stream) { return std::make_unique<PngFile>(std::move(stream)); }
+std::unique_ptr<ImageDecoder> open_png(StdioFile stream) { return std::make_unique<PngDecoder>(std::move(stream)); }
 
 }  // namespace lockstep

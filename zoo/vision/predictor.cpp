@@ -1,4 +1,4 @@
-// The image classifiers, which read the same files and predict alike.
+// The predictor that all image classifiers share, and their entries among the built-in models.
 #include <ATen/ops/empty.h>
 #include <ATen/ops/stack.h>
 
@@ -22,7 +22,7 @@ ClassifierShape stored_shape(const SavedRun& run) {
           .classes = std::ssize(run.texts(kClassesAsset))};
 }
 
-// For a model that was trained on IDX files with grey, with alpha, or with both.
+// Converts RGB for a model that was trained on IDX files that are grey, have an alpha channel, or both.
 void write_as_channels(std::span<const std::uint8_t> rgb, std::int64_t channels, std::uint8_t* to) {
   for (; !rgb.empty(); rgb = rgb.subspan(RgbImage::kChannels)) {
     if (channels < RgbImage::kChannels) {
@@ -38,7 +38,7 @@ class ClassPredictor final : public Predictor {
  public:
   ClassPredictor(MakeNetwork make_network, const SavedRun& run, const PredictOptions& options, c10::Device device)
       : shape_(stored_shape(run)),
-        framing_{.size = shape_.size, .centre_share = run.tensor(kCentreShareAsset).item<double>()},
+        transform_{.size = shape_.size, .centre_share = run.tensor(kCentreShareAsset).item<double>()},
         names_(run.texts(kClassesAsset)),
         top_(std::min(options.get<std::int64_t>("top"), shape_.classes)),
         network_(make_network(shape_, run.settings(), device)) {
@@ -47,7 +47,7 @@ class ClassPredictor final : public Predictor {
 
   [[nodiscard]] Batch read(const std::string& input) const override {
     std::vector<std::uint8_t> rgb(shape_.size.height * shape_.size.width * RgbImage::kChannels);
-    write_framed(*open_picture(input), framing_, /*seed=*/0, rgb.data());
+    decode_and_transform(*open_image(input), transform_, /*seed=*/0, rgb.data());
     const at::Tensor bytes = at::empty({shape_.size.height, shape_.size.width, shape_.channels}, at::kByte);
     write_as_channels(rgb, shape_.channels, bytes.data_ptr<std::uint8_t>());
     return {.tensors = {bytes}};
@@ -67,11 +67,11 @@ class ClassPredictor final : public Predictor {
     return predictions;
   }
 
-  [[nodiscard]] std::size_t most_at_once() const override { return 16; }
+  [[nodiscard]] std::size_t max_batch_size() const override { return 16; }
 
  private:
   ClassifierShape shape_;
-  Framing framing_;
+  ImageTransform transform_;
   std::vector<std::string> names_;
   std::int64_t top_;
   std::unique_ptr<ImageNetwork> network_;
@@ -83,9 +83,9 @@ BuiltInModel classifier(ModelInfo info, MakeTask make_task, MakeNetwork make_net
     return make_task(read_image_sets(request, log), settings, device);
   };
   return {.training = {std::move(info), from_files},
-          .predicting = {.help = "JPEG and PNG files; gives the likeliest classes of each",
-                         .extensions = {kPictureExtensions.begin(), kPictureExtensions.end()},
-                         .options = {{"top", "How many classes to give", std::int64_t{1}, 1, 1e6}}},
+          .predict_info = {.help = "JPEG and PNG files; gives the likeliest classes of each",
+                           .extensions = {kImageExtensions.begin(), kImageExtensions.end()},
+                           .options = {{"top", "How many classes to give", std::int64_t{1}, 1, 1e6}}},
           .make_predictor = [make_network](const SavedRun& run, const PredictOptions& options, c10::Device device) {
             return std::make_unique<ClassPredictor>(make_network, run, options, device);
           }};

@@ -1,4 +1,4 @@
-#include "zoo/vision/framing.h"
+#include "zoo/vision/transform.h"
 
 #include <gtest/gtest.h>
 
@@ -9,30 +9,30 @@
 namespace lockstep {
 namespace {
 
-bool lies_within(const Crop& crop, PictureSize whole) {
+bool lies_within(const Crop& crop, ImageSize whole) {
   return crop.top >= 0 && crop.left >= 0 && crop.size.height >= 1 && crop.size.width >= 1 &&
          crop.top + crop.size.height <= whole.height && crop.left + crop.size.width <= whole.width;
 }
 
-TEST(FramingTest, AnyCropLiesWithinItsPictureAtAnyScale) {
+TEST(ImageTransformTest, AnyCropLiesWithinItsImageAtAnyScale) {
   Random random{1};
   const auto side = [&] { return 1 + random.below(1 + random.below(random.below(2) == 0 ? 9 : 5000)); };
   for (int round = 0; round < 20000; ++round) {
-    const PictureSize whole{side(), side()};
+    const ImageSize whole{side(), side()};
     const Crop crop =
         choose_crop(whole, {.size = {side(), side()}, .centre_share = 0.875, .random_crop = round % 2 == 0}, random);
     const std::int64_t shrink = 1 << random.below(4);
-    const PictureSize shrunk{(whole.height + shrink - 1) / shrink, (whole.width + shrink - 1) / shrink};
+    const ImageSize shrunk{(whole.height + shrink - 1) / shrink, (whole.width + shrink - 1) / shrink};
     ASSERT_TRUE(lies_within(crop, whole) && lies_within(crop.scaled(whole, shrunk), shrunk)) << round;
   }
 }
 
-TEST(FramingTest, RandomCropsSpanTheirRange) {
+TEST(ImageTransformTest, RandomCropsSpanTheirRange) {
   Random random{2};
   std::set<double> areas;
   std::set<double> aspects;
   for (int round = 0; round < 2000; ++round) {
-    const PictureSize size = choose_crop({1000, 1000}, {.size = {8, 8}, .random_crop = true}, random).size;
+    const ImageSize size = choose_crop({1000, 1000}, {.size = {8, 8}, .random_crop = true}, random).size;
     areas.insert(static_cast<double>(size.height * size.width) / 1e6);
     aspects.insert(static_cast<double>(size.width) / static_cast<double>(size.height));
   }
@@ -42,7 +42,7 @@ TEST(FramingTest, RandomCropsSpanTheirRange) {
   EXPECT_NEAR(*aspects.rbegin(), 1.333, 0.01);
 }
 
-TEST(FramingTest, ShiftsAndFlipsGiveEveryPlacement) {
+TEST(ImageTransformTest, ShiftsAndFlipsGiveEveryPlacement) {
   std::set<std::string> seen;
   Random random{3};
   for (int round = 0; round < 200; ++round) {
@@ -54,9 +54,9 @@ TEST(FramingTest, ShiftsAndFlipsGiveEveryPlacement) {
   EXPECT_EQ(joined(seen, " "), "000 012 032 123 210 230 321");
 }
 
-TEST(FramingTest, TheInputSizeFollowsTheData) {
-  const auto size_for = [](std::vector<PictureSize> sizes, std::int64_t side = 0) {
-    const PictureSize size = input_size_for({.files = {.paths = {"a"}, .sizes = std::move(sizes)}}, side, 224);
+TEST(ImageTransformTest, TheInputSizeFollowsTheData) {
+  const auto size_for = [](std::vector<ImageSize> sizes, std::int64_t side = 0) {
+    const ImageSize size = input_size_for({.files = {.paths = {"a"}, .sizes = std::move(sizes)}}, side, 224);
     return text(size.height, "x", size.width);
   };
   EXPECT_EQ(size_for({{20, 30}, {20, 30}}), "20x30");

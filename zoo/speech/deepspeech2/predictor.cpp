@@ -1,11 +1,11 @@
-#include "zoo/speech/deepspeech2/task.h"
-
+// Transcribes sound files with a trained Deep Speech 2.
 #include <ATen/ops/pad_sequence.h>
 #include <ATen/ops/scalar_tensor.h>
 #include <ATen/ops/tensor.h>
 
 #include "base/text.h"
 #include "zoo/speech/deepspeech2/speech_features.h"
+#include "zoo/speech/deepspeech2/task.h"
 #include "zoo/zoo.h"
 
 namespace lockstep {
@@ -19,7 +19,7 @@ class Transcriber final : public Predictor {
         network_(deepspeech2_sizes(run.settings(), alphabet_), device),
         beam_(options.get<std::int64_t>("beam")),
         // A CPU gains too little from a batch to pay for padding clips that come in no order of length.
-        most_at_once_(device.is_cpu() ? 1 : 16) {
+        max_batch_size_(device.is_cpu() ? 1 : 16) {
     run.load_weights(network_.tensors());
     network_.set_training(false);
   }
@@ -51,33 +51,25 @@ class Transcriber final : public Predictor {
     return predictions;
   }
 
-  [[nodiscard]] std::size_t most_at_once() const override { return most_at_once_; }
+  [[nodiscard]] std::size_t max_batch_size() const override { return max_batch_size_; }
 
  private:
   Alphabet alphabet_;
   SpeechFeatures features_;
   DeepSpeech2Network network_;
   std::int64_t beam_;
-  std::size_t most_at_once_;
+  std::size_t max_batch_size_;
 };
-
-std::unique_ptr<Task> task_from_clips(const Settings& settings, c10::Device device, Log& log) {
-  return make_deepspeech2(read_clip_sets(settings, deepspeech2_clip_rules(settings), log), settings, device, log);
-}
-
-std::unique_ptr<Predictor> from_run(const SavedRun& run, const PredictOptions& options, c10::Device device) {
-  return std::make_unique<Transcriber>(run, options, device);
-}
 
 }  // namespace
 
 void add_deepspeech2(BuiltInModels& models) {
   models.push_back(
-      {.training = {deepspeech2_info(), task_from_clips},
-       .predicting = {.help = "Transcribes sound files, or folders of them",
-                      .extensions = sound_extensions(),
-                      .options = {{"beam", "The beam's width; 1 is greedy decoding", std::int64_t{16}, 1, 1024}}},
-       .make_predictor = from_run});
+      {.training = {deepspeech2_info(), make_deepspeech2},
+       .predict_info = {.help = "Transcribes sound files, or folders of them",
+                        .extensions = sound_extensions(),
+                        .options = {{"beam", "The beam's width; 1 is greedy decoding", std::int64_t{16}, 1, 1024}}},
+       .make_predictor = predictor_of<Transcriber>});
 }
 
 }  // namespace lockstep

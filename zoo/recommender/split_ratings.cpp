@@ -1,11 +1,10 @@
-#include "zoo/recommender/catalogue.h"
+#include "zoo/recommender/split_ratings.h"
 
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 #include <utility>
 
-#include "base/error.h"
 #include "base/text.h"
 #include "worker/plan/batch_plan.h"
 
@@ -34,7 +33,7 @@ std::vector<bool> drawn_rows(const Ratings& ratings, const Settings& settings) {
   return held_out;
 }
 
-// Rows of one time stay together, so all of training is earlier than all of evaluation.
+// Rows with equal times stay on one side, so that every training row is earlier than every evaluation row.
 std::vector<bool> latest_rows(const std::vector<double>& times, double share) {
   std::vector<bool> held_out(times.size());
   const std::int64_t wanted = held_out_of(std::ssize(times), share);
@@ -86,26 +85,27 @@ SplitRule split_rule_of(const Settings& settings) {
   throw InputError{text("--split must be random, time or user-time, not ", in_quotes(rule))};
 }
 
-Catalogue::Catalogue(Ratings from, const Settings& settings)
+SplitRatings::SplitRatings(Ratings from, const Settings& settings)
     : in_time_order(split_rule_of(settings) != SplitRule::kRandom),
       ratings(with_eval_split_off(std::move(from), settings)),
       popularity_rank(ratings.item_ids.size()),
       user_starts(ratings.user_ids.size() + 1),
       by_user(ratings.train.size()) {
   std::vector<std::int64_t> counts(ratings.item_ids.size());
-  place_with_user.reserve(ratings.train.size());
+  position_in_user.reserve(ratings.train.size());
   for (const Interaction& each : ratings.train) {
     ++counts[each.item];
-    place_with_user.push_back(static_cast<std::int32_t>(user_starts[each.user + 1]++));
+    position_in_user.push_back(static_cast<std::int32_t>(user_starts[each.user + 1]++));
   }
   std::partial_sum(user_starts.begin(), user_starts.end(), user_starts.begin());
   for (std::size_t at = 0; at < ratings.train.size(); ++at) {
-    by_user[user_starts[ratings.train[at].user] + place_with_user[at]] = ratings.train[at].item;
+    by_user[user_starts[ratings.train[at].user] + position_in_user[at]] = ratings.train[at].item;
   }
 
   const auto total = static_cast<double>(ratings.train.size());
   for (const std::int64_t count : counts) {
-    log_share.push_back(static_cast<float>(std::log(static_cast<double>(std::max<std::int64_t>(count, 1)) / total)));
+    log_frequency.push_back(
+        static_cast<float>(std::log(static_cast<double>(std::max<std::int64_t>(count, 1)) / total)));
   }
   std::vector<std::int32_t> by_popularity(counts.size());
   std::iota(by_popularity.begin(), by_popularity.end(), 0);
