@@ -22,7 +22,7 @@ bool sync_folder(const fs::path& folder) {
   return handle && (::fsync(handle.get()) == 0 || errno == EINVAL);
 }
 
-// The temporary name of a file in the making. Whatever still has that name at the end is deleted.
+// The temporary path of a file that is being written. The destructor deletes the file unless it has been renamed.
 class PartialFile {
  public:
   explicit PartialFile(const fs::path& target)

@@ -10,24 +10,24 @@ namespace lockstep {
 
 using Bytes = std::span<const std::byte>;
 
-// Writes the pieces from where they lie, under a temporary name; syncs, renames, and syncs the folder. Throws
+// Writes the pieces to a temporary file without copying them, syncs it, renames it, and syncs the folder. Throws
 // std::system_error, which gives the path and the size, and leaves no partial file.
 void write_atomically(const std::filesystem::path& path, std::span<const Bytes> pieces);
 void write_atomically(const std::filesystem::path& path, std::string_view contents);
 
-// As atomic to a reader, but a power cut may lose it. For a file that is soon written again.
+// Atomic for a reader, but not durable across a power cut. For files that are rewritten often.
 void write_without_sync(const std::filesystem::path& path, std::string_view contents);
 
-// Gives a file a second name, as atomically and durably. False if the file system has no hard links.
+// Makes a hard link, atomically and durably. False if the file system has no hard links.
 [[nodiscard]] bool link_atomically(const std::filesystem::path& existing, const std::filesystem::path& path);
 
 // Makes the folder and its parents, durably. Throws std::system_error.
 void make_folder(const std::filesystem::path& folder);
 
-// Deletes the temporary files of writers that were killed. Only for whoever holds the folder.
+// Deletes the temporary files of writers that were killed. Call it only while holding the folder's lock.
 void remove_partial_files(const std::filesystem::path& folder);
 
-// How many bytes went out. If that is not all, errno says why.
+// Returns how many bytes were written. If that is not all, errno says why.
 [[nodiscard]] std::size_t write_fully(int descriptor, Bytes bytes);
 
 }  // namespace lockstep

@@ -9,7 +9,7 @@ namespace lockstep {
 
 std::string named(const std::filesystem::path& path);                // In quotes, for a message.
 std::filesystem::path folder_of(const std::filesystem::path& path);  // "." for a bare name.
-std::string lower_case(std::string text);                            // Of its ASCII letters.
+std::string lower_case(std::string text);                            // Changes only ASCII letters.
 
 // These two are false for a path that cannot be examined; opening it then says why.
 bool is_folder(const std::filesystem::path& path);
@@ -23,7 +23,7 @@ struct FolderListing {
 // Sorted, and without hidden entries such as .DS_Store. Throws InputError.
 FolderListing list_folder(const std::filesystem::path& folder);
 
-// "'a', 'b', 'c' and 4 more", of the last part of each path.
+// The first few file names, for a message: "'a', 'b', 'c' and 4 more".
 std::string some_names(const std::vector<std::filesystem::path>& paths);
 
 }  // namespace lockstep

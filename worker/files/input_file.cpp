@@ -14,23 +14,23 @@ namespace {
 
 using namespace std::string_view_literals;
 
-struct Packing {
+struct BadFormat {
   std::size_t offset;
   std::string_view magic;
   std::string_view what;
   std::string_view remedy;
 };
 
-constexpr std::array kPackings{
-    Packing{257, "ustar\0"sv, "a tar archive", "unpack it with `tar xf` and name what comes out"},
-    Packing{257, "ustar  \0"sv, "a tar archive", "unpack it with `tar xf` and name what comes out"},
-    Packing{0, "PK\3\4", "a zip archive, or a spreadsheet", "unpack it with `unzip`, or save the sheet as CSV"},
-    Packing{4, "1AY&SY", "compressed with bzip2", "unpack it with `bunzip2`"},
-    Packing{0, "\3757zXZ", "compressed with xz", "unpack it with `unxz`"},
-    Packing{0, "\x28\xb5\x2f\xfd", "compressed with zstd", "unpack it with `unzstd`"},
-    Packing{0, "\x1f\x8b\x08", "gzipped twice", "unpack it once with `gunzip`"},
-    Packing{0, "version https://git-lfs", "a Git LFS pointer", "fetch the data with `git lfs pull`"},
-    Packing{0, "<!DOCTYPE html", "a web page", "download the data itself"},
+constexpr std::array kBadFormats{
+    BadFormat{257, "ustar\0"sv, "a tar archive", "unpack it with `tar xf` and name what comes out"},
+    BadFormat{257, "ustar  \0"sv, "a tar archive", "unpack it with `tar xf` and name what comes out"},
+    BadFormat{0, "PK\3\4", "a zip archive, or a spreadsheet", "unpack it with `unzip`, or save the sheet as CSV"},
+    BadFormat{4, "1AY&SY", "compressed with bzip2", "unpack it with `bunzip2`"},
+    BadFormat{0, "\3757zXZ", "compressed with xz", "unpack it with `unxz`"},
+    BadFormat{0, "\x28\xb5\x2f\xfd", "compressed with zstd", "unpack it with `unzstd`"},
+    BadFormat{0, "\x1f\x8b\x08", "gzipped twice", "unpack it once with `gunzip`"},
+    BadFormat{0, "version https://git-lfs", "a Git LFS pointer", "fetch the data with `git lfs pull`"},
+    BadFormat{0, "<!DOCTYPE html", "a web page", "download the data itself"},
 };
 
 }  // namespace
@@ -47,9 +47,9 @@ InputFile::InputFile(std::filesystem::path path) : path_(std::move(path)) {
   gzbuffer(file_.get(), 1 << 17);
   head_.resize(512);
   head_.resize(read_past_head(head_));
-  for (const Packing& packing : kPackings) {
-    if (head().size() > packing.offset && head().substr(packing.offset).starts_with(packing.magic)) {
-      throw InputError{text(named(path_), " is ", packing.what, "; ", packing.remedy)};
+  for (const BadFormat& format : kBadFormats) {
+    if (head().size() > format.offset && head().substr(format.offset).starts_with(format.magic)) {
+      throw InputError{text(named(path_), " is ", format.what, "; ", format.remedy)};
     }
   }
 }

@@ -15,10 +15,10 @@ namespace {
 using namespace std::string_view_literals;
 
 constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-constexpr int kMostStrayZeros = 2;
+constexpr int kMaxStrayZeros = 2;
 constexpr std::size_t kChunkBytes = 1 << 16;
 
-// Without a mark, UTF-16 shows in its ASCII characters, whose upper byte is zero.
+// Without a byte-order mark, UTF-16 is recognised by its ASCII characters, whose upper byte is zero.
 const char* wide_encoding(std::string_view head) {
   if (head.starts_with("\xff\xfe\0\0"sv)) return "UTF-32LE";
   if (head.starts_with("\0\0\xfe\xff"sv)) return "UTF-32BE";
@@ -54,13 +54,13 @@ class LineReader::Recoder {
   // Appends UTF-8 up to the first character that is invalid or incomplete. Returns how many bytes it took.
   std::size_t append(std::string_view from, std::string& to) {
     const std::size_t had = to.size();
-    std::size_t room = 3 * from.size();
-    to.resize(had + room);
+    std::size_t capacity = 3 * from.size();
+    to.resize(had + capacity);
     char* source = const_cast<char*>(from.data());  // iconv does not write through it.
     char* target = to.data() + had;
     std::size_t left = from.size();
-    iconv(handle_, &source, &left, &target, &room);
-    to.resize(to.size() - room);
+    iconv(handle_, &source, &left, &target, &capacity);
+    to.resize(to.size() - capacity);
     return from.size() - left;
   }
 
@@ -75,7 +75,7 @@ std::string place_in(const std::filesystem::path& path, std::int64_t line) {
 LineReader::LineReader(const std::filesystem::path& path) : file_(path) {
   if (const char* encoding = wide_encoding(file_.head())) {
     wide_ = std::make_unique<Recoder>(encoding);
-  } else if (std::ranges::count(file_.head(), '\0') > kMostStrayZeros) {
+  } else if (std::ranges::count(file_.head(), '\0') > kMaxStrayZeros) {
     throw InputError{text(named(path), " is not a text file")};
   }
 }
@@ -125,7 +125,7 @@ std::optional<std::string_view> LineReader::next() {
 }
 
 std::string_view LineReader::as_utf8(std::string_view line) {
-  // Files joined end to end have marks in the middle too.
+  // Concatenated files have byte-order marks in the middle too.
   while (line.starts_with(kByteOrderMark)) line.remove_prefix(kByteOrderMark.size());
   const auto decodes = [&](Recoder& recoder) {
     recoded_.clear();

@@ -1,4 +1,4 @@
-// Which samples form each step: a pure function of the seed and the step, so no rank keeps a place in the data.
+// Which samples form each step: a pure function of the seed and the step, so there is no position to checkpoint.
 #pragma once
 
 #include <vector>

@@ -10,8 +10,8 @@ namespace {
 
 using Samples = std::span<const CostedSample>;
 
-// How many of the first samples to take, if `wanted` are wished for and no tail may be left below the least.
-std::int64_t whole_part(Samples rest, std::int64_t wanted, std::int64_t least) {
+// How many samples to take: `wanted`, raised so that neither they nor the remainder are fewer than `least`.
+std::int64_t take_count(Samples rest, std::int64_t wanted, std::int64_t least) {
   const std::int64_t taken = std::max(wanted, least);
   return std::ssize(rest) - taken < least ? std::ssize(rest) : taken;
 }
@@ -21,29 +21,29 @@ std::int64_t how_many_fit(Samples rest, double cost) {
   return static_cast<std::int64_t>(std::min((cost / rest.front().cost) + kRounding, static_cast<double>(rest.size())));
 }
 
-void append(std::vector<MicroBatch>& cut, Samples samples, int rank) {
-  MicroBatch next{.first = cut.empty() ? 0 : cut.back().first + cut.back().size(),
+void append(std::vector<MicroBatch>& batches, Samples samples, int rank) {
+  MicroBatch next{.first = batches.empty() ? 0 : batches.back().first + batches.back().size(),
                   .cost = samples.front().cost * static_cast<double>(samples.size()),
                   .rank = rank};
   next.samples.reserve(samples.size());
   for (const CostedSample& each : samples) next.samples.push_back(each.sample);
-  cut.push_back(std::move(next));
+  batches.push_back(std::move(next));
 }
 
 // Each micro-batch, the costliest first, goes to the rank that would finish it soonest.
-void deal(std::vector<MicroBatch>& cut, std::span<const Capacity> ranks) {
-  std::vector<std::size_t> order(cut.size());
+void assign_to_ranks(std::vector<MicroBatch>& batches, std::span<const Capacity> ranks) {
+  std::vector<std::size_t> order(batches.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater{}, [&](std::size_t at) { return cut[at].cost; });
+  std::ranges::stable_sort(order, std::greater{}, [&](std::size_t at) { return batches[at].cost; });
   std::vector<double> loads(ranks.size());
   for (const std::size_t at : order) {
-    const auto finish = [&](std::size_t rank) { return (loads[rank] + cut[at].cost) / ranks[rank].speed; };
+    const auto finish = [&](std::size_t rank) { return (loads[rank] + batches[at].cost) / ranks[rank].speed; };
     std::size_t best = 0;
     for (std::size_t rank = 1; rank < ranks.size(); ++rank) {
       if (finish(rank) < finish(best)) best = rank;
     }
-    loads[best] += cut[at].cost;
-    cut[at].rank = static_cast<int>(best);
+    loads[best] += batches[at].cost;
+    batches[at].rank = static_cast<int>(best);
   }
 }
 
@@ -51,7 +51,7 @@ void deal(std::vector<MicroBatch>& cut, std::span<const Capacity> ranks) {
 std::size_t fill_shares(std::span<std::int64_t> shares, Samples rest, const CutRule& rule, double time) {
   for (std::size_t rank = 0; rank < shares.size(); ++rank) {
     const std::int64_t fit = rest.empty() ? 0 : how_many_fit(rest, time * rule.ranks[rank].speed);
-    // Leaves the next rank enough for a micro-batch, rather than take more than there is time for.
+    // Take fewer if the remainder would be too small for the next rank's micro-batch.
     const std::int64_t taken = fit == std::ssize(rest) ? fit : std::min(fit, std::ssize(rest) - rule.least);
     shares[rank] = taken < std::min(rule.least, std::ssize(rest)) ? 0 : taken;
     rest = rest.subspan(shares[rank]);
@@ -73,12 +73,12 @@ std::vector<std::int64_t> shares_by_speed(Samples samples, const CutRule& rule) 
   return shares;
 }
 
-void cut_share(std::vector<MicroBatch>& cut, Samples share, const CutRule& rule, int rank) {
+void split_share(std::vector<MicroBatch>& batches, Samples share, const CutRule& rule, int rank) {
   while (!share.empty()) {
     const std::int64_t most = std::max<std::int64_t>(1, how_many_fit(share, rule.ranks[rank].cost_limit));
     const std::int64_t passes = (std::ssize(share) + most - 1) / most;
-    const std::int64_t taken = whole_part(share, (std::ssize(share) + passes - 1) / passes, rule.least);
-    append(cut, share.first(taken), rank);
+    const std::int64_t taken = take_count(share, (std::ssize(share) + passes - 1) / passes, rule.least);
+    append(batches, share.first(taken), rank);
     share = share.subspan(taken);
   }
 }
@@ -86,26 +86,26 @@ void cut_share(std::vector<MicroBatch>& cut, Samples share, const CutRule& rule,
 }  // namespace
 
 std::vector<MicroBatch> cut_and_deal(std::vector<CostedSample> samples, const CutRule& rule) {
-  std::vector<MicroBatch> cut;
-  if (samples.empty()) return cut;
+  std::vector<MicroBatch> batches;
+  if (samples.empty()) return batches;
   if (!std::ranges::is_sorted(samples, std::greater{}, &CostedSample::cost)) {
     std::ranges::stable_sort(samples, std::greater{}, &CostedSample::cost);
   }
 
   Samples rest{samples};
   if (rule.fixed_size > 0) {
-    for (; !rest.empty(); rest = rest.subspan(cut.back().samples.size())) {
-      append(cut, rest.first(whole_part(rest, rule.fixed_size, rule.least)), 0);
+    for (; !rest.empty(); rest = rest.subspan(batches.back().samples.size())) {
+      append(batches, rest.first(take_count(rest, rule.fixed_size, rule.least)), 0);
     }
-    deal(cut, rule.ranks);
-    return cut;
+    assign_to_ranks(batches, rule.ranks);
+    return batches;
   }
   int rank = 0;
   for (const std::int64_t share : shares_by_speed(rest, rule)) {
-    cut_share(cut, rest.first(share), rule, rank++);
+    split_share(batches, rest.first(share), rule, rank++);
     rest = rest.subspan(share);
   }
-  return cut;
+  return batches;
 }
 
 }  // namespace lockstep

@@ -1,4 +1,4 @@
-// Cuts a step's samples into micro-batches and deals them to ranks. Pure, so all ranks agree without talking.
+// Splits a step's samples into micro-batches and assigns them to ranks. Pure, so all ranks agree without communicating.
 #pragma once
 
 #include <limits>
@@ -24,16 +24,16 @@ struct MicroBatch {
 
 struct Capacity {
   double speed = 1;
-  double cost_limit = std::numeric_limits<double>::infinity();  // Of one micro-batch.
+  double cost_limit = std::numeric_limits<double>::infinity();  // For one micro-batch.
 };
 
 struct CutRule {
-  std::int64_t fixed_size = 0;  // Zero gives each rank one share, cut further only to fit its cost limit.
-  std::int64_t least = 1;       // A smaller tail joins its neighbour.
+  std::int64_t fixed_size = 0;  // Zero gives each rank one micro-batch, split further only to fit its cost limit.
+  std::int64_t least = 1;       // The minimum size. A smaller remainder joins the micro-batch before it.
   std::vector<Capacity> ranks;
 };
 
-// Samples of like cost share a micro-batch. With a fixed size, only `rank` depends on the ranks.
+// Samples of similar cost share a micro-batch. With a fixed size, the ranks affect only MicroBatch::rank.
 std::vector<MicroBatch> cut_and_deal(std::vector<CostedSample> samples, const CutRule& rule);
 
 }  // namespace lockstep

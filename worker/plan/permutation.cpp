@@ -10,14 +10,14 @@ namespace lockstep {
 namespace {
 
 constexpr std::uint64_t kRounds = 6;
-constexpr int kLeastHalfBits = 3;  // Narrower halves favour some orders.
+constexpr int kMinHalfBits = 3;  // With fewer bits, the shuffle is biased.
 
 }  // namespace
 
 Permutation::Permutation(std::int64_t size, std::uint64_t seed)
     : size_(static_cast<std::uint64_t>(size)),
       seed_(scramble(seed)),
-      half_bits_(std::max(kLeastHalfBits, (static_cast<int>(std::bit_width(size_)) + 1) / 2)) {}
+      half_bits_(std::max(kMinHalfBits, (static_cast<int>(std::bit_width(size_)) + 1) / 2)) {}
 
 // A Feistel network shuffles the next power of four; applying it until the value is in range keeps it one to one.
 std::int64_t Permutation::operator[](std::int64_t position) const {

@@ -17,12 +17,12 @@ struct StepWork {
   std::uint64_t seed = 0;
   std::vector<MicroBatch> micro_batches;
 
-  // For the model's own random numbers, such as dropout's. It does not depend on who does the work.
+  // For the model's own random numbers, such as dropout's. It is the same on whichever rank does the work.
   [[nodiscard]] std::uint64_t seed_of(const MicroBatch& micro_batch) const;
 };
 
-// Gives the work of this step and the next few under the present rule, which changes as the job learns what fits and
-// who is fast. Every rank makes the same changes at the same step.
+// Plans the micro-batches of this step and the next few. The rule changes as the job learns what fits in memory and
+// which ranks are fast; every rank makes the same changes at the same step.
 class Planner {
  public:
   using CostOf = std::function<double(std::int64_t index)>;
@@ -33,7 +33,7 @@ class Planner {
   [[nodiscard]] const CutRule& rule() const { return rule_; }
   [[nodiscard]] bool can_split(const MicroBatch& micro_batch) const { return micro_batch.size() >= 2 * rule_.least; }
 
-  // The same object until the rule changes, which is how the loader knows what it has read ahead.
+  // Returns the same object until the plan changes, so the loader can tell whether what it prefetched is still valid.
   std::shared_ptr<const StepWork> work(std::int64_t step);
 
   void set_rule(CutRule rule);

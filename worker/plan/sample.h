@@ -10,7 +10,7 @@ struct Sample {
   std::uint64_t seed = 0;
 };
 
-// Keeps the streams that derive from a run's seed apart. The values are part of what makes a run repeatable.
+// Separates the random streams that derive from a run's seed. Changing a value would change the results of every run.
 enum class SeedUse : std::uint8_t { kOrder = 1, kAugmentation = 2, kMicroBatch = 3, kSplit = 4, kWeights = 5 };
 
 }  // namespace lockstep

@@ -9,8 +9,9 @@ namespace {
 
 constexpr std::size_t kWindowSteps = 5;
 constexpr int kWindowsToPersist = 2;
-constexpr double kLeastGain = 0.08;  // Of a step. A new cut changes BatchNorm and dropout, so noise must not cause one.
-constexpr double kLeastGainSeconds = 2e-3;  // Shorter gaps are the scheduler's.
+// As a fraction of a step. Rebalancing changes what BatchNorm and dropout compute, so noise must not trigger it.
+constexpr double kMinGain = 0.08;
+constexpr double kMinGainSeconds = 2e-3;  // Shorter gaps are noise from the system's scheduler.
 
 }  // namespace
 
@@ -28,7 +29,7 @@ bool SpeedGauge::would_gain(std::span<const double> rates) const {
   }
   if (worst == 0) return false;
   const double gain = 1 - (assumed_total / (measured_total * worst));
-  return gain > kLeastGain && gain * median(slowest_seconds_) > kLeastGainSeconds;
+  return gain > kMinGain && gain * median(slowest_seconds_) > kMinGainSeconds;
 }
 
 std::optional<std::vector<double>> SpeedGauge::observe(std::span<const Effort> efforts) {
@@ -52,7 +53,7 @@ std::optional<std::vector<double>> SpeedGauge::observe(std::span<const Effort> e
   windows_with_a_gap_ = 0;
   const double fastest = std::ranges::max(rates);
   for (std::size_t rank = 0; rank < rates.size(); ++rank) {
-    // A rank that had no work cannot be measured; raising it brings it back for another trial.
+    // A rank that had no work cannot be measured, so raise its speed until it gets work again.
     speeds_[rank] = rates[rank] > 0 ? rates[rank] / fastest : std::min(1.0, 2 * speeds_[rank]);
   }
   return speeds_;

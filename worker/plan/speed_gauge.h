@@ -6,18 +6,18 @@
 
 namespace lockstep {
 
-struct Effort {
+struct Effort {  // How much work a rank did in one step, and how long that took.
   double cost = 0;
   double seconds = 0;
 };
 
-// Watches how fast each rank works, and says when a gap has lasted long enough to be worth a new deal. All ranks feed
-// it the same figures, so all get the same answer in the same step.
+// Measures each rank's speed, and says when a gap has lasted long enough to rebalance the work. All ranks give it the
+// same figures, so all get the same answer in the same step.
 class SpeedGauge {
  public:
   explicit SpeedGauge(int ranks);
 
-  // One step's effort, by rank. Returns new speeds, the fastest being 1.
+  // Takes one step's figures, by rank. If it is time to rebalance, returns new speeds, the fastest being 1.
   std::optional<std::vector<double>> observe(std::span<const Effort> efforts);
 
  private:

@@ -41,18 +41,18 @@ std::string holder_of(const fs::path& folder) {
 
 struct FoundLink {
   fs::path path;
-  Tenure tenure;
+  Tenure claim;
   bool live = false;
 };
 
-// Each is named JOB-TERM-RANDOM.
+// A link's name is JOB-TERM-RANDOM.
 std::vector<FoundLink> links_in(const fs::path& folder) {
   std::vector<FoundLink> links;
   std::error_code ignored;
   for (const fs::directory_entry& entry : fs::directory_iterator{folder / kLinksName, ignored}) {
     FoundLink& link = links.emplace_back(FoundLink{entry.path(), {}, entry.is_symlink(ignored)});
     char dash = 0;
-    std::istringstream{entry.path().filename()} >> link.tenure.job >> dash >> link.tenure.term;
+    std::istringstream{entry.path().filename()} >> link.claim.job >> dash >> link.claim.term;
   }
   return links;
 }
@@ -62,8 +62,8 @@ std::vector<FoundLink> links_in(const fs::path& folder) {
 std::optional<Tenure> last_tenure(const fs::path& folder) {
   std::ifstream lock{folder / kLockName};
   std::string holder;
-  Tenure tenure;
-  if (std::getline(lock, holder) && lock >> tenure.job >> tenure.term) return tenure;
+  Tenure claim;
+  if (std::getline(lock, holder) && lock >> claim.job >> claim.term) return claim;
   return std::nullopt;
 }
 
@@ -71,15 +71,15 @@ FolderLock::Link::~Link() {
   if (!path.empty()) ::unlink(path.c_str());
 }
 
-// The link comes first. Whoever takes over from then on revokes it, so a taker that freezes half way can do no harm.
-FolderLock::FolderLock(const fs::path& folder, Tenure tenure, Log& log) : folder_(folder), tenure_(tenure) {
-  if (tenure.revocable) make_link(log);
+// The link is made first. Any later writer revokes it, so a writer that freezes half way through this can do no harm.
+FolderLock::FolderLock(const fs::path& folder, Tenure claim, Log& log) : folder_(folder), claim_(claim) {
+  if (claim.revocable) make_link(log);
   take_lock(log);
   revoke_other_links();
 }
 
 void FolderLock::make_link(Log& log) {
-  const fs::path link = folder_ / kLinksName / text(tenure_.job, '-', tenure_.term, '-', random_token().substr(0, 8));
+  const fs::path link = folder_ / kLinksName / text(claim_.job, '-', claim_.term, '-', random_token().substr(0, 8));
   fs::create_directory(folder_ / kLinksName);
   if (::symlink("..", link.c_str()) == 0) {
     link_.path = link;
@@ -90,7 +90,7 @@ void FolderLock::make_link(Log& log) {
 }
 
 void FolderLock::take_lock(Log& log) {
-  const fs::path path = way_in() / kLockName;
+  const fs::path path = write_path() / kLockName;
   lock_ = open_for_writing(path);
   const bool locked = ::flock(lock_.get(), LOCK_EX | LOCK_NB) == 0;
   const bool held = !locked && errno == EWOULDBLOCK;
@@ -98,29 +98,29 @@ void FolderLock::take_lock(Log& log) {
     log.warn(text("the file system of ", named(folder_), " has no locks; take care that no other job uses it"));
   }
 
-  std::optional<std::uint64_t> rivals_term;  // The latest of this job's other claims.
+  std::optional<std::uint64_t> rival_term;  // The latest of this job's other claims.
   const auto note = [&](const Tenure& other) {
-    if (tenure_.job != 0 && other.job == tenure_.job) rivals_term = std::max(rivals_term.value_or(0), other.term);
+    if (claim_.job != 0 && other.job == claim_.job) rival_term = std::max(rival_term.value_or(0), other.term);
   };
   if (const std::optional<Tenure> last = last_tenure(folder_)) note(*last);
   for (const FoundLink& link : links_in(folder_)) {
-    if (link.live && link.path != link_.path) note(link.tenure);
+    if (link.live && link.path != link_.path) note(link.claim);
   }
-  if (rivals_term > tenure_.term || (held && rivals_term == tenure_.term)) {
+  if (rival_term > claim_.term || (held && rival_term == claim_.term)) {
     throw FolderTaken{text("another worker of this job has taken over ", named(folder_), " (", holder_of(folder_), ")"),
-                      rivals_term > tenure_.term};
+                      rival_term > claim_.term};
   }
-  if (held && !rivals_term) {
+  if (held && !rival_term) {
     throw InputError{text("another job is using ", named(folder_), " (", holder_of(folder_),
                           "); wait for it to end, or choose another --out")};
   }
-  if (!held) return sign(lock_);
+  if (!held) return write_holder(lock_);
 
-  // Replaced, and never deleted: two jobs could then each lock a different file of this name.
-  const fs::path fresh = way_in() / text(kLockName, '-', tenure_.term);
+  // Rename over the lock file. If it were deleted first, two jobs could each lock a different file of this name.
+  const fs::path fresh = write_path() / text(kLockName, '-', claim_.term);
   lock_ = open_for_writing(fresh);
   require(::flock(lock_.get(), LOCK_EX | LOCK_NB) == 0, fresh);
-  sign(lock_);
+  write_holder(lock_);
   fs::rename(fresh, path);
   displaced_ = true;
 }
@@ -128,11 +128,11 @@ void FolderLock::take_lock(Log& log) {
 void FolderLock::revoke_other_links() {
   for (const FoundLink& link : links_in(folder_)) {
     if (link.path == link_.path) continue;
-    if (link.tenure.job != tenure_.job) {
+    if (link.claim.job != claim_.job) {
       fs::remove_all(link.path);
-    } else if (link.live && link.tenure.term < tenure_.term) {
-      // With nothing in the link's place, its holder would make a folder there and write on.
-      const fs::path plug = way_in() / kLinksName / text(tenure_.job, "-0-plug");
+    } else if (link.live && link.claim.term < claim_.term) {
+      // Put a plain file in the link's place. If the link were only removed, its holder would make a folder there.
+      const fs::path plug = write_path() / kLinksName / text(claim_.job, "-0-plug");
       open_for_writing(plug);
       fs::rename(plug, link.path);
       displaced_ = true;
@@ -140,26 +140,26 @@ void FolderLock::revoke_other_links() {
   }
 }
 
-void FolderLock::sign(const FileDescriptor& file) const {
-  const std::string words = text("pid ", ::getpid(), " on ", host_name(), "\n", tenure_.job, " ", tenure_.term, "\n");
-  require(::pwrite(file.get(), words.data(), words.size(), 0) == std::ssize(words) &&
-              ::ftruncate(file.get(), std::ssize(words)) == 0,
+void FolderLock::write_holder(const FileDescriptor& file) const {
+  const std::string lines = text("pid ", ::getpid(), " on ", host_name(), "\n", claim_.job, " ", claim_.term, "\n");
+  require(::pwrite(file.get(), lines.data(), lines.size(), 0) == std::ssize(lines) &&
+              ::ftruncate(file.get(), std::ssize(lines)) == 0,
           folder_ / kLockName);
 }
 
 bool FolderLock::is_in_place() const {
   struct stat mine{};
   struct stat found{};
-  return ::fstat(lock_.get(), &mine) == 0 && ::stat((way_in() / kLockName).c_str(), &found) == 0 &&
+  return ::fstat(lock_.get(), &mine) == 0 && ::stat((write_path() / kLockName).c_str(), &found) == 0 &&
          mine.st_ino == found.st_ino;
 }
 
-// A taker of an earlier term that comes after the signing is refused, and one that is half way in is revoked.
+// Once the new term is recorded, writers with an earlier term are refused. Any that had already begun are revoked.
 bool FolderLock::renew(std::uint64_t term) {
   if (!is_in_place()) return false;
-  tenure_.term = term;
+  claim_.term = term;
   try {
-    sign(lock_);
+    write_holder(lock_);
     revoke_other_links();
   } catch (const std::system_error&) {
     return false;

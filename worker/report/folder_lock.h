@@ -1,5 +1,5 @@
-// Who may write to a run's folder. A lock keeps other jobs out. Within a job, a later term displaces an earlier one,
-// even if its holder is frozen with the lock in hand.
+// Decides who may write to a run folder. A file lock keeps other jobs out. Within a job, the term is a fencing token: a
+// writer with a later term displaces an earlier one, even if that one is frozen while it holds the lock.
 #pragma once
 
 #include <cstdint>
@@ -13,12 +13,12 @@
 namespace lockstep {
 
 struct Tenure {
-  std::uint64_t job = 0;  // Zero for a job that has no successors.
+  std::uint64_t job = 0;  // Zero if no other worker can take the folder over.
   std::uint64_t term = 0;
   bool revocable = false;  // Whether a successor may go on training while this holder still lives.
 };
 
-// The folder is another worker's of the same job.
+// Thrown when another worker of the same job holds the folder.
 class FolderTaken : public InputError {
  public:
   FolderTaken(const std::string& message, bool by_a_later_term) : InputError(message), later_(by_a_later_term) {}
@@ -29,17 +29,17 @@ class FolderTaken : public InputError {
   bool later_;
 };
 
-std::optional<Tenure> last_tenure(const std::filesystem::path& folder);
+std::optional<Tenure> last_tenure(const std::filesystem::path& folder);  // As the lock file records it.
 
 class FolderLock {
  public:
   // Throws InputError, which names the holder, or std::system_error. The lock ends with this object or its process.
-  FolderLock(const std::filesystem::path& folder, Tenure tenure, Log& log);
+  FolderLock(const std::filesystem::path& folder, Tenure claim, Log& log);
 
-  // The folder. For a revocable tenure this leads through a link, which a successor replaces by a plain file. From then
-  // on every open, rename and removal fails, so there is no moment between a check and a write.
-  [[nodiscard]] const std::filesystem::path& way_in() const { return link_.path.empty() ? folder_ : link_.path; }
-  [[nodiscard]] bool displaced_a_holder() const { return displaced_; }
+  // The path for all writes. For a revocable claim it is a symbolic link, which a successor replaces with a plain file.
+  // From then on every open, rename and removal fails, so there is no race between checking the lock and writing.
+  [[nodiscard]] const std::filesystem::path& write_path() const { return link_.path.empty() ? folder_ : link_.path; }
+  [[nodiscard]] bool displaced_a_writer() const { return displaced_; }
 
   [[nodiscard]] bool renew(std::uint64_t term);  // False if this holder has been displaced.
 
@@ -57,10 +57,10 @@ class FolderLock {
   void make_link(Log& log);
   void take_lock(Log& log);
   void revoke_other_links();
-  void sign(const FileDescriptor& file) const;
+  void write_holder(const FileDescriptor& file) const;
 
   std::filesystem::path folder_;
-  Tenure tenure_;
+  Tenure claim_;
   FileDescriptor lock_;
   Link link_;
   bool displaced_ = false;

@@ -3,7 +3,7 @@
 #include <fstream>
 #include <utility>
 
-#include "worker/report/json_records.h"
+#include "worker/report/metrics_json.h"
 
 namespace lockstep {
 

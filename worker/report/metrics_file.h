@@ -2,12 +2,12 @@
 
 #include <optional>
 
-#include "worker/report/growing_file.h"
+#include "worker/report/append_only_file.h"
 #include "worker/report/records.h"
 
 namespace lockstep {
 
-// metrics.jsonl.
+// Writes metrics.jsonl.
 class MetricsFile {
  public:
   // Drops what follows `step`, and a torn last line. Throws std::system_error.
@@ -18,7 +18,7 @@ class MetricsFile {
   void sync() { file_->sync(); }
 
  private:
-  std::optional<GrowingFile> file_;
+  std::optional<AppendOnlyFile> file_;
   std::int64_t evaluated_step_ = -1;
 };
 

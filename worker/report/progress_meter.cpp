@@ -13,7 +13,7 @@ constexpr double kSecondsBetweenRedraws = 0.1;
 constexpr double kSecondsBetweenLines = 5;
 constexpr double kSecondsRemembered = 20;
 
-std::string figure(double value) {
+std::string format_metric(double value) {
   const double size = std::abs(value);
   return size != 0 && (size < 1e-3 || size >= 1e6) ? text(std::scientific, std::setprecision(2), value)
                                                    : decimal(value, 4);
@@ -33,11 +33,11 @@ ProgressMeter::ProgressMeter(bool terminal, std::int64_t last_step) : terminal_(
 bool ProgressMeter::record(const StepRecord& step, double now) {
   const bool first = ++recorded_ == 1;
   const double elapsed = first ? step.step_ms / 1000 : now - recorded_at_;
-  // The first step pays for warming up, so it is forgotten as soon as there is another.
-  const double fading = recorded_ <= 2 ? 0 : std::exp(-std::min(elapsed / kSecondsRemembered, 0.2));
-  seconds_ = seconds_ * fading + elapsed;
-  samples_ = samples_ * fading + static_cast<double>(step.samples);
-  steps_ = steps_ * fading + 1;
+  // The first step includes warm-up, so it is dropped as soon as there is a second.
+  const double decay = recorded_ <= 2 ? 0 : std::exp(-std::min(elapsed / kSecondsRemembered, 0.2));
+  seconds_ = seconds_ * decay + elapsed;
+  samples_ = samples_ * decay + static_cast<double>(step.samples);
+  steps_ = steps_ * decay + 1;
   recorded_at_ = now;
   latest_ = step;
 
@@ -49,7 +49,7 @@ bool ProgressMeter::record(const StepRecord& step, double now) {
 
 std::vector<std::string> ProgressMeter::parts() const {
   std::vector<std::string> parts{text("step ", latest_.step, "/", last_step_), text("epoch ", latest_.epoch),
-                                 latest_.skipped ? "skipped" : "loss " + figure(latest_.loss)};
+                                 latest_.skipped ? "skipped" : "loss " + format_metric(latest_.loss)};
   if (seconds_ <= 0) return parts;
   const double rate = samples_ / seconds_;
   parts.push_back(decimal(rate, rate < 100 ? 1 : 0) + " samples/s");
@@ -63,17 +63,17 @@ std::string ProgressMeter::line() const { return joined(parts(), "  "); }
 
 std::string ProgressMeter::bar(std::size_t columns) const {
   constexpr std::size_t kFrame = 3;
-  constexpr std::size_t kFewestCells = 5;
-  constexpr std::size_t kMostCells = 30;
-  const std::size_t room = std::max<std::size_t>(columns, 2) - 1;
+  constexpr std::size_t kMinCells = 5;
+  constexpr std::size_t kMaxCells = 30;
+  const std::size_t width = std::max<std::size_t>(columns, 2) - 1;
 
   std::vector<std::string> kept = parts();
-  if (joined(kept, "  ").size() > room) kept.erase(kept.begin() + 1);  // The epoch is missed least.
-  while (kept.size() > 1 && joined(kept, "  ").size() > room) kept.pop_back();
+  if (joined(kept, "  ").size() > width) kept.erase(kept.begin() + 1);  // Drop the epoch first.
+  while (kept.size() > 1 && joined(kept, "  ").size() > width) kept.pop_back();
   const std::string words = joined(kept, "  ");
-  if (words.size() + kFrame + kFewestCells > room) return words.substr(0, room);
+  if (words.size() + kFrame + kMinCells > width) return words.substr(0, width);
 
-  const std::size_t cells = std::min(room - words.size() - kFrame, kMostCells);
+  const std::size_t cells = std::min(width - words.size() - kFrame, kMaxCells);
   const double share =
       static_cast<double>(latest_.step) / static_cast<double>(std::max({last_step_, latest_.step, std::int64_t{1}}));
   const auto filled = static_cast<std::size_t>(share * static_cast<double>(cells));
@@ -82,7 +82,7 @@ std::string ProgressMeter::bar(std::size_t columns) const {
 
 std::string evaluation_line(std::int64_t step, const Evaluation& evaluation) {
   std::string line = text("evaluation at step ", step, ", on ", counted(evaluation.samples, "sample"), ":");
-  for (const auto& [name, value] : evaluation.metrics) line += text("  ", name, " ", figure(value));
+  for (const auto& [name, value] : evaluation.metrics) line += text("  ", name, " ", format_metric(value));
   return line;
 }
 

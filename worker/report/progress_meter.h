@@ -1,4 +1,4 @@
-// What the progress display says and when, apart from any clock or terminal.
+// Decides what the progress display says, and when. It reads no clock and no terminal, so that tests can drive it.
 #pragma once
 
 #include <cstddef>
@@ -26,7 +26,7 @@ class ProgressMeter {
   double recorded_at_ = 0;
   double shown_at_ = 0;
   std::int64_t recorded_ = 0;
-  // Sums over the recent past, in which older steps fade.
+  // Exponentially decaying sums over recent steps.
   double seconds_ = 0;
   double samples_ = 0;
   double steps_ = 0;

@@ -1,4 +1,5 @@
-// What a run tells of itself, as plain values.
+// A run's metrics, as plain values. A new one is a field here, which metrics_json.cpp writes to metrics.jsonl or
+// summary.json, tensorboard.cpp to TensorBoard, and worker/status/monitor.cpp to the status page.
 #pragma once
 
 #include <cstdint>
@@ -32,7 +33,7 @@ struct RankRecord {
   std::string host;
   std::int64_t samples = 0;
   std::uint64_t bytes_sent = 0;
-  std::uint64_t peak_memory_bytes = 0;    // Of its tensors.
+  std::uint64_t peak_memory_bytes = 0;    // Counts tensors only.
   std::map<std::string, double> seconds;  // By phase.
   double wall_seconds = 0;
   std::optional<status::CardUse> gpu;

@@ -9,19 +9,19 @@
 #include "base/text.h"
 #include "proto/tensorboard.pb.h"
 #include "worker/files/atomic_file.h"
-#include "worker/report/event_records.h"
+#include "worker/report/tfrecord.h"
 
 namespace lockstep {
 namespace {
 
 namespace fs = std::filesystem;
 
-// Readers take files in the order of their names. A count keeps that right where the usual time and host would not: on
-// two starts in one second, or on hosts whose clocks differ.
+// TensorBoard reads files in the order of their names. The usual time and host would misorder two starts in one second,
+// or on hosts whose clocks differ, so the names end in a counter instead.
 constexpr std::string_view kNamePrefix = "events.out.tfevents.lockstep.";
 constexpr int kNameDigits = 8;
 
-// The newest first. Files that others put in the folder are none of our business.
+// Lockstep's own event files, the newest first. Other files in the folder are left alone.
 std::map<std::int64_t, fs::path, std::greater<>> our_files(const fs::path& folder) {
   std::map<std::int64_t, fs::path, std::greater<>> files;
   for (const fs::directory_entry& entry : fs::directory_iterator{folder}) {
@@ -40,7 +40,7 @@ TensorBoard::TensorBoard(const fs::path& folder, std::int64_t step, Log& log) {
   make_folder(folder);
   const auto earlier = our_files(folder);
   for (const auto& [number, path] : earlier) {
-    if (cut_back(path, step)) break;
+    if (truncate_after(path, step)) break;
   }
   const std::int64_t number = earlier.empty() ? 1 : earlier.begin()->first + 1;
   file_.emplace(folder / text(kNamePrefix, std::setfill('0'), std::setw(kNameDigits), number), 0, log);
@@ -52,19 +52,19 @@ TensorBoard::TensorBoard(const fs::path& folder, std::int64_t step, Log& log) {
   write(step + 1, event);
 }
 
-// True if the file reaches back before `step`, so that older ones need no look. One that is left with no values stays,
-// as a reader may have it open.
-bool TensorBoard::cut_back(const fs::path& path, std::int64_t step) {
+// Drops the events after `step`. Returns true if the file has earlier steps too, so older files need not be read. A
+// file that is left with no values is kept, since a reader may have it open.
+bool TensorBoard::truncate_after(const fs::path& path, std::int64_t step) {
   std::ifstream file{path, std::ios::binary};
   if (!file) throw std::system_error{errno, std::generic_category(), text("cannot read ", in_quotes(path.string()))};
-  bool reaches_back = false;
+  bool has_earlier_steps = false;
   std::uintmax_t kept = 0;
   board::Event event;
   for (auto record = read_record(file); record && event.ParseFromString(*record); record = read_record(file)) {
     if (event.has_summary()) {
       if (event.step() > step) break;
       if (event.step() < step) {
-        reaches_back = true;
+        has_earlier_steps = true;
       } else {
         for (const board::Value& value : event.summary().value()) is_new(step, value.tag());
       }
@@ -72,7 +72,7 @@ bool TensorBoard::cut_back(const fs::path& path, std::int64_t step) {
     kept += framed_size(*record);
   }
   if (kept < fs::file_size(path)) fs::resize_file(path, kept);
-  return reaches_back;
+  return has_earlier_steps;
 }
 
 bool TensorBoard::is_new(std::int64_t step, const std::string& tag) {
@@ -96,16 +96,16 @@ void TensorBoard::append(std::int64_t step, const Evaluation& evaluation) {
   append_scalars(step, scalars);
 }
 
-void TensorBoard::append(std::int64_t step, const std::string& tag, const Bitmap& picture) {
+void TensorBoard::append(std::int64_t step, const std::string& tag, const Bitmap& bitmap) {
   if (!is_new(step, tag)) return;
   board::Event event;
   board::Value& value = *event.mutable_summary()->add_value();
   value.set_tag(tag);
   board::Image& image = *value.mutable_image();
-  image.set_height(picture.height);
-  image.set_width(picture.width);
+  image.set_height(bitmap.height);
+  image.set_width(bitmap.width);
   image.set_channels(3);
-  image.set_png(to_png(picture));
+  image.set_png(to_png(bitmap));
   write(step, event);
 }
 

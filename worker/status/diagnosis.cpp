@@ -7,12 +7,12 @@
 namespace lockstep::status {
 namespace {
 
-constexpr double kShareThatBounds = 0.2;  // A loss below this leaves the job compute-bound.
+constexpr double kMinBottleneckShare = 0.2;  // The job is compute-bound if no other cause takes this much of a step.
 constexpr double kSlowSpeed = 0.75;
 constexpr double kLowUtilisation = 0.6;
 
 template <class Figure>
-int rank_with_most(const Window& window, const Figure& figure) {
+int rank_with_max(const Window& window, const Figure& figure) {
   return static_cast<int>(std::ranges::max_element(window.ranks, {}, figure) - window.ranks.begin());
 }
 
@@ -25,7 +25,7 @@ double seconds_in(const RankStep& rank, Phase phase) {
   return phase == Phase::kForward ? rank.compute() : rank.seconds[phase];
 }
 
-// The lower median, so that of two ranks the one with a slow disk does not speak for both.
+// Takes the lower median, so that one slow disk among two ranks does not make the whole job input-bound.
 Diagnosis lost_to_input(const Window& window) {
   std::vector<double> negated;
   for (const RankStep& rank : window.ranks) {
@@ -39,7 +39,7 @@ Diagnosis lost_to_waiting(const Window& window) {
     const double idle = window.mean([](const RankStep& rank) { return rank.samples == 0 ? 1.0 : 0.0; });
     if (idle >= window.share(Phase::kWaiting) / 2) return {Cause::kIdleRanks, idle};
   }
-  const int last = rank_with_most(window, &RankStep::busy);
+  const int last = rank_with_max(window, &RankStep::busy);
   const RankStep& slowest = window.ranks[last];
   const Window others = without(window, last);
   const double waiting = others.share(Phase::kWaiting);
@@ -51,15 +51,15 @@ Diagnosis lost_to_waiting(const Window& window) {
   };
   const Phase phase =
       std::ranges::max({Phase::kForward, Phase::kInput, Phase::kUpdate, Phase::kSaving, Phase::kOther}, {}, excess);
-  // Among loaders that are equally slow, the one that happens to trail takes all the waiting: the rest load meanwhile.
+  // When all loaders are slow, only the last rank seems to wait for input: the others load while they wait for it.
   if (phase == Phase::kInput && others.mean(&RankStep::loading) > kSlowSpeed * slowest.loading) {
     return {Cause::kInput, slowest.seconds[Phase::kInput] / window.step_seconds()};
   }
   return {Cause::kSlowRank, waiting, last, phase};
 }
 
-// NVML counts a collective's kernel as work, so this errs on the side of saying nothing.
-Diagnosis on_the_work_itself(const Window& window) {
+// NVML counts a collective's kernel as work, so this may miss a launch-bound job but will not invent one.
+Diagnosis compute_or_launch(const Window& window) {
   const double computing = window.mean(&RankStep::compute) / window.step_seconds();
   const double working = computing + window.share(Phase::kUpdate);
   const double utilisation = window.mean([](const RankStep& rank) { return rank.utilisation.value_or(1); });
@@ -76,14 +76,14 @@ std::string_view Diagnosis::bound() const {
   return cause == Cause::kInput || (rank && slow_in == Phase::kInput) ? "input" : "straggler";
 }
 
-std::optional<Diagnosis> find_spared_rank(const Window& window) {
+std::optional<Diagnosis> find_rebalanced_rank(const Window& window) {
   if (window.ranks.size() < 2) return std::nullopt;
   const auto speed = [](const RankStep& rank) { return rank.latest.speed; };
-  const int rank = rank_with_most(window, [&](const RankStep& one) { return -speed(one); });
+  const int rank = rank_with_max(window, [&](const RankStep& one) { return -speed(one); });
   const RankStep& slowest = window.ranks[rank];
   const double usual = without(window, rank).mean(speed);
   if (speed(slowest) >= kSlowSpeed * usual) return std::nullopt;
-  return Diagnosis{Cause::kSparedRank, 1 - (window.mean(speed) / usual), rank,
+  return Diagnosis{Cause::kRebalancedRank, 1 - (window.mean(speed) / usual), rank,
                    slowest.seconds[Phase::kInput] > slowest.compute() ? Phase::kInput : Phase::kForward};
 }
 
@@ -92,12 +92,12 @@ Diagnosis diagnose(const Window& window) {
   if (window.ranks.size() > 1) {
     losses.push_back({Cause::kCommunication, window.share(Phase::kCommunication)});
     losses.push_back(lost_to_waiting(window));
-    if (const auto spared = find_spared_rank(window)) losses.push_back(*spared);
+    if (const auto rebalanced = find_rebalanced_rank(window)) losses.push_back(*rebalanced);
   }
-  const Diagnosis work = on_the_work_itself(window);
+  const Diagnosis work = compute_or_launch(window);
   if (work.cause == Cause::kLaunch) losses.push_back(work);
   const Diagnosis worst = std::ranges::max(losses, {}, &Diagnosis::share);
-  return worst.share >= kShareThatBounds ? worst : work;
+  return worst.share >= kMinBottleneckShare ? worst : work;
 }
 
 }  // namespace lockstep::status

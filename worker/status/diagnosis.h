@@ -1,4 +1,4 @@
-// What bounds a window's steps. Plain arithmetic on figures that all ranks hold, so they all reach the same one.
+// Finds the bottleneck of a window of steps. It uses only figures that all ranks hold, so all reach the same result.
 #pragma once
 
 #include <string_view>
@@ -9,27 +9,27 @@ namespace lockstep::status {
 
 enum class Cause : std::uint8_t {
   kCompute,
-  kLaunch,  // A card that waits for its kernels to be queued.
+  kLaunch,  // The GPU waits for its kernels to be queued.
   kInput,
   kCommunication,
-  kSlowRank,     // The others wait for it.
-  kSparedRank,   // It has been given less work, so they do not.
-  kIdleRanks,    // Some have no micro-batch.
-  kUnevenSteps,  // Ranks wait, but not always for the same one.
+  kSlowRank,        // The other ranks wait for one slow rank.
+  kRebalancedRank,  // A slow rank has been given less work, so the others no longer wait for it.
+  kIdleRanks,       // Some ranks have no micro-batch.
+  kUnevenSteps,     // Ranks wait, but not always for the same one.
 };
 
 struct Diagnosis {
   Cause cause = Cause::kCompute;
-  double share = 0;  // Of a step.
+  double share = 0;  // The fraction of a step that this cause takes.
   std::optional<int> rank;
-  Phase slow_in = Phase::kForward;  // Where that rank loses its time. Forward stands for backward too.
+  Phase slow_in = Phase::kForward;  // Where that rank loses its time. kForward includes backward.
 
-  [[nodiscard]] std::string_view bound() const;
+  [[nodiscard]] std::string_view bound() const;  // The value of Verdict::bound.
 };
 
 Diagnosis diagnose(const Window& window);
 
 // The rank that works at well under the others' speed, and the share of the job's throughput that this costs.
-std::optional<Diagnosis> find_spared_rank(const Window& window);
+std::optional<Diagnosis> find_rebalanced_rank(const Window& window);
 
 }  // namespace lockstep::status

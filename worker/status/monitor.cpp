@@ -5,20 +5,20 @@
 #include "base/text.h"
 #include "worker/compute/card_gauge.h"
 #include "worker/membership/launch.h"
-#include "worker/report/json_records.h"
-#include "worker/status/announcer.h"
-#include "worker/status/group_watch.h"
-#include "worker/status/history.h"
+#include "worker/report/metrics_json.h"
+#include "worker/status/group_stats.h"
+#include "worker/status/metric_history.h"
 #include "worker/status/nccl_log.h"
 #include "worker/status/publisher.h"
-#include "worker/status/rank_reports.h"
+#include "worker/status/rank_metrics.h"
 #include "worker/status/tracer.h"
+#include "worker/status/verdict_debouncer.h"
 #include "worker/trainer/group.h"
 #include "worker/trainer/trainer.h"
 
 namespace lockstep {
 
-using status::GroupWatch;
+using status::GroupStats;
 
 class Monitor::State {
  public:
@@ -33,21 +33,21 @@ class Monitor::State {
     Replica& replica = trainer.replica();
     if (std::exchange(trainer_, &trainer) == nullptr) {
       replica.clock.restart();
-      since_figures_.lap();
+      since_snapshot_.lap();
       tracer_.emplace(replica.clock);
     }
     replica.clock.enter(Phase::kOther);
-    replica.clock.settle(replica.clock.lap());  // What went before this group is nobody's wait.
+    replica.clock.settle(replica.clock.lap());  // Time from before this group must not count as waiting.
     static_cast<void>(replica.clock.take_agreed_seconds());
     write_to(folder);
     history_.continue_after(replica.counters.step, publisher_.earlier_report());
     describe_job();
 
-    // The link was measured with as many bytes as its speed called for, which are not the run's.
+    // Leave the bytes that measured the link out of bytes_sent.
     bytes_before_group_ = mine_.bytes_sent - bytes_sent_in_group();
-    group_.emplace(trainer.communicator(), trainer.host(), circumstances(), declared_tables());
+    group_.emplace(trainer.communicator(), trainer.host(), job_info(), declared_tables());
     tracer_->joined(trainer.communicator(), replica.settings.trace, replica.counters.step);
-    look(GroupWatch::Over::kRecentSteps);
+    take_snapshot(GroupStats::Range::kRecentSteps);
     publish("training");
   }
 
@@ -60,15 +60,15 @@ class Monitor::State {
     if (tracer_->after_step(step.step)) finish_trace();
     const double seconds = trainer_->replica().clock.take_agreed_seconds();
     if (!group_->count_step(seconds, trainer_->group().tables->traffic())) return;
-    look(GroupWatch::Over::kRecentSteps);
-    if (const auto& verdict = group_->verdict(); verdict && announcer_.is_news(*verdict)) {
-      tell(*verdict);
+    take_snapshot(GroupStats::Range::kRecentSteps);
+    if (const auto& verdict = group_->verdict(); verdict && debouncer_.should_log(*verdict)) {
+      log_verdict(*verdict);
       status::add_event(report_.events, text("At step ", step.step, ": ", verdict->text));
     }
     publish("training");
   }
 
-  // The next look tells of a brief evaluation soon enough.
+  // A short evaluation gets no report of its own, since the next snapshot follows within a second.
   void before_evaluation() {
     if (group_ && evaluations_are_long_) publish("evaluating");
     since_evaluation_began_.lap();
@@ -85,12 +85,12 @@ class Monitor::State {
   void complete(Summary& summary) {
     trainer_->replica().compute.kernels().synchronize();
     finish_trace();
-    look(GroupWatch::Over::kAllSteps);
+    take_snapshot(GroupStats::Range::kAllSteps);
     summary.ranks = status::rank_records(*group_);
     summary.verdict = verdict();
     summary.tables = group_->job().tables;
-    if (summary.verdict) tell(*summary.verdict);
-    if (speaks_ && summary.status == RunStatus::kFinished && tracer_->passed_over()) {
+    if (summary.verdict) log_verdict(*summary.verdict);
+    if (is_writer_ && summary.status == RunStatus::kFinished && tracer_->missed_range()) {
       log_.warn(text("there is no trace, as --trace ", trainer_->replica().settings.trace, " names no step made here"));
     }
   }
@@ -103,13 +103,13 @@ class Monitor::State {
     history_.continue_after(summary.steps, publisher_.earlier_report());
     report_.step = summary.steps;
     report_.reason = summary.reason;
-    if (member_.rank() != 0) report_.listen = "off";  // It only saves what rank 0 no longer can.
+    if (member_.rank() != 0) report_.listen = "off";  // A rank that saves for a lost rank 0 serves no page.
     publish(name_of(summary.status));
   }
 
   void write_to(const std::filesystem::path* folder) {
-    speaks_ = folder != nullptr;
-    publisher_.write_to(speaks_ ? std::optional{*folder} : std::nullopt);
+    is_writer_ = folder != nullptr;
+    publisher_.write_to(is_writer_ ? std::optional{*folder} : std::nullopt);
   }
 
  private:
@@ -123,40 +123,41 @@ class Monitor::State {
     report_.workers = trainer_->communicator().size();
     report_.step = replica.counters.step;
     report_.last_step = trainer_->last_step();
-    note_membership();
+    add_membership_events();
     status::add_event(report_.events, text("Training with ", counted(report_.workers, "worker"), " from step ",
                                            replica.counters.step + 1, "."));
   }
 
-  void note_membership() {
-    const std::vector<std::string> before = std::exchange(membership_, member_.events());
-    auto known = std::min(std::ssize(before), std::ssize(membership_));  // The oldest may have given way.
-    while (!std::equal(before.end() - known, before.end(), membership_.begin())) --known;
-    for (; known < std::ssize(membership_); ++known) status::add_event(report_.events, membership_[known]);
+  void add_membership_events() {
+    const std::vector<std::string> before = std::exchange(membership_events_, member_.events());
+    auto known = std::min(std::ssize(before), std::ssize(membership_events_));  // The oldest may have been dropped.
+    while (!std::equal(before.end() - known, before.end(), membership_events_.begin())) --known;
+    for (; known < std::ssize(membership_events_); ++known)
+      status::add_event(report_.events, membership_events_[known]);
   }
 
-  [[nodiscard]] status::Circumstances circumstances() const {
-    status::Circumstances job{.settings = trainer_->replica().settings,
-                              .on_gpus = member_.gpu().has_value(),
-                              .transport = report_.transport,
-                              .nccl_network = nccl_log_ ? nccl_log_->network() : "",
-                              .link = trainer_->group().link};
+  [[nodiscard]] status::JobInfo job_info() const {
+    status::JobInfo job{.settings = trainer_->replica().settings,
+                        .on_gpus = member_.gpu().has_value(),
+                        .transport = report_.transport,
+                        .nccl_network = nccl_log_ ? nccl_log_->network() : "",
+                        .link = trainer_->group().link};
     for (int rank = 0; rank < report_.workers; ++rank) job.hosts.push_back(member_.host(rank));
     return job;
   }
 
-  [[nodiscard]] status::TableTally declared_tables() const {
-    status::TableTally tally;
+  [[nodiscard]] status::TableStats declared_tables() const {
+    status::TableStats tables;
     const Replica& replica = trainer_->replica();
     for (const Parameter& table : replica.model.tables()) {
-      tally.declare(table.name, table.tensor.size(0), table.tensor.numel() * size_of(replica.accumulator->type()));
+      tables.declare(table.name, table.tensor.size(0), table.tensor.numel() * size_of(replica.accumulator->type()));
     }
-    return tally;
+    return tables;
   }
 
-  void look(GroupWatch::Over over) {
+  void take_snapshot(GroupStats::Range range) {
     Replica& replica = trainer_->replica();
-    const double elapsed = since_figures_.lap();
+    const double elapsed = since_snapshot_.lap();
     mine_.seconds = replica.clock.seconds();
     mine_.wall_seconds += elapsed;
     mine_.samples = static_cast<double>(trainer_->own_samples());
@@ -167,20 +168,21 @@ class Monitor::State {
     mine_.cores = member_.cores();
     mine_.threads = static_cast<double>(replica.settings.threads);
     mine_.loader_threads = static_cast<double>(replica.settings.loader_threads);
-    const status::CardUse card = (gauge_ ? gauge_->read() : std::nullopt).value_or(status::CardUse{});
-    mine_.card_busy_seconds += card.utilisation * elapsed;
-    mine_.card_used_bytes = static_cast<double>(card.memory_used_bytes);
-    mine_.card_bytes = static_cast<double>(card.memory_total_bytes);
-    group_->look(replica.counters.step, mine_, over);
-    bytes_before_group_ = mine_.bytes_sent - bytes_sent_in_group();  // Nor are a look's, which may survey the links.
+    const status::CardUse gpu = (gauge_ ? gauge_->read() : std::nullopt).value_or(status::CardUse{});
+    mine_.card_busy_seconds += gpu.utilisation * elapsed;
+    mine_.card_used_bytes = static_cast<double>(gpu.memory_used_bytes);
+    mine_.card_bytes = static_cast<double>(gpu.memory_total_bytes);
+    group_->take_snapshot(replica.counters.step, mine_, range);
+    // Leave the snapshot's own traffic, which may include measuring the links, out of bytes_sent.
+    bytes_before_group_ = mine_.bytes_sent - bytes_sent_in_group();
   }
 
   [[nodiscard]] double bytes_sent_in_group() const {
     return static_cast<double>(trainer_->communicator().bytes_sent());
   }
 
-  void tell(const status::Verdict& verdict) {
-    if (!speaks_) return;
+  void log_verdict(const status::Verdict& verdict) {
+    if (!is_writer_) return;
     log_.info(verdict.text);
     for (const std::string& note : verdict.notes) log_.info("  " + note);
   }
@@ -192,9 +194,9 @@ class Monitor::State {
 
   void publish(const char* state) {
     report_.state = state;
-    if (!speaks_) return;
-    note_membership();
-    status::fill_in(report_, *group_);
+    if (!is_writer_) return;
+    add_membership_events();
+    status::fill_report(report_, *group_);
     report_.curves = history_.curves();
     report_.evaluations = history_.evaluations();
     if (member_.coordinator_is_elsewhere()) {
@@ -209,20 +211,20 @@ class Monitor::State {
   std::optional<status::NcclLog> nccl_log_;
   std::optional<CardGauge> gauge_;
   Trainer* trainer_ = nullptr;
-  bool speaks_ = false;
+  bool is_writer_ = false;
 
   status::RankFigures mine_;
   double bytes_before_group_ = 0;
-  Stopwatch since_figures_;
+  Stopwatch since_snapshot_;
   Stopwatch since_evaluation_began_;
   bool evaluations_are_long_ = true;
-  std::optional<GroupWatch> group_;
+  std::optional<GroupStats> group_;
   std::optional<status::Tracer> tracer_;
 
-  status::Announcer announcer_;
-  status::History history_;
+  status::VerdictDebouncer debouncer_;
+  status::MetricHistory history_;
   status::Report report_;
-  std::vector<std::string> membership_;
+  std::vector<std::string> membership_events_;
   status::Publisher publisher_;
 };
 

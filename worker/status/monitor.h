@@ -1,5 +1,5 @@
-// Follows a run on every rank, across groups, and tells where its time goes: in the log, on the status page, in the
-// summary and in a trace.
+// Measures where a run's time goes, on every rank and across changes of group. It reports that in the log, on the
+// status page, in summary.json and in the trace.
 #pragma once
 
 #include <filesystem>
@@ -16,19 +16,19 @@ class Trainer;
 
 class Monitor {
  public:
-  Monitor(Member& member, Log& log);  // Before the member connects, so that it hears which network NCCL chooses.
+  Monitor(Member& member, Log& log);  // Construct it before the member connects, to capture NCCL's log.
   ~Monitor();
 
-  // These three are collective. Only rank 0 has a folder.
+  // These three are collective. `folder` is null on every rank but 0.
   void joined(Trainer& trainer, const std::filesystem::path* folder);
   void after_step(const StepRecord& step);
-  void complete(Summary& summary);  // With all ranks' figures and the verdict on the whole run, which it also logs.
+  void complete(Summary& summary);  // Adds all ranks' figures and the verdict on the whole run, and logs that verdict.
 
   void before_evaluation();
   void after_evaluation(std::int64_t step, const Evaluation& evaluation);
 
-  // These need no group, so they serve after a failure too.
-  void end(const Summary& summary, const std::filesystem::path& folder);  // The last report.
+  // These do not communicate, so they also work after the group has failed.
+  void end(const Summary& summary, const std::filesystem::path& folder);  // Publishes the final report.
   void drop_folder();
   [[nodiscard]] std::optional<status::Verdict> verdict() const;
 

@@ -40,11 +40,11 @@ std::string NcclLog::contents() const {
 }
 
 std::string NcclLog::network() const {
-  constexpr std::string_view kSign = "NCCL INFO Using network ";
+  constexpr std::string_view kMarker = "NCCL INFO Using network ";
   const std::string log = contents();
-  const std::size_t found = log.rfind(kSign);
+  const std::size_t found = log.rfind(kMarker);
   if (found == std::string::npos) return "";
-  const std::size_t begin = found + kSign.size();
+  const std::size_t begin = found + kMarker.size();
   return log.substr(begin, log.find('\n', begin) - begin);
 }
 

@@ -6,15 +6,15 @@
 
 namespace lockstep::status {
 
-// NCCL has no call that tells which network it chose, but its log does. Made before NCCL's first call, this points the
-// log at a file in memory. If the user has set NCCL_DEBUG or NCCL_DEBUG_FILE, their log stays as it is.
+// NCCL tells which network it chose only in its log. Construct this before the first call to NCCL, to send that log to
+// a file in memory. It does nothing if the user has set one of the NCCL_DEBUG variables.
 class NcclLog {
  public:
   NcclLog();
   ~NcclLog();
 
   [[nodiscard]] std::string contents() const;
-  [[nodiscard]] std::string network() const;  // "Socket", "IB" or a plug-in's name. Empty if it has not said.
+  [[nodiscard]] std::string network() const;  // "Socket", "IB" or a plug-in's name. Empty if unknown.
 
  private:
   FileDescriptor file_;

@@ -26,10 +26,10 @@ void Publisher::save_and_serve(Report report) {
 }
 
 std::string Publisher::save_for_coordinator(Report report) {
-  constexpr std::size_t kLongest = 1 << 20;
+  constexpr std::size_t kMaxBytes = 1 << 20;
   save(report);
   std::string json = to_json(report);
-  while (json.size() > kLongest && !report.ranks.empty()) {
+  while (json.size() > kMaxBytes && !report.ranks.empty()) {
     report.ranks.resize(report.ranks.size() / 2);
     json = to_json(report);
   }
@@ -42,7 +42,7 @@ void Publisher::save(Report& report) {
     writing_ = {};
     write(report);
   } else if (!writing_.valid() || writing_.wait_for(Seconds{0}) != std::future_status::timeout) {
-    // With both policies, a process that can start no more threads goes without rather than throws.
+    // With `deferred` allowed, a process that can start no more threads skips this write and does not throw.
     writing_ = std::async(std::launch::async | std::launch::deferred, [this, report] { write(report); });
   }
 }
@@ -53,7 +53,7 @@ void Publisher::write(const Report& report) {
     write_without_sync(*folder_ / kReportFile, json);
     write_without_sync(*folder_ / "report.html", saved_page(json));
   } catch (const std::exception& error) {
-    if (!std::exchange(told_of_failure_, true)) log_.warn(text("the saved report is out of date: ", error.what()));
+    if (!std::exchange(failure_reported_, true)) log_.warn(text("the saved report is out of date: ", error.what()));
   }
 }
 

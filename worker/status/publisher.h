@@ -7,18 +7,18 @@
 
 namespace lockstep::status {
 
-// Takes rank 0's reports to the page and to the run's folder. Nothing here can fail a job, and only the last report
-// waits for the disk.
+// Sends rank 0's reports to the status page and the run folder. A failure here never fails the job, and only the final
+// report waits for the disk.
 class Publisher {
  public:
   explicit Publisher(Log& log) : log_(log), site_(log) {}
 
   void write_to(std::optional<std::filesystem::path> folder);
-  [[nodiscard]] Report earlier_report() const;  // The folder's; an empty one if there is none.
+  [[nodiscard]] Report earlier_report() const;  // The one saved in the folder, or else an empty one.
 
-  // The rest needs a folder.
+  // These need a folder from write_to().
   void save_and_serve(Report report);
-  [[nodiscard]] std::string save_for_coordinator(Report report);  // Returns what to send it.
+  [[nodiscard]] std::string save_for_coordinator(Report report);  // Returns the JSON to send to the coordinator.
   void save_trace(const std::string& trace);
 
  private:
@@ -28,7 +28,7 @@ class Publisher {
   Log& log_;
   Site site_;
   std::optional<std::filesystem::path> folder_;
-  bool told_of_failure_ = false;
+  bool failure_reported_ = false;
   std::future<void> writing_;
 };
 

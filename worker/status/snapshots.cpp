@@ -5,20 +5,20 @@
 
 namespace lockstep::status {
 
-Snapshot take_look(HostValues& host, int rank, int size, std::int64_t step, const RankFigures& mine) {
+Snapshot gather_snapshot(HostValues& host, int rank, int size, std::int64_t step, const RankFigures& mine) {
   using Numbers = std::array<double, sizeof(RankFigures) / sizeof(double)>;
   constexpr std::ptrdiff_t kWidth = std::tuple_size_v<Numbers>;
   std::vector<double> slots(size * kWidth);
   std::ranges::copy(std::bit_cast<Numbers>(mine), slots.begin() + (rank * kWidth));
   host.sum(slots);
 
-  Snapshot look{step};
+  Snapshot snapshot{step};
   for (int other = 0; other < size; ++other) {
     Numbers numbers{};
     std::copy_n(slots.begin() + (other * kWidth), kWidth, numbers.begin());
-    look.ranks.push_back(std::bit_cast<RankFigures>(numbers));
+    snapshot.ranks.push_back(std::bit_cast<RankFigures>(numbers));
   }
-  return look;
+  return snapshot;
 }
 
 Window::Window(const Snapshot& from, const Snapshot& to) : steps(to.step - from.step) {

@@ -1,4 +1,4 @@
-// A look is every rank's running totals at one step. Two looks make a window, on which a verdict is passed.
+// A snapshot holds every rank's running totals at one step. A window is the difference between two snapshots.
 #pragma once
 
 #include <optional>
@@ -9,21 +9,22 @@
 
 namespace lockstep::status {
 
-// Nothing but doubles, so that one sum gathers all ranks'.
+// Holds only doubles, so that one all-reduce gathers it from all ranks. A new per-rank metric is a field here, which
+// monitor.cpp sets and rank_metrics.cpp reports.
 struct RankFigures {
   PhaseSeconds seconds;
   double wall_seconds = 0;
   double samples = 0;
   double bytes_sent = 0;
   double peak_memory_bytes = 0;
-  double speed = 1;  // By which work is shared.
+  double speed = 1;  // The relative speed by which work is balanced.
   double cores = 1;
   double threads = 1;
   double loader_threads = 1;
   double loading_seconds = 0;
   double card_busy_seconds = 0;
   double card_used_bytes = 0;
-  double card_bytes = 0;  // Zero where NVML says nothing.
+  double card_bytes = 0;  // Zero if NVML is not available.
 };
 
 struct Snapshot {
@@ -32,7 +33,7 @@ struct Snapshot {
 };
 
 // Collective.
-Snapshot take_look(HostValues& host, int rank, int size, std::int64_t step, const RankFigures& mine);
+Snapshot gather_snapshot(HostValues& host, int rank, int size, std::int64_t step, const RankFigures& mine);
 
 // One rank's mean step.
 struct RankStep {
@@ -51,10 +52,10 @@ struct RankStep {
 
 struct Window {
   Window() = default;
-  Window(const Snapshot& from, const Snapshot& to);  // Of one group, and at least a step apart.
+  Window(const Snapshot& from, const Snapshot& to);  // Both are of one group, and at least a step apart.
 
   std::int64_t steps = 0;
-  double evaluation_seconds = 0;  // In all.
+  double evaluation_seconds = 0;  // The total, not a mean.
   std::vector<RankStep> ranks;
 
   template <class Figure>

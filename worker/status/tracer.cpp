@@ -10,7 +10,7 @@
 namespace lockstep::status {
 namespace {
 
-enum Track : std::uint8_t { kSteps, kHost, kCard };
+enum Track : std::uint8_t { kSteps, kHost, kGpu };
 constexpr std::array kTrackNames{"steps", "phases", "phases on the GPU"};
 
 template <class Item>
@@ -24,7 +24,7 @@ std::vector<std::vector<Item>> gather(HostValues& host, const std::vector<Item>&
   return all;
 }
 
-// Written line by line, since a tree of a million events would take a gigabyte.
+// Writes its JSON line by line, since a JSON tree of a million events would take a gigabyte.
 class ChromeTrace {
  public:
   explicit ChromeTrace(double origin) : origin_(origin) {}
@@ -34,7 +34,7 @@ class ChromeTrace {
         host, [](char letter) { return letter < ' ' || letter > '~' || letter == '"' || letter == '\\'; }, '?');
     describe(rank, kSteps, "process_name", text(R"("name":"rank )", rank, " (", host, ")\""));
     describe(rank, kSteps, "process_sort_index", text(R"("sort_index":)", rank));
-    for (const Track track : {kSteps, kHost, kCard}) {
+    for (const Track track : {kSteps, kHost, kGpu}) {
       describe(rank, track, "thread_name", text(R"("name":")", kTrackNames[track], '"'));
     }
   }
@@ -99,7 +99,7 @@ void Tracer::joined(Communicator& communicator, const std::string& setting, std:
   range_ = read_step_range(host.broadcast(setting, /*root=*/0));
   if (!range_) return;
   begin_if_due(steps_done);
-  std::int64_t tracing = clock_.keeps_spans() ? 1 : 0;  // A newcomer must take part in finish() too.
+  std::int64_t tracing = clock_.keeps_spans() ? 1 : 0;  // A rank that joins mid-trace must call finish() too.
   host.sum({&tracing, 1});
   if (tracing > 0) clock_.keep_spans();
   step_began_ = steady_seconds();
@@ -139,7 +139,7 @@ std::optional<std::string> Tracer::finish(Communicator& communicator, const std:
       trace.add(rank, kSteps, text("step ", span.step), span.begin + offset, span.end + offset);
     }
     for (const PhaseSpan& span : phases[rank]) {
-      trace.add(rank, span.on_card ? kCard : kHost, kPhaseNames[static_cast<std::size_t>(span.phase)],
+      trace.add(rank, span.on_card ? kGpu : kHost, kPhaseNames[static_cast<std::size_t>(span.phase)],
                 span.begin + offset, span.end + offset);
     }
   }

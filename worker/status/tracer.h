@@ -11,7 +11,7 @@ namespace lockstep::status {
 // What to add to each rank's clock to get rank 0's. Collective.
 std::vector<double> clock_offsets(Communicator& communicator, const std::function<double()>& now);
 
-// Keeps every phase of the steps that --trace names, and then gathers all ranks' into one trace in Chrome's format.
+// Records every phase of the steps that --trace names, and merges all ranks' records into one Chrome trace.
 class Tracer {
  public:
   explicit Tracer(PhaseClock& clock) : clock_(clock) {}
@@ -21,7 +21,7 @@ class Tracer {
   [[nodiscard]] bool after_step(std::int64_t step);  // True if it is time to finish().
   [[nodiscard]] std::optional<std::string> finish(Communicator& communicator, const std::vector<std::string>& hosts);
 
-  [[nodiscard]] bool passed_over() const { return range_ && !began_; }
+  [[nodiscard]] bool missed_range() const { return range_ && !began_; }
 
  private:
   struct StepSpan {

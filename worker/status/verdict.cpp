@@ -10,23 +10,23 @@
 namespace lockstep::status {
 namespace {
 
-constexpr double kShareWorthANote = 0.15;
-constexpr double kSlowLink = 0.3;  // Of the fastest one's speed.
+constexpr double kMinShareForNote = 0.15;
+constexpr double kSlowLink = 0.3;  // A link is slow below this fraction of the fastest link's speed.
 
 std::string percent(double share) { return decimal(100 * std::clamp(share, 0.0, 1.0), 0) + "%"; }
 std::string bytes(double amount) { return byte_size(static_cast<std::uint64_t>(amount)); }
 std::string count(double amount, std::string_view noun) { return counted(std::llround(amount), noun); }
 std::string milliseconds(double seconds) { return decimal(seconds * 1e3, seconds < 0.01 ? 1 : 0) + " ms"; }
 
-class Writer {
+class VerdictWriter {
  public:
-  Writer(const Window& window, const Diagnosis& diagnosis, const Circumstances& job)
-      : window_(window), found_(diagnosis), job_(job), settings_(job.settings), size_(std::ssize(window.ranks)) {}
+  VerdictWriter(const Window& window, const Diagnosis& diagnosis, const JobInfo& job)
+      : window_(window), diagnosis_(diagnosis), job_(job), settings_(job.settings), size_(std::ssize(window.ranks)) {}
 
   Verdict write() {
-    verdict_ = {.bound = std::string{found_.bound()}, .rank = found_.rank, .share = found_.share};
+    verdict_ = {.bound = std::string{diagnosis_.bound()}, .rank = diagnosis_.rank, .share = diagnosis_.share};
     verdict_.text = finding();
-    note_lesser_losses();
+    note_minor_causes();
     note_network();
     note_tables();
     return verdict_;
@@ -37,10 +37,11 @@ class Writer {
   [[nodiscard]] bool across_hosts() const { return std::set(job_.hosts.begin(), job_.hosts.end()).size() > 1; }
 
   std::string finding() {
-    const std::string share = percent(found_.share);
-    switch (found_.cause) {
+    const std::string share = percent(diagnosis_.share);
+    switch (diagnosis_.cause) {
       case Cause::kCompute:
-        return text("Compute-bound: forward, backward and the update take ", share, " of each step. ", for_compute());
+        return text("Compute-bound: forward, backward and the update take ", share, " of each step. ",
+                    compute_advice());
       case Cause::kLaunch:
         return text("Launch-bound: the GPU waits for its next kernel ", share, " of each step, as ",
                     count(window_.mean(&RankStep::samples), "sample"), " a GPU are too few to keep it busy. Raise ",
@@ -49,16 +50,16 @@ class Writer {
                     settings_.cuda_graphs || settings_.exact ? "." : ", or try --cuda-graphs.");
       case Cause::kInput:
         return text("Input-bound: ", size_ > 1 ? "workers wait" : "the worker waits", " for data ", share,
-                    " of each step. ", for_input(window_.ranks[0]));
+                    " of each step. ", input_advice(window_.ranks[0]));
       case Cause::kCommunication:
         return text("Communication-bound: ", share,
                     " of each step goes to transfers that backward does not hide, with ",
                     bytes(window_.mean(&RankStep::bytes_sent)), " sent by each worker over ", job_.transport, ". ",
-                    on_links(), for_communication());
+                    describe_links(), communication_advice());
       case Cause::kSlowRank:
-        return text(heading(), "the others wait for it ", share, " of each step. ", for_slow_rank());
-      case Cause::kSparedRank:
-        return text(heading(), on_speed(found_), " ", for_slow_rank());
+        return text(heading(), "the others wait for it ", share, " of each step. ", slow_rank_advice());
+      case Cause::kRebalancedRank:
+        return text(heading(), describe_speed(diagnosis_), " ", slow_rank_advice());
       case Cause::kIdleRanks:
         return text("Held up by the cut: ", std::ranges::count(window_.ranks, 0.0, &RankStep::samples), " of ", size_,
                     " workers get no micro-batch, which wastes ", share, " of each step. Raise --batch",
@@ -72,16 +73,16 @@ class Writer {
   }
 
   [[nodiscard]] std::string heading() const {
-    return text(found_.slow_in == Phase::kInput ? "Input-bound on " : "Held up by ", name(*found_.rank), ": ");
+    return text(diagnosis_.slow_in == Phase::kInput ? "Input-bound on " : "Held up by ", name(*diagnosis_.rank), ": ");
   }
 
-  [[nodiscard]] std::string on_speed(const Diagnosis& spared) const {
-    return text("it works at ", percent(window_.ranks[*spared.rank].latest.speed),
-                " of the fastest rank's speed and is given less to do, which costs the job ", percent(spared.share),
+  [[nodiscard]] std::string describe_speed(const Diagnosis& rebalanced) const {
+    return text("it works at ", percent(window_.ranks[*rebalanced.rank].latest.speed),
+                " of the fastest rank's speed and is given less to do, which costs the job ", percent(rebalanced.share),
                 " of its throughput.");
   }
 
-  [[nodiscard]] std::string for_compute() const {
+  [[nodiscard]] std::string compute_advice() const {
     if (!job_.on_gpus) {
       const RankFigures& first = window_.ranks[0].latest;
       if (first.threads >= first.cores) return "To go faster, add cores or workers, or use a GPU.";
@@ -91,7 +92,7 @@ class Writer {
                                                    : "To go faster, add GPUs.";
   }
 
-  static std::string for_input(const RankStep& rank) {
+  static std::string input_advice(const RankStep& rank) {
     const RankFigures& own = rank.latest;
     if (own.loader_threads < own.cores) {
       return text("Raise --loader-threads (now ", own.loader_threads, " of ", count(own.cores, "core"), ").");
@@ -100,14 +101,14 @@ class Writer {
                 ") if loading waits for storage; otherwise give each worker more cores.");
   }
 
-  [[nodiscard]] std::string for_slow_rank() const {
-    const RankStep& slow = window_.ranks[*found_.rank];
-    if (found_.slow_in == Phase::kInput) return "Check its storage. " + for_input(slow);
-    if (found_.slow_in == Phase::kSaving) return "It is saving checkpoints: " + for_saving();
-    if (found_.slow_in == Phase::kOther)
+  [[nodiscard]] std::string slow_rank_advice() const {
+    const RankStep& slow = window_.ranks[*diagnosis_.rank];
+    if (diagnosis_.slow_in == Phase::kInput) return "Check its storage. " + input_advice(slow);
+    if (diagnosis_.slow_in == Phase::kSaving) return "It is saving checkpoints: " + saving_advice();
+    if (diagnosis_.slow_in == Phase::kOther)
       return "It loses the time between steps: look at its callbacks and at --out's disk.";
     const std::string check = text("Check what else runs on its ", job_.on_gpus ? "GPU" : "cores");
-    if (found_.cause == Cause::kSparedRank) return check + ", or replace it.";
+    if (diagnosis_.cause == Cause::kRebalancedRank) return check + ", or replace it.";
     std::vector<double> usual;
     for (const RankStep& rank : window_.ranks) {
       if (&rank != &slow) usual.push_back(rank.busy());
@@ -121,13 +122,13 @@ class Writer {
     return times + check + (settings_.micro_batch > 0 ? ", or lower --micro-batch so that it can be given less." : ".");
   }
 
-  [[nodiscard]] std::string for_saving() const {
+  [[nodiscard]] std::string saving_advice() const {
     return text("raise --checkpoint-", settings_.checkpoint_every > 0 ? "every" : "seconds",
                 ", or put --out on a faster disk.");
   }
 
-  // A rank whose links in both directions are the only slow ones is the one at fault.
-  std::string on_links() {
+  // Blames a rank if its incoming and outgoing links are the only slow ones.
+  std::string describe_links() {
     const std::vector<double>& speeds = job_.link_speeds;
     if (speeds.empty()) return "";
     const auto [slowest, fastest] = std::ranges::minmax_element(speeds);
@@ -144,7 +145,7 @@ class Writer {
                 bytes(*slowest), " a second, and the fastest ", bytes(*fastest), ". ");
   }
 
-  [[nodiscard]] std::string for_communication() const {
+  [[nodiscard]] std::string communication_advice() const {
     const double seconds = window_.share(Phase::kCommunication) * window_.step_seconds();
     const bool by_bytes = window_.mean(&RankStep::bytes_sent) > 0.2 * seconds * job_.link.bytes_per_second;
     if (!by_bytes) return "That is mostly latency, which a longer step spreads: raise --batch, or use fewer workers.";
@@ -152,22 +153,23 @@ class Writer {
     return "Raise --batch, or use fewer workers or a faster link.";
   }
 
-  void note_lesser_losses() {
+  void note_minor_causes() {
     std::vector<std::string>& notes = verdict_.notes;
-    if (const auto spared = find_spared_rank(window_); spared && found_.cause != Cause::kSparedRank) {
-      notes.push_back(text("On ", name(*spared->rank), ": ", on_speed(*spared)));
+    if (const auto rebalanced = find_rebalanced_rank(window_);
+        rebalanced && diagnosis_.cause != Cause::kRebalancedRank) {
+      notes.push_back(text("On ", name(*rebalanced->rank), ": ", describe_speed(*rebalanced)));
     }
     const PhaseSeconds& first = window_.ranks[0].seconds;
     const double step = window_.step_seconds();
-    if (first[Phase::kSaving] > kShareWorthANote * step && found_.slow_in != Phase::kSaving) {
-      notes.push_back(text("Saving takes ", percent(first[Phase::kSaving] / step), " of each step: ", for_saving()));
+    if (first[Phase::kSaving] > kMinShareForNote * step && diagnosis_.slow_in != Phase::kSaving) {
+      notes.push_back(text("Saving takes ", percent(first[Phase::kSaving] / step), " of each step: ", saving_advice()));
     }
-    if (const double other = window_.share(Phase::kOther); other > 2 * kShareWorthANote) {
+    if (const double other = window_.share(Phase::kOther); other > 2 * kMinShareForNote) {
       notes.push_back(text(percent(other), " of the time passes between steps, in callbacks, logs and checks."));
     }
     const double evaluation = window_.evaluation_seconds;
     const double share = evaluation / (evaluation + (step * static_cast<double>(window_.steps)));
-    if (job_.evaluations > 1 && share > 2 * kShareWorthANote) {
+    if (job_.evaluations > 1 && share > 2 * kMinShareForNote) {
       notes.push_back(text("Evaluation takes ", percent(share), " of the time. Raise --eval-every."));
     }
   }
@@ -200,8 +202,8 @@ class Writer {
   }
 
   const Window& window_;
-  const Diagnosis& found_;
-  const Circumstances& job_;
+  const Diagnosis& diagnosis_;
+  const JobInfo& job_;
   const Settings& settings_;
   std::ptrdiff_t size_;
   Verdict verdict_;
@@ -209,8 +211,8 @@ class Writer {
 
 }  // namespace
 
-Verdict verdict_on(const Window& window, const Diagnosis& diagnosis, const Circumstances& job) {
-  return Writer{window, diagnosis, job}.write();
+Verdict verdict_on(const Window& window, const Diagnosis& diagnosis, const JobInfo& job) {
+  return VerdictWriter{window, diagnosis, job}.write();
 }
 
 }  // namespace lockstep::status

@@ -32,7 +32,7 @@ std::vector<std::int64_t> sizes_of(const std::vector<MicroBatch>& cut) {
   return sizes;
 }
 
-TEST(BatchPlan, EachEpochHasEachSampleOnceAndNoBatchBelowTheLeast) {
+TEST(BatchPlan, EachEpochHasEachSampleOnceAndNoBatchBelowTheMinimum) {
   Random random{1};
   for (int trial = 0; trial < 200; ++trial) {
     const std::int64_t least = 1 + random.below(3);
@@ -67,7 +67,7 @@ TEST(BatchPlan, OrderAndAugmentationChangeWithEpochAndSeed) {
   EXPECT_LT(agreeing(BatchPlan{1000, 1000, 1, 8}.samples_of(1)), 8);
 }
 
-TEST(Permutation, FavoursNoPlace) {
+TEST(Permutation, IsUniform) {
   std::vector<int> landings(10);
   for (std::uint64_t seed = 0; seed < 10000; ++seed) ++landings[Permutation{10, seed}[3]];
   for (const int count : landings) EXPECT_NEAR(count, 1000, 120);
@@ -82,7 +82,7 @@ TEST(Split, HoldsOutTheShareAndKeepsOneToTrainOn) {
   EXPECT_EQ(split_samples(1, 0.9, 3).train.size(), 1U);
 }
 
-TEST(Cut, AnyRuleCoversEachSampleOnceWithinItsLimits) {
+TEST(MicroBatches, AnyRuleCoversEachSampleOnceWithinItsLimits) {
   Random random{2};
   for (int trial = 0; trial < 1000; ++trial) {
     CutRule rule{.least = 1 + random.below(3), .ranks = std::vector<Capacity>(1 + random.below(9))};
@@ -104,14 +104,14 @@ TEST(Cut, AnyRuleCoversEachSampleOnceWithinItsLimits) {
   }
 }
 
-TEST(Cut, SharesFollowSpeedAndMemory) {
+TEST(MicroBatches, SharesFollowSpeedAndMemory) {
   EXPECT_THAT(sizes_of(cut_and_deal(alike(128), {.ranks = {{}, {}, {}}})), ElementsAre(43, 43, 42));
   EXPECT_THAT(sizes_of(cut_and_deal(alike(120), {.ranks = {{1}, {0.5}}})), ElementsAre(80, 40));
   EXPECT_THAT(sizes_of(cut_and_deal(alike(40), {.ranks = {{}, {1, 8}}})), ElementsAre(20, 7, 7, 6));
   EXPECT_THAT(sizes_of(cut_and_deal(alike(5), {.least = 2, .ranks = {{}, {}, {}}})), ElementsAre(3, 2));
 }
 
-TEST(Cut, FixedMicroBatchesGroupLikeLengthsAndAreDealtByCostAndSpeed) {
+TEST(MicroBatches, FixedSizeGroupsSimilarCostsAndAssignsByCostAndSpeed) {
   const auto cut = cut_and_deal(costing({1, 9, 2, 8, 3, 3, 1}), {.fixed_size = 2, .least = 2, .ranks = {{}, {}}});
   ASSERT_THAT(sizes_of(cut), ElementsAre(2, 2, 3));
   EXPECT_THAT((std::vector{cut[0].cost, cut[1].cost, cut[2].cost}), ElementsAre(18, 6, 6));
@@ -121,7 +121,7 @@ TEST(Cut, FixedMicroBatchesGroupLikeLengthsAndAreDealtByCostAndSpeed) {
   EXPECT_EQ(std::ranges::count(by_speed, 1, &MicroBatch::rank), 8);
 }
 
-TEST(SpeedGauge, ActsOnALastingGapAlone) {
+TEST(SpeedGauge, RebalancesOnlyForALastingGap) {
   SpeedGauge gauge{2};
   const auto feed = [&](int steps, Effort first, Effort second) {
     std::optional<std::vector<double>> speeds;

@@ -13,7 +13,7 @@ namespace fs = std::filesystem;
 using testing::HasSubstr;
 using testing::ThrowsMessage;
 
-class TenureTest : public testing::Test {
+class FolderLockTest : public testing::Test {
  protected:
   std::unique_ptr<RunFolder> take(std::uint64_t term, std::uint64_t job = 7) {
     return std::make_unique<RunFolder>(out, log, Tenure{job, term, /*revocable=*/true});
@@ -32,24 +32,24 @@ class TenureTest : public testing::Test {
   SilentLog log;
 };
 
-TEST_F(TenureTest, AHolderThatIsDisplacedCanChangeNothing) {
-  const auto sleeper = take(2);
-  sleeper->begin({.model = "toy"}, {.name = "toy"}, 0);
-  sleeper->append(StepRecord{.step = 1});
+TEST_F(FolderLockTest, ADisplacedWriterCanChangeNothing) {
+  const auto frozen = take(2);
+  frozen->begin({.model = "toy"}, {.name = "toy"}, 0);
+  frozen->append(StepRecord{.step = 1});
   const auto successor = take(4);
   const auto before = sizes();
 
-  sleeper->append(StepRecord{.step = 2});
-  sleeper->write_summary({});
-  EXPECT_THROW(write_atomically(sleeper->path() / "model.safetensors", "stale"), std::system_error);
-  EXPECT_THROW(CheckpointStore(sleeper->path() / "checkpoints", 1, log).save(2, {}, {}, false), std::system_error);
-  EXPECT_FALSE(sleeper->renew(6));
+  frozen->append(StepRecord{.step = 2});
+  frozen->write_summary({});
+  EXPECT_THROW(write_atomically(frozen->path() / "model.safetensors", "stale"), std::system_error);
+  EXPECT_THROW(CheckpointStore(frozen->path() / "checkpoints", 1, log).save(2, {}, {}, false), std::system_error);
+  EXPECT_FALSE(frozen->renew(6));
   EXPECT_EQ(sizes(), before);
   EXPECT_GT(before.at(out / "metrics.jsonl"), 0);
   EXPECT_TRUE(successor->renew(6));
 }
 
-TEST_F(TenureTest, AnEarlierTermNeverGetsInEvenAfterTheLaterHasLeft) {
+TEST_F(FolderLockTest, AnEarlierTermNeverGetsInEvenAfterTheLaterHasLeft) {
   auto holder = take(2);
   ASSERT_TRUE(holder->renew(4));
   const auto is_later = testing::Property(&FolderTaken::by_a_later_term, true);
@@ -60,7 +60,7 @@ TEST_F(TenureTest, AnEarlierTermNeverGetsInEvenAfterTheLaterHasLeft) {
   EXPECT_THAT([&] { take(3); }, testing::Throws<FolderTaken>(is_later));
 }
 
-TEST_F(TenureTest, AnotherJobDisplacesNobody) {
+TEST_F(FolderLockTest, AnotherJobDisplacesNobody) {
   take(2).reset();
   const auto holder = take(4);
   EXPECT_THAT([&] { take(9, /*job=*/8); }, ThrowsMessage<InputError>(HasSubstr("another job is using")));

@@ -48,7 +48,7 @@ class RunFolderTest : public testing::Test {
   Settings settings_;
 };
 
-TEST_F(RunFolderTest, OneJobAtATime) {
+TEST_F(RunFolderTest, ASecondJobIsRefused) {
   auto first = open();
   EXPECT_TRUE(mentions(refusal(0), {"another job", text("pid ", ::getpid(), " on ", host_name())}));
   first.reset();

@@ -1,4 +1,4 @@
-// What is kept across restarts and faults. That TensorBoard itself reads the files is tested in tests/jobs.
+// Tests which events survive restarts and faults. That TensorBoard itself reads the files is tested in tests/jobs.
 #include <gmock/gmock.h>
 
 #include <cmath>
@@ -6,8 +6,8 @@
 #include "proto/tensorboard.pb.h"
 #include "tests/support/messages.h"
 #include "tests/support/scratch.h"
-#include "worker/report/event_records.h"
 #include "worker/report/run_folder.h"
+#include "worker/report/tfrecord.h"
 
 namespace lockstep {
 namespace {
@@ -49,7 +49,7 @@ class TensorBoardTest : public testing::Test {
   Settings settings_;
 };
 
-TEST_F(TensorBoardTest, AStartCutsBackAsManyFilesAsItMust) {
+TEST_F(TensorBoardTest, AResumeDropsLaterStepsFromEveryFile) {
   take_steps(*begin(0), 1, 4);
   take_steps(*begin(3), 4, 6);
   begin(6);
@@ -106,7 +106,7 @@ TEST_F(TensorBoardTest, ASkippedStepHasNoLoss) {
   EXPECT_EQ(steps_of("train/lr"), Steps{1});
 }
 
-TEST_F(TensorBoardTest, ARunGoesOnWithoutIt) {
+TEST_F(TensorBoardTest, ARunContinuesWhenEventsAreOffOrUnwritable) {
   settings_.tensorboard = false;
   take_steps(*begin(0), 1, 1);
   EXPECT_FALSE(folder_.names().contains("tensorboard"));

@@ -8,8 +8,8 @@
 #include "tests/support/messages.h"
 #include "tests/support/ranks.h"
 #include "worker/compute/card_gauge.h"
-#include "worker/status/history.h"
-#include "worker/status/link_survey.h"
+#include "worker/status/link_speeds.h"
+#include "worker/status/metric_history.h"
 #include "worker/status/nccl_log.h"
 #include "worker/status/tracer.h"
 
@@ -33,7 +33,7 @@ class PhaseClockTest : public testing::Test {
   PhaseClock clock{[this] { return now; }};
 };
 
-TEST_F(PhaseClockTest, ARankWaitsForAsLongAsTheBusiestWorkedMore) {
+TEST_F(PhaseClockTest, WaitingIsTheGapToTheBusiestRank) {
   clock.keep_spans();
   spend(kInput, 1);
   spend(kForward, 2);
@@ -53,7 +53,7 @@ TEST_F(PhaseClockTest, ARankWaitsForAsLongAsTheBusiestWorkedMore) {
   EXPECT_EQ(traced.by_phase, seconds.by_phase);
 }
 
-TEST_F(PhaseClockTest, NoRankWaitsLongerThanItWasHeld) {
+TEST_F(PhaseClockTest, WaitingNeverExceedsTheTimeInCollectives) {
   spend(kCommunication, 1);
   static_cast<void>(clock.lap());
   clock.settle({.all = 50, .busy = 49});
@@ -61,10 +61,10 @@ TEST_F(PhaseClockTest, NoRankWaitsLongerThanItWasHeld) {
   EXPECT_EQ(clock.seconds()[kWaiting], 1);
 }
 
-// A stand-in for a card, which passes a mark when it has done the work that was queued before it.
-class QueueingCard final : public CardTimer {
+// Simulates a GPU, which reaches a mark when it has done the work that was queued before it.
+class FakeGpuTimer final : public CardTimer {
  public:
-  explicit QueueingCard(const double& now) : now_(now) {}
+  explicit FakeGpuTimer(const double& now) : now_(now) {}
 
   void queue(double seconds) { busy_until_ = std::max(busy_until_, now_) + seconds; }
 
@@ -86,13 +86,13 @@ class QueueingCard final : public CardTimer {
   std::deque<double> marks_;
 };
 
-TEST_F(PhaseClockTest, AHostThatRunsAheadIsAsBusyAsItsCard) {
-  auto owned = std::make_unique<QueueingCard>(now);
-  QueueingCard& card = *owned;
+TEST_F(PhaseClockTest, AHostThatRunsAheadIsAsBusyAsItsGpu) {
+  auto owned = std::make_unique<FakeGpuTimer>(now);
+  FakeGpuTimer& gpu = *owned;
   clock.follow(std::move(owned));
   clock.restart();
   clock.enter(kForward);
-  card.queue(10);
+  gpu.queue(10);
   now += 1;
   spend(kCommunication, 12);
   clock.settle(clock.lap());
@@ -100,14 +100,14 @@ TEST_F(PhaseClockTest, AHostThatRunsAheadIsAsBusyAsItsCard) {
   EXPECT_EQ(clock.lap().busy, 10);
 }
 
-TEST_F(PhaseClockTest, OnACardAPhaseLastsAsLongAsItsKernels) {
-  auto owned = std::make_unique<QueueingCard>(now);
-  QueueingCard& card = *owned;
+TEST_F(PhaseClockTest, OnAGpuAPhaseLastsAsLongAsItsKernels) {
+  auto owned = std::make_unique<FakeGpuTimer>(now);
+  FakeGpuTimer& gpu = *owned;
   clock.follow(std::move(owned));
   clock.restart();
-  const auto launch = [&](Phase phase, double card_seconds) {
+  const auto launch = [&](Phase phase, double gpu_seconds) {
     clock.enter(phase);
-    card.queue(card_seconds);
+    gpu.queue(gpu_seconds);
     now += 1;
   };
   launch(kUpdate, 4);
@@ -115,7 +115,7 @@ TEST_F(PhaseClockTest, OnACardAPhaseLastsAsLongAsItsKernels) {
   launch(kForward, 10);
   launch(kBackward, 20);
   clock.enter(kOther);
-  EXPECT_EQ(clock.seconds()[kForward], 0) << "the card is not there yet, and nothing waits for it";
+  EXPECT_EQ(clock.seconds()[kForward], 0) << "the GPU has not finished forward, and the clock does not wait for it";
 
   now += 28;
   const PhaseSeconds seconds = clock.seconds();
@@ -124,14 +124,14 @@ TEST_F(PhaseClockTest, OnACardAPhaseLastsAsLongAsItsKernels) {
   EXPECT_EQ(seconds.total(), now - 100);
 }
 
-TEST(CardGauge, ReadsTheCardAtItsBusAddress) {
+TEST(CardGauge, ReadsTheGpuAtItsBusAddress) {
   const CardUse use = CardGauge{"0000:01:00.0", NVML_STAND_IN}.read().value();
   EXPECT_EQ(use.utilisation, 0.25);
   EXPECT_EQ(use.memory_used_bytes, 30ULL << 30);
   EXPECT_EQ(use.memory_total_bytes, 80ULL << 30);
 }
 
-TEST(CardGauge, SaysNothingWhereNvmlDoesNot) {
+TEST(CardGauge, IsEmptyWhenNvmlCannotAnswer) {
   EXPECT_FALSE(CardGauge("0000:02:00.0", NVML_STAND_IN).read());
   EXPECT_FALSE(CardGauge("0000:03:00.0", NVML_STAND_IN).read());
   EXPECT_FALSE(CardGauge("0000:01:00.0", NVML_STAND_IN ".missing").read());
@@ -164,11 +164,11 @@ TEST_F(NcclLogTest, LeavesTheUsersOwnLogAlone) {
 }
 
 #ifdef LOCKSTEP_WITH_CUDA
-TEST_F(NcclLogTest, HearsTheRealNccl) {
+TEST_F(NcclLogTest, CapturesTheRealNcclsLog) {
   const NcclLog log;
   ::setenv("NCCL_SOCKET_IFNAME", "lo", 1);
   ncclUniqueId id{};
-  ncclGetUniqueId(&id);  // As far as it gets without a card.
+  ncclGetUniqueId(&id);  // The only call that works without a GPU.
   EXPECT_TRUE(mentions(log.contents(), {"NCCL INFO "}));
 }
 #endif
@@ -183,17 +183,17 @@ TEST(ClockOffsets, BringAllRanksToRankZerosClock) {
   });
 }
 
-TEST(LinkSurvey, TimesEveryLinkOfTheRing) {
+TEST(LinkSpeeds, TimesEveryLinkOfTheRing) {
   for (const int size : {2, 3, 4, 5}) {
     run_ranks(size, [size](Communicator& communicator) {
-      const std::vector<double> speeds = survey_links(communicator, {.bytes_per_second = 1});
+      const std::vector<double> speeds = measure_link_speeds(communicator, {.bytes_per_second = 1});
       EXPECT_EQ(std::ranges::count_if(speeds, [](double speed) { return speed > 0; }), size);
     });
   }
 }
 
-History history_of(std::int64_t first, std::int64_t last) {
-  History history;
+MetricHistory history_of(std::int64_t first, std::int64_t last) {
+  MetricHistory history;
   for (std::int64_t step = first; step <= last; ++step) {
     history.add({.step = step, .loss = step % 10 == 0 ? std::nan("") : 2.0, .samples = 8, .step_ms = 4});
     if (step % 50 == 0) history.add(step, {.metrics = {{"loss", 1}}});
@@ -201,8 +201,8 @@ History history_of(std::int64_t first, std::int64_t last) {
   return history;
 }
 
-TEST(History, StaysSmallAndSpansTheRun) {
-  const History history = history_of(1, 30'001);
+TEST(MetricHistory, StaysSmallAndSpansTheRun) {
+  const MetricHistory history = history_of(1, 30'001);
   const Curves curves = history.curves();
   EXPECT_TRUE(curves.step.size() >= 200 && curves.step.size() <= 400) << curves.step.size();
   EXPECT_EQ(curves.step.back(), 30'001);
@@ -212,11 +212,11 @@ TEST(History, StaysSmallAndSpansTheRun) {
   EXPECT_EQ(std::pair(history.evaluations().front().step, history.evaluations().back().step), std::pair(50L, 30'000L));
 }
 
-TEST(History, TakesWhatCameBeforeFromAnEarlierReportButNoStepThatIsRedone) {
-  const History before = history_of(1, 120);
+TEST(MetricHistory, TakesWhatCameBeforeFromAnEarlierReportButNoStepThatIsRedone) {
+  const MetricHistory before = history_of(1, 120);
   const Report earlier =
       parse_report(to_json({.step_ms = 4, .evaluations = before.evaluations(), .curves = before.curves()})).value();
-  for (History history : {History{}, history_of(41, 90)}) {
+  for (MetricHistory history : {MetricHistory{}, history_of(41, 90)}) {
     history.continue_after(80, earlier);
     const Curves curves = history.curves();
     ASSERT_EQ(curves.step.size(), 80);

@@ -1,5 +1,4 @@
-// Stands in for a job of any size: joins the coordinator at argv[1] as its one worker, and publishes each line of
-// input.
+// Joins the coordinator at argv[1] as its only worker, and publishes each line of standard input as a status report.
 #include <iostream>
 
 #include "worker/membership/launch.h"

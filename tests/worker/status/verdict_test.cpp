@@ -4,7 +4,7 @@
 
 #include "base/text.h"
 #include "tests/support/messages.h"
-#include "worker/status/announcer.h"
+#include "worker/status/verdict_debouncer.h"
 
 namespace lockstep::status {
 namespace {
@@ -42,10 +42,10 @@ class VerdictTest : public testing::Test {
   }
 
   Window window;
-  Circumstances job{.transport = "tcp", .link = {.bytes_per_second = 1e8}};
+  JobInfo job{.transport = "tcp", .link = {.bytes_per_second = 1e8}};
 };
 
-TEST_F(VerdictTest, OneThatTrailsAmongEquallySlowLoadersIsNotBlamed) {
+TEST_F(VerdictTest, NoRankIsBlamedWhenAllLoadersAreSlow) {
   one_spends(1, kInput, 0.3);
   for (RankStep& rank : window.ranks) rank.loading = 0.4;
   expect("input", std::nullopt, {"--loader-threads"});
@@ -57,19 +57,19 @@ TEST_F(VerdictTest, SmallLossesLeaveAJobComputeBound) {
   expect("compute", {}, {"80% of each step", "--threads (now 1 of 8 cores)"});
 }
 
-TEST_F(VerdictTest, InputOfAllRanks) {
+TEST_F(VerdictTest, SlowInputOnAllRanksIsInputBound) {
   all_spend(kInput, 0.156);
   expect("input", {},
          {"Input-bound: workers wait for data 61% of each step. Raise --loader-threads (now 1 of 8 cores)."});
 }
 
-TEST_F(VerdictTest, InputOfOneRankOfTwo) {
+TEST_F(VerdictTest, SlowInputOnOneOfTwoRanksNamesThatRank) {
   window.ranks.resize(2);
   one_spends(1, kInput, 0.3);
   expect("input", 1, {"rank 1 (node-1)", "75%", "storage"});
 }
 
-TEST_F(VerdictTest, ASlowRank) {
+TEST_F(VerdictTest, ASlowRankIsNamed) {
   one_spends(2, kBackward, 0.1);
   job.settings.balance = false;
   expect("straggler", 2, {"rank 2 (node-2)", "50%", "200 ms against their 100 ms", "--balance"});
@@ -101,7 +101,7 @@ TEST_F(VerdictTest, NoRankIsBlamedForHavingTheOnlyMicroBatches) {
   expect("straggler", {}, {"2 of 4 workers get no micro-batch"});
 }
 
-TEST_F(VerdictTest, SlowLinks) {
+TEST_F(VerdictTest, SlowLinksAreNamed) {
   all_spend(kCommunication, 0.1);
   constexpr double kMiB = 1 << 20;
   job.link_speeds = {90 * kMiB, 100 * kMiB, 100 * kMiB, 100 * kMiB};
@@ -115,11 +115,11 @@ TEST_F(VerdictTest, SlowLinks) {
   expect("communication", 0, {"a second, and the fastest 100 MiB. Raise --batch"});
 }
 
-TEST_F(VerdictTest, ABatchTooSmallForTheCard) {
+TEST_F(VerdictTest, ABatchTooSmallForTheGpuIsLaunchBound) {
   job.on_gpus = true;
   for (RankStep& rank : window.ranks) rank.utilisation = 0.2;
   expect("launch", {}, {"80%", "32 samples a GPU are too few", "--batch", "--cuda-graphs"});
-  all_spend(kInput, 0.4);  // Now that is why the card is idle.
+  all_spend(kInput, 0.4);  // Now that is why the GPU is idle.
   expect("input", {}, {"80%"});
 }
 
@@ -133,13 +133,13 @@ TEST_F(VerdictTest, NcclsNetworkMattersOnlyBetweenHosts) {
   EXPECT_TRUE(verdict_on(window, diagnose(window), job).notes.empty());
 }
 
-TEST(Announcer, TellsOfALastingChangeButNotOfAFlicker) {
-  Announcer announcer;
-  std::string news;
+TEST(VerdictDebouncer, LogsALastingChangeButNotAFlicker) {
+  VerdictDebouncer debouncer;
+  std::string logged;
   for (const char bound : std::string_view{"aabababbbbaaaabaaaaaaa"}) {
-    news += announcer.is_news({.bound = {bound}}) ? bound : '.';
+    logged += debouncer.should_log({.bound = {bound}}) ? bound : '.';
   }
-  EXPECT_EQ(news, "a.......b...........a.");
+  EXPECT_EQ(logged, "a.......b...........a.");
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-#include "worker/report/growing_file.h"
+#include "worker/report/append_only_file.h"
 
 #include <fcntl.h>
 
@@ -11,7 +11,7 @@
 
 namespace lockstep {
 
-GrowingFile::GrowingFile(std::filesystem::path path, std::uint64_t kept_bytes, Log& log)
+AppendOnlyFile::AppendOnlyFile(std::filesystem::path path, std::uint64_t kept_bytes, Log& log)
     : path_(std::move(path)), log_(log), file_(::open(path_.c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666)) {
   if (!file_ || ::ftruncate(file_.get(), static_cast<off_t>(kept_bytes)) != 0) {
     const int cause = errno;
@@ -19,9 +19,9 @@ GrowingFile::GrowingFile(std::filesystem::path path, std::uint64_t kept_bytes, L
   }
 }
 
-void GrowingFile::append(std::string_view record) {
-  constexpr std::size_t kMostUnwritten = 64 << 20;
-  if (unwritten_.size() < kMostUnwritten) unwritten_ += record;
+void AppendOnlyFile::append(std::string_view record) {
+  constexpr std::size_t kMaxUnwrittenBytes = 64 << 20;
+  if (unwritten_.size() < kMaxUnwrittenBytes) unwritten_ += record;
   const std::size_t written = write_fully(file_.get(), std::as_bytes(std::span{unwritten_}));
   const int cause = errno;
   unwritten_.erase(0, written);
@@ -31,7 +31,7 @@ void GrowingFile::append(std::string_view record) {
   }
 }
 
-void GrowingFile::sync() {
+void AppendOnlyFile::sync() {
   append("");
   ::fdatasync(file_.get());
 }

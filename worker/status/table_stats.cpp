@@ -1,4 +1,4 @@
-#include "worker/status/table_tally.h"
+#include "worker/status/table_stats.h"
 
 #include <algorithm>
 
@@ -6,12 +6,12 @@
 
 namespace lockstep::status {
 
-void TableTally::declare(std::string name, std::int64_t rows, std::size_t bytes) {
+void TableStats::declare(std::string name, std::int64_t rows, std::size_t bytes) {
   tables_.push_back({std::move(name), rows, static_cast<double>(bytes)});
   rows_and_bytes_.resize(2 * tables_.size());
 }
 
-void TableTally::count(std::span<const SparseTraffic> step) {
+void TableStats::count(std::span<const SparseTraffic> step) {
   ++steps_;
   for (std::size_t at = 0; at < tables_.size(); ++at) {
     if (step[at].rows_of_all_ranks > 0) ++tables_[at].steps_by_scheme[static_cast<std::size_t>(step[at].scheme)];
@@ -20,7 +20,7 @@ void TableTally::count(std::span<const SparseTraffic> step) {
   }
 }
 
-std::vector<TableUse> TableTally::means(HostValues& host, int ranks) const {
+std::vector<TableUse> TableStats::means(HostValues& host, int ranks) const {
   if (tables_.empty() || steps_ == 0) return {};
   std::vector<double> sums = rows_and_bytes_;
   host.sum(sums);

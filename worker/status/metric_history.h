@@ -5,32 +5,32 @@
 
 namespace lockstep::status {
 
-// The curves of a run of any length, in a few hundred points. When there are too many, neighbours are joined.
-class History {
+// The status page's curves, in a few hundred points for a run of any length: neighbours are merged as it grows.
+class MetricHistory {
  public:
   void add(const StepRecord& step);
   void add(std::int64_t step, const Evaluation& evaluation);
 
-  // For a run that goes on after `step`. Takes from an earlier report what came before this process's own steps.
+  // Drops what follows `step`, and takes from `earlier` the steps that came before this process's first one.
   void continue_after(std::int64_t step, const Report& earlier);
 
   [[nodiscard]] Curves curves() const;
   [[nodiscard]] const std::vector<EvaluationReport>& evaluations() const { return evaluations_; }
 
  private:
-  struct Stretch {
+  struct Bin {
     std::int64_t last_step = 0;
     std::int64_t steps = 0;
-    double losses = 0;  // Of the steps that have one.
+    double losses = 0;  // The sum over the steps whose loss is finite.
     double steps_with_loss = 0;
     double samples = 0;
     double seconds = 0;
   };
 
-  void append(const Stretch& stretch);
+  void append(const Bin& bin);
 
-  std::vector<Stretch> stretches_;
-  std::int64_t width_ = 1;
+  std::vector<Bin> bins_;
+  std::int64_t width_ = 1;  // Steps per bin.
   std::vector<EvaluationReport> evaluations_;
 };
 

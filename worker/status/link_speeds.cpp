@@ -1,4 +1,4 @@
-#include "worker/status/link_survey.h"
+#include "worker/status/link_speeds.h"
 
 #include <algorithm>
 
@@ -6,7 +6,7 @@
 
 namespace lockstep::status {
 
-std::vector<double> survey_links(Communicator& communicator, Link known) {
+std::vector<double> measure_link_speeds(Communicator& communicator, Link known) {
   constexpr double kSecondsEach = 0.02;
   constexpr int kRepeats = 4;
   const auto bytes =
@@ -28,7 +28,7 @@ std::vector<double> survey_links(Communicator& communicator, Link known) {
   for (int round = 0; round < 2 + (size % 2); ++round) {
     const std::size_t sends = round_of(rank) == round ? 1 : 0;
     const std::size_t receives = round_of(previous) == round ? 1 : 0;
-    // The sender waits for the receiver's word, so nothing lies in a socket's buffer before the watch starts.
+    // The sender waits until the receiver is ready, so no data sits in a socket's buffer before the timing starts.
     const auto transfer = [&](int repeats) {
       communicator.exchange({&ready, receives}, {&until_ready, sends});
       communicator.wait();
@@ -36,7 +36,7 @@ std::vector<double> survey_links(Communicator& communicator, Link known) {
       communicator.wait();
     };
     host.barrier();
-    transfer(1);  // Makes the connection, and spends the burst that a shaped link lets through.
+    transfer(1);  // Opens the connection, and uses up the initial burst that a rate-limited link allows.
     const Stopwatch watch;
     transfer(kRepeats);
     if (receives > 0) speeds[previous] = kRepeats * static_cast<double>(bytes) / std::max(watch.seconds(), 1e-9);

@@ -8,12 +8,11 @@
 
 namespace lockstep {
 
-// A file of records. Each goes to the kernel as it is appended, so a kill loses none. While the disk is full, they wait
-// in memory.
-class GrowingFile {
+// Each record goes to the kernel as it is appended, so a kill loses none. While the disk is full, they wait in memory.
+class AppendOnlyFile {
  public:
-  // Keeps the first `kept_bytes` of what is there. Throws std::system_error.
-  GrowingFile(std::filesystem::path path, std::uint64_t kept_bytes, Log& log);
+  // Keeps the first `kept_bytes` of an existing file. Throws std::system_error.
+  AppendOnlyFile(std::filesystem::path path, std::uint64_t kept_bytes, Log& log);
 
   void append(std::string_view record);
   void sync();

@@ -1,4 +1,4 @@
-#include "worker/report/event_records.h"
+#include "worker/report/tfrecord.h"
 
 #include <array>
 #include <bit>
@@ -42,12 +42,12 @@ std::string framed_record(std::string_view bytes) {
 }
 
 std::optional<std::string> read_record(std::istream& file) {
-  constexpr Length kLongest = 1 << 30;
+  constexpr Length kMaxLength = 1 << 30;
   const std::optional<std::string> head = read_checked(file, sizeof(Length));
   if (!head) return std::nullopt;
   Length length = 0;
   std::memcpy(&length, head->data(), sizeof(length));
-  return length <= kLongest ? read_checked(file, length) : std::nullopt;
+  return length <= kMaxLength ? read_checked(file, length) : std::nullopt;
 }
 
 }  // namespace lockstep

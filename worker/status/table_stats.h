@@ -8,10 +8,10 @@
 
 namespace lockstep::status {
 
-// Adds up what one group's sparse tables send.
-class TableTally {
+// Counts the rows and bytes that each sparse table sends in one group.
+class TableStats {
  public:
-  void declare(std::string name, std::int64_t rows, std::size_t bytes);  // All of its gradient's, were it dense.
+  void declare(std::string name, std::int64_t rows, std::size_t bytes);  // `bytes` is of a dense gradient.
   void count(std::span<const SparseTraffic> step);
   [[nodiscard]] std::vector<TableUse> means(HostValues& host, int ranks) const;  // Collective.
 
@@ -24,7 +24,7 @@ class TableTally {
   };
 
   std::vector<Table> tables_;
-  std::vector<double> rows_and_bytes_;
+  std::vector<double> rows_and_bytes_;  // Two sums for each table, laid out for one all-reduce.
   double steps_ = 0;
 };
 

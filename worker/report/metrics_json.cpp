@@ -1,4 +1,4 @@
-#include "worker/report/json_records.h"
+#include "worker/report/metrics_json.h"
 
 #include "coordinator/status/json_fields.h"
 

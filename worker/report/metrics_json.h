@@ -1,4 +1,4 @@
-// The records as JSON. Each ends in a newline; a number that is not finite becomes null.
+// The lines of metrics.jsonl, and summary.json. Each ends in a newline; a number that is not finite becomes null.
 #pragma once
 
 #include <string_view>

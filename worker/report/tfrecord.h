@@ -1,4 +1,4 @@
-// The framing of TensorBoard's files: a record is its length, a checksum of that, its bytes, and a checksum of those.
+// TFRecord, the framing of TensorBoard's files: a length, its checksum, the record's bytes, and their checksum.
 #pragma once
 
 #include <istream>

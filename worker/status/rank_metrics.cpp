@@ -1,4 +1,4 @@
-#include "worker/status/rank_reports.h"
+#include "worker/status/rank_metrics.h"
 
 #include <cmath>
 
@@ -16,7 +16,7 @@ Figures by_name(const PhaseSeconds& seconds, double units_in_a_second) {
 
 }  // namespace
 
-std::vector<RankRecord> rank_records(const GroupWatch& group) {
+std::vector<RankRecord> rank_records(const GroupStats& group) {
   std::vector<RankRecord> records;
   for (int rank = 0; rank < std::ssize(group.latest().ranks); ++rank) {
     const RankFigures& figures = group.latest().ranks[rank];
@@ -35,7 +35,7 @@ std::vector<RankRecord> rank_records(const GroupWatch& group) {
   return records;
 }
 
-void fill_in(Report& report, const GroupWatch& group) {
+void fill_report(Report& report, const GroupStats& group) {
   const Window& window = group.window();
   report.verdict = group.verdict();
   report.tables = group.job().tables;
