@@ -9,7 +9,7 @@ if(NOT LOCKSTEP_GPU_CHECK)
   target_link_libraries(crowd PRIVATE lockstep_coordinator)
 endif()
 
-if(TARGET worker)
+if(TARGET worker)  # These need the built-in models in zoo/.
   add_executable(two_tower_worker two_tower_worker.cpp)
   target_link_libraries(two_tower_worker PRIVATE lockstep_options lockstep_shared_models)
   add_executable(load_pictures load_pictures.cpp)

@@ -1,5 +1,5 @@
-// The limit for an all-reduce within a host: pinned threads sum their buffers in place, in huge pages, and spin at the
-// barriers. It shares no code with the collectives, and has no deadline, no check of its peers and no sleep.
+// The baseline for an all-reduce within a host: pinned threads sum their buffers in place, in huge pages, and spin at
+// the barriers. It shares no code with the collectives, and has no deadline, no check of its peers and no sleep.
 //
 // Usage: bare_sum BYTES THREADS SECONDS. Prints the keys of `lockstep bench --json` that apply.
 #include <pthread.h>
@@ -26,9 +26,9 @@ namespace lockstep {
 namespace {
 
 using Line = float __attribute__((vector_size(64)));
-constexpr std::size_t kAhead = 16;  // Lines.
+constexpr std::size_t kAhead = 16;  // The prefetch distance, in cache lines.
 
-// Four stretches at once, each prefetched, keep more requests to memory under way than a plain loop does.
+// Walking four prefetched stretches at once keeps more memory requests in flight than a plain loop does.
 LOCKSTEP_WIDEST_VECTORS void sum_lines(const std::vector<Line*>& copies, std::size_t first, std::size_t end) {
   constexpr std::size_t kRun = 4;
   const std::size_t stretch = (end - first) / 4 / kRun * kRun;
@@ -67,7 +67,7 @@ class BareSum {
  public:
   BareSum(std::size_t bytes, std::size_t threads) : lines_(bytes / sizeof(Line)), threads_(threads) {
     for (std::size_t index = 0; index < threads; ++index) {
-      // Copies that lie alike in their huge pages would compete for the same cache sets and memory banks.
+      // Copies at the same offset in their huge pages would compete for the same cache sets and memory banks.
       const std::size_t skew = index * 1120;
       buffers_.push_back(allocate_on_cpu(std::max<std::size_t>((skew + lines_ + kAhead) * sizeof(Line), 4 << 20)));
       copies_.push_back(buffers_.back().as<Line>() + skew);

@@ -1,6 +1,6 @@
 // usage: crowd HOST:PORT WORKERS SECONDS
-// Stands in for a large job before a real coordinator: each worker is a real client on a connection of its own, which
-// trains nothing. Prints, as JSON, how long the group took to form and how many were taken for dead afterwards.
+// Simulates a large job against a real coordinator: each worker is a real client with its own connection, but trains
+// nothing. Prints, as JSON, how long the group took to form and how many workers were declared dead afterwards.
 #include <sys/resource.h>
 
 #include <algorithm>
@@ -26,7 +26,7 @@ void allow_many_descriptors() {
   ::setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-void attend(const Address& address, int size, Seconds stay) {
+void simulate_workers(const Address& address, int size, Seconds stay) {
   SilentLog log;
   const std::string token = std::getenv(kTokenVariable) != nullptr ? std::getenv(kTokenVariable) : "";
   std::latch start{size + 1};
@@ -69,5 +69,6 @@ int main(int argc, char** argv) {
     return 2;
   }
   lockstep::allow_many_descriptors();
-  lockstep::attend(lockstep::Address::parse(argv[1]), std::stoi(argv[2]), lockstep::Seconds{std::stod(argv[3])});
+  lockstep::simulate_workers(lockstep::Address::parse(argv[1]), std::stoi(argv[2]),
+                             lockstep::Seconds{std::stod(argv[3])});
 }

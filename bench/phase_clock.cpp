@@ -1,4 +1,4 @@
-// Times what a step of one micro-batch asks of its PhaseClock, and prints that as JSON.
+// Times the PhaseClock calls that a step of one micro-batch makes, and prints the result as JSON.
 #include <iostream>
 
 #include "base/clock.h"

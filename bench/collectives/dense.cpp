@@ -12,7 +12,7 @@ namespace lockstep {
 namespace {
 
 // The buffer repeats a pattern of small whole numbers, whose sums are exact. Its length is a prime, so a piece that
-// lands in the wrong place shows.
+// lands in the wrong place fails the check.
 constexpr std::size_t kPeriod = 16'381;
 
 // Writes the buffer before every call, as a backward pass would. Otherwise a rank's part would stay in its own cache.

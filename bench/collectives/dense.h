@@ -5,9 +5,9 @@
 namespace lockstep {
 
 struct DenseBenchOptions {
-  std::uint64_t bytes = 0;  // Of floats.
-  bool own_buffer = false;  // The caller's memory, rather than the communicator's.
-  bool bfloat16 = false;    // On the wire.
+  std::uint64_t bytes = 0;  // The size of the buffer of floats.
+  bool own_buffer = false;  // Use the caller's memory, not the communicator's.
+  bool bfloat16 = false;    // Send bfloat16 on the wire.
   bool beside_mpi = false;  // Also time MPI_Allreduce, if MPI joins the ranks and the data is in host memory.
 };
 

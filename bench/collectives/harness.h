@@ -12,7 +12,7 @@ namespace lockstep {
 
 class MpiRuntime;
 
-// A call counts as long as its slowest rank took. All ranks get the same figures.
+// A call's time is that of its slowest rank. All ranks get the same figures.
 struct BenchTiming {
   double median_ms = 0;
   double p10_ms = 0;
@@ -57,8 +57,7 @@ class BenchHarness {
   // A collective. If any rank's result is wrong, all throw std::runtime_error.
   BenchTiming time(const BenchWork& work);
 
-  // Replaces each value by its greatest over the ranks.
-  void take_greatest(std::span<double> values);
+  void take_greatest(std::span<double> values);  // Replaces each value by its maximum over the ranks.
 
  private:
   double call(const BenchWork& work);

@@ -1,5 +1,4 @@
-// The load of the sparse benchmarks: lookups in which the kth id has a frequency of about 1/k, as words and products
-// do.
+// The sparse benchmarks' input: Zipf-distributed lookups, in which the kth id has a frequency of about 1/k.
 #pragma once
 
 #include <algorithm>
@@ -29,7 +28,7 @@ struct SkewedLookups {
     const double draws = static_cast<double>(ids_per_rank) * ranks;
     double rows = 0;
     for (std::int64_t k = 1; k <= table.rows;) {
-      const std::int64_t run = std::min(1 + k / 1000, table.rows + 1 - k);  // Of ids about equally frequent.
+      const std::int64_t run = std::min(1 + k / 1000, table.rows + 1 - k);  // Ids that are about equally frequent.
       const auto length = static_cast<double>(run);
       const double chance = std::log1p(length / static_cast<double>(k)) / log_range() / length;
       rows -= length * std::expm1(draws * std::log1p(-std::min(chance, 1.0)));

@@ -9,7 +9,7 @@
 namespace lockstep {
 namespace {
 
-// Lookups take turns among a few rows of small whole numbers, whose sums are exact in any order.
+// The lookups' gradients cycle through a few rows of small whole numbers, whose sums are exact in any order.
 constexpr std::size_t kPatterns = 5;
 constexpr std::size_t kRowsAtOnce = 128 * kPatterns;
 
@@ -18,9 +18,9 @@ float element(std::size_t pattern, std::size_t column) {
   return static_cast<float>((pattern + column) % kPatterns) - 2;
 }
 
-class Gradient {
+class LookupGradient {
  public:
-  Gradient(Communicator& communicator, const SkewedLookups& lookups)
+  LookupGradient(Communicator& communicator, const SkewedLookups& lookups)
       : communicator_(communicator),
         device_(communicator.device()),
         lookups_(lookups),
@@ -37,7 +37,7 @@ class Gradient {
     communicator.wait();
   }
 
-  // Before every call, as a backward pass would.
+  // Rewrites the values before every call, as a backward pass would.
   void write() {
     for (std::size_t first = 0; first < count_; first += kRowsAtOnce) {
       device_.copy(values_.as<float>() + first * width_, patterns_.data(),
@@ -114,7 +114,7 @@ class Gradient {
 BenchReport bench_sparse(BenchHarness& harness, const SparseBenchOptions& options) {
   Communicator& communicator = harness.communicator();
   const TableShape table = options.lookups.table;
-  Gradient gradient{communicator, options.lookups};
+  LookupGradient gradient{communicator, options.lookups};
   const std::unique_ptr<RowMerger> merger = communicator.device().rows().make_merger(table);
   SparseAllReduce all_reduce{communicator, {table}, measure_link(communicator), options.scheme};
 

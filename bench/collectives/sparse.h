@@ -11,7 +11,7 @@ struct SparseBenchOptions {
   SparseScheme scheme = SparseScheme::kAuto;
 };
 
-// Times the whole way from a row for each lookup, as backward leaves them, to the sums of all ranks.
+// Times both merging a rank's own rows (backward leaves one for each lookup) and summing them over all ranks.
 BenchReport bench_sparse(BenchHarness& harness, const SparseBenchOptions& options);
 
 }  // namespace lockstep

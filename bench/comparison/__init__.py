@@ -1,1 +1,1 @@
-"""Lockstep beside its peers and limits. `bench/compare` runs it; each group of cases has a module."""
+"""The benchmarks that `bench/compare` runs for docs/reference/performance.md. Each group of cases has a module."""

@@ -1,4 +1,4 @@
-"""Runs Lockstep and its peers in turn, checks their results, and compares the times with the targets."""
+"""Runs Lockstep and its peers in turn, checks their results, and compares their times."""
 
 import argparse
 import dataclasses
@@ -64,9 +64,9 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def main() -> int:
-    """A missed target is a result. Only a run that fails, or gives a wrong answer, makes the status 1."""
+    """Returns 1 only if a run fails or gives a wrong answer, however slow it is."""
     arguments = parse_arguments()
-    lab = Lab(arguments.build.resolve(), arguments.rounds, arguments.seconds)
+    runner = Lab(arguments.build.resolve(), arguments.rounds, arguments.seconds)
     machine = describe_machine()
     print(machine, HEADING, sep="\n\n")
     results: list[Comparison] = []
@@ -75,7 +75,7 @@ def main() -> int:
         if not name.startswith(tuple(arguments.groups or [""])):
             continue
         try:
-            for comparison in group(lab):
+            for comparison in group(runner):
                 print(comparison.line(), flush=True)
                 results.append(comparison)
         except (HostsUnavailable, Unavailable) as error:
@@ -87,10 +87,10 @@ def main() -> int:
     if arguments.json:
         rows = [dataclasses.asdict(one) | {"ratio": one.ratio, "met": one.met} for one in results]
         arguments.json.write_text(json.dumps({"machine": machine, "results": rows}, indent=2) + "\n")
-    if arguments.plot and results:
+    if arguments.plot and (with_peers := [one for one in results if one.has_peer]):
         from comparison.plot import draw  # Only a plot needs matplotlib.
 
-        draw(results, machine, arguments.plot)
+        draw(with_peers, machine, arguments.plot)
     return int(failed)
 
 

@@ -14,17 +14,19 @@ from comparison.sparse import DIM, IDS, ROWS
 MODELS = {"0.3 MiB": (128, 4, 32), "16 MiB": (1024, 4, 32), "16 MiB, batch 512": (1024, 4, 512)}
 
 
-def _compare(lab: Lab, case: str, times_better: float, answer: str, module: str, *numbers: int) -> Iterator[Comparison]:
+def _compare(
+    runner: Lab, case: str, times_better: float, answer: str, module: str, *numbers: int
+) -> Iterator[Comparison]:
     """`answer` is the key of the module's report on which the back ends must agree."""
     answers = []
 
     def run(name: str, **variables: str) -> dict[str, Figure]:
-        report = run_torch_peer(module, RANKS, str(lab.seconds), *map(str, numbers), **variables)
+        report = run_torch_peer(module, RANKS, str(runner.seconds), *map(str, numbers), **variables)
         answers.append(report[answer])
         return {name: Figure.of_samples(report["times"])}
 
-    ours = partial(run, BACKEND="lockstep", PYTHONPATH=f"{lab.build / 'python'}:{os.environ['PYTHONPATH']}")
-    figures = lab.in_turn(
+    ours = partial(run, BACKEND="lockstep", PYTHONPATH=f"{runner.build / 'python'}:{os.environ['PYTHONPATH']}")
+    figures = runner.in_turn(
         partial(ours, "one host", LOCKSTEP_TRANSPORT="auto"),
         partial(ours, "TCP", LOCKSTEP_TRANSPORT="tcp"),
         partial(run, "Gloo", BACKEND="gloo"),
@@ -35,10 +37,10 @@ def _compare(lab: Lab, case: str, times_better: float, answer: str, module: str,
     yield Comparison(f"{case}, TCP", figures["TCP"], "Gloo", figures["Gloo"], times_better=1)
 
 
-def sparse_all_reduce(lab: Lab) -> Iterator[Comparison]:
-    return _compare(lab, "back end, sparse", 5, "union_rows", "gloo_sparse", ROWS, DIM, IDS)
+def sparse_all_reduce(runner: Lab) -> Iterator[Comparison]:
+    return _compare(runner, "back end, sparse", 5, "union_rows", "gloo_sparse", ROWS, DIM, IDS)
 
 
-def dense_ddp(lab: Lab) -> Iterator[Comparison]:
+def dense_ddp(runner: Lab) -> Iterator[Comparison]:
     for name, shape in MODELS.items():
-        yield from _compare(lab, f"DDP, {name}", 1, "loss", "ddp_perceptron", *shape)
+        yield from _compare(runner, f"DDP, {name}", 1, "loss", "ddp_perceptron", *shape)

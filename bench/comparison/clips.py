@@ -31,6 +31,6 @@ def _write_clips(folder: Path) -> Path:
     return folder
 
 
-def start(lab: Lab) -> Iterator[Comparison]:
+def start(runner: Lab) -> Iterator[Comparison]:
     with tempfile.TemporaryDirectory() as folder:
-        yield from new_and_indexed(lab, JOB_FILE, _write_clips(Path(folder)), f"{MANY:,} WAVs")
+        yield from new_and_indexed(runner, JOB_FILE, _write_clips(Path(folder)), f"{MANY:,} WAVs")

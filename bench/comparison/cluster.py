@@ -14,11 +14,11 @@ from typing import Any, Self
 from comparison.hosts import Host
 from comparison.lab import Command, RunFailed
 
-PATIENCE_SECONDS = 120
+TIMEOUT_SECONDS = 120
 
 
 class Cluster:
-    """Without `hosts`, all is on loopback. Otherwise the coordinator has the first of them."""
+    """Without `hosts`, everything runs on loopback. Otherwise the coordinator runs on the first host."""
 
     def __init__(self, build: Path, folder: Path, size: int, min_workers: int = 0, hosts: Sequence[Host] = ()) -> None:
         self.out = folder / "out"
@@ -42,7 +42,7 @@ class Cluster:
             process.wait()
 
     def start_coordinator(self) -> None:
-        """A later one takes the first one's port."""
+        """A restarted coordinator reuses the first one's port."""
         self.coordinator = self._start([*self._serve, f"--listen={self.address}"], 0, {})
         pattern = r"listening on (\S+:\d+)"
         self.address = self.wait_until(lambda: re.search(pattern, self.log_of(self.coordinator)))[1]
@@ -73,17 +73,17 @@ class Cluster:
         return {"step": 0, "workers": 0}
 
     def wait_for_a_step_on(self, workers: int) -> None:
-        """Returns once that many have made a step that is later than any so far."""
+        """Returns once a group of that many workers has made a new step."""
         before = self.latest()["step"]
         self.wait_until(lambda: (now := self.latest())["step"] > before and now["workers"] == workers)
 
     def writer(self) -> subprocess.Popen[bytes]:
-        """Rank 0."""
+        """Rank 0, which holds the run folder's lock."""
         pid = int((self.out / ".lock").read_text().split()[1])
         return next(worker for worker in self.workers if worker.pid == pid)
 
     def wait_until(self, condition: Callable[[], Any]) -> Any:
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + TIMEOUT_SECONDS
         while not (result := condition()):
             if time.monotonic() > deadline:
                 raise RunFailed(f"the job got no further than {self.latest()}:\n{self.all_logs(12)[-20_000:]}")

@@ -15,37 +15,40 @@ RANKS = 2
 MPI = "MPI_Allreduce"
 
 
-def _report(lab: Lab, size: int, *flags: str, transport: str) -> Any:
-    command = lab.bench("dense", f"--bytes={size}", f"--transport={transport}", *flags)
+def _report(runner: Lab, size: int, *flags: str, transport: str) -> Any:
+    command = runner.bench("dense", f"--bytes={size}", f"--transport={transport}", *flags)
     return run_json([[*mpirun(RANKS, over_tcp=transport == "tcp"), *command]])
 
 
-def _ours_and_mpi(lab: Lab, size: int, transport: str) -> dict[str, Figure]:
-    report = _report(lab, size, transport=transport)
+def _ours_and_mpi(runner: Lab, size: int, transport: str) -> dict[str, Figure]:
+    report = _report(runner, size, transport=transport)
     return {"ours": Figure.of_report(report), MPI: Figure.of_report(report["peers"][0])}
 
 
-def _own_buffer(lab: Lab, size: int) -> dict[str, Figure]:
-    return {"own": Figure.of_report(_report(lab, size, "--own-buffer", "--peer=none", transport="shm"))}
+def _own_buffer(runner: Lab, size: int) -> dict[str, Figure]:
+    return {"own": Figure.of_report(_report(runner, size, "--own-buffer", "--peer=none", transport="shm"))}
 
 
-def _bare_sum(lab: Lab, size: int) -> dict[str, Figure]:
+def _bare_sum(runner: Lab, size: int) -> dict[str, Figure]:
     if len(os.sched_getaffinity(0)) < RANKS:
         return {}
-    return {"bare": Figure.of_report(run_json([[lab.program("bare_sum"), str(size), str(RANKS), str(lab.seconds)]]))}
+    report = run_json([[runner.program("bare_sum"), str(size), str(RANKS), str(runner.seconds)]])
+    return {"bare": Figure.of_report(report)}
 
 
-def _gloo(lab: Lab, size: int) -> dict[str, Figure]:
-    return {"Gloo": Figure.of_samples(run_torch_peer("gloo_dense", RANKS, str(lab.seconds), str(size))[0])}
+def _gloo(runner: Lab, size: int) -> dict[str, Figure]:
+    return {"Gloo": Figure.of_samples(run_torch_peer("gloo_dense", RANKS, str(runner.seconds), str(size))[0])}
 
 
-def one_host(lab: Lab) -> Iterator[Comparison]:
-    small = lab.in_turn(partial(_ours_and_mpi, lab, 4096, "shm"))
+def one_host(runner: Lab) -> Iterator[Comparison]:
+    small = runner.in_turn(partial(_ours_and_mpi, runner, 4096, "shm"))
     yield Comparison("dense, one host, 4 KiB", small["ours"], MPI, small[MPI], within=1.5)
     for mebibytes in (1, 16, 100):
         size = mebibytes * MIB
-        figures = lab.in_turn(
-            partial(_ours_and_mpi, lab, size, "shm"), partial(_own_buffer, lab, size), partial(_bare_sum, lab, size)
+        figures = runner.in_turn(
+            partial(_ours_and_mpi, runner, size, "shm"),
+            partial(_own_buffer, runner, size),
+            partial(_bare_sum, runner, size),
         )
         case = f"dense, one host, {mebibytes} MiB"
         yield Comparison(case, figures["ours"], MPI, figures[MPI], times_better=3.5)
@@ -54,10 +57,10 @@ def one_host(lab: Lab) -> Iterator[Comparison]:
         yield Comparison(f"{case}, own buffer", figures["own"], MPI, figures[MPI], times_better=1.5)
 
 
-def over_tcp(lab: Lab) -> Iterator[Comparison]:
+def over_tcp(runner: Lab) -> Iterator[Comparison]:
     for mebibytes in (16, 100):
         size = mebibytes * MIB
-        figures = lab.in_turn(partial(_ours_and_mpi, lab, size, "tcp"), partial(_gloo, lab, size))
+        figures = runner.in_turn(partial(_ours_and_mpi, runner, size, "tcp"), partial(_gloo, runner, size))
         for peer in (MPI, "Gloo"):
             yield Comparison(f"dense, TCP, {mebibytes} MiB", figures["ours"], peer, figures[peer], times_better=1.2)
 
@@ -71,33 +74,35 @@ def _iperf3_bits_per_second(sender: Host, receiver: Host, seconds: float) -> flo
     return float(json.loads(output)["end"]["sum_received"]["bits_per_second"])
 
 
-def across_hosts(lab: Lab) -> Iterator[Comparison]:
+def across_hosts(runner: Lab) -> Iterator[Comparison]:
     size = 64 * MIB
 
     def ours(hosts: Sequence[Host]) -> dict[str, Figure]:
-        return {"ours": Figure.of_report(json.loads(lab.run_on_hosts(hosts, lab.bench("dense", f"--bytes={size}"))))}
+        output = runner.run_on_hosts(hosts, runner.bench("dense", f"--bytes={size}"))
+        return {"ours": Figure.of_report(json.loads(output))}
 
     def limit(hosts: Sequence[Host]) -> dict[str, Figure]:
-        """The time in which one stream carries what each link of a ring must."""
+        """The time that one TCP stream needs for the bytes that each link of a ring carries."""
         bits = 8 * size * 2 * (len(hosts) - 1) / len(hosts)
-        return {"iperf3": Figure.exactly(1e3 * bits / _iperf3_bits_per_second(hosts[0], hosts[1], lab.seconds), "ms")}
+        rate = _iperf3_bits_per_second(hosts[0], hosts[1], runner.seconds)
+        return {"iperf3": Figure.exactly(1e3 * bits / rate, "ms")}
 
     with bridged_hosts(4, rate="1gbit") as hosts:
-        figures = lab.in_turn(partial(ours, hosts), partial(limit, hosts))
+        figures = runner.in_turn(partial(ours, hosts), partial(limit, hosts))
     case = "dense, 4 hosts at 1 Gbit/s, 64 MiB"
     yield Comparison(case, figures["ours"], "iperf3's rate", figures["iperf3"], times_better=0.93)
 
 
-def growth(lab: Lab) -> Iterator[Comparison]:
-    """Both sizes are beyond the caches. Time is allowed a tenth for noise."""
+def growth(runner: Lab) -> Iterator[Comparison]:
+    """How time and memory grow with the buffer. Both sizes exceed the CPU's caches."""
 
     def measure(mebibytes: int, transport: str) -> dict[str, Figure]:
-        report = _report(lab, mebibytes * MIB, "--peer=none", transport=transport)
+        report = _report(runner, mebibytes * MIB, "--peer=none", transport=transport)
         memory = Figure.exactly(report["max_resident_bytes"] / MIB, "MiB")
         return {f"time {mebibytes}": Figure.of_report(report), f"memory {mebibytes}": memory}
 
     for transport in ("shm", "tcp"):
-        figures = lab.in_turn(partial(measure, 100, transport), partial(measure, 1000, transport))
+        figures = runner.in_turn(partial(measure, 100, transport), partial(measure, 1000, transport))
         for cost, most in (("time", 11), ("memory", 10)):
             case = f"dense, {transport}, {cost} at 1000 MiB"
             yield Comparison(case, figures[f"{cost} 1000"], "ours at 100 MiB", figures[f"{cost} 100"], within=most)

@@ -11,11 +11,11 @@ from comparison.lab import ROOT, Lab, RunFailed, mpirun
 from comparison.results import Comparison, Figure
 
 
-def _seconds_to_first_step(lab: Lab, job_file: str, data: Path, cache: str) -> Figure:
+def _seconds_to_first_step(runner: Lab, job_file: str, data: Path, cache: str) -> Figure:
     """From the launch until the first step has ended."""
     with tempfile.TemporaryDirectory() as out, tempfile.TemporaryFile("w+") as log:
         flags = [f"--data={data}", f"--cache={cache}", f"--out={out}", "--steps=1", "--eval-share=0"]
-        command = [*mpirun(RANKS), str(lab.program("worker")), str(ROOT / job_file), *flags]
+        command = [*mpirun(RANKS), str(runner.program("worker")), str(ROOT / job_file), *flags]
         metrics = Path(out) / "metrics.jsonl"
         start = time.monotonic()
         with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log) as job:
@@ -28,13 +28,11 @@ def _seconds_to_first_step(lab: Lab, job_file: str, data: Path, cache: str) -> F
     return Figure.exactly(seconds, "s")
 
 
-def new_and_indexed(lab: Lab, job_file: str, data: Path, what: str) -> Iterator[Comparison]:
+def new_and_indexed(runner: Lab, job_file: str, data: Path, what: str) -> Iterator[Comparison]:
     def twice() -> dict[str, Figure]:
         with tempfile.TemporaryDirectory() as cache:
-            return {case: _seconds_to_first_step(lab, job_file, data, cache) for case in ("new", "indexed")}
+            return {case: _seconds_to_first_step(runner, job_file, data, cache) for case in ("new", "indexed")}
 
-    figures = lab.in_turn(twice)
+    figures = runner.in_turn(twice)
     for case, limit in (("new", 10), ("indexed", 3)):
-        yield Comparison(
-            f"first step, {what}, {case}", figures[case], "the limit", Figure.exactly(limit, "s"), within=1
-        )
+        yield Comparison.without_peer(f"first step, {what}, {case}", figures[case], limit)

@@ -20,7 +20,7 @@ def scramble(value: Words) -> Words:
 
 
 def skewed_ids(rank: int, rows: int, count: int) -> torch.Tensor:
-    """Those of bench/collectives/skewed_lookups.h. The comparison checks that both sides end with the same number of rows."""
+    """The same ids as bench/collectives/skewed_lookups.h draws. The comparison checks that the row counts agree."""
     seed = scramble(np.array([rank], dtype=np.uint64))
     words = scramble(seed + np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15))
     unit = (words >> np.uint64(11)) * 2.0**-53

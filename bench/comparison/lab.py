@@ -20,7 +20,7 @@ from comparison.results import Figure
 
 ROOT = Path(__file__).resolve().parents[2]
 TIMEOUT_SECONDS = 900
-COORDINATOR_PORT = 7000  # Free, since the hosts are new.
+COORDINATOR_PORT = 7000  # Always free, since each host is a new network namespace.
 
 Command = Sequence[str | Path]
 
@@ -35,7 +35,7 @@ class Unavailable(Exception):
 
 @contextlib.contextmanager
 def _started(command: Command, variables: Mapping[str, str]) -> Iterator[Callable[[], str | None]]:
-    """Yields a function that gives the command's output once it has ended well, and None while it runs."""
+    """Yields a function that gives the command's output once it has exited with 0, and None while it runs."""
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         try:
             process = subprocess.Popen(
@@ -92,20 +92,9 @@ def _physical_cores() -> int:
 
 def mpirun(ranks: int, *, over_tcp: bool = False) -> list[str]:
     medium = ["self,tcp", "--mca", "btl_tcp_if_include", "lo"] if over_tcp else ["self,vader"]
-    crowded = ["--oversubscribe"] if ranks > _physical_cores() else []
-    return [
-        "mpirun",
-        "--allow-run-as-root",
-        *crowded,
-        "--mca",
-        "pml",
-        "ob1",
-        "--mca",
-        "btl",
-        *medium,
-        "-np",
-        str(ranks),
-    ]
+    oversubscribe = ["--oversubscribe"] if ranks > _physical_cores() else []
+    transport = ["--mca", "pml", "ob1", "--mca", "btl", *medium]
+    return ["mpirun", "--allow-run-as-root", *oversubscribe, *transport, "-np", str(ranks)]
 
 
 def run_torch_peer(module: str, ranks: int, *arguments: str, **variables: str) -> Any:
@@ -129,7 +118,10 @@ class Lab:
     seconds: float
 
     def program(self, name: str) -> Path:
-        return self.build / "bin" / name
+        path = self.build / "bin" / name
+        if not path.exists() and not (ROOT / "zoo").is_dir():
+            raise Unavailable(f"{name} needs the built-in models in zoo/")
+        return path
 
     def bench(self, *arguments: str) -> list[str | Path]:
         """The command of one rank of `lockstep bench`, on the CPU."""
@@ -144,6 +136,6 @@ class Lab:
         return "".join(outputs[1:])
 
     def in_turn(self, *contenders: Callable[[], Mapping[str, Figure]]) -> dict[str, Figure]:
-        """Lets the contenders take turns, so that a slow spell of the machine meets them all. Merges their figures."""
+        """Interleaves the contenders, so that a slow spell of the machine affects all alike. Merges their figures."""
         rounds = [{name: figure for run in contenders for name, figure in run().items()} for _ in range(self.rounds)]
         return {name: Figure.of_rounds([figures[name] for figures in rounds]) for name in rounds[0]}

@@ -31,13 +31,13 @@ def _write_classes(folder: Path, count: int, width: int, height: int) -> Path:
     return folder
 
 
-def start(lab: Lab) -> Iterator[Comparison]:
+def start(runner: Lab) -> Iterator[Comparison]:
     with tempfile.TemporaryDirectory() as folder:
-        yield from new_and_indexed(lab, JOB_FILE, _write_classes(Path(folder), MANY, 32, 32), f"{MANY:,} JPEGs")
+        yield from new_and_indexed(runner, JOB_FILE, _write_classes(Path(folder), MANY, 32, 32), f"{MANY:,} JPEGs")
 
 
-def _ours(lab: Lab, data: Path) -> dict[str, Figure]:
-    command = [lab.program("load_pictures"), data, data.parent / "cache"]
+def _ours(runner: Lab, data: Path) -> dict[str, Figure]:
+    command = [runner.program("load_pictures"), data, data.parent / "cache"]
     return {"ours": Figure.exactly(run_json([command], {"OMP_NUM_THREADS": "1"}), "ms")}
 
 
@@ -52,11 +52,12 @@ def _torchvision(data: Path) -> dict[str, Figure]:
     return {"theirs": Figure.exactly((time.monotonic() - start) * 1e3 / len(pictures), "ms")}
 
 
-def load(lab: Lab) -> Iterator[Comparison]:
+def load(runner: Lab) -> Iterator[Comparison]:
     for width, height, per_second in ((500, 375, 500), (4000, 3000, 10)):
+        count = max(CLASSES, round(per_second * runner.seconds))
         with tempfile.TemporaryDirectory() as folder:
-            data = _write_classes(Path(folder) / "data", max(CLASSES, round(per_second * lab.seconds)), width, height)
-            figures = lab.in_turn(partial(_ours, lab, data), partial(_torchvision, data))
+            data = _write_classes(Path(folder) / "data", count, width, height)
+            figures = runner.in_turn(partial(_ours, runner, data), partial(_torchvision, data))
         yield Comparison(
             f"load a JPEG of {width} x {height}", figures["ours"], "torchvision, Pillow", figures["theirs"]
         )

@@ -1,4 +1,4 @@
-"""Draws each comparison as a bar, with a mark at its target."""
+"""Draws each comparison as a bar."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,19 +8,14 @@ from matplotlib.figure import Figure
 
 from comparison.results import Comparison
 
-COLOURS = {True: "#3b7ea1", False: "#c4563c", None: "#999999"}
-
 
 def draw(results: Sequence[Comparison], machine: str, path: Path) -> None:
     figure = Figure(figsize=(10, 1.2 + 0.3 * len(results)), layout="constrained")
     axes = figure.add_subplot()
     rows = range(len(results))
-    axes.barh(rows, [one.advantage - 1 for one in results], left=1, color=[COLOURS[one.met] for one in results])
+    axes.barh(rows, [one.advantage - 1 for one in results], left=1, color="#3b7ea1")
     for row, one in enumerate(results):
-        clear_of_marks = max(one.advantage, one.least_advantage or 1, 1)
-        axes.text(1.04 * clear_of_marks, row, f"{one.advantage:.2f}x", va="center", fontsize=8)
-    targets = [(one.least_advantage, row) for row, one in enumerate(results) if one.least_advantage]
-    axes.scatter([x for x, _ in targets], [row for _, row in targets], s=120, marker="|", c="black", label="target")
+        axes.text(1.04 * max(one.advantage, 1), row, f"{one.advantage:.2f}x", va="center", fontsize=8)
     axes.axvline(1, color="#666666", linewidth=0.8)
     axes.set_yticks(rows, [f"{one.case}: against {one.against}" for one in results], fontsize=8)
     axes.invert_yaxis()
@@ -30,6 +25,5 @@ def draw(results: Sequence[Comparison], machine: str, path: Path) -> None:
     axes.margins(x=0.12, y=0.01)
     axes.set_xlabel("The other's cost over Lockstep's: further right is better")
     axes.set_title(machine, fontsize=10)
-    axes.legend(loc="best")
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "lockstep"}):
         figure.savefig(path, metadata={"Date": None})

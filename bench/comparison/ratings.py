@@ -36,13 +36,13 @@ def _measured(name: str, command: Command) -> dict[str, Figure]:
     return {name: Figure.exactly(time.perf_counter() - start, "s"), f"{name} memory": Figure.exactly(peak / MIB, "MiB")}
 
 
-def _ours(lab: Lab, name: str, flags: Sequence[str]) -> dict[str, Figure]:
+def _ours(runner: Lab, name: str, flags: Sequence[str]) -> dict[str, Figure]:
     with tempfile.TemporaryDirectory() as out:
-        worker: Command = [lab.program("worker"), "--model=two-tower", "--device=cpu", "--stop-at=1", f"--out={out}"]
+        worker: Command = [runner.program("worker"), "--model=two-tower", "--device=cpu", "--stop-at=1", f"--out={out}"]
         return _measured(name, ["sh", "-c", f'"$@"; [ $? = {STOPPED} ]', "sh", *worker, *flags])
 
 
-def load(lab: Lab) -> Iterator[Comparison]:
+def load(runner: Lab) -> Iterator[Comparison]:
     generator = np.random.default_rng(0)
 
     def draw(low: int, high: int | None = None) -> npt.NDArray[np.int64]:
@@ -60,11 +60,11 @@ def load(lab: Lab) -> Iterator[Comparison]:
             "10M ratings, 3M text ids": [f"--data={words}", "--dim=1"],  # Wider tables would outweigh the ratings.
         }
         peer = "import numpy, sys; numpy.loadtxt(sys.argv[1], int, delimiter=',', skiprows=1, usecols=(0, 1))"
-        figures = lab.in_turn(
-            *(partial(_ours, lab, name, flags) for name, flags in cases.items()),
+        figures = runner.in_turn(
+            *(partial(_ours, runner, name, flags) for name, flags in cases.items()),
             partial(_measured, "peer", [sys.executable, "-c", peer, numbers]),
         )
     yield Comparison("10M ratings", figures["10M ratings"], "numpy.loadtxt alone", figures["peer"])
     for name in cases:
-        yield Comparison(name, figures[name], "the limit", Figure.exactly(10, "s"), within=1)
-        yield Comparison(name, figures[f"{name} memory"], "the limit", Figure.exactly(1e9 / MIB, "MiB"), within=1)
+        yield Comparison.without_peer(name, figures[name], 10)
+        yield Comparison.without_peer(name, figures[f"{name} memory"], 1e9 / MIB)

@@ -1,9 +1,11 @@
-"""What a group of cases yields."""
+"""The results that a group of cases yields, and their lines in the table."""
 
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
+
+LIMIT = "the limit"
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Figure:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Ours beside theirs. The target is to be `times_better` than it, or `within` a factor of it, or neither."""
+    """Lockstep's figure beside another. `times_better` and `within` are regression thresholds, shown only by --json."""
 
     case: str
     ours: Figure
@@ -52,32 +54,36 @@ class Comparison:
     times_better: float | None = None
     within: float | None = None
 
+    @classmethod
+    def without_peer(cls, case: str, ours: Figure, limit: float) -> Self:
+        return cls(case, ours, LIMIT, Figure.exactly(limit, ours.unit), within=1)
+
+    @property
+    def has_peer(self) -> bool:
+        return self.against != LIMIT
+
     @property
     def advantage(self) -> float:
         return self.theirs.median / self.ours.median
 
     @property
-    def least_advantage(self) -> float | None:
-        return 1 / self.within if self.within else self.times_better
-
-    @property
     def ratio(self) -> float:
-        """The way round in which the target is stated."""
+        """Ours over theirs if the threshold is `within`, and otherwise theirs over ours."""
         return 1 / self.advantage if self.within else self.advantage
 
     @property
     def met(self) -> bool | None:
-        return None if self.least_advantage is None else self.advantage >= self.least_advantage
+        threshold = 1 / self.within if self.within else self.times_better
+        return None if threshold is None else self.advantage >= threshold
 
     def line(self) -> str:
-        target = f"<= {self.within:g}" if self.within else f">= {self.times_better:g}" if self.times_better else ""
-        verdict = {True: "met", False: "MISSED", None: ""}[self.met]
-        return _columns(self.case, self.ours, self.against, self.theirs, f"{self.ratio:.2f}x", target, verdict)
+        peer = (self.against, self.theirs, f"{self.advantage:.2f}x") if self.has_peer else ("", "", "")
+        return _columns(self.case, self.ours, *peer)
 
 
 def _columns(*cells: object) -> str:
-    widths = (38, 30, 24, 30, 7, 8, 0)
+    widths = (38, 30, 24, 30, 0)
     return " ".join(f"{cell!s:<{width}}" for cell, width in zip(cells, widths, strict=True)).rstrip()
 
 
-HEADING = _columns("case", "Lockstep: median (10%-90%)", "against", "median (10%-90%)", "ratio", "target", "")
+HEADING = _columns("case", "Lockstep: median (10%-90%)", "against", "median (10%-90%)", "theirs / ours")

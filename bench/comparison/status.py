@@ -1,11 +1,11 @@
-"""What it costs that a job accounts for its time and shows it."""
+"""The overhead of timing a job's phases and serving its status page."""
 
 import contextlib
 import http.client
 import socket
 import tempfile
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
@@ -60,24 +60,21 @@ def _train(name: str, worker: Command, watched: bool) -> dict[str, Figure]:
     }
 
 
-def overhead(lab: Lab) -> Iterator[Comparison]:
+def overhead(runner: Lab) -> Iterator[Comparison]:
     """All of the monitor's work falls between steps, with the writing of metrics, so that time bounds it from above.
 
-    Within a step there are only the readings of the clock, which `phase_clock` times by themselves.
+    Within a step the only cost is reading the clock, which the program `phase_clock` times separately.
     """
-    clock_ms = run_json([[lab.program("phase_clock")]])["step_ms"]
+    clock_ms = run_json([[runner.program("phase_clock")]])["step_ms"]
     with tempfile.TemporaryDirectory() as data:
-        workers: dict[str, Sequence[str | Path]] = {
-            "cifar-cnn": [lab.program("worker"), *workloads.cnn_flags(Path(data)), f"--batch={RANKS * CNN_BATCH}"],
-            "two-tower": [
-                lab.program("two_tower_worker"),
-                *workloads.two_tower_flags(Path(data), ROWS),
-                "--batch=1024",
-            ],
+        cnn, two_tower = workloads.cnn_flags(Path(data)), workloads.two_tower_flags(Path(data), ROWS)
+        workers: dict[str, Command] = {
+            "cifar-cnn": [runner.program("worker"), *cnn, f"--batch={RANKS * CNN_BATCH}"],
+            "two-tower": [runner.program("two_tower_worker"), *two_tower, "--batch=1024"],
         }
         for model, flags in workers.items():
-            worker = [*flags, "--device=cpu", *SAME_FOR_ALL, f"--steps={round(STEPS_A_SECOND[model] * lab.seconds)}"]
-            figures = lab.in_turn(partial(_train, "watched", worker, True), partial(_train, "off", worker, False))
+            worker = [*flags, "--device=cpu", *SAME_FOR_ALL, f"--steps={round(STEPS_A_SECOND[model] * runner.seconds)}"]
+            figures = runner.in_turn(partial(_train, "watched", worker, True), partial(_train, "off", worker, False))
             cost = Figure.exactly(figures["watched, between steps"].median + clock_ms, "ms")
             yield Comparison(f"{model}, accounting and logs", cost, "the whole step", figures["watched"], 100)
             yield Comparison(f"{model} step, page watched", figures["watched"], "ours with it off", figures["off"])

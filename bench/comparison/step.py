@@ -57,8 +57,8 @@ def _scratch() -> Iterator[Path]:
         yield Path(folder)
 
 
-def _steps(lab: Lab, per_second: int) -> int:
-    return WARM_UP_STEPS + max(10, round(per_second * lab.seconds))
+def _steps(runner: Lab, per_second: int) -> int:
+    return WARM_UP_STEPS + max(10, round(per_second * runner.seconds))
 
 
 def _train(worker: Command, ranks: int = RANKS) -> Trained:
@@ -81,33 +81,33 @@ def _require_same_loss(figures: dict[str, Figure], *peers: str) -> None:
             raise RunFailed(f"{peer} ends with the loss {figures[f'{peer} loss'].median}, and Lockstep with {ours}")
 
 
-def _cnn(lab: Lab, data: Path, workers: int = RANKS, device: str = "cpu") -> list[str | Path]:
-    length = [f"--batch={workers * CNN_BATCH}", f"--steps={_steps(lab, 15)}"]
-    return [lab.program("worker"), f"--device={device}", *SAME_FOR_ALL, *workloads.cnn_flags(data), *length]
+def _cnn(runner: Lab, data: Path, workers: int = RANKS, device: str = "cpu") -> list[str | Path]:
+    length = [f"--batch={workers * CNN_BATCH}", f"--steps={_steps(runner, 15)}"]
+    return [runner.program("worker"), f"--device={device}", *SAME_FOR_ALL, *workloads.cnn_flags(data), *length]
 
 
-def _two_tower(lab: Lab, data: Path, rows: int, batch: int, steps: int) -> list[str | Path]:
+def _two_tower(runner: Lab, data: Path, rows: int, batch: int, steps: int) -> list[str | Path]:
     flags = [*SAME_FOR_ALL, *workloads.two_tower_flags(data, rows), f"--batch={batch}", f"--steps={steps}"]
-    return [lab.program("two_tower_worker"), "--device=cpu", *flags]
+    return [runner.program("two_tower_worker"), "--device=cpu", *flags]
 
 
-def _unconnected(lab: Lab, data: Path) -> dict[str, Figure]:
-    """Two jobs of one, side by side. Their joint throughput is that of the harmonic mean of their times."""
+def _unconnected(runner: Lab, data: Path) -> dict[str, Figure]:
+    """Two single-worker jobs, side by side. Their joint throughput is that of the harmonic mean of their times."""
     with _scratch() as out:
         cores = sorted(os.sched_getaffinity(0))
         pinned = [["taskset", "-c", str(cores[job % len(cores)])] for job in range(RANKS)]
-        run_together([[*pinned[job], *_cnn(lab, data, 1), f"--out={out / str(job)}"] for job in range(RANKS)])
+        run_together([[*pinned[job], *_cnn(runner, data, 1), f"--out={out / str(job)}"] for job in range(RANKS)])
         each = [Trained.in_folder(out / str(job)).times[WARM_UP_STEPS:] for job in range(RANKS)]
     return {"unconnected": Figure.of_samples([statistics.harmonic_mean(step) for step in zip(*each, strict=True)])}
 
 
-def cnn(lab: Lab) -> Iterator[Comparison]:
+def cnn(runner: Lab) -> Iterator[Comparison]:
     with _scratch() as data:
-        worker = _cnn(lab, data)
+        worker = _cnn(runner, data)
         length = [str(flag) for flag in worker[-2:]]
-        figures = lab.in_turn(
+        figures = runner.in_turn(
             lambda: _train(worker).figures("ours"),
-            partial(_unconnected, lab, data),
+            partial(_unconnected, runner, data),
             lambda: _train([*worker, "--exact"]).figures("exact"),
             lambda: _ddp("cifar-cnn", *length).figures("DDP"),
             lambda: _ddp("cifar-cnn", *length, tuned=True).figures("tuned DDP"),
@@ -121,19 +121,19 @@ def cnn(lab: Lab) -> Iterator[Comparison]:
     yield Comparison("cifar-cnn, peak memory", figures["ours memory"], "DDP", figures["DDP memory"], within=1)
 
 
-def two_tower(lab: Lab) -> Iterator[Comparison]:
-    steps = _steps(lab, 30)
+def two_tower(runner: Lab) -> Iterator[Comparison]:
+    steps = _steps(runner, 30)
 
     def ours(name: str, rows: int, batch: int) -> dict[str, Figure]:
         with _scratch() as data:
-            return _train(_two_tower(lab, data, rows, batch, steps)).figures(name)
+            return _train(_two_tower(runner, data, rows, batch, steps)).figures(name)
 
     def ddp(batch: int) -> dict[str, Figure]:
         return _ddp("two-tower", f"--batch={batch}", f"--steps={steps}", f"--rows={ROWS}").figures("DDP")
 
     for batch in (4096, 2048):
         smaller = [partial(ours, "small", ROWS // 10, batch)] if batch == 2048 else []
-        figures = lab.in_turn(partial(ours, "ours", ROWS, batch), partial(ddp, batch), *smaller)
+        figures = runner.in_turn(partial(ours, "ours", ROWS, batch), partial(ddp, batch), *smaller)
         _require_same_loss(figures, "DDP")
         yield Comparison(f"two-tower step, batch {batch}", figures["ours"], "DDP", figures["DDP"], times_better=2.5)
     yield Comparison("two-tower, peak memory", figures["ours memory"], "DDP", figures["DDP memory"], within=1)
@@ -142,48 +142,41 @@ def two_tower(lab: Lab) -> Iterator[Comparison]:
     yield Comparison("two-tower, memory at 1M rows", *memory, within=10)
 
 
-def overlap(lab: Lab) -> Iterator[Comparison]:
+def overlap(runner: Lab) -> Iterator[Comparison]:
     """What a slow link adds to a step, against what the gradient's all-reduce takes on that link by itself."""
 
-    def step_across(name: str, rate: str | None) -> dict[str, Figure]:
-        with _scratch() as folder, bridged_hosts(RANKS, rate) as hosts:
-            lab.run_on_hosts(hosts, [*_cnn(lab, folder), f"--out={folder / 'out'}"])
-            return Trained.in_folder(folder / "out").figures(name)
+    def across_hosts() -> dict[str, Figure]:
+        with _scratch() as folder, bridged_hosts(RANKS, "1gbit") as hosts:
+            runner.run_on_hosts(hosts, [*_cnn(runner, folder), f"--out={folder / 'out'}"])
+            return Trained.in_folder(folder / "out").figures("shaped")
 
     def all_reduce() -> dict[str, Figure]:
         with bridged_hosts(RANKS, "1gbit") as hosts:
-            report = json.loads(lab.run_on_hosts(hosts, lab.bench("dense", f"--bytes={4 * CNN_PARAMETERS}")))
+            report = json.loads(runner.run_on_hosts(hosts, runner.bench("dense", f"--bytes={4 * CNN_PARAMETERS}")))
         return {"all-reduce": Figure.of_report(report)}
 
     with _scratch() as data:
-        figures = lab.in_turn(
-            partial(step_across, "shaped", "1gbit"), lambda: _train(_cnn(lab, data)).figures("one host"), all_reduce
-        )
+        figures = runner.in_turn(across_hosts, lambda: _train(_cnn(runner, data)).figures("one host"), all_reduce)
     case = "cifar-cnn, 2 hosts at 1 Gbit/s"
     yield Comparison(case, figures["shaped"], "ours on one host", figures["one host"])
     added = Figure.exactly(max(0.1, figures["shaped"].median - figures["one host"].median), "ms")
     yield Comparison("the time that the link adds", added, "its all-reduce alone", figures["all-reduce"], within=0.3)
 
 
-def balance(lab: Lab) -> Iterator[Comparison]:
+def balance(runner: Lab) -> Iterator[Comparison]:
     """A busy loop on one worker's core halves that worker's speed."""
     cores = sorted(os.sched_getaffinity(0))
     if len(cores) < RANKS:
         raise Unavailable("it needs two cores")
-    settling = 22  # Steps in which the gap is noticed and the cut refined.
-    pin = [
-        "sh",
-        "-c",
-        f'core={cores[0]}; [ "$OMPI_COMM_WORLD_RANK" = 0 ] || core={cores[1]}; exec taskset -c $core "$@"',
-        "sh",
-    ]
+    settling = 22  # The steps that it takes to notice the gap and rebalance.
+    pin = f'core={cores[0]}; [ "$OMPI_COMM_WORLD_RANK" = 0 ] || core={cores[1]}; exec taskset -c $core "$@"'
     busy = ["taskset", "-c", str(cores[1]), "sh", "-c", "while :; do :; done"]
     with _scratch() as data, subprocess.Popen(busy) as loop:
         try:
-            worker = [*pin, *_cnn(lab, data)[:-1]]
-            figures = lab.in_turn(
-                lambda: _train([*worker, f"--steps={settling + _steps(lab, 10)}"]).figures("by speed", settling),
-                lambda: _train([*worker, f"--steps={_steps(lab, 10)}", "--no-balance"]).figures("even"),
+            worker: Command = ["sh", "-c", pin, "sh", *_cnn(runner, data)[:-1]]
+            figures = runner.in_turn(
+                lambda: _train([*worker, f"--steps={settling + _steps(runner, 10)}"]).figures("by speed", settling),
+                lambda: _train([*worker, f"--steps={_steps(runner, 10)}", "--no-balance"]).figures("even"),
             )
         finally:
             loop.kill()
@@ -191,12 +184,12 @@ def balance(lab: Lab) -> Iterator[Comparison]:
     yield Comparison(case, figures["by speed"], "an even split", figures["even"], times_better=1.3)
 
 
-def saving(lab: Lab) -> Iterator[Comparison]:
+def saving(runner: Lab) -> Iterator[Comparison]:
     rows, saves, apart = 490_000, 2, 300  # The two tables and their Adagrad sums make 502 MB.
 
     def ours() -> dict[str, Figure]:
         with _scratch() as data:
-            worker = _two_tower(lab, data, rows, 1024, saves * apart + 1)
+            worker = _two_tower(runner, data, rows, 1024, saves * apart + 1)
             summary = _train([*worker, f"--checkpoint-every={apart}"], ranks=1).summary
         return {"ours": Figure.exactly(1e3 * summary["ranks"][0]["seconds"]["saving"] / saves, "ms")}
 
@@ -209,21 +202,21 @@ def saving(lab: Lab) -> Iterator[Comparison]:
             times.append(1e3 * (time.perf_counter() - start))
         return {"copy": Figure.of_samples(times)}
 
-    figures = lab.in_turn(ours, copy)
+    figures = runner.in_turn(ours, copy)
     yield Comparison("the pause for a 500 MB checkpoint", figures["ours"], "one copy", figures["copy"], within=1.2)
 
 
-def on_gpus(lab: Lab) -> Iterator[Comparison]:
+def on_gpus(runner: Lab) -> Iterator[Comparison]:
     """DDP on NCCL refuses sparse gradients, so there is no peer for two-tower."""
     cards = int(run_together([[sys.executable, "-c", "import torch; print(torch.cuda.device_count())"]])[0])
     if cards == 0:
         raise Unavailable("there is no GPU")
     with _scratch() as data:
-        *worker, batch, _ = _cnn(lab, data, cards, "cuda")
-        length = [str(batch), f"--steps={_steps(lab, 200)}"]
+        *worker, batch, _ = _cnn(runner, data, cards, "cuda")
+        length = [str(batch), f"--steps={_steps(runner, 200)}"]
         # PyTorch's convolutions use TF32 by default.
         worker += [*length, "--tf32"]
-        figures = lab.in_turn(
+        figures = runner.in_turn(
             lambda: _train(worker, cards).figures("ours"),
             lambda: _train([*worker, "--cuda-graphs", "--cudnn-autotune"], cards).figures("graphs"),
             lambda: _ddp("cifar-cnn", *length, ranks=cards, backend="nccl").figures("DDP"),

@@ -1,4 +1,4 @@
-"""What the peers that run on PyTorch share. `lab.run_torch_peer` starts them."""
+"""What the peers that run on PyTorch share. `run_torch_peer` starts them."""
 
 import contextlib
 import os
