@@ -1,1 +1,1 @@
-"""Lockstep's programs and shared libraries. They are apart from `lockstep`, whose import takes seconds."""
+"""Lockstep's programs and shared libraries. A separate package, since importing `lockstep` takes seconds."""

@@ -12,7 +12,7 @@ from typing import NamedTuple
 class Torch(NamedTuple):
     root: str
     version: str  # Without a local part such as +cu130.
-    cuda: str  # This and the paths below are empty where there is none.
+    cuda: str  # This and the paths below are empty if that part is not installed.
     nvcc: str
     cudart: str
     nccl: str

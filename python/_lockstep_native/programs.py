@@ -1,4 +1,4 @@
-"""The wheel's commands. Only Python knows where its torch is, so each asks, and then becomes the real program."""
+"""The wheel's commands. Each finds torch's libraries, which only Python can locate, and execs the real program."""
 
 import os
 import signal

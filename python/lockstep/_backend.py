@@ -10,7 +10,7 @@ from lockstep import _core
 
 
 def _choice(variable: str, *allowed: str) -> str:
-    """The first is the default."""
+    """Reads an environment variable. The first allowed value is the default."""
     value = os.environ.get(variable) or allowed[0]
     if value not in allowed:
         raise ValueError(f"{variable} is {value!r}; it may be {' or '.join(map(repr, allowed))}")
@@ -24,6 +24,6 @@ def _create(store: Store, rank: int, size: int, timeout: timedelta) -> object:
 
 
 def register() -> None:
-    """Also the package's entry point, which torch calls after the import has done so."""
+    """May run twice: on import, and when torch calls it as the package's entry point."""
     if "lockstep" not in dist.Backend.backend_list:
         dist.Backend.register_backend("lockstep", _create, devices=["cpu", "cuda"])  # type: ignore[arg-type]

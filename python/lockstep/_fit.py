@@ -20,8 +20,8 @@ from lockstep._fit_data import Cost
 from lockstep._fit_errors import STOPPED, Failed, Stopped
 from lockstep._fit_loaders import Collate, Loaders
 from lockstep._fit_model import name_of
-from lockstep._fit_parameters import noticing_data
-from lockstep._fit_state import process_state_kept
+from lockstep._fit_parameter_hooks import tracking_data_access
+from lockstep._fit_process_state import preserving_process_state
 from lockstep._fit_task import Script, Task
 from lockstep._fit_types import Callback, Gather, MapStyleData, Measure, Result, Settings
 
@@ -63,9 +63,9 @@ def fit(
         callbacks: Called after each step and each evaluation.
         optimizer: The name of a built-in one, or the script's own.
         scheduler: Of the script's own optimizers. Stepped after every update; ReduceLROnPlateau after evaluations.
-        tables: Patterns for parameters with sparse gradients, beside those of `Embedding(sparse=True)` and its kin.
-        constant_buffers: Patterns for buffers that forward never changes, and that so need no averaging.
-        averaged_buffers: Patterns for buffers whose average over micro-batches is right, whatever the trainer finds.
+        tables: Patterns for parameters with sparse gradients, beside those of sparse `Embedding` and `EmbeddingBag`.
+        constant_buffers: Patterns for buffers that forward never changes, which therefore need no averaging.
+        averaged_buffers: Patterns for buffers that are safe to average over micro-batches, and need no check.
         on_host: Keys, positions or attributes of a batch whose tensors stay on the CPU, such as lengths.
         argv: A job file and flags as `worker` takes them, which override the keywords: `sys.argv[1:]`, say.
         settings: The flags of `worker`, with underscores. None leaves one at its default.
@@ -74,12 +74,12 @@ def fit(
         Stopped: A signal, `stop_at` or a lost worker stopped the run.
         Failed: The job failed, and has said why.
     """
-    keywords = {key: _spelled(value) for key, value in settings.items() if value is not None}
+    keywords = {key: _to_text(value) for key, value in settings.items() if value is not None}
     optimizers: list[Optimizer] = []
     if isinstance(optimizer, str):
-        keywords["optimizer"] = _spelled(optimizer)
+        keywords["optimizer"] = _to_text(optimizer)
     else:
-        optimizers = _listed(optimizer)
+        optimizers = _as_list(optimizer)
     script = Script(
         module=model,
         data=data,
@@ -87,9 +87,9 @@ def fit(
         loss=loss,
         metrics=metrics,
         cost=cost,
-        callbacks=_listed(callbacks),
+        callbacks=_as_list(callbacks),
         optimizers=optimizers,
-        schedulers=_listed(scheduler),
+        schedulers=_as_list(scheduler),
         tables=tables,
         constant_buffers=constant_buffers,
         averaged_buffers=averaged_buffers,
@@ -109,23 +109,23 @@ def _run(script: Script, keywords: dict[str, bytes], argv: list[bytes]) -> tuple
 
     def make_task(**settings: Any) -> Task:
         nonlocal task
-        task = Task(script, loaders, reached, **settings)
+        task = Task(script, loaders, accessed, **settings)
         return task
 
     sources = [script.data] if script.eval_data is None else [script.data, script.eval_data]
     with (
         Loaders(sources, script.collate, script.on_host) as loaders,
-        process_state_kept(),
+        preserving_process_state(),
         torch.enable_grad(),
-        noticing_data() as reached,
+        tracking_data_access() as accessed,
     ):
         status = _worker().run(name_of(script.module), keywords, argv, bool(script.optimizers), make_task)
     if task is None:
         return status, None
-    with contextlib.suppress(torch.AcceleratorError):  # The card has failed, and that has been said.
+    with contextlib.suppress(torch.AcceleratorError):  # The GPU has failed, which is already reported.
         task.model.separate_buffers()
-        if task.card_state:
-            torch.cuda.set_rng_state(*task.card_state)
+        if task.gpu_rng_state:
+            torch.cuda.set_rng_state(*task.gpu_rng_state)
     return status, task.result
 
 
@@ -133,17 +133,17 @@ def _run(script: Script, keywords: dict[str, bytes], argv: list[bytes]) -> tuple
 def _worker() -> _core.Worker:
     """One for the process, because MPI can start only once."""
     worker = _core.Worker()
-    atexit.register(lambda: worker.close(hasattr(sys, "last_value")))  # Which an uncaught exception sets.
+    atexit.register(lambda: worker.close(hasattr(sys, "last_value")))  # An uncaught exception sets that.
     return worker
 
 
-def _spelled(value: object) -> bytes:
+def _to_text(value: object) -> bytes:
     if isinstance(value, bool):
         return b"true" if value else b"false"
     return os.fsencode(value if isinstance(value, os.PathLike) else str(value))
 
 
-def _listed(items: ItemT | Sequence[ItemT] | None) -> list[ItemT]:
+def _as_list(items: ItemT | Sequence[ItemT] | None) -> list[ItemT]:
     if items is None:
         return []
     return list(items) if isinstance(items, Sequence) else [items]

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.nn.utils.rnn import PackedSequence
 
-from lockstep._fit_errors import Refusal
+from lockstep._fit_errors import InputError
 
 Field = str | int
 
@@ -40,9 +40,9 @@ class _Unpacker(pickle.Unpickler):
 
 
 def pack(batch: Any, indices: list[int], on_host: Collection[Field]) -> list[torch.Tensor]:
-    """The batch's tensors, then which of them stay on the host, then the pickle."""
+    """Returns the batch's tensors, then a mask of those that stay on the host, then the pickle."""
     structure = io.BytesIO()
-    packer = _Packer(structure, {id(leaf) for field in on_host for leaf in _leaves(_field_of(batch, field))})
+    packer = _Packer(structure, {id(leaf) for field in on_host for leaf in leaves(_field_of(batch, field))})
     packer.dump((batch, indices))
     stays = torch.tensor(packer.stays, dtype=torch.bool, device="cpu")
     return [*packer.tensors, stays, torch.frombuffer(structure.getbuffer(), dtype=torch.uint8).clone()]
@@ -58,14 +58,14 @@ def _field_of(batch: Any, field: Field) -> Any:
     try:
         return batch[field] if isinstance(batch, Mapping) or isinstance(field, int) else getattr(batch, field)
     except (AttributeError, LookupError, TypeError):
-        raise Refusal(
+        raise InputError(
             f"`on_host` has {field!r}, which is no key, position or attribute of a batch, here a {type(batch).__name__}"
         ) from None
 
 
-def _leaves(value: Any) -> Iterator[Any]:
+def leaves(value: Any) -> Iterator[Any]:
     if isinstance(value, Mapping | list | tuple):
         for part in value.values() if isinstance(value, Mapping) else value:
-            yield from _leaves(part)
+            yield from leaves(part)
     else:
         yield value

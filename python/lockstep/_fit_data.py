@@ -11,8 +11,8 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset
 
 from lockstep import _core
-from lockstep._fit_batches import unpack
-from lockstep._fit_errors import Refusal, Warn
+from lockstep._fit_batches import leaves, unpack
+from lockstep._fit_errors import InputError, Warn
 from lockstep._fit_types import MapStyleData
 
 Cost = Callable[[int], float] | Sequence[float] | torch.Tensor
@@ -23,18 +23,18 @@ _PROBED_VALUES = 61  # Of each tensor.
 
 @dataclass(frozen=True)
 class Data:
-    source: int  # Which of the loaders' data sets.
+    source: int  # The index of the data set among the loaders' sources.
     size: int
     fingerprint: int
-    indices: torch.Tensor | None = None  # If this is a part of that set.
+    indices: torch.Tensor | None = None  # Set if this is a subset of it.
     costs: torch.Tensor | None = None
 
 
-def survey(name: str, data: MapStyleData, source: int, pool: _core.LoaderPool, warn: Warn) -> Data:
+def describe_data(name: str, data: MapStyleData, source: int, pool: _core.LoaderPool, warn: Warn) -> Data:
     size = _checked_size(name, data)
     if isinstance(declared := getattr(data, "fingerprint", None), str | int):
         return Data(source, size, _hash(str(declared)))
-    first, second = (_probe(pool, source, size) for _ in range(2))
+    first, second = (_fingerprint(pool, source, size) for _ in range(2))
     if first == second:
         return Data(source, size, first)
     warn(
@@ -48,10 +48,10 @@ def with_costs(data: Data, cost: Cost) -> Data:
     values = [float(cost(index)) for index in range(data.size)] if callable(cost) else cost
     costs = torch.as_tensor(values, dtype=torch.float64, device="cpu").contiguous()
     if costs.shape != (data.size,):
-        raise Refusal(f"`cost` has the shape {list(costs.shape)}; give one number for each of {data.size} samples")
+        raise InputError(f"`cost` has the shape {list(costs.shape)}; give one number for each of {data.size} samples")
     if len(wrong := (~(costs.isfinite() & (costs > 0))).nonzero()):
         index = int(wrong[0])
-        raise Refusal(f"`cost` is {float(costs[index])} for sample {index}; it must be a positive number")
+        raise InputError(f"`cost` is {float(costs[index])} for sample {index}; it must be a positive number")
     return replace(data, costs=costs)
 
 
@@ -65,59 +65,57 @@ def split(data: Data, share: float, seed: int) -> tuple[Data, Data]:
 
 def _checked_size(name: str, data: object) -> int:
     if isinstance(data, DataLoader):
-        raise Refusal(f"`{name}` is a DataLoader. Pass its .dataset, and its batch size and collate_fn as keywords.")
+        raise InputError(f"`{name}` is a DataLoader. Pass its .dataset, and its batch size and collate_fn as keywords.")
     if isinstance(data, str | bytes | os.PathLike):
-        raise Refusal(
+        raise InputError(
             f"`{name}` is the path {os.fsdecode(data)!r}. Pass a data set that reads it, with __len__ and __getitem__."
         )
     if isinstance(data, Mapping) and data and 0 not in data:
-        raise Refusal(
+        raise InputError(
             f"`{name}` is a {type(data).__name__} with the key {next(iter(data))!r}, but samples go by number. "
             "Pass one of its data sets, or join them with ConcatDataset; if it holds columns, pass StackDataset(**it)."
         )
     if isinstance(data, IterableDataset) or not (hasattr(data, "__len__") and hasattr(data, "__getitem__")):
-        raise Refusal(
+        raise InputError(
             f"`{name}` is a {type(data).__name__}, which cannot be read by index, as resuming and redoing a step need. "
             "Give it __len__ and __getitem__ (over a list of files or offsets, say), or keep your own loop with "
             'init_process_group("lockstep").'
         )
     if (size := len(data)) == 0:
-        raise Refusal(f"`{name}` is empty")
+        raise InputError(f"`{name}` is empty")
     return size
 
 
-def _probe(pool: _core.LoaderPool, source: int, size: int) -> int:
-    """Hashes a little of a few samples. Floats are rounded, since an augmentation's last bits differ between hosts."""
+def _fingerprint(pool: _core.LoaderPool, source: int, size: int) -> int:
+    """Hashes some values of a few samples. Floats are rounded, since augmentation's last bits differ between hosts."""
     indices = sorted({(size - 1) * place // (_PROBED_SAMPLES - 1) for place in range(_PROBED_SAMPLES)})
     seen: list[object] = []
     for index in indices:
         if not (packed := pool.load(source, [(index, index)])):
             continue
         *tensors, _, structure = packed
-        seen += [_glimpse(tensor) for tensor in tensors]
-        seen += _other_leaves(unpack(tensors, ctypes.string_at(structure.data_ptr(), structure.numel()))[0])
+        seen += [_some_values(tensor) for tensor in tensors]
+        seen += _non_tensor_values(unpack(tensors, ctypes.string_at(structure.data_ptr(), structure.numel()))[0])
     return _hash(ascii(seen))
 
 
-def _glimpse(tensor: torch.Tensor) -> object:
+def _some_values(tensor: torch.Tensor) -> object:
     values = tensor.flatten()[:: max(1, tensor.numel() // _PROBED_VALUES)]
     return tuple(tensor.shape), (values.bfloat16() if values.is_floating_point() else values).tolist()
 
 
-def _other_leaves(value: Any) -> Iterator[object]:
-    if isinstance(value, Mapping | list | tuple):
-        for part in value.values() if isinstance(value, Mapping) else value:
-            yield from _other_leaves(part)
-    elif isinstance(value, str):
-        yield str(value).rpartition("/")[2]  # It may be a path, and the data may move.
-    elif isinstance(value, bytes):
-        yield bytes(value)
-    elif isinstance(value, int):
-        yield int(value)
-    elif isinstance(value, float):
-        yield _glimpse(torch.tensor(float(value), device="cpu"))
-    elif hasattr(value, "__array_interface__") and hasattr(value, "flat"):
-        yield from _other_leaves(value.flat[:: max(1, value.size // _PROBED_VALUES)].tolist())
+def _non_tensor_values(batch: Any) -> Iterator[object]:
+    for value in leaves(batch):
+        if isinstance(value, str):
+            yield str(value).rpartition("/")[2]  # It may be a path, and the data may move.
+        elif isinstance(value, bytes):
+            yield bytes(value)
+        elif isinstance(value, int):
+            yield int(value)
+        elif isinstance(value, float):
+            yield _some_values(torch.tensor(float(value), device="cpu"))
+        elif hasattr(value, "__array_interface__") and hasattr(value, "flat"):
+            yield from _non_tensor_values(value.flat[:: max(1, value.size // _PROBED_VALUES)].tolist())
 
 
 def _hash(words: str) -> int:

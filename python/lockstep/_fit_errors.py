@@ -1,4 +1,4 @@
-"""How `fit` ends other than well, and how an exception reaches the trainer."""
+"""The exceptions of `fit`, and how a Python exception is described to the C++ trainer."""
 
 import traceback
 from collections.abc import Callable
@@ -23,7 +23,7 @@ class Stopped(SystemExit):
     """A signal, `stop_at` or a lost worker stopped the run, which is saved. `code` is 75: run the command again."""
 
 
-class Refusal(Exception):
+class InputError(Exception):
     """What `fit` was given cannot be trained. The message says what to do, and is shown without a traceback."""
 
 
@@ -40,12 +40,12 @@ class BadSample(Exception):
 
 
 def describe(error: BaseException, trace: TracebackType | None) -> tuple[str, str]:
-    """The kind of failure, and its text."""
+    """Returns the kind of failure, by which python/src/fit/call_python.h picks a C++ exception, and its message."""
     heading = "Python code raised an exception."
     if isinstance(error, SampleFailure) and (cause := error.__cause__):
         heading, error, trace = str(error), cause, cause.__traceback__
-    if isinstance(error, Refusal):
-        kind, message = "refusal", str(error)
+    if isinstance(error, InputError):
+        kind, message = "input", str(error)
     elif isinstance(error, BadSample):
         kind, message = "bad sample", str(error)
     elif isinstance(error, torch.OutOfMemoryError | MemoryError):

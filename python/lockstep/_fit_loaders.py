@@ -1,8 +1,8 @@
 """The processes that run a script's `__getitem__` and collate function.
 
-Seeding a sample in a thread would disturb the model's dropout, hence processes. They are forked, so that any data set
-works, and before MPI, gRPC or CUDA start threads. How many are wanted is known only after that, so one is forked early
-and forks the others on request. It also ends them, as soon as the trainer's end of its socket closes.
+They are processes because seeding a sample in a thread would disturb the model's dropout. They are forked, so that any
+data set works, and that must happen before MPI, gRPC or CUDA start threads. Their number is known only later, so a
+supervisor is forked early and forks the loaders on request. It kills them when the trainer closes its socket.
 """
 
 import contextlib
@@ -22,7 +22,7 @@ import torch
 from lockstep import _core
 from lockstep._fit_batches import Field, pack
 from lockstep._fit_errors import BadSample, SampleFailure
-from lockstep._fit_state import seed_random_and_numpy
+from lockstep._fit_process_state import seed_random_and_numpy
 from lockstep._fit_types import MapStyleData
 
 Collate = Callable[[list[Any]], Any]
@@ -30,13 +30,13 @@ Collate = Callable[[list[Any]], Any]
 _SKIP, _FAIL = b"s", b"f"  # What a new loader does about a sample that raises an exception.
 
 
-def _fork(life: Callable[[], None]) -> int:
+def _fork(body: Callable[[], None]) -> int:
     """The child never returns, and runs none of the script's exit handlers."""
     _flush()
     if child := os.fork():
         return child
     try:
-        life()
+        body()
     except BaseException:
         traceback.print_exc()
     finally:
@@ -51,7 +51,7 @@ def _flush() -> None:
 
 
 def _reopen_files() -> None:
-    """A forked process shares each open file's position with its kin, so one's seek would move another's read."""
+    """A forked process shares each open file's position with the others, so each loader opens its files again."""
     streams = set()
     for descriptor in (1, 2):
         with contextlib.suppress(OSError):
@@ -60,7 +60,7 @@ def _reopen_files() -> None:
         try:
             status, flags = os.fstat(descriptor), fcntl.fcntl(descriptor, fcntl.F_GETFL)
         except OSError:
-            continue  # The listing's own.
+            continue  # This was the descriptor that listdir used.
         if not stat.S_ISREG(status.st_mode) or flags & (os.O_WRONLY | os.O_PATH) or status[1:3] in streams:
             continue
         path = f"/proc/self/fd/{descriptor}"
@@ -95,8 +95,8 @@ class Loaders:
             os.waitpid(self._supervisor, 0)
 
     def start(self, count: int, skips_bad_samples: bool) -> _core.LoaderPool:
-        """By now the worker has moved to the cores near its card, and the loaders follow it."""
-        with contextlib.suppress(OSError):  # A refusal costs only speed.
+        """The loaders get the worker's CPU affinity, which by now is the cores near its GPU."""
+        with contextlib.suppress(OSError):  # A failure costs only speed.
             os.sched_setaffinity(self._supervisor, os.sched_getaffinity(0))
         sockets = []
         for _ in range(count):

@@ -12,7 +12,7 @@ from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
 
 from lockstep import _core
-from lockstep._fit_errors import Refusal, Warn
+from lockstep._fit_errors import InputError, Warn
 
 _SAVED_TYPES = {
     *(torch.float64, torch.float32, torch.float16, torch.bfloat16),
@@ -56,7 +56,7 @@ class Model:
         saved: list[Parameter | Buffer] = [*self.parameters, *self.buffers]
         for each in saved:
             if each.tensor.dtype not in _SAVED_TYPES or each.tensor.layout != torch.strided:
-                raise Refusal(
+                raise InputError(
                     f"{each.name!r} is {each.tensor.dtype}, {each.tensor.layout}, which a checkpoint cannot hold. "
                     "If it never changes, register it as a buffer with persistent=False."
                 )
@@ -68,7 +68,7 @@ class Model:
         module.train()
         for part in held.values():
             part.training = False
-        if idle := [name for name, part in held.items() if _is_switched_off(part)]:
+        if idle := [name for name, part in held.items() if _loses_training_features(part)]:
             warn(
                 f"{_some(_outermost(idle, held))} came in evaluation mode and will stay in it, so dropout and gradient "
                 "checkpointing are off there. from_pretrained leaves a model so. Unless you mean it, call "
@@ -76,7 +76,7 @@ class Model:
             )
         self._evaluating: list[nn.Module] | None = None  # The parts that were training before.
         self._known_buffers = {buffer.name for buffer in self.buffers}
-        self._note_structure()
+        self._record_structure()
 
     def least_micro_batch(self) -> int:
         return 2 if any(isinstance(part, _BatchNorm) and part.training for part in self.parts.values()) else 1
@@ -102,28 +102,28 @@ class Model:
                 part.training = part in were_training  # Metrics may have called model.train().
             self._evaluating = None
 
-    def follow(self) -> None:
-        """Runs after every pass and callback, so the usual case is one quick comparison."""
-        if _core.identities_of_values(self._registers) != self._identities:
-            self._follow_structure()
+    def check_structure(self) -> None:
+        """Handles replaced tensors and submodules. Runs after every pass and callback, so the usual case is fast."""
+        if _core.identities_of_values(self._dicts) != self._identities:
+            self._apply_structure_change()
 
-    def _note_structure(self) -> None:
+    def _record_structure(self) -> None:
         self.parts = {_saved_name(name): part for name, part in self.module.named_modules()}
         owners = {buffer.owner for buffer in self.buffers}
-        registers: list[Any] = []
+        dicts: list[Any] = []
         for part in self.parts.values():
-            registers += [part._parameters, part._modules]
+            dicts += [part._parameters, part._modules]
             if not part._non_persistent_buffers_set or part in owners:
-                registers.append(part._buffers)
-        self._registers = [register for register in registers if isinstance(register, dict)]
-        self._identities = _core.identities_of_values(self._registers)
-        self._members = [list(register.values()) for register in self._registers]  # So that no address is used again.
+                dicts.append(part._buffers)
+        self._dicts = [each for each in dicts if isinstance(each, dict)]
+        self._identities = _core.identities_of_values(self._dicts)
+        self._members = [list(each.values()) for each in self._dicts]  # Keeps their addresses from being reused.
 
-    def _follow_structure(self) -> None:
+    def _apply_structure_change(self) -> None:
         now = {_saved_name(name): tensor for name, tensor in self.module.named_parameters(remove_duplicate=False)}
         before = {each.name: each.tensor for each in self.parameters}
         if changed := [name for name in now | before if now.get(name) is not before.get(name)]:
-            raise Refusal(
+            raise InputError(
                 f"the parameter {changed[0]!r} was added, removed or replaced during training. Make every parameter "
                 "before the call, frozen if it is for later, and change its values with copy_() or through .data."
             )
@@ -131,7 +131,7 @@ class Model:
         # All are copied before any is written, since one's new value may be another's old tensor.
         replaced = [each for each in self.buffers if buffers.get(each.name) is not each.tensor]
         for buffer, values in [(each, _values_for(each, buffers.get(each.name))) for each in replaced]:
-            buffer.tensor.data = values  # The trainer knows a buffer by its tensor, so that returns to its place.
+            buffer.tensor.data = values  # The trainer holds the original tensor, so put that one back.
             self.module.get_submodule(buffer.path)._buffers[buffer.attribute] = buffer.tensor
         new_ones = {each.name for each in _buffers_of(self.module, (), self._known_buffers)}
         if new_ones:
@@ -139,10 +139,10 @@ class Model:
                 f"the buffers {sorted(new_ones)} were made during training, so they are each rank's own, and not saved"
             )
         self._known_buffers |= new_ones
-        self._note_structure()
+        self._record_structure()
 
     def separate_buffers(self) -> None:
-        """The trainer moves them into shared blocks, which safetensors and torch.save would trip over."""
+        """Gives each buffer its own storage. The trainer packs them, which safetensors and torch.save handle badly."""
         of_parameters = {each.tensor.untyped_storage().data_ptr() for each in self.parameters}
         for buffer in self.buffers:
             if not buffer.constant and buffer.tensor.untyped_storage().data_ptr() not in of_parameters:
@@ -152,7 +152,7 @@ class Model:
 def _values_for(buffer: Buffer, new: torch.Tensor | None) -> torch.Tensor:
     old = buffer.tensor
     if new is None or (new.shape, new.dtype, new.device) != (old.shape, old.dtype, old.device):
-        raise Refusal(
+        raise InputError(
             f"the buffer {buffer.name!r} was replaced by one of another shape, type or device, which a checkpoint "
             "cannot follow. Register it with persistent=False if it is a cache."
         )
@@ -160,24 +160,24 @@ def _values_for(buffer: Buffer, new: torch.Tensor | None) -> torch.Tensor:
 
 
 def _moved(module: nn.Module, device: str) -> nn.Module:
-    """As `to` moves it, but tensors that are views of one another stay so. An RNN lays out its own weights anew."""
+    """Like `module.to(device)`, but tensors that share storage still do. An RNN lays out its own weights again."""
     of_rnns = {id(each) for part in module.modules() if isinstance(part, nn.RNNBase) for each in part.parameters()}
     views = defaultdict(list)
     for name, tensor in chain(module.named_parameters(), module.named_buffers()):
         if tensor.layout == torch.strided and tensor.device != torch.device(device) and id(tensor) not in of_rnns:
             views[tensor.untyped_storage()._cdata].append((name, tensor.detach()))
     moved = dict(chain(module.to(device).named_parameters(), module.named_buffers()))
-    for kin in views.values():
-        if len(kin) > 1:
-            old = kin[0][1]
+    for aliases in views.values():
+        if len(aliases) > 1:
+            old = aliases[0][1]
             storage = old.new_empty(0, dtype=torch.uint8).set_(old.untyped_storage()).to(device).untyped_storage()
-            for name, old in kin:
+            for name, old in aliases:
                 moved[name].data = moved[name].new_empty(0).set_(storage, old.storage_offset(), old.shape, old.stride())
     return module
 
 
-def _is_switched_off(part: nn.Module) -> bool:
-    """By evaluation mode. A BatchNorm in that mode is a common choice, and no cause for a warning."""
+def _loses_training_features(part: nn.Module) -> bool:
+    """Whether evaluation mode turns off dropout or checkpointing here. A frozen BatchNorm is usual, and is ignored."""
     rates = (getattr(part, name, 0) for name in ("dropout", "attention_dropout", "drop_prob"))
     has_dropout = isinstance(part, nn.modules.dropout._DropoutNd) and part.p > 0
     has_rate = any(isinstance(rate, float) and rate > 0 for rate in rates)
@@ -200,22 +200,22 @@ def _refuse_unsupported(module: nn.Module) -> None:
     for name, part in module.named_modules():
         what = f"{repr(name) if name else 'the model'} is a {type(part).__name__}"
         if isinstance(part, nn.SyncBatchNorm):
-            raise Refusal(
+            raise InputError(
                 f"{what}, and a model may not communicate. Use BatchNorm: it normalises over the micro-batch, which "
                 "micro_batch=N makes the same on any number of workers, and its running statistics are averaged."
             )
         if isinstance(part, nn.DataParallel | nn.parallel.DistributedDataParallel):
-            raise Refusal(f"{what}. Pass its .module: lockstep.fit reduces the gradients itself.")
+            raise InputError(f"{what}. Pass its .module: lockstep.fit reduces the gradients itself.")
         if isinstance(part, nn.Embedding | nn.EmbeddingBag) and part.max_norm is not None:
-            raise Refusal(
+            raise InputError(
                 f"{what} with max_norm, whose forward rewrites weights on one rank. Scale its output instead."
             )
         if any(map(nn.parameter.is_lazy, [*part.parameters(recurse=False), *part.buffers(recurse=False)])):
-            raise Refusal(f"{what} without shapes yet. Call the model on one batch first.")
+            raise InputError(f"{what} without shapes yet. Call the model on one batch first.")
 
 
 def _saved_name(name: str) -> str:
-    """A compiled module's weights load into the plain one."""
+    """Drops torch.compile's prefix, so that a compiled module's weights load into the plain one."""
     return ".".join(part for part in name.split(".") if part != "_orig_mod")
 
 
@@ -223,7 +223,9 @@ def _matching(names: list[str], patterns: Collection[str], keyword: str) -> set[
     matches = set()
     for pattern in [patterns] if isinstance(patterns, str) else patterns:
         if not (found := {name for name in names if fnmatchcase(name, pattern)}):
-            raise Refusal(f"`{keyword}` has {pattern!r}, which matches nothing of that kind in the model's state_dict")
+            raise InputError(
+                f"`{keyword}` has {pattern!r}, which matches nothing of that kind in the model's state_dict"
+            )
         matches |= found
     return matches
 
@@ -246,6 +248,6 @@ def _buffers_of(module: nn.Module, constants: Collection[str], known: Collection
         owner = module.get_submodule(path)
         if _saved_name(name) in known or attribute in owner._non_persistent_buffers_set:
             continue
-        # An infinity marks a mask, and has no average.
+        # A buffer with infinities is taken for a mask, since it cannot be averaged.
         is_mask = tensor.dtype == torch.bool or (tensor.layout == torch.strided and not tensor.isfinite().all())
         yield Buffer(_saved_name(name), tensor, is_mask or _saved_name(name) in declared, owner, path, attribute)

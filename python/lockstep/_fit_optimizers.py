@@ -8,12 +8,12 @@ import torch
 from torch.optim import SGD, Adagrad, Optimizer, SparseAdam
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler, ReduceLROnPlateau
 
-from lockstep._fit_errors import Refusal, Warn
+from lockstep._fit_errors import InputError, Warn
 from lockstep._fit_model import Parameter
-from lockstep._fit_outline import Tensors, put_together, take_apart
+from lockstep._fit_state_dict import Tensors, flatten, unflatten
 
 _PREFIX = "varying"
-_OPTIONS_OF_SPEED = ("fused", "foreach", "capturable")
+_SPEED_OPTIONS = ("fused", "foreach", "capturable")
 _BOOKKEEPING = ("_get_lr_called_within_step", "_is_initial", "verbose")
 
 
@@ -43,8 +43,8 @@ class Optimizers:
         self._options = self._default_options()
         self._first = self._settings()
         self._members = self._count_members()
-        self._arriving: Any = None
-        self.snapshot()  # What cannot be saved is refused now rather than at the first checkpoint.
+        self._incoming: Any = None
+        self.snapshot()  # Refuses state that cannot be saved now, not at the first checkpoint.
 
     def needs_evaluation(self) -> bool:
         return any(isinstance(scheduler, ReduceLROnPlateau) for scheduler in self._schedulers)
@@ -72,8 +72,8 @@ class Optimizers:
             if isinstance(scheduler, ReduceLROnPlateau):
                 scheduler.step(loss)
 
-    def check_members(self) -> None:
-        """After callbacks, which may have added a parameter group."""
+    def recheck_groups(self) -> None:
+        """Runs after callbacks, which may have added a parameter group."""
         if (members := self._count_members()) != self._members:
             self._members = members
             self._check()
@@ -96,36 +96,36 @@ class Optimizers:
             "optimizers": [optimizer.state_dict() for optimizer in self._optimizers],
             "schedulers": [scheduler.state_dict() for scheduler in self._schedulers],
         }
-        return take_apart(state, _PREFIX)
+        return flatten(state, _PREFIX)
 
     def make_room(self, outline: str) -> Tensors:
         remedy = "Give fresh=True or another `out`; `init` takes over the weights."
         if not outline:
-            raise Refusal(f"this run began with a built-in optimizer, not with the script's own. {remedy}")
-        self._arriving, tensors = put_together(outline, _PREFIX, self._device)
-        # Another version of torch has other options, so only those that both have count.
-        shared = {key: value for key, value in self._arriving["options"].items() if key in self._options}
-        theirs, ours = self._arriving["recipe"] | shared, self._recipe | {key: self._options[key] for key in shared}
-        # A script that calls `fit` again with the same optimizer has the groups that the run has by now.
-        grown = theirs | _groups_in(self._arriving.get("members", []))
+            raise InputError(f"this run began with a built-in optimizer, not with the script's own. {remedy}")
+        self._incoming, tensors = unflatten(outline, _PREFIX, self._device)
+        # Versions of torch have different options, so compare only those that both sides have.
+        shared = {key: value for key, value in self._incoming["options"].items() if key in self._options}
+        theirs, ours = self._incoming["recipe"] | shared, self._recipe | {key: self._options[key] for key in shared}
+        # Callbacks may have added groups, which a script that calls `fit` again with the same optimizer still has.
+        grown = theirs | _groups_in(self._incoming.get("members", []))
         if ours != grown and (changed := [key for key in theirs | ours if theirs.get(key) != ours.get(key)]):
             key = changed[0]
-            raise Refusal(f"this run's {key} was {theirs.get(key)} and is now {ours.get(key)}. {remedy}")
+            raise InputError(f"this run's {key} was {theirs.get(key)} and is now {ours.get(key)}. {remedy}")
 
-        if "first" not in self._arriving:
+        if "first" not in self._incoming:
             self._warn(
                 "the options of parameter groups and schedulers come from the checkpoint, whatever the script says"
             )
-        for key, first in self._arriving.get("first", {}).items():
-            if self._first.get(key, first) not in (first, self._arriving["latest"].get(key)):
-                raise Refusal(
+        for key, first in self._incoming.get("first", {}).items():
+            if self._first.get(key, first) not in (first, self._incoming["latest"].get(key)):
+                raise InputError(
                     f"this run's {key} was {first} and is now {self._first[key]}, but its checkpoint would bring "
                     f"the old value back. {remedy} To change it in mid-run, do so in a callback."
                 )
         return tensors
 
     def adopt(self) -> None:
-        state, self._arriving = self._arriving, None
+        state, self._incoming = self._incoming, None
         self._recipe, self._first = state["recipe"], state.get("first", self._first)
         for optimizer, members in zip(self._optimizers, state.get("members", []), strict=False):
             groups = optimizer.param_groups
@@ -139,7 +139,7 @@ class Optimizers:
         for optimizer, its_state in zip(self._optimizers, state["optimizers"], strict=True):
             optimizer.load_state_dict(its_state)
         for scheduler in self._schedulers:
-            _follow_functions(scheduler)
+            _reapply_lambdas(scheduler)
 
     def _groups(self) -> Iterator[tuple[str, dict[str, Any]]]:
         for number, optimizer in enumerate(self._optimizers, 1):
@@ -159,9 +159,9 @@ class Optimizers:
         """The options of each group and the state of each scheduler, both of which a checkpoint overwrites."""
         holders = list(self._groups())
         holders += [(f"scheduler {number}", each.state_dict()) for number, each in enumerate(self._schedulers, 1)]
-        skipped = ("params", "param_names", *_OPTIONS_OF_SPEED, *_BOOKKEEPING)
+        skipped = ("params", "param_names", *_SPEED_OPTIONS, *_BOOKKEEPING)
         return {
-            f"{key} of {where}": _spelled(value)
+            f"{key} of {where}": _to_text(value)
             for where, holder in holders
             for key, value in holder.items()
             if key not in skipped
@@ -170,20 +170,20 @@ class Optimizers:
     def _check(self) -> None:
         for optimizer in self._optimizers:
             if isinstance(optimizer, torch.optim.LBFGS):
-                raise Refusal(
+                raise InputError(
                     "LBFGS evaluates the loss itself, several times a step. Choose another optimizer, or keep your "
                     'own loop with init_process_group("lockstep").'
                 )
             if not isinstance(optimizer, Optimizer):
-                raise Refusal(f"`optimizer` has {optimizer!r}; give a torch.optim.Optimizer, made for this model")
+                raise InputError(f"`optimizer` has {optimizer!r}; give a torch.optim.Optimizer, made for this model")
             if any(id(tensor) not in self._names for group in optimizer.param_groups for tensor in group["params"]):
-                raise Refusal(
+                raise InputError(
                     f"{type(optimizer).__name__} has a tensor that is no parameter of the model. Make all that is "
                     "trained a part of the module, that of the loss too."
                 )
         for scheduler in self._schedulers:
             if getattr(scheduler, "optimizer", None) not in self._optimizers:
-                raise Refusal(f"{type(scheduler).__name__} is not the scheduler of any optimizer that was passed")
+                raise InputError(f"{type(scheduler).__name__} is not the scheduler of any optimizer that was passed")
 
     def _describe(self) -> dict[str, str]:
         """What must not change when a run is continued, since loading its state would quietly undo the change."""
@@ -198,7 +198,7 @@ class Optimizers:
             f"{key} of optimizer {number}": str(float(value) if type(value) is int else value)
             for number, optimizer in enumerate(self._optimizers, 1)
             for key, value in optimizer.defaults.items()
-            if isinstance(value, int | float | str | tuple) and key not in _OPTIONS_OF_SPEED
+            if isinstance(value, int | float | str | tuple) and key not in _SPEED_OPTIONS
         }
 
 
@@ -210,21 +210,21 @@ def _groups_in(members: list[list[list[str]]]) -> dict[str, str]:
     }
 
 
-def _spelled(value: Any) -> str:
-    """Alike for 1 and 1.0, and without the private bookkeeping that differs between releases of torch."""
+def _to_text(value: Any) -> str:
+    """Gives the same text for 1 and 1.0, and omits the private bookkeeping that differs between releases of torch."""
     if isinstance(value, Mapping):
         return (
-            "{" + ", ".join(f"{key}: {_spelled(item)}" for key, item in value.items() if key not in _BOOKKEEPING) + "}"
+            "{" + ", ".join(f"{key}: {_to_text(item)}" for key, item in value.items() if key not in _BOOKKEEPING) + "}"
         )
     if isinstance(value, list | tuple):
-        return "[" + ", ".join(map(_spelled, value)) + "]"
+        return "[" + ", ".join(map(_to_text, value)) + "]"
     if isinstance(value, torch.Tensor):
-        return _spelled(value.tolist())
+        return _to_text(value.tolist())
     return f"{value:.12g}" if isinstance(value, int | float) and not isinstance(value, bool) else str(value)
 
 
-def _follow_functions(scheduler: LRScheduler) -> None:
-    """A LambdaLR's functions are the script's and no part of its state. If they have changed, so does the next rate."""
+def _reapply_lambdas(scheduler: LRScheduler) -> None:
+    """A checkpoint does not hold a LambdaLR's functions. If the script has changed them, recompute the next rate."""
     if isinstance(scheduler, LambdaLR):
         stored = scheduler.get_last_lr()
         for group, base, function, rate in zip(

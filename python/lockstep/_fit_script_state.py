@@ -1,4 +1,4 @@
-"""What callbacks have switched in the module, and their own state. It is saved with the run, and sent to joiners."""
+"""Callbacks' state, and the `requires_grad` and `training` flags that they changed. Checkpoints and joiners get it."""
 
 import hashlib
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from typing import Any
 from lockstep import _core
 from lockstep._fit_errors import Warn
 from lockstep._fit_model import Model
-from lockstep._fit_outline import Tensors, put_together, take_apart
+from lockstep._fit_state_dict import Tensors, flatten, unflatten
 from lockstep._fit_types import Callback
 
 _PREFIX = "script"
@@ -26,8 +26,8 @@ class ScriptState:
         self._first = {attribute: self._values(attribute) for attribute in self._holders()}
         self._last: object = None
         self._switched: dict[str, dict[str, bool]] = {}
-        self._arriving: Any = None
-        self.snapshot()  # What cannot be saved is refused now rather than at the first checkpoint.
+        self._incoming: Any = None
+        self.snapshot()  # Refuses state that cannot be saved now, not at the first checkpoint.
 
     def _holders(self) -> dict[str, dict[str, Any]]:
         return {"requires_grad": self._tensors, "training": self._model.parts}
@@ -36,7 +36,7 @@ class ScriptState:
         return {name: getattr(holder, attribute) for name, holder in self._holders()[attribute].items()}
 
     def _digests(self) -> dict[str, str]:
-        """Of the small buffers that a script may fill, as with a temperature or the weights of classes."""
+        """Hashes the small buffers that a script may set itself, such as a temperature or class weights."""
         own = set(self._model.unproven_buffers(()))
         return {
             each.name: hashlib.blake2b(str(each.tensor.tolist()).encode(), digest_size=8).hexdigest()
@@ -45,7 +45,7 @@ class ScriptState:
         }
 
     def switched(self) -> dict[str, dict[str, bool]]:
-        """By attribute and name, the switches that are not as the script first had them."""
+        """The flags that differ from their initial values, by attribute and name."""
         modes = [part.training for part in self._model.parts.values()]
         now = self._flags.requires_grad(), modes
         if now != self._last:
@@ -60,25 +60,25 @@ class ScriptState:
         saved = [(type(each).__name__, state) for each in self._callbacks if (state := each.saved_state()) is not None]
         if not saved and not self._first_buffers and not any(self.switched().values()):
             return "", {}
-        return take_apart({"switched": self.switched(), "callbacks": saved, "buffers": self._first_buffers}, _PREFIX)
+        return flatten({"switched": self.switched(), "callbacks": saved, "buffers": self._first_buffers}, _PREFIX)
 
     def make_room(self, outline: str) -> Tensors:
-        self._arriving, tensors = put_together(outline, _PREFIX, self._device) if outline else ({}, {})
+        self._incoming, tensors = unflatten(outline, _PREFIX, self._device) if outline else ({}, {})
         return tensors
 
     def adopt(self) -> None:
-        state, self._arriving = self._arriving, None
+        state, self._incoming = self._incoming, None
         for attribute, holders in self._holders().items():
             for name, on in (self._first[attribute] | state.get("switched", {}).get(attribute, {})).items():
                 if name in holders:
                     setattr(holders[name], attribute, on)
 
-        heirs = list(self._callbacks)
+        unmatched = list(self._callbacks)
         for name, its_state in state.get("callbacks", []):
-            if (place := next((at for at, each in enumerate(heirs) if type(each).__name__ == name), None)) is None:
+            if (place := next((at for at, each in enumerate(unmatched) if type(each).__name__ == name), None)) is None:
                 self._warn(f"this run has the state of a callback {name}, which `callbacks` now lacks")
             else:
-                heirs.pop(place).restore_state(its_state)
+                unmatched.pop(place).restore_state(its_state)
 
         runs, loaded = state.get("buffers", {}), self._digests()
         if edited := [

@@ -15,15 +15,15 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from lockstep._fit_batches import Field, unpack
-from lockstep._fit_data import Cost, Data, split, survey, with_costs
-from lockstep._fit_errors import Refusal, Warn
+from lockstep._fit_data import Cost, Data, describe_data, split, with_costs
+from lockstep._fit_errors import InputError, Warn
 from lockstep._fit_loaders import Collate, Loaders
-from lockstep._fit_measures import Metrics, as_sum
+from lockstep._fit_metrics import Metrics, as_sum
 from lockstep._fit_model import Model
 from lockstep._fit_optimizers import Optimizers
-from lockstep._fit_parameters import Reached, showing_gradients
+from lockstep._fit_parameter_hooks import Accessed, lazy_gradients
+from lockstep._fit_process_state import seed_random_and_numpy
 from lockstep._fit_script_state import ScriptState
-from lockstep._fit_state import seed_random_and_numpy
 from lockstep._fit_types import FINISH, Callback, Evaluation, Gather, MapStyleData, Measure, Result, Step
 
 
@@ -48,13 +48,13 @@ class Script:
 
 
 class Task:
-    """Made once the ranks have met, so that whatever is wrong with the script is told once."""
+    """Constructed after the rendezvous, so that an error in the script is reported once, not by every rank."""
 
     def __init__(
         self,
         script: Script,
         processes: Loaders,
-        reached: Reached,
+        accessed: Accessed,
         *,
         device: str,
         seed: int,
@@ -72,14 +72,14 @@ class Task:
         self._rank = 0
         self.result: Result | None = None
         self.stop_is_for_good = False
-        self._reached = reached
+        self._accessed = accessed
         self._metrics = Metrics(warn)
         self.take_gathered, self.measure_gathered = self._metrics.take_gathered, self._metrics.measure_gathered
 
-        # A script's seed for a card is queued until Python first uses one, so the trainer may not have seen it.
-        self.card_state: tuple[torch.Tensor, str] | None = None
+        # torch defers a script's GPU seed until Python first uses CUDA, so the trainer may not have saved that state.
+        self.gpu_rng_state: tuple[torch.Tensor, str] | None = None
         if device != "cpu" and not torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
-            self.card_state = torch.cuda.get_rng_state(device), device
+            self.gpu_rng_state = torch.cuda.get_rng_state(device), device
 
         self.model = Model(script.module, device, script.tables, script.constant_buffers, warn)
         self.state = ScriptState(self.model, script.callbacks, device, warn)
@@ -99,12 +99,12 @@ class Task:
             )
 
         self.pool = processes.start(loaders, skips_bad_samples)
-        self.train_data = survey("data", script.data, 0, self.pool, warn)
+        self.train_data = describe_data("data", script.data, 0, self.pool, warn)
         if script.cost is not None:
             self.train_data = with_costs(self.train_data, script.cost)
         self.eval_data: Data | None = None
         if script.eval_data is not None:
-            self.eval_data = survey("eval_data", script.eval_data, 1, self.pool, warn)
+            self.eval_data = describe_data("eval_data", script.eval_data, 1, self.pool, warn)
         elif eval_share > 0:
             self.train_data, self.eval_data = split(self.train_data, eval_share, seed)
         elif script.metrics is not None:
@@ -115,7 +115,7 @@ class Task:
             parameters = self.model.parameters
             self.optimizers = Optimizers(script.optimizers, script.schedulers, parameters, device, warn)
             if self.optimizers.needs_evaluation() and self.eval_data is None:
-                raise Refusal("ReduceLROnPlateau follows the evaluation loss, so give `eval_data` or `eval_share`")
+                raise InputError("ReduceLROnPlateau follows the evaluation loss, so give `eval_data` or `eval_share`")
         self.watches_progress = bool(script.callbacks or script.optimizers)
 
     def loss(self, tensors: list[torch.Tensor], structure: bytes) -> tuple[torch.Tensor, torch.Tensor | float]:
@@ -124,7 +124,7 @@ class Task:
         if isinstance(total, torch.Tensor):
             return total, weight
         if weight != 0:
-            raise Refusal("the loss is a plain number, which has no gradient; return the tensor")
+            raise InputError("the loss is a plain number, which has no gradient; return the tensor")
         return torch.zeros(()), 0
 
     def evaluate(self, tensors: list[torch.Tensor], structure: bytes) -> dict[str, tuple[float, float]]:
@@ -132,16 +132,16 @@ class Task:
         batch, indices = _begin_pass(tensors, structure)
         measures = script.metrics(script.module, batch) if script.metrics else {}
         if not isinstance(measures, Mapping) or not all(isinstance(k, str) and k.isprintable() and k for k in measures):
-            raise Refusal("`metrics` must return a dict from names to numbers")
+            raise InputError("`metrics` must return a dict from names to numbers")
         if "loss" not in measures:
             measures = {**measures, "loss": script.loss(script.module, unpack(tensors, structure)[0])}
-        return self._metrics.tally(measures, indices)
+        return self._metrics.sums(measures, indices)
 
     def inspect(self) -> list[torch.Tensor]:
-        self.model.follow()
-        reached = list(self._reached.values())
-        self._reached.clear()
-        return reached
+        self.model.check_structure()
+        accessed = list(self._accessed.values())
+        self._accessed.clear()
+        return accessed
 
     def switches(self) -> str:
         lines = self.optimizers.describe_groups() if self.optimizers else []
@@ -163,7 +163,7 @@ class Task:
         show_gradients: Callable[[], None],
     ) -> bool:
         record = Step(self._rank, step, epoch, loss, lr, samples, skipped)
-        with showing_gradients(show_gradients):
+        with lazy_gradients(show_gradients):
             return self._stops([callback.on_step(record) for callback in self._script.callbacks])
 
     def after_evaluation(self, step: int, metrics: dict[str, float]) -> bool:
@@ -174,7 +174,7 @@ class Task:
 
     def _stops(self, answers: list[object]) -> bool:
         if self.optimizers:
-            self.optimizers.check_members()
+            self.optimizers.recheck_groups()
         self.stop_is_for_good = any(answer is FINISH for answer in answers)
         return any(answers)
 
@@ -185,21 +185,21 @@ class Task:
 
 def _check(script: Script) -> None:
     if not isinstance(script.module, nn.Module):
-        raise Refusal(f"the model is a {type(script.module).__name__}, and must be a torch.nn.Module")
+        raise InputError(f"the model is a {type(script.module).__name__}, and must be a torch.nn.Module")
     if isinstance(script.loss, nn.modules.loss._Loss) or not callable(script.loss):
-        raise Refusal(
+        raise InputError(
             "`loss` is called with the model and a batch, as in: "
             "lambda model, batch: criterion(model(batch[0]), batch[1])"
         )
     if script.schedulers and not script.optimizers:
-        raise Refusal("`scheduler` needs its `optimizer`. The built-in optimizers follow `schedule` and `warmup`.")
+        raise InputError("`scheduler` needs its `optimizer`. The built-in optimizers follow `schedule` and `warmup`.")
     for callback in script.callbacks:
         if not isinstance(callback, Callback):
-            raise Refusal(f"`callbacks` has a {type(callback).__name__}; give instances of lockstep.Callback")
+            raise InputError(f"`callbacks` has a {type(callback).__name__}; give instances of lockstep.Callback")
 
 
 def _digest_of_code(script: Script) -> str:
-    """Of the layers, and of the source of the loss and of the script's own forward methods, where there is any."""
+    """Hashes the layers, and the source (if available) of the loss and of the script's own forward methods."""
     kinds = list(dict.fromkeys(type(part) for part in script.module.modules()))
     parts = [
         f"{type(part).__name__}({part.extra_repr()})"
@@ -209,7 +209,7 @@ def _digest_of_code(script: Script) -> str:
     for function in [script.loss, *(kind.forward for kind in kinds if not kind.__module__.startswith("torch."))]:
         with contextlib.suppress(OSError, TypeError):
             code = inspect.unwrap(function).__code__ if inspect.isfunction(function) else None
-            # A lambda's source is its whole line, which may well have the run's length in it.
+            # A lambda's source is its whole line, which may include settings such as the run's length.
             is_lambda = code is not None and code.co_name == "<lambda>"
             parts.append(str(code.co_names) if code and is_lambda else "".join(inspect.getsource(function).split()))
     return hashlib.blake2b("\n".join(parts).encode(errors="replace"), digest_size=8).hexdigest()

@@ -27,7 +27,7 @@ Measure = torch.Tensor | float | Sum
 
 
 class Gather:
-    """A metric that is no mean, such as AUC. `function` gets the tensors of the whole evaluation set, in order."""
+    """A metric that is not a mean, such as AUC. `function` gets the tensors of the whole evaluation set, in order."""
 
     def __init__(self, function: Callable[..., Any], *tensors: torch.Tensor) -> None:
         self.function = function
@@ -74,11 +74,11 @@ class Callback:
         return None
 
     def saved_state(self) -> Any:
-        """What checkpoints should keep: tensors, numbers, strings, lists, tuples and dicts. Rank 0's is taken."""
+        """What checkpoints should keep: tensors, numbers, strings, lists, tuples and dicts. Rank 0's is saved."""
         return None
 
     def restore_state(self, state: Any) -> None:
-        """Gets that back, when a run is continued or a worker joins."""
+        """Receives what `saved_state` returned, when a run is resumed or a worker joins."""
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class Result:
 
 
 class Settings(TypedDict, total=False):
-    """The flags of `worker`, but for those that are parameters of `fit`. docs/reference/settings.md describes them."""
+    """The flags of `worker`, except those that are parameters of `fit`. docs/reference/settings.md describes them."""
 
     eval_share: float
     out: str | PathLike[str]

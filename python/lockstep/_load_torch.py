@@ -1,4 +1,4 @@
-"""Importing this loads torch, whose libraries the extension needs, unless it is of another release."""
+"""Importing this checks that torch's release suits the extension, and then loads torch's libraries for it."""
 
 from _lockstep_native.torch_check import require_torch
 

@@ -1,4 +1,4 @@
-"""`lockstep accept`: tries the installed programs on this machine's cards, or its CPUs, beside plain PyTorch.
+"""`lockstep accept`: checks the installed programs against plain PyTorch, on this machine's GPUs or else its CPUs.
 
 It needs only torch and the standard library, so that it runs wherever Lockstep does.
 """

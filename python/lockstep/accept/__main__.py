@@ -13,8 +13,8 @@ from pathlib import Path
 
 from lockstep.accept import jobs
 from lockstep.accept.cases import CASES
-from lockstep.accept.isolation import Overdue, isolated
-from lockstep.accept.lab import Lab
+from lockstep.accept.experiment import Context
+from lockstep.accept.isolation import TimedOut, isolated
 from lockstep.accept.machine import Machine, visible_cards
 from lockstep.accept.outcome import Outcome, Skipped, Wrong
 from lockstep.accept.report import Report
@@ -33,7 +33,7 @@ def parse() -> argparse.Namespace:
     add("--json", type=Path, default="accept.json", metavar="FILE", help="where the table goes (default: %(default)s)")
     add("--device", choices=("auto", "cpu", "cuda"), default="auto", help="auto takes every visible card, if any")
     add("--size", choices=("small", "full"), help="of the models (default: full on cards, small on CPUs)")
-    # What is left of 8 minutes after importing torch and cleaning up.
+    # The default keeps the whole command, with importing torch and cleaning up, within 8 minutes.
     add("--time-limit", type=float, default=450, metavar="SECONDS", help="for all cases (default: %(default)s)")
     add("--case-limit", type=float, default=120, metavar="SECONDS", help="for each case (default: %(default)s)")
     add("--keep", type=Path, metavar="FOLDER", help="work in a new folder in this one, and leave the runs there")
@@ -59,7 +59,7 @@ def survey(device: str, seconds: float, folder: Path) -> Machine:
 
 
 def log_of_case(log: Path, since: float) -> str:
-    """The end of what it printed, and of the log of the last job that it started."""
+    """The tail of the case's own log, and of the log of the last job that it started."""
     logs = [path for path in log.parent.glob("*/*.log") if path.stat().st_mtime_ns >= since]
     last = sorted(logs, key=lambda path: path.stat().st_mtime_ns)[-1:]
     return "".join(path.read_text(errors="replace")[-LOG_TAIL:] for path in [log, *last])
@@ -68,10 +68,10 @@ def log_of_case(log: Path, since: float) -> str:
 def accept(options: argparse.Namespace, folder: Path) -> int:
     began = time.monotonic()
     machine = survey(options.device, min(options.case_limit, options.time_limit), folder)
-    if not machine.cards:  # It may start CUDA, which would not survive the fork.
-        importlib.import_module("torch._dynamo")  # Or torch.optim would spend seconds on it in each case.
+    if not machine.cards:  # The import may initialise CUDA, which would not survive a fork.
+        importlib.import_module("torch._dynamo")  # Otherwise torch.optim spends seconds on it in each case.
     size = options.size or ("full" if machine.cards else "small")
-    lab, report = Lab(machine, size == "full", folder), Report(options.json, machine, size)
+    context, report = Context(machine, size == "full", folder), Report(options.json, machine, size)
     out_of_time = Outcome("the time ran out; name this case, or raise --time-limit", "skipped")
     complete = True
     for name in [name for name in CASES if name in (options.cases or CASES)]:
@@ -79,19 +79,17 @@ def accept(options: argparse.Namespace, folder: Path) -> int:
         log.touch()
         since = log.stat().st_mtime_ns
         left = began + options.time_limit - start
+        seconds = min(left, options.case_limit)
         try:
-            outcome = (
-                isolated(partial(CASES[name], lab), min(left, options.case_limit), log) if left > 0 else out_of_time
-            )
+            outcome = isolated(partial(CASES[name], context), seconds, log) if left > 0 else out_of_time
         except Skipped as reason:
             outcome = Outcome(str(reason), "skipped")
         except Wrong as fault:
-            cut_short = isinstance(fault, Overdue) and left < options.case_limit
+            cut_short = isinstance(fault, TimedOut) and left < options.case_limit
             outcome = out_of_time if cut_short else Outcome(str(fault), "wrong")
         complete &= outcome is not out_of_time
-        report.add(
-            name, outcome, time.monotonic() - start, log_of_case(log, since) if outcome.result == "wrong" else ""
-        )
+        seconds = time.monotonic() - start
+        report.add(name, outcome, seconds, log_of_case(log, since) if outcome.result == "wrong" else "")
     report.conclude(time.monotonic() - began)
     return 0 if complete and not report.counts()["wrong"] else 1
 

@@ -1,4 +1,4 @@
-"""The back end's own cases. Each worker runs: python -m lockstep.accept.backend SCRIPT cpu|cuda FILE"""
+"""The cases for the DDP back end. Each worker runs: python -m lockstep.accept.backend SCRIPT cpu|cuda FILE"""
 
 import copy
 import os
@@ -8,35 +8,35 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch._C._distributed_c10d import FileStore
 from torch.distributed.device_mesh import init_device_mesh
 
+from lockstep.accept.experiment import Context
 from lockstep.accept.jobs import Job, Run
-from lockstep.accept.lab import Lab
 from lockstep.accept.outcome import Outcome, Skipped, require
+from lockstep.accept.script import join_group
 
 
-def _job(lab: Lab, script: Callable[[torch.device], None], workers: int, status: int) -> str:
+def _job(context: Context, script: Callable[[torch.device], None], workers: int, status: int) -> str:
     """Returns the log."""
-    if lab.machine.nccl_refusal:
+    if context.machine.nccl_refusal:
         raise Skipped("on cards the back end needs NCCL, which will not put two ranks on this one")
-    run = Run(lab.folder / f"backend{script.__name__}")
-    command = [sys.executable, "-m", __name__, script.__name__, lab.machine.device, f"{run.out}.store"]
-    log = Job(lab.machine, workers, command, run).end(status).log.read_text(errors="replace")
+    run = Run(context.folder / f"backend{script.__name__}")
+    command = [sys.executable, "-m", __name__, script.__name__, context.machine.device, str(run.out)]
+    log = Job(context.machine, workers, command, run).end(status).log.read_text(errors="replace")
     require("start-up test" not in log, "the start-up test failed, and the back end took a slower way")
     return log
 
 
-def collectives(lab: Lab) -> Outcome:
-    _job(lab, _collectives, lab.machine.workers, 0)
+def collectives(context: Context) -> Outcome:
+    _job(context, _collectives, context.machine.workers, 0)
     return Outcome("bf16 sums, all-gather, reduce-scatter, two groups at once, transfers and FSDP2 are right")
 
 
-def failures(lab: Lab) -> Outcome:
-    log = _job(lab, _lost_peer, 2, 1)
+def failures(context: Context) -> Outcome:
+    log = _job(context, _lost_peer, 2, 1)
     require("took a step" not in log, "a rank used a sum that lacks its lost peer's part")
     require("on rank 0 of 2" in log, "no message says what became of the sum")
-    log = _job(lab, _unequal_calls, 2, 1)
+    log = _job(context, _unequal_calls, 2, 1)
     require("(MIN)" in log and "(MAX)" in log, "no message sets the two ranks' calls side by side")
     return Outcome("no step followed the loss of a peer, and calls that differ were named")
 
@@ -103,13 +103,9 @@ def _unequal_calls(device: torch.device) -> None:
     dist.all_reduce(torch.ones(8, device=device), [dist.ReduceOp.MIN, dist.ReduceOp.MAX][dist.get_rank()])
 
 
-def _main(script: str, device_type: str, store: str) -> None:
-    rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+def _main(script: str, device_type: str, path: str) -> None:
     torch.set_num_threads(1)
-    device = torch.device("cpu")
-    if device_type == "cuda":
-        torch.cuda.set_device(device := torch.device("cuda", rank % torch.cuda.device_count()))
-    dist.init_process_group("lockstep", store=FileStore(store, size), rank=rank, world_size=size)
+    device = join_group("lockstep", device_type, path)
     {each.__name__: each for each in (_collectives, _lost_peer, _unequal_calls)}[script](device)
     dist.destroy_process_group()
 

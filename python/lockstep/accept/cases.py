@@ -10,11 +10,11 @@ from pathlib import Path
 
 import torch
 
-from lockstep.accept import backend, card_cases, images, jobs
+from lockstep.accept import backend, gpu_cases, images, jobs
 from lockstep.accept.compare import FP32, Tolerance
+from lockstep.accept.experiment import RECIPES, Context, Experiment
 from lockstep.accept.files import read_safetensors
 from lockstep.accept.jobs import STOPPED, Job, Run
-from lockstep.accept.lab import RECIPES, Lab, Subject
 from lockstep.accept.outcome import Outcome, Skipped, Wrong, require
 from lockstep.accept.plain import Training
 from lockstep.accept.predictions import predict
@@ -27,36 +27,37 @@ def _within(error: float) -> str:
     return f"updates within {error:.1e} of PyTorch's"
 
 
-def _beside_pytorch(subject: Subject, train: Callable[[int], Training]) -> Outcome:
-    """The PyTorch loop has all the workers' cores, but only one card. So on cards, one worker alone is timed."""
-    machine, batch = subject.machine, subject.work.batch
+def _compare_with_pytorch(experiment: Experiment, train: Callable[[int], Training]) -> Outcome:
+    """The PyTorch loop has all the workers' cores, but only one GPU. So on GPUs, a single worker is timed."""
+    machine, batch = experiment.machine, experiment.work.batch
     torch.set_num_threads(machine.pytorch_threads)
     trainings = [train(workers) for workers in ([machine.workers, 1] if machine.cards else [machine.workers])]
-    detail = _within(max(map(subject.error_of, trainings)))
+    detail = _within(max(map(experiment.error_of, trainings)))
     if machine.cards:
         detail += f"; {trainings[0].samples_per_second(batch):,.0f} samples/s on {machine.workers} workers"
-    return Outcome(detail, "right", trainings[-1].samples_per_second(batch), subject.pytorch.samples_per_second(batch))
+    ours, theirs = (each.samples_per_second(batch) for each in (trainings[-1], experiment.pytorch))
+    return Outcome(detail, "right", ours, theirs)
 
 
-def model(name: str, lab: Lab) -> Outcome:
-    subject = lab.subject(name)
-    return _beside_pytorch(subject, lambda workers: subject.train(workers, startup_test=True).training())
+def model(name: str, context: Context) -> Outcome:
+    experiment = context.experiment(name)
+    return _compare_with_pytorch(experiment, lambda workers: experiment.train(workers, startup_test=True).training())
 
 
-def ddp(lab: Lab) -> Outcome:
-    if lab.machine.nccl_refusal:
+def ddp(context: Context) -> Outcome:
+    if context.machine.nccl_refusal:
         raise Skipped("on cards the back end needs NCCL, which will not put two ranks on this one")
-    subject = lab.subject("fit-sparse")
+    experiment = context.experiment("fit-sparse")
 
     def train(workers: int) -> Training:
-        torch.save((subject.work, lab.machine.settings()), orders := subject.folder / f"ddp-on-{workers}")
-        Job(lab.machine, workers, jobs.script("ddp", orders), Run(orders)).end()
-        first: Training = torch.load(f"{orders}.0", weights_only=False)
+        torch.save((experiment.work, context.machine.settings()), spec := experiment.folder / f"ddp-on-{workers}")
+        Job(context.machine, workers, jobs.script("ddp", spec), Run(spec)).end()
+        first: Training = torch.load(f"{spec}.0", weights_only=False)
         for rank in range(1, workers):
-            _require_same(first.weights, torch.load(f"{orders}.{rank}", weights_only=False).weights, f"on rank {rank}")
+            _require_same(first.weights, torch.load(f"{spec}.{rank}", weights_only=False).weights, f"on rank {rank}")
         return first
 
-    return _beside_pytorch(subject, train)
+    return _compare_with_pytorch(experiment, train)
 
 
 def _require_same(one: Mapping[str, torch.Tensor], other: Mapping[str, torch.Tensor], where: str) -> None:
@@ -64,80 +65,80 @@ def _require_same(one: Mapping[str, torch.Tensor], other: Mapping[str, torch.Ten
         require(name in one and name in other and torch.equal(one[name], other[name]), f"{name} differs {where}")
 
 
-def _worst_error(runs: Sequence[tuple[Subject, Run]], tolerance: Tolerance) -> float:
+def _worst_error(runs: Sequence[tuple[Experiment, Run]], tolerance: Tolerance) -> float:
     errors = []
-    for subject, run in runs:
+    for experiment, run in runs:
         try:
-            errors.append(subject.error_of(run.training(), tolerance))
+            errors.append(experiment.error_of(run.training(), tolerance))
         except Wrong as error:
-            raise Wrong(f"{subject.folder.name}: {error}") from None
+            raise Wrong(f"{experiment.folder.name}: {error}") from None
     return max(errors)
 
 
-def _exactly(subject: Subject) -> dict[str, object]:
-    return {"exact": True, "micro_batch": subject.work.batch // subject.machine.workers}
+def _exactly(experiment: Experiment) -> dict[str, object]:
+    return {"exact": True, "micro_batch": experiment.work.batch // experiment.machine.workers}
 
 
 def _hash(run: Run) -> str:
     return hashlib.sha256(run.model.read_bytes()).hexdigest()
 
 
-def exact(lab: Lab) -> Outcome:
+def exact(context: Context) -> Outcome:
     runs = []
-    for subject in map(lab.subject, ONE_OF_EACH_KIND):
-        one, two = (subject.train(workers, **_exactly(subject)) for workers in (1, 2))
-        require(_hash(one) == _hash(two), f"{subject.folder.name} has one SHA-256 on 1 worker and another on 2")
-        runs.append((subject, two))
+    for experiment in map(context.experiment, ONE_OF_EACH_KIND):
+        one, two = (experiment.train(workers, **_exactly(experiment)) for workers in (1, 2))
+        require(_hash(one) == _hash(two), f"{experiment.folder.name} has one SHA-256 on 1 worker and another on 2")
+        runs.append((experiment, two))
     return Outcome(f"one SHA-256 on 1 and 2 workers; {_within(_worst_error(runs, FP32))}")
 
 
-def resume(lab: Lab) -> Outcome:
-    subject = lab.subject("resnet18")
-    stop = subject.work.steps // 2 - 1  # Within an epoch.
-    subject.start("resumed", 2, stop_at=stop, **_exactly(subject)).end(STOPPED)
-    run = subject.start("resumed", 1, **_exactly(subject)).end()
+def resume(context: Context) -> Outcome:
+    experiment = context.experiment("resnet18")
+    stop = experiment.work.steps // 2 - 1  # Within an epoch.
+    experiment.start("resumed", 2, stop_at=stop, **_exactly(experiment)).end(STOPPED)
+    run = experiment.start("resumed", 1, **_exactly(experiment)).end()
     workers = [step["workers"] for step in run.steps]
-    require(workers == [2] * stop + [1] * (subject.work.steps - stop), f"its steps ran on {workers} workers")
-    require(_hash(run) == _hash(subject.train(2, **_exactly(subject))), "the SHA-256 is not an unbroken run's")
+    require(workers == [2] * stop + [1] * (experiment.work.steps - stop), f"its steps ran on {workers} workers")
+    require(_hash(run) == _hash(experiment.train(2, **_exactly(experiment))), "the SHA-256 is not an unbroken run's")
     return Outcome(f"stopped on 2 workers at step {stop} and resumed on 1, with an unbroken run's SHA-256")
 
 
-def out_of_memory(lab: Lab) -> Outcome:
-    each = 2048 if lab.machine.cards else 320  # A card's libraries need hundreds of megabytes of their own.
+def out_of_memory(context: Context) -> Outcome:
+    each = 2048 if context.machine.cards else 320  # CUDA's libraries need hundreds of megabytes of their own.
     limit = each * 64 * 32 * 32 * 4  # What the first convolution's output takes alone, so that one pass cannot fit.
 
     def large_batch(folder: Path, scale: Scale) -> Workload:
         return dataclasses.replace(images.cifar_cnn(folder, scale, 2 * each), steps=2)
 
-    subject = lab.subject("large-batch", large_batch)
-    run = subject.train(2, memory_limit=limit)
+    experiment = context.experiment("large-batch", large_batch)
+    run = experiment.train(2, memory_limit=limit)
     require("ran out of memory" in run.log.read_text(), "no step was redone, though one pass cannot fit the limit")
     peak = max(rank["peak_memory_bytes"] for rank in run.summary["ranks"])
     require(peak <= limit, f"a worker took {peak:,} bytes, with a limit of {limit:,}")
-    return Outcome(f"redone in {limit >> 20} MiB; {_within(subject.error_of(run.training()))}")
+    return Outcome(f"redone in {limit >> 20} MiB; {_within(experiment.error_of(run.training()))}")
 
 
-def killed_worker(lab: Lab) -> Outcome:
-    """The job has no end of its own, so that the kill cannot come too late. It is stopped once it has gone on."""
-    subject = lab.subject("resnet18")
-    endless = _exactly(subject) | {"steps": 10**9, "eval_every": 10**9}
-    job = subject.start("bereft", 2, min_workers=1, **endless)
+def killed_worker(context: Context) -> Outcome:
+    """The job is endless, so that the kill cannot come too late. It is stopped once the survivor has made steps."""
+    experiment = context.experiment("resnet18")
+    endless = _exactly(experiment) | {"steps": 10**9, "eval_every": 10**9}
+    job = experiment.start("bereft", 2, min_workers=1, **endless)
     job.wait_until(lambda: len(job.run.steps) >= 3)
     os.kill(job.pid(rank=1), signal.SIGKILL)
     job.wait_until(lambda: sum(step["workers"] == 1 for step in job.run.steps) >= 3)
     job.process.send_signal(signal.SIGUSR1)
     steps = job.end(STOPPED).summary["steps"]
-    undisturbed = subject.start("undisturbed", 1, stop_at=steps, **endless).end(STOPPED)
+    undisturbed = experiment.start("undisturbed", 1, stop_at=steps, **endless).end(STOPPED)
     saved = (read_safetensors(run.out / f"checkpoints/step-{steps:08}.safetensors") for run in (job.run, undisturbed))
     _require_same(next(saved), next(saved), f"at step {steps} from that of a run that lost no worker")
     return Outcome(f"the other went on alone, and at step {steps} had an undisturbed run's bits")
 
 
-def faster(names: Sequence[str], tolerance: Tolerance, flags: Mapping[str, object], lab: Lab) -> Outcome:
-    """A setting that trades digits for speed, beside PyTorch in full precision."""
-    if not lab.machine.cards and "wire" not in flags:
+def faster(names: Sequence[str], tolerance: Tolerance, flags: Mapping[str, object], context: Context) -> Outcome:
+    """A setting that trades digits for speed, compared with PyTorch in full precision."""
+    if not context.machine.cards and "wire" not in flags:
         raise Skipped("it needs a card")
-    runs = [(subject, subject.train(2, **flags)) for subject in map(lab.subject, names)]
+    runs = [(experiment, experiment.train(2, **flags)) for experiment in map(context.experiment, names)]
     for _, run in runs:
         log = run.log.read_text()
         if "has no instructions for" in log:
@@ -146,12 +147,12 @@ def faster(names: Sequence[str], tolerance: Tolerance, flags: Mapping[str, objec
     return Outcome(_within(_worst_error(runs, tolerance)))
 
 
-# Loose, yet a tensor that stands still is off by twice as much.
+# These are loose, but a tensor that is never updated has twice this error.
 TEN_BITS = Tolerance(tensor=0.5, model=0.1, loss=0.02)
 SEVEN_BITS = Tolerance(tensor=0.5, model=0.3, loss=0.05)
 
 # The timed cases come first, since later ones reuse their PyTorch trainings.
-CASES: dict[str, Callable[[Lab], Outcome]] = {name: partial(model, name) for name in RECIPES} | {
+CASES: dict[str, Callable[[Context], Outcome]] = {name: partial(model, name) for name in RECIPES} | {
     "ddp": ddp,
     "backend": backend.collectives,
     "backend-failures": backend.failures,
@@ -160,9 +161,9 @@ CASES: dict[str, Callable[[Lab], Outcome]] = {name: partial(model, name) for nam
     "out-of-memory": out_of_memory,
     "killed-worker": killed_worker,
     "predict": predict,
-    "step-cost": card_cases.step_cost,
-    "packed-input": card_cases.packed_input,
-    "bad-label": card_cases.bad_label,
+    "step-cost": gpu_cases.step_cost,
+    "packed-input": gpu_cases.packed_input,
+    "bad-label": gpu_cases.bad_label,
     "wire-bf16": partial(faster, ("cifar-cnn", "resnet18"), TEN_BITS, {"wire": "bf16"}),
     "cuda-graphs": partial(faster, ("cifar-cnn", "resnet18"), FP32, {"cuda_graphs": True}),
     "tf32": partial(faster, ONE_OF_EACH_KIND, TEN_BITS, {"tf32": True, "cudnn_autotune": True}),

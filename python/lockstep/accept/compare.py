@@ -1,6 +1,6 @@
-"""Holds a training to PyTorch's, by how far each tensor moved.
+"""Compares a training run with PyTorch's, by each tensor's total update.
 
-The weights themselves would not do: a few steps change them so little that an untrained layer would pass.
+Comparing the weights would not do: a few steps change them so little that an untrained layer would pass.
 """
 
 import math
@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 from lockstep.accept.outcome import require
 from lockstep.accept.plain import Training
-from lockstep.accept.workload import Twin
+from lockstep.accept.workload import ReferenceModel
 
 
 @dataclass(frozen=True)
 class Tolerance:
-    """Relative errors. A tensor that stands still has 1, and a sum that lacks one of n ranks about 1/n or more."""
+    """Relative errors. A tensor that is never updated has 1, and a sum that lacks one of n ranks about 1/n or more."""
 
     tensor: float
     model: float
@@ -24,7 +24,7 @@ class Tolerance:
 FP32 = Tolerance(tensor=0.1, model=0.03, loss=0.001)
 
 
-def compare(start: Twin, found: Training, expected: Training, tolerance: Tolerance = FP32) -> float:
+def compare(start: ReferenceModel, found: Training, expected: Training, tolerance: Tolerance = FP32) -> float:
     """Returns the worst tensor's error, or raises `Wrong`."""
     strays = sorted(found.weights.keys() ^ expected.weights.keys())
     require(not strays, f"only one of the two models has {', '.join(strays[:3])}")

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from lockstep.accept.speech import LETTERS, MELS, RATE, Norm, collate, log_mels, made_up_clips
-from lockstep.accept.workload import Loss, Scale, Twin, Workload
+from lockstep.accept.speech import LETTERS, MELS, RATE, Norm, collate, log_mels, synthetic_clips
+from lockstep.accept.workload import Loss, ReferenceModel, Scale, Workload
 
 
 def features(sound: Tensor, rate: int, mels: int) -> Tensor:
@@ -19,7 +19,7 @@ def features(sound: Tensor, rate: int, mels: int) -> Tensor:
     return (x - x.mean()) / x.std(correction=0)
 
 
-class DeepSpeech2(Twin):
+class DeepSpeech2(ReferenceModel):
     def __init__(self, mels: int, channels: int, layers: int, hidden: int, letters: int) -> None:
         super().__init__()
         first = nn.Conv2d(1, channels, (41, 11), (2, 2), (20, 5), bias=False)
@@ -52,7 +52,7 @@ class DeepSpeech2(Twin):
 def deepspeech2(folder: Path, scale: Scale) -> Workload:
     each, channels, layers, hidden = scale.pick(8, 16), scale.pick(4, 32), scale.pick(2, 5), scale.pick(64, 800)
     batch = scale.workers * each
-    clips = [(features(sound, RATE, MELS), letters) for sound, letters in made_up_clips(folder, 2 * batch)]
+    clips = [(features(sound, RATE, MELS), letters) for sound, letters in synthetic_clips(folder, 2 * batch)]
     flags = {"model": "deepspeech2", "data": folder / "train.csv", "conv_channels": channels, "rnn_layers": layers}
     flags |= {"hidden": hidden, "dropout": 0, "time_warp": 0, "frequency_masks": 0, "time_masks": 0}
     model = DeepSpeech2(MELS, channels, layers, hidden, len(LETTERS))

@@ -1,4 +1,4 @@
-"""The formats that the programs read and write, in so far as the cases need them."""
+"""The formats that the programs read and write, as far as the cases need them."""
 
 import json
 import struct
@@ -23,12 +23,8 @@ def write_safetensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
     names = {dtype: name for name, dtype in DTYPES.items()}
     entries, end = {}, 0
     for name, tensor in tensors.items():
-        entries[name] = {
-            "dtype": names[tensor.dtype],
-            "shape": tensor.shape,
-            "data_offsets": (end, end + tensor.nbytes),
-        }
-        end += tensor.nbytes
+        begin, end = end, end + tensor.nbytes
+        entries[name] = {"dtype": names[tensor.dtype], "shape": tensor.shape, "data_offsets": (begin, end)}
     header = json.dumps(entries).encode()
     with path.open("wb") as file:
         file.write(struct.pack("<Q", len(header)) + header)
@@ -40,12 +36,11 @@ def read_safetensors(path: Path) -> dict[str, Tensor]:
         entries = json.loads(file.read(int.from_bytes(file.read(8), "little")))
         data = memoryview(file.read())
     entries.pop("__metadata__", None)
-    return {
-        name: torch.frombuffer(bytearray(data[slice(*entry["data_offsets"])]), dtype=DTYPES[entry["dtype"]]).view(
-            entry["shape"]
-        )
-        for name, entry in entries.items()
-    }
+    tensors = {}
+    for name, entry in entries.items():
+        values = bytearray(data[slice(*entry["data_offsets"])])
+        tensors[name] = torch.frombuffer(values, dtype=DTYPES[entry["dtype"]]).view(entry["shape"])
+    return tensors
 
 
 def write_idx(path: Path, array: Tensor) -> None:
@@ -53,7 +48,7 @@ def write_idx(path: Path, array: Tensor) -> None:
 
 
 def write_png(path: Path, pixels: Tensor) -> None:
-    """Of RGB bytes, as [3, height, width]."""
+    """`pixels` is RGB bytes, as [3, height, width]."""
 
     def chunk(body: bytes) -> bytes:
         return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))

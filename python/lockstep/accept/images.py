@@ -7,14 +7,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from lockstep.accept.files import write_idx
-from lockstep.accept.workload import Loss, Scale, Twin, Workload
+from lockstep.accept.workload import Loss, ReferenceModel, Scale, Workload
 
 CLASSES = 10
 
 
-class Classifier(Twin):
+class Classifier(ReferenceModel):
     def logits(self, pixels: Tensor) -> Tensor:
-        """Of bytes, as [images, channels, height, width]."""
+        """`pixels` is bytes, as [images, channels, height, width]."""
         raise NotImplementedError
 
     def forward(self, pixels: Tensor, labels: Tensor) -> Loss:
@@ -30,11 +30,9 @@ class CifarCnn(Classifier):
         self.register_buffer("mean", torch.full([channels], 90.0))
         self.register_buffer("std", torch.full([channels], 60.0))
         self.conv1, self.conv2 = nn.Conv2d(channels, 64, 5, padding=2), nn.Conv2d(64, 64, 5, padding=2)
-        self.fc1, self.fc2, self.fc3 = (
-            nn.Linear(64 * (side // 4) ** 2, 384),
-            nn.Linear(384, 192),
-            nn.Linear(192, classes),
-        )
+        self.fc1 = nn.Linear(64 * (side // 4) ** 2, 384)
+        self.fc2 = nn.Linear(384, 192)
+        self.fc3 = nn.Linear(192, classes)
 
     def logits(self, pixels: Tensor) -> Tensor:
         x = (pixels - self.mean[:, None, None]) / self.std[:, None, None]
@@ -61,9 +59,8 @@ class Block(nn.Module):
             self.add_module(f"bn{number}", norm)
             self.units.append((conv, norm))
             self.outputs = conv.out_channels
-            nn.init.constant_(
-                norm.weight, 0.1
-            )  # At 1, the block would magnify rounding, and its own update be lost in it.
+            # With a scale of 1, the block would magnify rounding errors until they hide its own update.
+            nn.init.constant_(norm.weight, 0.1)
         same_shape = stride == 1 and inputs == self.outputs
         self.downsample = nn.Identity() if same_shape else nn.Sequential(*_convolution(inputs, self.outputs, 1, stride))
 
@@ -100,7 +97,7 @@ class ResNet(Classifier):
         return scores
 
 
-def made_up_images(folder: Path, count: int, side: int) -> list[tuple[Tensor, int]]:
+def synthetic_images(folder: Path, count: int, side: int) -> list[tuple[Tensor, int]]:
     """Noise, with a tint that gives the class away. They are also written as IDX files."""
     labels = torch.arange(count) % CLASSES
     tints = torch.randint(128, (CLASSES, 3, 1, 1), dtype=torch.uint8)
@@ -113,7 +110,7 @@ def made_up_images(folder: Path, count: int, side: int) -> list[tuple[Tensor, in
 def cifar_cnn(folder: Path, scale: Scale, batch: int = 0) -> Workload:
     batch = batch or scale.workers * scale.pick(16, 256)
     flags = {"model": "cifar-cnn", "data": folder / "train-images-idx3-ubyte"}
-    samples = made_up_images(folder, 2 * batch, 32)
+    samples = synthetic_images(folder, 2 * batch, 32)
     return Workload(CifarCnn(), samples, batch, lr=0.002, weight_decay=5e-4, clip_norm=0.3, ema=0.3, built_in=flags)
 
 
@@ -123,6 +120,6 @@ def resnet(depth: int, folder: Path, scale: Scale) -> Workload:
     each, width = scale.pick(16, 64), scale.pick(16, 64)
     flags = {"model": f"resnet{depth}", "data": folder / "train-images-idx3-ubyte", "width": width}
     flags |= {"stem": "large" if large else "small", "augment": "none"}
-    samples = made_up_images(folder, 2 * scale.workers * each, 64 if large else scale.pick(16, 32))
+    samples = synthetic_images(folder, 2 * scale.workers * each, 64 if large else scale.pick(16, 32))
     model = ResNet(depth, width, large)
     return Workload(model, samples, scale.workers * each, lr=3e-5, micro_batch=each, built_in=flags)

@@ -18,10 +18,10 @@ from lockstep.accept.outcome import Skipped, Wrong
 
 ResultT = TypeVar("ResultT")
 
-LONGEST_DEATH = 2  # A process that is stuck in a driver cannot even be killed.
+KILL_TIMEOUT_SECONDS = 2  # A process that is stuck in a driver may never die.
 
 
-class Overdue(Wrong):
+class TimedOut(Wrong):
     pass
 
 
@@ -42,15 +42,15 @@ def isolated(function: Callable[[], ResultT], seconds: float, log: Path) -> Resu
     try:
         with contextlib.suppress(OSError):
             os.setpgid(child, child)  # The child does so too, but may not have run yet.
-        ending = _ending(child, seconds)
+        ending = _wait_for_exit(child, seconds)
     finally:
         # The child is not yet reaped, so its id is still ours. Workers die with the `lockstep run` in its group.
         with contextlib.suppress(ProcessLookupError):
             os.killpg(child, signal.SIGKILL)
-        if _ending(child, LONGEST_DEATH):
+        if _wait_for_exit(child, KILL_TIMEOUT_SECONDS):
             os.waitpid(child, 0)
     if ending is None:
-        raise Overdue(f"it did not end within {seconds:.0f} s")
+        raise TimedOut(f"it did not end within {seconds:.0f} s")
     if ending.si_status != 0:
         raise Wrong(
             f"its process ended with {'status' if ending.si_code == os.CLD_EXITED else 'signal'} {ending.si_status}"
@@ -78,7 +78,7 @@ def _result_or_error(function: Callable[[], ResultT]) -> ResultT | Exception:
         return Wrong(f"{type(error).__name__}: {error}")
 
 
-def _ending(child: int, seconds: float) -> "os.waitid_result | None":
+def _wait_for_exit(child: int, seconds: float) -> "os.waitid_result | None":
     deadline = time.monotonic() + seconds
     while not (ending := os.waitid(os.P_PID, child, os.WEXITED | os.WNOHANG | os.WNOWAIT)):
         if time.monotonic() > deadline:

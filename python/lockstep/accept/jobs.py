@@ -19,9 +19,9 @@ from lockstep.accept.plain import Training
 
 STOPPED = 75
 
-# A shell before each worker leaves its process id, and can give it variables of its own.
+# Each worker starts through a shell, which records its process id and can set per-rank variables.
 _NOTE_PID = 'echo $$ >"$0.$LOCKSTEP_RANK.pid"; '
-# NCCL refuses two ranks on one card unless it takes them for two hosts, which then talk over sockets.
+# NCCL refuses two ranks on one GPU unless it takes them for two hosts, which then talk over sockets.
 _AS_TWO_HOSTS = 'export NCCL_HOSTID="lockstep-$LOCKSTEP_RANK" NCCL_IB_DISABLE=1 NCCL_SOCKET_IFNAME==lo; '
 
 
@@ -94,15 +94,15 @@ class Job:
     def wait_until(self, holds: Callable[[], bool]) -> None:
         while not holds():
             if self.process.poll() is not None:
-                raise Wrong(f"the job ended early, with status {self.process.returncode}: {self._complaint()}")
+                raise Wrong(f"the job ended early, with status {self.process.returncode}: {self._error_line()}")
             time.sleep(0.02)
 
     def end(self, status: int = 0) -> Run:
         require(
-            self.process.wait() == status, f"the job ended with status {self.process.returncode}: {self._complaint()}"
+            self.process.wait() == status, f"the job ended with status {self.process.returncode}: {self._error_line()}"
         )
         return self.run
 
-    def _complaint(self) -> str:
+    def _error_line(self) -> str:
         lines = self.run.log.read_text(errors="replace").strip().splitlines() or ["it said nothing"]
         return next((line for line in lines if "error:" in line.lower()), lines[-1])

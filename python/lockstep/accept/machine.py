@@ -1,4 +1,4 @@
-"""Where the workers run: on every card, twice on the only card, or on the CPU."""
+"""Where the workers run: one on each GPU, two on a single GPU, or on the CPU."""
 
 import os
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ MOST_THREADS = 4  # The models are too small for more.
 @dataclass(frozen=True)
 class Machine:
     cards: tuple[str, ...] = ()
-    nccl_refusal: str = ""  # Why NCCL will not put two ranks on the only card. They then meet through the host.
+    nccl_refusal: str = ""  # Why NCCL will not put two ranks on a single GPU. They then use shared memory.
 
     @property
     def workers(self) -> int:
@@ -24,7 +24,7 @@ class Machine:
 
     @property
     def threads(self) -> int:
-        """Of each worker."""
+        """For each worker."""
         return 1 if self.cards else max(1, min(MOST_THREADS, len(os.sched_getaffinity(0)) // self.workers))
 
     @property

@@ -20,6 +20,6 @@ class Outcome:
     pytorch_samples_per_second: float | None = None
 
 
-def require(holds: bool, complaint: str) -> None:
+def require(holds: bool, message: str) -> None:
     if not holds:
-        raise Wrong(complaint)
+        raise Wrong(message)

@@ -1,4 +1,4 @@
-"""The plain PyTorch loop that Lockstep is held to: one process, on one device."""
+"""The reference that Lockstep is compared with: a plain PyTorch loop in one process, on one device."""
 
 import copy
 import statistics
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from lockstep.accept import plan
-from lockstep.accept.workload import Twin, Workload
+from lockstep.accept.workload import ReferenceModel, Workload
 
 WARM_UP_STEPS = 4
 
@@ -83,8 +83,8 @@ def train(work: Workload, device: torch.device) -> Training:
     return Training(weights, losses, step_seconds, evaluation_loss(work, model, device))
 
 
-def evaluation_loss(work: Workload, model: Twin, device: torch.device) -> float:
-    """On the training data."""
+def evaluation_loss(work: Workload, model: ReferenceModel, device: torch.device) -> float:
+    """Evaluates on the training data."""
     model.eval()
     everything, each = range(len(work.samples)), work.micro_batch or work.batch
     with torch.no_grad():

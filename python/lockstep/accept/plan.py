@@ -1,4 +1,4 @@
-"""Which samples a step takes, and what seeds its dropout: a twin of worker/plan/, for the default seed.
+"""Which samples a step takes, and what seeds its dropout: a port of worker/plan/, for the default seed.
 
 BatchNorm and dropout make a model's gradient depend on both, so the PyTorch loop has to follow them.
 """

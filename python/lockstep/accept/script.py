@@ -14,8 +14,8 @@ from lockstep.accept import plain, plan
 from lockstep.accept.workload import Workload
 
 
-def fit(orders: str) -> None:
-    work, settings = torch.load(orders, weights_only=False)
+def fit(spec: str) -> None:
+    work, settings = torch.load(spec, weights_only=False)
     lockstep.fit(
         work.model,
         work.samples,
@@ -27,7 +27,7 @@ def fit(orders: str) -> None:
     )
 
 
-def _join(backend: str, device_type: str, path: str) -> torch.device:
+def join_group(backend: str, device_type: str, path: str) -> torch.device:
     rank, size = int(os.environ["LOCKSTEP_RANK"]), int(os.environ["LOCKSTEP_SIZE"])
     device = torch.device("cpu")
     if device_type == "cuda":
@@ -36,13 +36,13 @@ def _join(backend: str, device_type: str, path: str) -> torch.device:
     return device
 
 
-def ddp(orders: str) -> None:
-    """Each rank leaves its `Training` in ORDERS.RANK."""
+def ddp(spec: str) -> None:
+    """Each rank writes its `Training` to SPEC.RANK."""
     work: Workload
-    work, settings = torch.load(orders, weights_only=False)
+    work, settings = torch.load(spec, weights_only=False)
     torch.set_num_threads(settings["threads"])
     plain.in_full_precision()
-    device = _join("lockstep", settings["device"], orders)
+    device = join_group("lockstep", settings["device"], spec)
     rank, size = dist.get_rank(), dist.get_world_size()
     if rank > 0:
         for parameter in work.model.parameters():
@@ -62,13 +62,13 @@ def ddp(orders: str) -> None:
         step_seconds.append(time.perf_counter() - began)
     weights = {name: tensor.cpu() for name, tensor in work.model.weights().items()}
     eval_loss = plain.evaluation_loss(work, work.model, device)
-    torch.save(plain.Training(weights, losses, step_seconds, eval_loss), f"{orders}.{rank}")
+    torch.save(plain.Training(weights, losses, step_seconds, eval_loss), f"{spec}.{rank}")
     dist.destroy_process_group()
 
 
 def nccl(path: str) -> None:
-    """Tries PyTorch's own NCCL, so that a fault of Lockstep's is not taken for a refusal."""
-    one = torch.ones(1, device=_join("nccl", "cuda", path))
+    """Tries PyTorch's own NCCL, so that a bug in Lockstep is not mistaken for NCCL refusing to share a GPU."""
+    one = torch.ones(1, device=join_group("nccl", "cuda", path))
     dist.all_reduce(one)
     if one.item() != dist.get_world_size():
         sys.exit(f"error: a sum of ones came to {one.item()}")

@@ -15,7 +15,7 @@ MELS = 80
 LETTERS = "abcdefgh"  # Numbered from 1.
 
 
-def made_up_clips(folder: Path, count: int) -> list[tuple[Tensor, Tensor]]:
+def synthetic_clips(folder: Path, count: int) -> list[tuple[Tensor, Tensor]]:
     """The sound and the letters of clips in which each letter is a tone. They are listed in train.csv."""
     clips, rows = [], ["path,transcript"]
     times = torch.arange(RATE // 12) / RATE

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence, pad_sequence
 
-from lockstep.accept.speech import LETTERS, MELS, RATE, Norm, collate, log_mels, made_up_clips
-from lockstep.accept.workload import Loss, Scale, Twin, Workload
+from lockstep.accept.speech import LETTERS, MELS, RATE, Norm, collate, log_mels, synthetic_clips
+from lockstep.accept.workload import Loss, ReferenceModel, Scale, Workload
 
 GAP = 2  # Half a kernel.
 FILTERS, FILTER_SPAN = 32, 31
@@ -30,10 +30,10 @@ def _convolve(
 ) -> Tensor:
     """The sequences lie end to end, with a gap of zeros after each. BatchNorm sees the gaps too."""
 
-    def in_line(rows: Tensor) -> Tensor:
+    def concatenated(rows: Tensor) -> Tensor:
         return torch.cat([functional.pad(row[:n], (0, 0, 0, GAP)) for row, n in zip(rows, lengths, strict=True)]).T
 
-    line, not_gap = in_line(padded)[None], in_line(torch.ones_like(padded[..., :1]))
+    line, not_gap = concatenated(padded)[None], concatenated(torch.ones_like(padded[..., :1]))
     for layer, activation in layers:
         conv, norm = layer.children()
         line = activation(norm(conv(line))) * not_gap
@@ -69,7 +69,7 @@ class Attention(nn.Module):
         return tuple(torch.stack(part) for part in zip(*steps, strict=True))
 
 
-class Tacotron2(Twin):
+class Tacotron2(ReferenceModel):
     mean: Tensor
     std: Tensor
 
@@ -132,7 +132,7 @@ def tacotron2(folder: Path, scale: Scale) -> Workload:
     batch = scale.workers * each
     clips = [
         (log_mels(sound, RATE, MELS, 1024, 1024, 256, power=1), functional.pad(letters, (0, 1)))  # 0 ends a text.
-        for sound, letters in made_up_clips(folder, 2 * batch)
+        for sound, letters in synthetic_clips(folder, 2 * batch)
     ]
     usual = {"encoder": 512, "attention": 128, "prenet": 256, "decoder": 1024, "postnet": 512}
     widths = {name: scale.pick(width // 8, width) for name, width in usual.items()}

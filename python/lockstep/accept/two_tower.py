@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from lockstep.accept.workload import Loss, Scale, Twin, Workload
+from lockstep.accept.workload import Loss, ReferenceModel, Scale, Workload
 
 Rating = tuple[int, int, float, list[int]]
 """A user, an item, its share of all ratings, and the user's other items."""
@@ -17,7 +17,7 @@ Rating = tuple[int, int, float, list[int]]
 ROWS_OF_A_USER = 8
 
 
-class TwoTower(Twin):
+class TwoTower(ReferenceModel):
     def __init__(self, users: int, items: int, dim: int, mask_hits: bool) -> None:
         super().__init__()
         self.users, self.items = nn.Embedding(users, dim, sparse=True), nn.Embedding(items, dim, sparse=True)
@@ -37,7 +37,7 @@ class TwoTower(Twin):
         return functional.cross_entropy(scores, targets, reduction="sum"), len(items)
 
     def scores(self, *batch: Tensor) -> Tensor:
-        """Of all items."""
+        """Scores every item."""
         return self.user_vectors(*batch[:3]) @ self.items.weight.T
 
     def evaluate(self, *batch: Tensor) -> Loss:

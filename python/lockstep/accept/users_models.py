@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence, pad_sequence
 
-from lockstep.accept.images import CLASSES, Classifier, made_up_images
-from lockstep.accept.workload import Loss, Scale, Twin, Workload
+from lockstep.accept.images import CLASSES, Classifier, synthetic_images
+from lockstep.accept.workload import Loss, ReferenceModel, Scale, Workload
 
 WORDS = 1000
 LONGEST = 32
@@ -29,7 +29,7 @@ class Cnn(Classifier):
         return scores
 
 
-class LanguageModel(Twin):
+class LanguageModel(ReferenceModel):
     """Predicts each next word, with its embedding tied to its output layer. Word 0 is padding."""
 
     def __init__(self, width: int) -> None:
@@ -53,7 +53,7 @@ class PackedLstm(LanguageModel):
         self.lstm = nn.LSTM(width, width, num_layers=2)
 
     def read(self, vectors: Tensor, lengths: list[int]) -> Tensor:
-        self.lstm.flatten_parameters()  # A common habit, which on a card moves the weights.
+        self.lstm.flatten_parameters()  # A common habit, which on a GPU moves the weights.
         packed = pack_padded_sequence(vectors, torch.tensor(lengths), batch_first=True, enforce_sorted=False)
         return pad_packed_sequence(self.lstm(packed)[0], batch_first=True)[0]
 
@@ -74,7 +74,7 @@ class Transformer(LanguageModel):
         return x
 
 
-class ClickModel(Twin):
+class ClickModel(ReferenceModel):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.users = nn.Embedding(TABLE_ROWS, width, sparse=True)
@@ -94,7 +94,7 @@ def pad(sentences: list[Tensor]) -> tuple[Tensor, list[int]]:
 
 def cnn(folder: Path, scale: Scale) -> Workload:
     each, width = scale.pick(32, 128), scale.pick(16, 64)
-    samples = made_up_images(folder, 2 * scale.workers * each, 32)
+    samples = synthetic_images(folder, 2 * scale.workers * each, 32)
     return Workload(Cnn(width), samples, scale.workers * each, lr=0.016 / width, micro_batch=each)
 
 

@@ -1,4 +1,4 @@
-"""A model in plain PyTorch, with made-up data and a rule for training it, which Lockstep is given too."""
+"""A model in plain PyTorch, with synthetic data and training settings. Lockstep is given the same."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ Loss = tuple[Tensor, int]
 """A sum, and the number of samples, letters or frames in it."""
 
 
-class Twin(nn.Module):
+class ReferenceModel(nn.Module):
     """`forward` takes the parts of a batch, and gives their `Loss`."""
 
     def evaluate(self, *batch: Any) -> Loss:
@@ -30,7 +30,7 @@ class Twin(nn.Module):
 @dataclass(frozen=True)
 class Scale:
     workers: int
-    full: bool  # Models of their usual widths and larger batches, for cards.
+    full: bool  # Models of their usual widths and larger batches, for GPUs.
 
     def pick(self, small: int, full: int) -> int:
         return full if self.full else small
@@ -38,12 +38,12 @@ class Scale:
 
 @dataclass(frozen=True)
 class Workload:
-    """The rule is SGD. Adam would hide a sum that is off by a factor, and magnify the rounding of tiny gradients.
+    """The optimizer is SGD. Adam would hide a sum that is off by a factor, and magnify the rounding of tiny gradients.
 
     Rates are low, and lower for wider models, since two trainings that round differently drift apart as they learn.
     """
 
-    model: Twin
+    model: ReferenceModel
     samples: Sequence[Any]
     batch: int
     lr: float

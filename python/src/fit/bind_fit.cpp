@@ -13,10 +13,11 @@ namespace py = pybind11;
 
 using IndicesAndSeeds = std::vector<std::pair<std::int64_t, std::uint64_t>>;
 
-// This process as a worker. MPI can start only once in a process, so this lasts from the first job to the exit.
+// Runs jobs in this process. MPI can start only once in a process, so one instance lasts from the first job to the
+// exit.
 class Worker {
  public:
-  // `make_task` is called with the settings as they apply here, and a function that warns. Returns the exit status.
+  // `make_task` is called with the resolved settings and a function that logs a warning. Returns the exit status.
   int run(const std::string& name, const FitRequest& request, const py::object& make_task) {
     py::object task;
     ModelEntry entry{
@@ -57,7 +58,7 @@ class Worker {
   std::optional<Launch> launch_;
 };
 
-// Nothing, if a sample is bad and may be skipped.
+// Returns no tensors if a sample is bad and may be skipped.
 std::vector<at::Tensor> load(LoaderPool& pool, std::int64_t source, const IndicesAndSeeds& wanted) {
   std::vector<Sample> samples;
   for (const auto& [index, seed] : wanted) samples.push_back({index, seed});
@@ -65,9 +66,9 @@ std::vector<at::Tensor> load(LoaderPool& pool, std::int64_t source, const Indice
     return pool.load(source, samples);
   } catch (const BadSample&) {
     return {};
-  } catch (const InputError& refusal) {
+  } catch (const InputError& error) {
     const py::gil_scoped_acquire gil;
-    py::set_error(py::module_::import("lockstep._fit_errors").attr("Refusal"), refusal.what());
+    py::set_error(py::module_::import("lockstep._fit_errors").attr("InputError"), error.what());
     throw py::error_already_set{};
   }
 }

@@ -7,7 +7,7 @@
 
 namespace lockstep {
 
-// Runs `call` with the GIL. A Python exception comes out as the C++ one that the trainer would expect for it.
+// Runs `call` with the GIL. A Python exception is rethrown as the C++ exception that the trainer expects for it.
 template <class Call>
 auto call_python(const Call& call) {
   const pybind11::gil_scoped_acquire gil;
@@ -20,7 +20,7 @@ auto call_python(const Call& call) {
                                      .cast<std::pair<std::string, std::string>>();
     if (kind == "memory") C10_THROW_ERROR(OutOfMemoryError, message);
     if (kind == "bad sample") throw BadSample{error.value().attr("index").cast<std::int64_t>(), message};
-    if (kind == "refusal") throw InputError{message};
+    if (kind == "input") throw InputError{message};
     throw std::runtime_error{message};
   }
 }

@@ -13,7 +13,7 @@
 namespace lockstep {
 namespace {
 
-// A setting that would have no effect is refused. At its default it passes, so that a run's own job.toml does.
+// Refuses a setting that would have no effect. Its default value is accepted, since a run's job.toml lists every key.
 void refuse_changed(std::span<const std::string_view> names, const Settings& settings, const Settings& defaults,
                     std::string_view why) {
   for (const Key& key : common_keys()) {
@@ -39,14 +39,14 @@ Command read_fit_command(const FitRequest& request, std::span<const ModelInfo> m
   LayeredSettings layered = apply_layers(layers, models);
   settle_combinations(layered);
 
-  constexpr auto kOfData = std::to_array<std::string_view>({"data", "eval-data"});
-  constexpr auto kOfOptimizer =
+  constexpr auto kDataKeys = std::to_array<std::string_view>({"data", "eval-data"});
+  constexpr auto kOptimizerKeys =
       std::to_array<std::string_view>({"optimizer", "lr", "momentum", "beta2", "epsilon", "weight-decay", "schedule",
                                        "warmup", "decay-every", "decay-factor"});
   const Settings& defaults = models.front().defaults;
-  refuse_changed(kOfData, layered.settings, defaults, "the script passes its own data sets to lockstep.fit");
+  refuse_changed(kDataKeys, layered.settings, defaults, "the script passes its own data sets to lockstep.fit");
   if (request.own_optimizer) {
-    refuse_changed(kOfOptimizer, layered.settings, defaults,
+    refuse_changed(kOptimizerKeys, layered.settings, defaults,
                    "the script brings its own optimizer. Set it on that, or on a scheduler.");
   }
   return {.settings = std::move(layered.settings)};

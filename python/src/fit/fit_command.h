@@ -10,7 +10,7 @@ struct FitRequest {
   bool own_optimizer = false;
 };
 
-// The keywords, overridden by the job file if the arguments name one, overridden by their flags. Throws InputError.
+// Flags override the job file, if the arguments name one, and that overrides the keywords. Throws InputError.
 Command read_fit_command(const FitRequest& request, std::span<const ModelInfo> models);
 
 }  // namespace lockstep

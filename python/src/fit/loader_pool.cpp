@@ -13,8 +13,8 @@
 namespace lockstep {
 namespace {
 
-struct HungUp : std::runtime_error {
-  HungUp()
+struct SocketClosed : std::runtime_error {
+  SocketClosed()
       : std::runtime_error{
             "a loader process has died. It crashed in the data set or the collate function, or the system killed it "
             "for want of memory."} {}
@@ -25,7 +25,7 @@ template <class Byte, class Transfer>
 void transfer_all(std::span<Byte> bytes, Transfer transfer) {
   while (!bytes.empty()) {
     const ssize_t count = transfer(bytes);
-    if (count == 0 || (count < 0 && errno != EINTR)) throw HungUp{};
+    if (count == 0 || (count < 0 && errno != EINTR)) throw SocketClosed{};
     if (count > 0) bytes = bytes.subspan(count);
   }
 }
@@ -45,7 +45,7 @@ void discard_bytes(int socket, std::size_t size) {
   for (; size > 0; size -= std::min(size, sink.size())) receive_bytes(socket, sink.data(), std::min(size, sink.size()));
 }
 
-// A message is a label and a list.
+// A message is a label, a count, and that many items.
 template <class List>
 void send_message(int socket, std::int64_t label, const List& list) {
   const std::array<std::int64_t, 2> head{label, std::ssize(list)};
@@ -66,10 +66,11 @@ List receive_list(int socket, std::int64_t count) {
   return list;
 }
 
-// An answer's label is one of these, with a text; or else the bytes of the tensors that follow their descriptions.
+// A reply with a negative label is an error, with its text. Otherwise the label is the total size of the tensors, whose
+// bytes follow the list of their types and shapes.
 constexpr std::int64_t kFailed = -1;
-constexpr std::int64_t kRefused = -2;
-constexpr std::int64_t kFirstSampleIsBad = -3;  // Less the sample's index.
+constexpr std::int64_t kInputError = -2;
+constexpr std::int64_t kBadSampleBase = -3;  // A bad sample's label is this minus its index.
 
 void send_tensors(int socket, const std::vector<at::Tensor>& tensors) {
   std::int64_t bytes = 0;
@@ -86,8 +87,8 @@ void send_tensors(int socket, const std::vector<at::Tensor>& tensors) {
 std::vector<at::Tensor> receive_tensors(int socket) {
   const auto [label, count] = receive_head(socket);
   if (label == kFailed) throw std::runtime_error{receive_list<std::string>(socket, count)};
-  if (label == kRefused) throw InputError{receive_list<std::string>(socket, count)};
-  if (label < 0) throw BadSample{kFirstSampleIsBad - label, receive_list<std::string>(socket, count)};
+  if (label == kInputError) throw InputError{receive_list<std::string>(socket, count)};
+  if (label < 0) throw BadSample{kBadSampleBase - label, receive_list<std::string>(socket, count)};
   const auto descriptions = receive_list<std::vector<std::int64_t>>(socket, count);
   std::vector<at::Tensor> tensors;
   try {
@@ -95,7 +96,7 @@ std::vector<at::Tensor> receive_tensors(int socket) {
       tensors.push_back(at::empty(rest.slice(2, rest[1]), static_cast<at::ScalarType>(rest[0])));
     }
   } catch (const std::exception&) {
-    discard_bytes(socket, label);  // Memory is short, and a smaller micro-batch will follow on this socket.
+    discard_bytes(socket, label);  // Out of memory. Keep the socket usable for the smaller micro-batch that follows.
     throw;
   }
   for (const at::Tensor& tensor : tensors) receive_bytes(socket, tensor.data_ptr(), tensor.nbytes());
@@ -131,16 +132,16 @@ void serve_loads(int socket, const LoadFunction& load) {
         tensors = load(source, samples);
         for (at::Tensor& tensor : tensors) tensor = tensor.resolve_conj().resolve_neg().contiguous();
       } catch (const BadSample& bad) {
-        send_message(socket, kFirstSampleIsBad - bad.index(), message_of(bad));
+        send_message(socket, kBadSampleBase - bad.index(), message_of(bad));
         continue;
       } catch (const std::exception& error) {
-        send_message(socket, dynamic_cast<const InputError*>(&error) != nullptr ? kRefused : kFailed,
+        send_message(socket, dynamic_cast<const InputError*>(&error) != nullptr ? kInputError : kFailed,
                      message_of(error));
         continue;
       }
       send_tensors(socket, tensors);
     }
-  } catch (const HungUp&) {
+  } catch (const SocketClosed&) {
     return;
   }
 }

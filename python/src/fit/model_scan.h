@@ -1,4 +1,4 @@
-// Looks over every part of a model several times a step, where Python's own loops would cost over 1% of it.
+// Scans of all of a model's modules and parameters. They run several times a step, and in Python would cost over 1%.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -9,10 +9,10 @@
 
 namespace lockstep {
 
-std::string identities_of_values(PyObject* list_of_dicts);  // Their addresses, as bytes.
+std::string identities_of_values(PyObject* list_of_dicts);  // The addresses of the dicts' values, as bytes.
 
 struct TensorFlags {
-  [[nodiscard]] std::string requires_grad() const;  // A letter for each tensor.
+  [[nodiscard]] std::string requires_grad() const;  // 'y' or 'n' for each tensor.
 
   std::vector<at::Tensor> tensors;
 };

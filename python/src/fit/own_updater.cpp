@@ -20,7 +20,7 @@ class OwnUpdater final : public Updater {
     for (const Rows* rows : update.tables) (*next++)->updates += rows != nullptr ? 1 : 0;
     if (settings_.ema == 0) return;
 
-    // Every row of a table, since this optimizer may move those that got no gradient.
+    // Average every row of a table, since the script's optimizer may also change rows that got no gradient.
     list_.clear();
     for (const Trained* each : trained_) {
       const at::Tensor& weights = each->parameter.tensor;

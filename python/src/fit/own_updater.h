@@ -1,4 +1,4 @@
-// Hands a step's gradients to an optimizer that is not ours.
+// Hands a step's gradients to a script's own torch.optim optimizer.
 #pragma once
 
 #include "worker/trainer/updater.h"

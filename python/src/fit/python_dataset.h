@@ -6,7 +6,7 @@
 
 namespace lockstep {
 
-// A `Data` of lockstep/_fit_data.py, whose samples come from the loader processes. It is made with the GIL.
+// Wraps a `Data` of lockstep/_fit_data.py, whose samples come from the loader processes. Construct it with the GIL.
 class PythonDataset final : public Dataset {
  public:
   PythonDataset(pybind11::handle data, std::shared_ptr<LoaderPool> pool)
@@ -19,17 +19,19 @@ class PythonDataset final : public Dataset {
 
   [[nodiscard]] std::int64_t size() const override { return size_; }
   [[nodiscard]] std::uint64_t fingerprint() const override { return fingerprint_; }
-  [[nodiscard]] std::string describe(std::int64_t index) const override { return Dataset::describe(users(index)); }
-
-  [[nodiscard]] double cost(std::int64_t index) const override {
-    return costs_ ? costs_->const_data_ptr<double>()[users(index)] : 1;
+  [[nodiscard]] std::string describe(std::int64_t index) const override {
+    return Dataset::describe(source_index(index));
   }
 
-  // A loader's answer ends with two tensors of its own: which of the others stay on the host, and the pickled structure
-  // that holds them all.
+  [[nodiscard]] double cost(std::int64_t index) const override {
+    return costs_ ? costs_->const_data_ptr<double>()[source_index(index)] : 1;
+  }
+
+  // A loader's reply ends with two extra tensors: a mask of the tensors that stay on the host, and the pickled
+  // structure of the batch.
   [[nodiscard]] Batch load(std::span<const Sample> samples) const override {
     std::vector<Sample> wanted{samples.begin(), samples.end()};
-    for (Sample& sample : wanted) sample.index = users(sample.index);
+    for (Sample& sample : wanted) sample.index = source_index(sample.index);
     std::vector<at::Tensor> all;
     try {
       all = pool_->load(source_, wanted);
@@ -60,7 +62,7 @@ class PythonDataset final : public Dataset {
   }
 
  private:
-  [[nodiscard]] std::int64_t users(std::int64_t index) const {
+  [[nodiscard]] std::int64_t source_index(std::int64_t index) const {
     return indices_ ? indices_->const_data_ptr<std::int64_t>()[index] : index;
   }
 
@@ -68,7 +70,7 @@ class PythonDataset final : public Dataset {
   std::int64_t source_;
   std::int64_t size_;
   std::uint64_t fingerprint_;
-  std::optional<at::Tensor> indices_;  // Into the user's data set, if this is a part of it.
+  std::optional<at::Tensor> indices_;  // Into the user's data set, if this is a subset.
   std::optional<at::Tensor> costs_;
 };
 

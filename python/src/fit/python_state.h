@@ -1,4 +1,4 @@
-// The objects of lockstep/_fit_optimizers.py and _fit_script_state.py, which these borrow.
+// Wrappers for the objects of lockstep/_fit_optimizers.py and _fit_script_state.py, which must outlive them.
 #pragma once
 
 #include <torch/csrc/utils/pybind.h>
@@ -43,7 +43,7 @@ class PythonOptimizer final : public OwnOptimizer {
  public:
   explicit PythonOptimizer(pybind11::handle optimizers) : optimizers_(optimizers), state_(optimizers) {}
 
-  // An update cannot be voted down, so its failure waits for the ranks' next agreement.
+  // The ranks have already committed to this step, so a failure is kept and thrown before their next vote.
   void step(const std::function<std::vector<Gradient>()>& gradients) override {
     try {
       const std::vector<Gradient> all = gradients();

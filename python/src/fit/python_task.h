@@ -1,4 +1,4 @@
-// The trainer's interfaces, passed on to the objects of lockstep/_fit_task.py. The trainer runs without the GIL.
+// Implements the trainer's interfaces by calling lockstep/_fit_task.py. The trainer runs without the GIL.
 #pragma once
 
 #include <pybind11/functional.h>
@@ -6,12 +6,12 @@
 
 #include "python/src/fit/python_dataset.h"
 #include "python/src/fit/python_state.h"
-#include "worker/run/run_observer.h"
+#include "worker/trainer/run_observer.h"
 #include "worker/trainer/script.h"
 
 namespace lockstep {
 
-// Made with the GIL. It borrows `task`, so that it can be destroyed without.
+// Construct it with the GIL. It only borrows `task`, so its destructor does not need the GIL.
 class PythonTask final : public Task, public SampleLoss, public UpdaterSource, public RunObserver, public Script {
  public:
   PythonTask(pybind11::handle task, const std::shared_ptr<LoaderPool>& pool)

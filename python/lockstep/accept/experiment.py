@@ -1,4 +1,4 @@
-"""Trains the workloads, with Lockstep and with PyTorch. Cases share a folder, so each training is made only once."""
+"""Trains the workloads, with Lockstep and with PyTorch. Cases share a folder, so each run happens only once."""
 
 import functools
 import hashlib
@@ -36,20 +36,20 @@ RECIPES: dict[str, Recipe] = {
 }
 
 
-class Lab:
+class Context:
     def __init__(self, machine: Machine, full_size: bool, folder: Path) -> None:
         self.machine, self.folder = machine, folder
         self.scale = Scale(machine.workers, full_size)
 
-    def subject(self, name: str, recipe: Recipe | None = None) -> "Subject":
+    def experiment(self, name: str, recipe: Recipe | None = None) -> "Experiment":
         folder = self.folder / name
         folder.mkdir(exist_ok=True)
-        torch.set_num_threads(1)  # Until something is timed. On a busy machine, more are many times slower.
+        torch.set_num_threads(1)  # Timed cases raise it. On a busy machine, more threads are far slower.
         torch.default_generator.manual_seed(0)
-        return Subject(self.machine, folder, (recipe or RECIPES[name])(folder, self.scale))
+        return Experiment(self.machine, folder, (recipe or RECIPES[name])(folder, self.scale))
 
 
-class Subject:
+class Experiment:
     """A workload, and the folder that has its data and its runs."""
 
     def __init__(self, machine: Machine, folder: Path, work: Workload) -> None:
@@ -60,34 +60,32 @@ class Subject:
         run = Run(self.folder / name)
         settings = self.work.settings() | self.machine.settings()
         settings |= {"init": self.folder / "start.safetensors", "out": run.out, "cache": self.folder / "cache"}
-        # NCCL takes seconds to start, and the start-up test starts it twice. Cases ask for the test.
+        # NCCL takes seconds to start, and the start-up test starts it twice. Cases that want it turn it on.
         settings |= {"seed": plan.SEED, "startup_test": False} | changes
         if self.work.built_in:
             return Job(self.machine, workers, jobs.worker(settings | {"eval_data": settings["data"]}), run)
-        torch.save((self.work, settings), orders := self.folder / f"{name}.orders")
-        return Job(self.machine, workers, jobs.script("fit", orders), run)
+        torch.save((self.work, settings), spec := self.folder / f"{name}.orders")
+        return Job(self.machine, workers, jobs.script("fit", spec), run)
 
     def train(self, workers: int, **changes: object) -> Run:
         name = "run-" + hashlib.sha256(repr((workers, changes)).encode()).hexdigest()[:8]
-        run, whole = Run(self.folder / name), self.folder / f"{name}.whole"
-        if not whole.exists():
+        run, done = Run(self.folder / name), self.folder / f"{name}.whole"
+        if not done.exists():
             shutil.rmtree(run.out, ignore_errors=True)
             self.start(name, workers, **changes).end()
             shutil.rmtree(run.out / "checkpoints", ignore_errors=True)  # They would add up to gigabytes.
-            whole.touch()
+            done.touch()
         device, busy = run.summary["device"], sum(rank["samples"] > 0 for rank in run.summary["ranks"])
         require((device, busy) == (self.machine.device, workers), f"it ran on {busy} of {workers} workers, on {device}")
         return run
 
     @functools.cached_property
     def pytorch(self) -> Training:
-        """Ask for this after the case's jobs: it takes the first card, which may admit one process at a time."""
+        """Use this only after the case's jobs, since it takes the first GPU, which may be in exclusive mode."""
         path = self.folder / "pytorch.pt"
         if not path.exists():
-            torch.save(
-                plain.train(self.work, torch.device("cuda:0" if self.machine.device == "cuda" else "cpu")),
-                f"{path}.part",
-            )
+            device = torch.device("cuda:0" if self.machine.device == "cuda" else "cpu")
+            torch.save(plain.train(self.work, device), f"{path}.part")
             Path(f"{path}.part").rename(path)
         training: Training = torch.load(path, weights_only=False)
         return training

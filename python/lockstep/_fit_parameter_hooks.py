@@ -1,4 +1,4 @@
-"""Two attributes of `nn.Parameter`, which `fit` stands behind for a while. Tensors have no hook for either."""
+"""Temporarily intercepts `.data` and `.grad` of every `nn.Parameter`, since torch has no hook for either."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-Reached = dict[int, torch.Tensor]
+Accessed = dict[int, torch.Tensor]
 
 
 @contextlib.contextmanager
@@ -30,16 +30,16 @@ def _before_use(name: str, call: Callable[[torch.Tensor], None]) -> Iterator[Non
 
 
 @contextlib.contextmanager
-def noticing_data() -> Iterator[Reached]:
-    """A write through `.data` leaves a parameter's version as it was, so whichever hands that out is noted."""
-    reached: Reached = {}
-    with _before_use("data", lambda parameter: reached.__setitem__(id(parameter), parameter)):
-        yield reached
+def tracking_data_access() -> Iterator[Accessed]:
+    """Records each parameter whose `.data` is used, since a write through it does not bump the version counter."""
+    accessed: Accessed = {}
+    with _before_use("data", lambda parameter: accessed.__setitem__(id(parameter), parameter)):
+        yield accessed
 
 
 @contextlib.contextmanager
-def showing_gradients(show: Callable[[], None]) -> Iterator[None]:
-    """Setting every `.grad` takes a pass over memory, which only a callback that reads one should pay for."""
+def lazy_gradients(show: Callable[[], None]) -> Iterator[None]:
+    """Calls `show` at the first use of any `.grad`. Setting them all takes a pass over memory, so it is put off."""
     pending = [show]
 
     def show_once(_: torch.Tensor) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from lockstep._fit_errors import Refusal
+from lockstep._fit_errors import InputError
 
 Tensors = dict[str, torch.Tensor]
 
@@ -18,14 +18,15 @@ _MAPPINGS: dict[str, type[dict[Any, Any]]] = {
 _SEQUENCES: dict[str, type[list[Any] | tuple[Any, ...]]] = {"list": list, "tuple": tuple}
 
 
-def take_apart(state: Any, prefix: str) -> tuple[str, Tensors]:
+def flatten(state: Any, prefix: str) -> tuple[str, Tensors]:
+    """Returns the outline, which is JSON for everything but the tensors' values, and the tensors by path."""
     tensors: Tensors = {}
 
     def outline(value: Any, path: str) -> Any:
         if value is None or isinstance(value, bool | int | float | str):
             return value
         if isinstance(value, torch.Tensor) and value.layout == torch.strided:
-            tensors[path] = tensor = _without_gaps(value.detach())
+            tensors[path] = tensor = _dense(value.detach())
             return {"tensor": [str(tensor.dtype).removeprefix("torch."), tensor.shape, tensor.stride(), tensor.is_cpu]}
         if isinstance(value, torch.dtype):
             return {"dtype": str(value).removeprefix("torch.")}
@@ -37,7 +38,7 @@ def take_apart(state: Any, prefix: str) -> tuple[str, Tensors]:
                 return {tag: [outline(item, f"{path}/{place}") for place, item in enumerate(value)]}
         if type(value).__module__ == "numpy" and value.ndim == 0:
             return outline(value.item(), path)
-        raise Refusal(
+        raise InputError(
             f"{path!r} is a {type(value).__name__}, which a checkpoint cannot hold. The state of an optimizer, a "
             "scheduler or a callback may have dense tensors, numbers, strings, lists, tuples and dicts."
         )
@@ -45,8 +46,8 @@ def take_apart(state: Any, prefix: str) -> tuple[str, Tensors]:
     return json.dumps(outline(state, prefix)), tensors
 
 
-def put_together(outline: str, prefix: str, device: str) -> tuple[Any, Tensors]:
-    """The state, and those of its tensors that are still to be filled: all of them."""
+def unflatten(outline: str, prefix: str, device: str) -> tuple[Any, Tensors]:
+    """Returns the state with uninitialised tensors, and those tensors by path, for the caller to fill."""
     tensors: Tensors = {}
 
     def build(node: Any, path: str) -> Any:
@@ -68,7 +69,7 @@ def put_together(outline: str, prefix: str, device: str) -> tuple[Any, Tensors]:
     return build(json.loads(outline), prefix), tensors
 
 
-def _without_gaps(tensor: torch.Tensor) -> torch.Tensor:
+def _dense(tensor: torch.Tensor) -> torch.Tensor:
     """Keeps a layout such as channels-last, which a fused optimizer needs its state to share with the parameter."""
     by_stride = sorted(range(tensor.dim()), key=tensor.stride, reverse=True)
     return tensor if tensor.permute(by_stride).is_contiguous() else tensor.contiguous()

@@ -1,4 +1,4 @@
-"""Scripts for what only a card can show. Each worker runs: python -m lockstep.accept.card_scripts NAME OUT SETTINGS"""
+"""The scripts of gpu_cases.py. Each worker runs: python -m lockstep.accept.gpu_scripts NAME OUT SETTINGS"""
 
 import copy
 import json
@@ -44,7 +44,7 @@ class Profile(lockstep.Callback):
 
 def _summed(model: nn.Module, inputs: Tensor) -> lockstep.Sum:
     outputs = model(inputs)
-    return lockstep.Sum(outputs.square().sum(), outputs.isfinite().sum())  # A weight that is on the card.
+    return lockstep.Sum(outputs.square().sum(), outputs.isfinite().sum())  # A weight that is on the GPU.
 
 
 def step_cost(out: Path, settings: Any) -> None:
@@ -84,11 +84,11 @@ def _loss_of_both(model: nn.Module, batch: dict[str, Any]) -> Tensor:
 
 
 def packed_input(out: Path, settings: Any) -> None:
-    """Each rank leaves its error beside PyTorch on the CPU, and the cards on which it has a context."""
+    """Each rank writes its error against PyTorch on the CPU, and the GPUs on which it has a CUDA context."""
     plain.in_full_precision()
     torch.default_generator.manual_seed(0)
     data, model = [torch.randn(2 + index % 5, WIDTH) for index in range(64)], Recurrent(0)
-    twin, start = copy.deepcopy(model), nn.utils.parameters_to_vector(model.parameters()).detach()
+    copied, start = copy.deepcopy(model), nn.utils.parameters_to_vector(model.parameters()).detach()
     rule: Any = {"optimizer": "sgd", "lr": 0.5, "momentum": 0, "schedule": "constant", "batch": len(data), "steps": 4}
     result = lockstep.fit(
         model, data, _loss_of_both, collate=_packed_twice, on_host=["lengths"], out=out, **rule, **settings
@@ -96,10 +96,10 @@ def packed_input(out: Path, settings: Any) -> None:
     contexts = [card for card in range(torch.cuda.device_count()) if torch._C._cuda_hasPrimaryContext(card)]
 
     for _ in range(rule["steps"]):
-        gradients = torch.autograd.grad(_loss_of_both(twin, _packed_twice(data)), list(twin.parameters()))
-        for parameter, gradient in zip(twin.parameters(), gradients, strict=True):
+        gradients = torch.autograd.grad(_loss_of_both(copied, _packed_twice(data)), list(copied.parameters()))
+        for parameter, gradient in zip(copied.parameters(), gradients, strict=True):
             parameter.detach().sub_(gradient, alpha=rule["lr"])
-    ours, theirs = (nn.utils.parameters_to_vector(each.parameters()).detach().cpu() - start for each in (model, twin))
+    ours, theirs = (nn.utils.parameters_to_vector(each.parameters()).detach().cpu() - start for each in (model, copied))
     found = {"error": float((ours - theirs).norm() / theirs.norm()), "contexts": contexts}
     Path(f"{out}.{result.rank}.json").write_text(json.dumps(found))
 
@@ -107,20 +107,19 @@ def packed_input(out: Path, settings: Any) -> None:
 def bad_label(out: Path, settings: Any) -> None:
     """From the second epoch on, one sample's label is out of range."""
 
-    class Spoil(lockstep.Callback):
+    class CorruptLabel(lockstep.Callback):
         shift = 0
 
         def on_step(self, step: lockstep.Step) -> None:
             self.shift = 100
 
     def loss(model: nn.Module, batch: list[Tensor]) -> Tensor:
-        return nn.functional.cross_entropy(model(batch[0]), (batch[1] == BAD_SAMPLE) * spoil.shift)
+        return nn.functional.cross_entropy(model(batch[0]), (batch[1] == BAD_SAMPLE) * corrupt.shift)
 
-    spoil, data = Spoil(), [(torch.ones(WIDTH), index) for index in range(8)]
-    lockstep.fit(nn.Linear(WIDTH, 3), data, loss, callbacks=spoil, batch=8, epochs=3, out=out, **settings)
+    corrupt, data = CorruptLabel(), [(torch.ones(WIDTH), index) for index in range(8)]
+    lockstep.fit(nn.Linear(WIDTH, 3), data, loss, callbacks=corrupt, batch=8, epochs=3, out=out, **settings)
 
 
 if __name__ == "__main__":
-    {"step-cost": step_cost, "packed-input": packed_input, "bad-label": bad_label}[sys.argv[1]](
-        Path(sys.argv[2]), json.loads(sys.argv[3])
-    )
+    scripts = {"step-cost": step_cost, "packed-input": packed_input, "bad-label": bad_label}
+    scripts[sys.argv[1]](Path(sys.argv[2]), json.loads(sys.argv[3]))

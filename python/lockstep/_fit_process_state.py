@@ -1,4 +1,4 @@
-"""What PyTorch and Python keep for the whole process: generators, and the settings that the trainer changes."""
+"""Process-wide state that the trainer changes: random generators, and torch's global settings."""
 
 import contextlib
 import random
@@ -16,8 +16,8 @@ def seed_random_and_numpy(seed: int) -> None:
 
 
 @contextlib.contextmanager
-def process_state_kept() -> Iterator[None]:
-    """Otherwise each rank would go on with the generators as its last micro-batch left them."""
+def preserving_process_state() -> Iterator[None]:
+    """Restores it on exit. Otherwise each rank's generators would be left as its last micro-batch left them."""
     numpy = sys.modules.get("numpy")
     switches: list[tuple[Any, str]] = [
         (torch.backends.cudnn, "deterministic"),

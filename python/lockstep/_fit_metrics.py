@@ -1,4 +1,4 @@
-"""What a loss or a metric returns, as the trainer takes it."""
+"""Converts what a loss or a metric returns into the sums and weights that the trainer reduces."""
 
 import io
 import numbers
@@ -8,16 +8,16 @@ from typing import Any
 
 import torch
 
-from lockstep._fit_errors import Refusal, Warn
+from lockstep._fit_errors import InputError, Warn
 from lockstep._fit_types import Gather, Sum
 
-_NO_MEAN = re.compile(
+_NOT_A_MEAN = re.compile(
     r"f1|(?<![a-z])(auc|auroc|mcc|ppl|r2|rmse)(?![a-z])|average.precision|pearson|perplexity|spearman", re.I
 )
 
 
 def as_sum(measure: object, samples: int, what: str) -> tuple[torch.Tensor | float, torch.Tensor | float]:
-    """A weight stays a tensor only on a card, where reading it would make the host wait."""
+    """Returns (total, weight). A weight on a GPU stays a tensor, since reading it would make the host wait."""
     value, weight = measure if isinstance(measure, Sum) else (measure, samples)
     total: torch.Tensor | float
     if isinstance(value, torch.Tensor) and value.numel() == 1:
@@ -26,14 +26,14 @@ def as_sum(measure: object, samples: int, what: str) -> tuple[torch.Tensor | flo
         total = float(value)
     else:
         found = f"of shape {list(value.shape)}" if isinstance(value, torch.Tensor) else f"a {type(value).__name__}"
-        raise Refusal(f"{what} is {found}. Return the mean over the samples, or lockstep.Sum(total, weight).")
-    on_card = isinstance(weight, torch.Tensor) and not weight.is_cpu
-    weight = weight.detach().reshape(()) if isinstance(weight, torch.Tensor) and on_card else float(weight)
+        raise InputError(f"{what} is {found}. Return the mean over the samples, or lockstep.Sum(total, weight).")
+    on_gpu = isinstance(weight, torch.Tensor) and not weight.is_cpu
+    weight = weight.detach().reshape(()) if isinstance(weight, torch.Tensor) and on_gpu else float(weight)
     return (total if isinstance(measure, Sum) else total * samples), weight
 
 
 class Metrics:
-    """Turns means and sums into tallies, and keeps the tensors of each `Gather` until all ranks' are in."""
+    """Turns each metric into a sum and a weight, and keeps each `Gather`'s tensors until all ranks' have arrived."""
 
     def __init__(self, warn: Warn) -> None:
         self._warn = warn
@@ -41,35 +41,37 @@ class Metrics:
         self._functions: dict[str, Callable[..., Any]] = {}
         self._kept = b""
 
-    def tally(self, measures: Mapping[str, object], indices: list[int]) -> dict[str, tuple[float, float]]:
-        tallies, gathered = {}, {}
+    def sums(self, measures: Mapping[str, object], indices: list[int]) -> dict[str, tuple[float, float]]:
+        sums, gathered = {}, {}
         for name, measure in measures.items():
             if isinstance(measure, Gather):
                 self._functions[name] = measure.function
                 gathered[name] = _on_host(name, measure)
                 continue
-            if name not in self._seen and not isinstance(measure, Sum) and _NO_MEAN.search(name):
+            if name not in self._seen and not isinstance(measure, Sum) and _NOT_A_MEAN.search(name):
                 self._warn(
                     f"the metric {name!r} is a bare number, so it is averaged over chunks, which is not its "
                     "value on the whole set. Return lockstep.Gather(function, scores, labels) for that."
                 )
             self._seen.add(name)
             total, weight = map(float, as_sum(measure, len(indices), f"the metric {name!r}"))
-            tallies[name] = (total if weight else 0, weight)
+            sums[name] = (total if weight else 0, weight)
         if gathered:
             torch.save((indices, gathered), file := io.BytesIO())
             self._kept = file.getvalue()
-        return tallies
+        return sums
 
     def take_gathered(self) -> bytes:
         kept, self._kept = self._kept, b""
         return kept
 
     def measure_gathered(self, parts: list[bytes]) -> dict[str, float]:
-        """Chunks are cut by cost. Tensors with a row for each sample are put back in the data set's order."""
+        """Evaluation sorts samples by cost, so tensors with a row for each sample go back into the data set's order."""
         chunks = [torch.load(io.BytesIO(part), weights_only=True) for part in parts]
         if any(gathered.keys() != self._functions.keys() for _, gathered in chunks):
-            raise Refusal("`metrics` must return each of its Gather metrics for every batch, if need be with no rows")
+            raise InputError(
+                "`metrics` must return each of its Gather metrics for every batch, if need be with no rows"
+            )
         order = torch.tensor([index for indices, _ in chunks for index in indices], device="cpu").argsort()
         values = {}
         for name, function in self._functions.items():
@@ -87,7 +89,8 @@ class Metrics:
 
 def _on_host(name: str, gather: Gather) -> list[torch.Tensor]:
     if not gather.tensors or not all(isinstance(each, torch.Tensor) and each.dim() > 0 for each in gather.tensors):
-        raise Refusal(f"the metric {name!r} must gather tensors that have rows, as in Gather(function, scores, labels)")
-    return [
-        each.detach().to("cpu", copy=True) for each in gather.tensors
-    ]  # A view would be saved with all that it is of.
+        raise InputError(
+            f"the metric {name!r} must gather tensors that have rows, as in Gather(function, scores, labels)"
+        )
+    # The copy keeps torch.save from writing the whole storage behind a view.
+    return [each.detach().to("cpu", copy=True) for each in gather.tensors]
