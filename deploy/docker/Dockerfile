@@ -9,7 +9,7 @@ RUN scripts/setup
 COPY . .
 
 FROM source AS build-cuda
-# Such as 90-real, to compile for one kind of card.
+# Such as 90-real, to compile for one kind of GPU.
 ARG CUDAARCHS
 RUN scripts/build
 

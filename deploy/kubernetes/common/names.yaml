@@ -1,4 +1,4 @@
-# Where else names stand, so that an overlay's nameSuffix reaches them all and several jobs can share a namespace.
+# The other fields that hold names, so that an overlay's nameSuffix changes them all and jobs can share a namespace.
 nameReference:
   - kind: Job
     fieldSpecs:

@@ -1,4 +1,4 @@
-# Turns any of the forms into one without GPUs.
+# Turns the indexed, elastic or MPIJob variant into one without GPUs.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 images:

@@ -4,7 +4,7 @@ metadata:
   name: lockstep-coordinator
 spec:
   replicas: 1
-  strategy: {type: Recreate} # Never two at once.
+  strategy: {type: Recreate} # Two coordinators must never run at once.
   selector:
     matchLabels:
       coordinator: lockstep-coordinator

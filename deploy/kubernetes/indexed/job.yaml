@@ -10,7 +10,7 @@ spec:
       containers:
         - name: worker
           env:
-            - name: JOB # Here again, as a variable must come before its use.
+            - name: JOB # Repeated here, since a variable must be defined before its use.
             - name: SERVICE
               value: lockstep-workers
             - name: MASTER_ADDR

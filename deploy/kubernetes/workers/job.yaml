@@ -53,10 +53,10 @@ spec:
           resources:
             requests: {cpu: "8", memory: 16Gi, nvidia.com/gpu: 1}
             limits: {memory: 16Gi, nvidia.com/gpu: 1}
-          readinessProbe: # It has met the others.
+          readinessProbe: # Ready after the rendezvous.
             exec:
               command: [test, -e, /tmp/progress]
-          livenessProbe: # No progress for longer than --stall-timeout, after which the others have given it up.
+          livenessProbe: # Fails after --stall-timeout without progress, when the others have dropped this worker.
             exec:
               command: [sh, -c, '[ -z "$(find /tmp/progress -mmin +12 2>/dev/null)" ]']
             periodSeconds: 20
