@@ -1,7 +1,8 @@
 add_subdirectory(doctor)
 
-add_executable(lockstep bench.cpp bench_request.cpp child_process.cpp local_job.cpp main.cpp
-  accept.cpp predict.cpp run.cpp status.cpp status_text.cpp doctor/doctor.cpp doctor/report.cpp doctor/this_host.cpp)
+add_executable(lockstep bench.cpp bench_request.cpp child_process.cpp external_commands.cpp local_job.cpp main.cpp
+  run.cpp status.cpp status_text.cpp doctor/doctor.cpp doctor/report.cpp doctor/this_host.cpp)
+# The two archives come first, as they take what they need from the shared libraries.
 target_link_libraries(lockstep PRIVATE lockstep_bench lockstep_doctor_checks lockstep_shared_control
   CLI11::CLI11 nlohmann_json::nlohmann_json PkgConfig::Grpc)
 if(LOCKSTEP_HAS_CUDA)

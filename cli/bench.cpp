@@ -1,5 +1,3 @@
-#include "cli/bench.h"
-
 #include <sys/resource.h>
 
 #include <iostream>
@@ -8,6 +6,7 @@
 #include "base/text.h"
 #include "bench/collectives/output.h"
 #include "cli/bench_request.h"
+#include "cli/commands.h"
 #include "worker/membership/launch.h"
 
 namespace lockstep {

@@ -6,7 +6,7 @@
 #include "bench/collectives/dense.h"
 #include "bench/collectives/projection.h"
 #include "bench/collectives/sparse.h"
-#include "cli/meeting_flags.h"
+#include "cli/flags.h"
 
 namespace lockstep {
 namespace {
@@ -14,7 +14,7 @@ namespace {
 // A benchmark's command, with the flags that all of them take.
 CLI::App& add_benchmark(CLI::App& app, const std::string& name, const std::string& summary, BenchRequest& request) {
   CLI::App& command = *app.add_subcommand(name, summary);
-  add_meeting_flags(command, request.settings);
+  add_connection_flags(command, request.settings);
   command.add_option("--seconds", request.length.seconds, "About how long to measure (default: 1)")
       ->check(CLI::Range(0.0, 3600.0));
   command.add_option("--calls", request.length.calls, "How many calls to time, in place of --seconds")
@@ -97,13 +97,7 @@ BenchRequest parse_bench_request(std::span<const std::string> arguments) {
   add_dense(app, request);
   add_sparse(app, request);
   add_project(app, request);
-  try {
-    app.parse(std::vector<std::string>{arguments.rbegin(), arguments.rend()});  // CLI11's order.
-  } catch (const CLI::Success&) {
-    request.answer = app.help();
-  } catch (const CLI::ParseError& error) {
-    throw InputError{text(error.what(), ". See lockstep bench --help.")};
-  }
+  if (!parse_arguments(app, arguments)) request.answer = app.help();
   return request;
 }
 

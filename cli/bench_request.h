@@ -9,10 +9,10 @@ namespace lockstep {
 
 struct BenchRequest {
   std::function<BenchReport(BenchHarness&)> benchmark;
-  Settings settings;  // Those by which the ranks meet.
+  Settings settings;  // Only the settings by which the ranks connect are used.
   BenchHarness::Length length;
   bool json = false;
-  std::optional<std::string> answer;  // To a request that runs nothing, such as --help: print it and finish.
+  std::optional<std::string> answer;  // For a request that runs nothing, such as --help: the text to print.
 };
 
 // Reads the arguments of `lockstep bench`. Throws InputError.

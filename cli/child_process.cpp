@@ -31,14 +31,14 @@ void wait_for_end(pid_t pid) {
   }
 }
 
-// Between fork and exec in a process that had threads, so it may not allocate. posix_spawn cannot ask for the signal on
-// the parent's death.
-[[noreturn]] void become(char* const* command, char* const* environment, const sigset_t& mask, pid_t parent,
-                         int report) {
+// Runs between fork and exec in a process that had threads, so it must not allocate. posix_spawn would not do, as it
+// cannot set PR_SET_PDEATHSIG.
+[[noreturn]] void exec_in_child(char* const* command, char* const* environment, const sigset_t& mask, pid_t parent,
+                                int report) {
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (::getppid() != parent) ::_exit(kExitFailed);
   ::setpgid(0, 0);
-  // Outside the terminal's foreground group, these would stop it in silence when it used the terminal.
+  // The child is outside the terminal's foreground group, so these signals would stop it if it used the terminal.
   static_cast<void>(std::signal(SIGTTOU, SIG_IGN));
   static_cast<void>(std::signal(SIGTTIN, SIG_IGN));
   ::sigprocmask(SIG_SETMASK, &mask, nullptr);
@@ -72,7 +72,7 @@ ChildProcess::ChildProcess(std::span<const std::string> command, const Environme
     const pid_t parent = ::getpid();
     pid_ = ::fork();
     if (pid_ < 0) throw std::system_error{errno, std::generic_category(), "cannot start a process"};
-    if (pid_ == 0) become(words.data(), variables.data(), signal_mask, parent, childs_end.get());
+    if (pid_ == 0) exec_in_child(words.data(), variables.data(), signal_mask, parent, childs_end.get());
   }
   int error = 0;
   while (::read(report.get(), &error, sizeof error) < 0 && errno == EINTR) {
@@ -98,7 +98,7 @@ std::optional<ChildProcess::Exit> ChildProcess::reap() {
   if (!running_ || ::waitid(P_PID, pid_, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid == 0) {
     return std::nullopt;
   }
-  signal(SIGKILL);  // What it left behind. Until it is reaped, its id cannot pass to a stranger.
+  signal(SIGKILL);  // Kills what it left behind. Until it is reaped, no other process can get its group's id.
   wait_for_end(pid_);
   running_ = false;
   return info.si_code == CLD_EXITED ? Exit{.status = info.si_status} : Exit{.signal = info.si_status};

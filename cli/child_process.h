@@ -11,13 +11,13 @@
 
 namespace lockstep {
 
-// A process that never outlives this object, nor the thread that made it, however that ends. It leads a process group
-// of its own, so that Ctrl-C reaches it once, through its parent, and not twice.
+// A process that never outlives this object or the thread that made it, however that thread ends. It leads its own
+// process group, so that Ctrl-C reaches it only once, through its parent.
 class ChildProcess {
  public:
   struct Exit {
     int status = 0;
-    int signal = 0;  // If not zero, it was killed by this one.
+    int signal = 0;  // The signal that killed it, or zero.
 
     [[nodiscard]] std::string described() const;  // "exited with status 1", "was killed by signal 9 (Killed)"
   };
@@ -30,7 +30,7 @@ class ChildProcess {
 
   [[nodiscard]] pid_t pid() const { return pid_; }
   [[nodiscard]] bool running() const { return running_; }  // Until reap() has returned its exit.
-  void signal(int number) const;                           // It and whatever it started.
+  void signal(int number) const;                           // Signals its whole process group.
   std::optional<Exit> reap();                              // Never waits.
 
  private:

@@ -1,4 +1,4 @@
-// For commands that another program carries out.
+// Helpers for the commands that start another program.
 #pragma once
 
 #include <unistd.h>

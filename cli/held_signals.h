@@ -8,8 +8,8 @@
 
 namespace lockstep {
 
-// Holds back the signals that a launcher acts on, so that one loop can take them in turn. Threads started later inherit
-// that, so it is made before any other thread.
+// Blocks the signals that a launcher acts on, so that one loop can take them in turn. Only threads started later
+// inherit the mask, so make this before any other thread.
 class HeldSignals {
  public:
   HeldSignals() {
@@ -22,7 +22,8 @@ class HeldSignals {
   HeldSignals& operator=(const HeldSignals&) = delete;
   ~HeldSignals() {
     const timespec now{};
-    while (sigtimedwait(&held_, nullptr, &now) > 0) {  // A late one must not replace the job's exit status.
+    // Drop pending signals, which would replace the job's exit status.
+    while (sigtimedwait(&held_, nullptr, &now) > 0) {
     }
     pthread_sigmask(SIG_SETMASK, &before_, nullptr);
   }

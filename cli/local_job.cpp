@@ -27,11 +27,11 @@ constexpr Seconds kGraceAfterFailure{5};
 constexpr Seconds kGraceAfterBadInput{30};
 constexpr Seconds kGraceForSaving{600};
 
-constexpr std::array kByGravity{kExitFinished, kExitStopped, kExitFailed, kExitBadInput};
+constexpr std::array kBySeverity{kExitFinished, kExitStopped, kExitFailed, kExitBadInput};
 
 ExitStatus status_of(const ChildProcess::Exit& exit) {
-  const auto* const known = std::ranges::find(kByGravity, exit.status);
-  return exit.signal == 0 && known != kByGravity.end() ? *known : kExitFailed;
+  const auto* const known = std::ranges::find(kBySeverity, exit.status);
+  return exit.signal == 0 && known != kBySeverity.end() ? *known : kExitFailed;
 }
 
 // Gives a script's own init_process_group() the variables that torchrun would. The socket does not listen: it keeps the
@@ -57,12 +57,12 @@ class LocalJob {
  public:
   LocalJob(const LocalJobOptions& options, const HeldSignals& signals, Log& log)
       : options_(options), signals_(signals), log_(log), workers_(options.workers) {
-    environment_.erase(kFailAfterLossVariable);  // Or a survivor's exit would look like a further failure.
+    environment_.erase(kFailAfterLossVariable);  // With it, a survivor's exit would look like a further failure.
     environment_[kSizeVariable] = text(options.workers);
     if (options.workers > 1) {
       ServerOptions serving{.workers = options.workers, .token = random_token()};
       site_.subscribe(serving);
-      server_.emplace(serving, silence_);
+      server_.emplace(serving, silent_log_);
       environment_[kCoordinatorVariable] = Address::loopback(server_->port()).spelled();
       environment_[kTokenVariable] = serving.token;
     }
@@ -72,12 +72,12 @@ class LocalJob {
   ExitStatus supervise() {
     while (std::ranges::any_of(workers_, [](const auto& worker) { return worker->running(); })) {
       if (const std::optional<int> signal = signals_.take()) pass_on(*signal);
-      kill_those_that_will_not_exit();
+      kill_stuck_workers();
       for (int rank = 0; rank < options_.workers; ++rank) {
         if (const auto exit = workers_[rank]->reap()) note_exit(rank, *exit);
       }
     }
-    // A death is made good by survivors that saved the run, or that finished it without the dead.
+    // A killed worker does not fail the job if the survivors saved the run, or finished it with --min-workers.
     if (any_killed_ && status_ == kExitFinished && !(server_ && server_->survives())) return kExitFailed;
     const std::optional<JobOutcome> outcome = server_ ? server_->outcome() : std::nullopt;
     if (status_ == kExitStopped && outcome && !outcome->finished) return status_after_loss_;
@@ -110,15 +110,15 @@ class LocalJob {
     }
     if (exit.signal != 0) {
       any_killed_ = true;
-    } else if (!status_ || std::ranges::find(kByGravity, status) > std::ranges::find(kByGravity, *status_)) {
+    } else if (!status_ || std::ranges::find(kBySeverity, status) > std::ranges::find(kBySeverity, *status_)) {
       status_ = status;
     }
-    if (status == kExitBadInput) allow(kGraceAfterBadInput);
+    if (status == kExitBadInput) start_grace(kGraceAfterBadInput);
     const bool survivors_save = server_ && server_->has_begun() && (exit.signal != 0 || ++exits_ == 1);
-    if (status == kExitFailed) allow(survivors_save ? kGraceForSaving : kGraceAfterFailure);
+    if (status == kExitFailed) start_grace(survivors_save ? kGraceForSaving : kGraceAfterFailure);
   }
 
-  // A worker that was started again and had not joined by the end has no say in how the job went.
+  // A restarted worker that had not joined when the job ended does not count towards the job's exit status.
   [[nodiscard]] bool came_too_late(int rank) const {
     return restarted_.contains(rank) && server_->outcome() && !server_->has_in_group(rank);
   }
@@ -130,7 +130,8 @@ class LocalJob {
     }
     log_.info(text("Starting a worker in place of ", name(rank), ": restart ", ++restarts_, " of at most ",
                    options_.max_restarts, "."));
-    kill_those_that_will_not_exit();  // What is still to be said of the old process must not befall the new one.
+    // Drain the coordinator's list first, or its entry for the old process would kill the new one.
+    kill_stuck_workers();
     try {
       start(rank);
       restarted_.insert(rank);
@@ -139,13 +140,13 @@ class LocalJob {
     }
   }
 
-  void allow(Seconds wait) {
+  void start_grace(Seconds wait) {
     const Deadline deadline = Deadline::after(wait);
     if (!grace_ || deadline.when() < grace_->when()) grace_ = deadline;
   }
 
-  void kill_those_that_will_not_exit() {
-    for (const int rank : server_ ? server_->take_unwanted() : std::vector<int>{}) {
+  void kill_stuck_workers() {
+    for (const int rank : server_ ? server_->take_ranks_to_kill() : std::vector<int>{}) {
       if (rank < options_.workers) kill(rank, "which the job has left behind");
     }
     for (const int rank : restarted_) {
@@ -166,7 +167,7 @@ class LocalJob {
   const LocalJobOptions& options_;
   const HeldSignals& signals_;
   Log& log_;
-  SilentLog silence_;  // The workers tell the story themselves.
+  SilentLog silent_log_;  // For the coordinator: the workers already log the same events.
   Environment environment_ = read_environment();
   FileDescriptor store_port_ = set_torch_variables(environment_, options_.workers);
   ExitStatus status_after_loss_ = status_after_loss(environment_);
@@ -180,7 +181,7 @@ class LocalJob {
   int exits_ = 0;
   bool stopping_ = false;
   bool any_killed_ = false;
-  std::optional<ExitStatus> status_;  // Of those that ended with the job.
+  std::optional<ExitStatus> status_;  // The worst among the workers that ended with the job.
 };
 
 }  // namespace

@@ -11,11 +11,11 @@ namespace lockstep {
 struct LocalJobOptions {
   std::vector<std::string> command;
   int workers = 1;
-  int max_restarts = 0;  // In all. Only a job that outlives a loss has any use for them.
+  int max_restarts = 0;  // For all workers together. Only a job with --min-workers restarts any.
 };
 
-// Starts the workers and their coordinator, passes signals on, and returns the gravest of the workers' exit statuses.
-// No worker outlives this process.
+// Starts the workers and their coordinator, passes signals on, and returns the worst of the workers' exit statuses. No
+// worker outlives this process.
 int run_local_job(const LocalJobOptions& options, const HeldSignals& signals, Log& log);
 
 }  // namespace lockstep

@@ -9,12 +9,7 @@
 #include "base/console.h"
 #include "base/error.h"
 #include "base/text.h"
-#include "cli/accept.h"
-#include "cli/bench.h"
-#include "cli/doctor/doctor.h"
-#include "cli/predict.h"
-#include "cli/run.h"
-#include "cli/status.h"
+#include "cli/commands.h"
 #include "worker/connect/probe_child.h"
 
 namespace lockstep {

@@ -1,5 +1,3 @@
-#include "cli/run.h"
-
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <filesystem>
@@ -7,7 +5,9 @@
 #include "base/console.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "cli/commands.h"
 #include "cli/exec.h"
+#include "cli/flags.h"
 #include "cli/local_job.h"
 #include "coordinator/server.h"
 #include "worker/hardware/gpus.h"
@@ -31,13 +31,7 @@ int run_command(std::span<const std::string> arguments) {
   app.allow_extras();
 
   const auto divider = std::ranges::find(arguments, "--");
-  try {
-    app.parse(std::vector<std::string>{std::make_reverse_iterator(divider), arguments.rend()});  // CLI11's order.
-  } catch (const CLI::Success& request) {
-    return app.exit(request);
-  } catch (const CLI::ParseError& error) {
-    throw InputError{text(error.what(), ". See lockstep run --help.")};
-  }
+  if (!parse_arguments(app, {arguments.begin(), divider})) return app.exit(CLI::CallForHelp{});
   std::vector<std::string> command = app.remaining();
   if (app.count("--program") == 0 && !command.empty() && command.front().ends_with(".py")) {
     program = python_program();

@@ -1,5 +1,3 @@
-#include "cli/status.h"
-
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
@@ -10,6 +8,8 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "cli/commands.h"
+#include "cli/flags.h"
 #include "cli/status_text.h"
 #include "coordinator/status/http.h"
 
@@ -18,8 +18,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr Seconds kPatience{5};
-constexpr std::chrono::seconds kBetweenLooks{1};
+constexpr Seconds kFetchTimeout{5};
+constexpr std::chrono::seconds kPollPeriod{1};
 constexpr int kMissesInAWatch = 10;  // Enough for a coordinator to be started again.
 
 status::Report read_from(const fs::path& given) {
@@ -54,7 +54,7 @@ status::Report fetch_from(const Address& address) {
   const char* const hint = ". The job's log gives the address, after \"Status page:\"; an ended run has its folder.";
   status::HttpReply reply;
   try {
-    reply = status::http_get(address, "/status.json", kPatience);
+    reply = status::http_get(address, "/status.json", kFetchTimeout);
   } catch (const std::runtime_error& error) {
     throw std::runtime_error{text("no status page answers at ", address.spelled(), ": ", error.what(), hint)};
   }
@@ -63,13 +63,13 @@ status::Report fetch_from(const Address& address) {
                         in_quotes(reply.body.substr(0, reply.body.find('\n'))), hint)};
 }
 
-void watch(const std::function<status::Report()>& look, bool json) {
+void watch(const std::function<status::Report()>& fetch, bool json) {
   const bool redraws = !json && ::isatty(STDOUT_FILENO) != 0;
   std::optional<status::Report> shown;
   for (int misses = 0; !shown || !shown->ended();) {
-    if (shown) std::this_thread::sleep_for(kBetweenLooks);
+    if (shown) std::this_thread::sleep_for(kPollPeriod);
     try {
-      status::Report report = look();
+      status::Report report = fetch();
       misses = 0;
       if (shown && shown->time == report.time && shown->state == report.state && !redraws) continue;
       shown = std::move(report);
@@ -92,20 +92,14 @@ int status_command(std::span<const std::string> arguments) {
   app.add_option("RUN_OR_ADDRESS", where, "A run's folder, or the HOST:PORT of its status page")->required();
   app.add_flag("--json", json, "Print the whole report as one line of JSON");
   app.add_flag("--watch", watching, "Show each new report, until the run ends");
-  try {
-    app.parse(std::vector<std::string>{arguments.rbegin(), arguments.rend()});  // CLI11's order.
-  } catch (const CLI::Success& request) {
-    return app.exit(request);
-  } catch (const CLI::ParseError& error) {
-    throw InputError{text(error.what(), ". See lockstep status --help.")};
-  }
+  if (!parse_arguments(app, arguments)) return app.exit(CLI::CallForHelp{});
   std::error_code ignored;
-  std::function<status::Report()> look = [&] { return read_from(where); };
-  if (!fs::exists(where, ignored)) look = [address = address_in(where)] { return fetch_from(address); };
+  std::function<status::Report()> fetch = [&] { return read_from(where); };
+  if (!fs::exists(where, ignored)) fetch = [address = address_in(where)] { return fetch_from(address); };
   if (watching) {
-    watch(look, json);
+    watch(fetch, json);
   } else {
-    std::cout << (json ? to_json(look()) : status_text(look()));
+    std::cout << (json ? to_json(fetch()) : status_text(fetch()));
   }
   return kExitFinished;
 }

@@ -48,7 +48,7 @@ std::vector<std::string> heading(const status::Report& report) {
   return lines;
 }
 
-// Of many ranks, those that wait least: the others wait for them.
+// With many ranks, shows those that wait least, as the others are waiting for them.
 std::vector<std::string> rank_table(std::vector<RankReport> ranks) {
   const std::size_t all = ranks.size();
   if (all > kMostRanksShown) {

@@ -5,8 +5,7 @@ lockstep_library(lockstep_address SOURCES address.cpp PUBLIC lockstep_base)
 add_subdirectory(status)
 
 lockstep_library(lockstep_coordinator
-  SOURCES admission.cpp client.cpp explanations.cpp inquiry.cpp membership.cpp
-    listener.cpp server.cpp session.cpp stream.cpp
+  SOURCES admission.cpp client.cpp explanations.cpp failure_check.cpp membership.cpp server.cpp session.cpp stream.cpp
   PUBLIC lockstep_address lockstep_credentials PRIVATE lockstep_proto)
 # Never on a step's path, and gRPC's templates are slow to optimise.
 target_compile_options(lockstep_coordinator PRIVATE -O1)

@@ -41,7 +41,7 @@ bool stays_on_this_host(const addrinfo& entry) {
 
 int bind_error(const addrinfo& entry) {
   const FileDescriptor probe{::socket(entry.ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0)};
-  const int on = 1;  // The last job's closed connections are no obstacle.
+  const int on = 1;  // SO_REUSEADDR, so that the last job's closed connections do not block the port.
   const bool bound = probe && ::setsockopt(probe.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) == 0 &&
                      ::bind(probe.get(), entry.ai_addr, entry.ai_addrlen) == 0;
   return bound ? 0 : errno;

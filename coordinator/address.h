@@ -18,8 +18,8 @@ struct Address {
 // Whether only this host can reach it. Throws InputError if the name does not resolve.
 bool is_loopback(const Address& address);
 
-// Throws InputError with the system's reason. gRPC would be content with any one of a name's addresses, even while
-// another job holds the port on the rest.
+// Throws InputError, with the system's reason, if the address cannot be bound. gRPC would settle for any one of a
+// name's addresses, even while another job holds the port on the others.
 void require_bindable(const Address& address);
 
 }  // namespace lockstep

@@ -1,4 +1,4 @@
-// How workers come into a job: at its start, late, or back from a coordinator that is no more.
+// How workers enter a job: at its start, late, or by registering again after the coordinator has restarted.
 #include <algorithm>
 #include <limits>
 #include <map>
@@ -12,6 +12,8 @@
 namespace lockstep {
 namespace {
 
+constexpr const char* kLeftBehind = "the job went on without this worker while it was out of touch.";
+
 proto::Worker worker_of(const proto::Registration& registration, int rank) {
   proto::Worker worker;
   worker.set_rank(rank);
@@ -21,14 +23,15 @@ proto::Worker worker_of(const proto::Registration& registration, int rank) {
   return worker;
 }
 
-// Whether it lists each worker once, by rank, and the one who brings it among them.
-bool is_sound(const proto::Group& group, std::uint64_t bearer) {
+// Whether the group lists each worker once, in rank order, and includes the worker that sent it.
+bool is_sound(const proto::Group& group, std::uint64_t sender) {
   std::set<std::uint64_t> seen;
   for (int rank = 0; const proto::Worker& worker : group.workers()) {
     if (worker.rank() != rank++ || !seen.insert(worker.incarnation()).second) return false;
   }
-  constexpr std::uint64_t kLastGeneration = std::numeric_limits<std::int64_t>::max();  // Counting on must not wrap.
-  return group.generation() > 0 && group.generation() <= kLastGeneration && seen.contains(bearer);
+  // Later increments must not wrap.
+  constexpr std::uint64_t kLastGeneration = std::numeric_limits<std::int64_t>::max();
+  return group.generation() > 0 && group.generation() <= kLastGeneration && seen.contains(sender);
 }
 
 }  // namespace
@@ -37,11 +40,11 @@ void Membership::admit(ConnectionId connection, const proto::Registration& regis
   if (const auto reason = reason_to_refuse(registration)) {
     return refuse(connection, worker_of(registration, kNone), *reason);
   }
-  if (ending_) return send(connection, announcing(*ending_));
-  since_last_arrival_ = {};
+  if (ending_) return send(connection, ending_message(*ending_));
+  since_last_registration_ = {};
   if (registration.group().generation() > group_.generation()) adopt(registration);
   const bool known = registration.has_group() || find(registration.incarnation()) != nullptr;
-  known ? admit_returner(connection, registration) : admit_stranger(connection, registration);
+  known ? admit_returning(connection, registration) : admit_new(connection, registration);
 }
 
 std::optional<std::string> Membership::reason_to_refuse(const proto::Registration& registration) const {
@@ -60,7 +63,7 @@ std::optional<std::string> Membership::reason_to_refuse(const proto::Registratio
     return text("--min-workers is ", registration.min_workers(), ", but the job has only ", counted(size_, "worker"),
                 ".");
   }
-  // Where workers come and go, a launcher's rank only suggests an order.
+  // With --min-workers, a launcher's rank only suggests an order, so no claim is refused.
   if (survives() || (!formed() && registration.min_workers() > 0)) return std::nullopt;
   if (registration.has_claim()) {
     const auto& claim = registration.claim();
@@ -68,15 +71,13 @@ std::optional<std::string> Membership::reason_to_refuse(const proto::Registratio
       return text("it expects ", counted(size_, "worker"), ", but the worker was launched as rank ", claim.rank(),
                   " of ", claim.size(), ". Make --workers agree with the launcher.");
     }
-    const Attendee* const holder = claimant_of(claim.rank());
-    if (holder != nullptr && holder->seen.worker.incarnation() != registration.incarnation()) {
-      return text(describe(holder->seen.worker), " has already claimed rank ", claim.rank(),
+    const Participant* const holder = claimant_of(claim.rank());
+    if (holder != nullptr && holder->worker.incarnation() != registration.incarnation()) {
+      return text(describe(holder->worker), " has already claimed rank ", claim.rank(),
                   ". Give each job its own coordinator.");
     }
   }
-  const auto is_it = [&](const Attendee* rank) {
-    return rank->seen.worker.incarnation() == registration.incarnation();
-  };
+  const auto is_it = [&](const Participant* rank) { return rank->worker.incarnation() == registration.incarnation(); };
   if (formed() && std::ranges::none_of(ranks_, is_it)) {
     return text("its job already has its ", counted(size_, "worker"),
                 ". Give each job its own coordinator, or start a job with --min-workers to let workers in later.");
@@ -87,143 +88,143 @@ std::optional<std::string> Membership::reason_to_refuse(const proto::Registratio
 void Membership::refuse(ConnectionId connection, const proto::Worker& worker, const std::string& reason) {
   const std::string refusal = text("the coordinator refused ", describe(worker), ": ", reason);
   log_.warn(refusal);
-  send(connection, announcing(make_ending(proto::Ending::REFUSED, refusal)));
+  send(connection, ending_message(make_ending(proto::Ending::REFUSED, refusal)));
 }
 
-void Membership::admit_stranger(ConnectionId connection, const proto::Registration& registration) {
-  Attendee& attendee = attendees_.emplace_back();
-  attendee.seen.worker = worker_of(registration, kNone);
-  seat(attendee, connection, registration);
-  welcome(attendee);
+void Membership::admit_new(ConnectionId connection, const proto::Registration& registration) {
+  Participant& participant = participants_.emplace_back();
+  participant.worker = worker_of(registration, kNone);
+  attach(participant, connection, registration);
+  welcome(participant);
   if (formed()) {
-    log_.info(text(describe(attendee.seen.worker), " registered, and will join when it is ready and there is room."));
+    log_.info(text(describe(participant.worker), " registered, and will join when it is ready and there is room."));
     return;
   }
   if (workers_min_workers_ == 0) workers_min_workers_ = std::max(0, registration.min_workers());
-  log_.info(text(describe(attendee.seen.worker), " registered: ", attendees_.size(), " of ", size_, "."));
-  if (std::ssize(attendees_) == size_) form_first_group();
+  log_.info(text(describe(participant.worker), " registered: ", participants_.size(), " of ", size_, "."));
+  if (std::ssize(participants_) == size_) form_first_group();
 }
 
-void Membership::admit_returner(ConnectionId connection, const proto::Registration& registration) {
-  Attendee* const attendee = find(registration.incarnation());
+void Membership::admit_returning(ConnectionId connection, const proto::Registration& registration) {
+  Participant* const participant = find(registration.incarnation());
   proto::ToWorker message;
-  if (attendee == nullptr) {
-    message.set_dismissal("the job went on without this worker while it was out of touch.");
+  if (participant == nullptr) {
+    message.set_dismissal(kLeftBehind);
     return send(connection, std::move(message));
   }
-  seat(*attendee, connection, registration);
-  hear_terms(registration.terms());
-  if (!attendee->is_member()) return welcome(*attendee);
+  attach(*participant, connection, registration);
+  store_job_config(registration.terms());
+  if (!participant->is_member()) return welcome(*participant);
   if (registration.group().generation() == group_.generation()) return;
   *message.mutable_group() = group_;
   send(connection, std::move(message));
 }
 
-// Takes up a group that an earlier coordinator formed. Its members have their timeout in which to come back.
+// Adopts a group that an earlier coordinator formed. Each member must register again within its timeout.
 void Membership::adopt(const proto::Registration& registration) {
   group_ = registration.group();
-  if (terms_.empty()) terms_ = registration.terms();
+  if (job_config_.empty()) job_config_ = registration.terms();
   workers_min_workers_ = std::max({0, group_.min_workers(), registration.min_workers()});
-  for (Attendee* rank : ranks_) rank->seen.worker.set_rank(kNone);
-  std::vector<Attendee*> ranks;
+  for (Participant* rank : ranks_) rank->worker.set_rank(kNone);
+  std::vector<Participant*> ranks;
   for (const proto::Worker& worker : group_.workers()) {
-    Attendee* attendee = find(worker.incarnation());
-    if (attendee == nullptr) {
-      attendee =
-          &attendees_.emplace_back(Attendee{.seen = {worker}, .timeout = Seconds{registration.timeout_seconds()}});
+    Participant* participant = find(worker.incarnation());
+    if (participant == nullptr) {
+      participant = &participants_.emplace_back(
+          Participant{.worker = worker, .timeout = Seconds{registration.timeout_seconds()}});
     }
-    ranks.push_back(attendee);
+    ranks.push_back(participant);
   }
-  const bool first_news = !formed();
-  const std::vector<Attendee*> before = ranks_;
-  seat_group(std::move(ranks));
-  departures_ = static_cast<int>(std::ranges::count_if(ranks_, &Attendee::left));
+  const bool first_adoption = !formed();
+  const std::vector<Participant*> before = ranks_;
+  set_ranks(std::move(ranks));
+  departures_ = static_cast<int>(std::ranges::count_if(ranks_, &Participant::left));
   log_.info(text("Took up a job that is under way: group ", group_.generation(), " has ",
                  counted(std::ssize(ranks_), "worker"), "."));
 
-  for (Attendee* stale : before) {
-    if (!stale->is_member()) dismiss(*stale, "the job went on without this worker while it was out of touch.");
+  for (Participant* stale : before) {
+    if (!stale->is_member()) dismiss(*stale, kLeftBehind);
   }
   proto::ToWorker message;
   *message.mutable_group() = group_;
   send_to_members(std::move(message));  // Some may have missed it.
-  if (!first_news) return;
-  for (auto next = attendees_.begin(); next != attendees_.end();) {
-    const Attendee& early = *next++;
+  if (!first_adoption) return;
+  for (auto next = participants_.begin(); next != participants_.end();) {
+    const Participant& early = *next++;
     if (early.is_member()) continue;
     if (survives()) {
       welcome(early);
     } else {
-      refuse(*early.connection, early.seen.worker, "its job is under way, and has no --min-workers.");
+      refuse(*early.connection, early.worker, "its job is under way, and has no --min-workers.");
       forget(early);
     }
   }
 }
 
-void Membership::seat(Attendee& attendee, ConnectionId connection, const proto::Registration& registration) {
-  if (attendee.connection) connected_.erase(*attendee.connection);
-  attendee.connection = connection;
-  connected_[connection] = &attendee;
-  attendee.claim = registration.has_claim() ? std::max(registration.claim().rank(), 0) : kNone;
-  attendee.timeout = Seconds{registration.timeout_seconds()};
-  attendee.patience = Seconds{registration.patience_seconds()};
-  attendee.long_patience = Seconds{registration.long_patience_seconds()};
-  attendee.silence = {};
-  attendee.answered = true;
-  if (attendee.slot != kNone) return;
+void Membership::attach(Participant& participant, ConnectionId connection, const proto::Registration& registration) {
+  if (participant.connection) connected_.erase(*participant.connection);
+  participant.connection = connection;
+  connected_[connection] = &participant;
+  participant.claim = registration.has_claim() ? std::max(registration.claim().rank(), 0) : kNone;
+  participant.timeout = Seconds{registration.timeout_seconds()};
+  participant.join_timeout = Seconds{registration.patience_seconds()};
+  participant.quorum_timeout = Seconds{registration.long_patience_seconds()};
+  participant.silence = {};
+  participant.answered = true;
+  if (participant.slot != kNone) return;
   std::set<int> taken;
-  for (const Attendee& other : attendees_) {
-    if (other.seen.worker.host() == attendee.seen.worker.host()) taken.insert(other.slot);
+  for (const Participant& other : participants_) {
+    if (other.worker.host() == participant.worker.host()) taken.insert(other.slot);
   }
-  if (registration.has_slot() && (attendee.is_member() || !taken.contains(registration.slot()))) {
-    attendee.slot = registration.slot();
+  if (registration.has_slot() && (participant.is_member() || !taken.contains(registration.slot()))) {
+    participant.slot = registration.slot();
     return;
   }
-  for (attendee.slot = 0; taken.contains(attendee.slot);) ++attendee.slot;
+  for (participant.slot = 0; taken.contains(participant.slot);) ++participant.slot;
 }
 
-void Membership::hear_terms(const std::string& terms) {
-  if (!terms_.empty() || terms.empty()) return;
-  terms_ = terms;
-  for (const Attendee& attendee : attendees_) {
-    if (!attendee.is_member()) welcome(attendee);
+void Membership::store_job_config(const std::string& job_config) {
+  if (!job_config_.empty() || job_config.empty()) return;
+  job_config_ = job_config;
+  for (const Participant& participant : participants_) {
+    if (!participant.is_member()) welcome(participant);
   }
 }
 
-void Membership::welcome(const Attendee& attendee) {
+void Membership::welcome(const Participant& participant) {
   proto::ToWorker message;
   proto::Welcome& welcome = *message.mutable_welcome();
-  welcome.set_slot(attendee.slot);
+  welcome.set_slot(participant.slot);
   welcome.set_neighbours(static_cast<int>(std::ranges::count_if(
-      attendees_, [&](const Attendee& other) { return other.seen.worker.host() == attendee.seen.worker.host(); })));
+      participants_, [&](const Participant& other) { return other.worker.host() == participant.worker.host(); })));
   welcome.set_late(formed());
-  welcome.set_terms(terms_);
-  send(*attendee.connection, std::move(message));
+  welcome.set_terms(job_config_);
+  send(*participant.connection, std::move(message));
 }
 
-// A claim is met if it can be. Otherwise a host's workers get neighbouring ranks.
+// Each worker gets the rank that it claims if that is free. The rest are ranked host by host.
 void Membership::assign_first_ranks() {
   std::set<int> taken;
-  std::multimap<std::string, Attendee*> unranked;
-  for (Attendee& attendee : attendees_) {
-    if (attendee.claim != kNone && attendee.claim < size_ && taken.insert(attendee.claim).second) {
-      attendee.seen.worker.set_rank(attendee.claim);
+  std::multimap<std::string, Participant*> unranked;
+  for (Participant& participant : participants_) {
+    if (participant.claim != kNone && participant.claim < size_ && taken.insert(participant.claim).second) {
+      participant.worker.set_rank(participant.claim);
     } else {
-      unranked.emplace(attendee.seen.worker.host(), &attendee);
+      unranked.emplace(participant.worker.host(), &participant);
     }
   }
   int next = 0;
-  for (const auto& [host, attendee] : unranked) {
+  for (const auto& [host, participant] : unranked) {
     while (taken.contains(next)) ++next;
-    attendee->seen.worker.set_rank(next++);
+    participant->worker.set_rank(next++);
   }
 }
 
 void Membership::form_first_group() {
   assign_first_ranks();
-  std::vector<Attendee*> ranks;
-  for (Attendee& attendee : attendees_) ranks.push_back(&attendee);
-  std::ranges::sort(ranks, {}, [](const Attendee* attendee) { return attendee->seen.worker.rank(); });
+  std::vector<Participant*> ranks;
+  for (Participant& participant : participants_) ranks.push_back(&participant);
+  std::ranges::sort(ranks, {}, [](const Participant* participant) { return participant->worker.rank(); });
   const bool all = std::ssize(ranks) == size_;
   form_group(ranks, all ? "" : text("Only ", ranks.size(), " of ", size_, " workers came; the rest may join later."));
 }
@@ -233,15 +234,15 @@ void Membership::give_up_forming() {
   std::vector<int> missing(size_);
   std::iota(missing.begin(), missing.end(), 0);
   std::set<std::string> hosts;
-  for (const Attendee& attendee : attendees_) {
-    std::erase(missing, attendee.seen.worker.rank());
-    hosts.insert(attendee.seen.worker.host());
+  for (const Participant& participant : participants_) {
+    std::erase(missing, participant.worker.rank());
+    hosts.insert(participant.worker.host());
   }
-  end(make_ending(proto::Ending::MISSING,
-                  text(name_ranks(missing), " never registered: ", attendees_.size(), " of ", counted(size_, "worker"),
-                       " came (from ", joined(hosts), "), then none for ", decimal(since_last_arrival_.count(), 1),
-                       " s. Start the rest; if they are only slow to start, raise ",
-                       survives() ? "--stall-timeout." : "--timeout.")));
+  end(make_ending(proto::Ending::MISSING, text(name_ranks(missing), " never registered: ", participants_.size(), " of ",
+                                               counted(size_, "worker"), " came (from ", joined(hosts),
+                                               "), then none for ", decimal(since_last_registration_.count(), 1),
+                                               " s. Start the rest; if they are only slow to start, raise ",
+                                               survives() ? "--stall-timeout." : "--timeout.")));
 }
 
 }  // namespace lockstep

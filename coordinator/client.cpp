@@ -28,7 +28,7 @@ proto::FromWorker readiness() {
   return message;
 }
 
-GroupChange fate_at_the_end(const Session& state) {
+GroupChange change_at_job_end(const Session& state) {
   const proto::Ending& ending = *state.ending;
   if (ending.cause() == proto::Ending::FINISHED) {
     return {GroupChange::Kind::kConcluded, ending.explanation(), static_cast<ExitStatus>(ending.status())};
@@ -37,19 +37,19 @@ GroupChange fate_at_the_end(const Session& state) {
           ending.explanation()};
 }
 
-GroupChange move_on(Session& state) {
+GroupChange enter_offered_group(Session& state) {
   state.move_to_offered_group();
   return {GroupChange::Kind::kRegrouped, state.offered.reason()};
 }
 
-void go_alone(Session& state, proto::FromWorker last_word, const std::string& why) {
+void exit_alone(Session& state, proto::FromWorker last_message, const std::string& why) {
   Lock lock{state.mutex};
-  state.heeds = true;
+  state.knows_group_ended = true;
   state.abort->raise(why);
-  if (state.ending || !state.in_touch()) return;
-  state.beat();
-  state.send(std::move(last_word));
-  state.changed.wait_for(lock, kWaitForReceipt, [&] { return state.ending || !state.in_touch(); });
+  if (state.ending || !state.is_connected()) return;
+  state.send_heartbeat();
+  state.send(std::move(last_message));
+  state.changed.wait_for(lock, kWaitForReceipt, [&] { return state.ending || !state.is_connected(); });
   if (!state.ending) state.ending = make_ending(proto::Ending::FAILED, why);
 }
 
@@ -59,13 +59,14 @@ CoordinatorClient::CoordinatorClient(const ClientOptions& options, Log& log)
     : session_(std::make_unique<Session>(options, log)) {
   Session& state = *session_;
   Lock lock{state.mutex};
-  state.heeds = true;
+  state.knows_group_ended = true;
   const auto answered = [&] { return state.group_is_over(); };
   if (!state.changed.wait_for(lock, kQuietWaitForAnswer, answered)) {
     if (!options.claim || options.claim->rank == 0) log.info("waiting for the other workers to register.");
-    state.changed.wait(lock, answered);  // The coordinator keeps the deadline, and its own silence has one.
+    // No timeout here: the coordinator times out missing workers, and the session times out a silent coordinator.
+    state.changed.wait(lock, answered);
   }
-  state.heeds = false;
+  state.knows_group_ended = false;
   if (state.offered.generation() > 0) {
     state.move_to_offered_group();
     if (state.ending) state.abort->raise(state.ending->explanation());
@@ -94,17 +95,17 @@ bool CoordinatorClient::lost_a_process() const {
 
 bool CoordinatorClient::survives() const {
   const Lock lock{session_->mutex};
-  return session_->outside || session_->offered.min_workers() > 0 || session_->options.demands.min_workers > 0;
+  return session_->outside || session_->offered.min_workers() > 0 || session_->options.policy.min_workers > 0;
 }
 
 int CoordinatorClient::min_workers() const {
   const Lock lock{session_->mutex};
-  return std::max(session_->offered.min_workers(), session_->options.demands.min_workers);
+  return std::max(session_->offered.min_workers(), session_->options.policy.min_workers);
 }
 
-bool CoordinatorClient::in_touch() const {
+bool CoordinatorClient::is_connected() const {
   const Lock lock{session_->mutex};
-  return session_->in_touch();
+  return session_->is_connected();
 }
 
 bool CoordinatorClient::is_outside() const {
@@ -114,7 +115,7 @@ bool CoordinatorClient::is_outside() const {
 
 bool CoordinatorClient::newcomer_waits() const {
   const Lock lock{session_->mutex};
-  return session_->newcomer_waits && session_->in_touch();
+  return session_->newcomer_waits && session_->is_connected();
 }
 
 Admission CoordinatorClient::admission() const {
@@ -130,16 +131,16 @@ std::vector<std::string> CoordinatorClient::events() const {
 std::vector<std::string> CoordinatorClient::all_gather(const std::string& mine) {
   Session& state = *session_;
   Lock lock{state.mutex};
-  const Seconds wait = state.options.demands.timeouts.stall;
+  const Seconds wait = state.options.policy.timeouts.stall;
   const Deadline deadline = Deadline::after(wait);
-  state.changed.wait_until(lock, deadline.when(), [&] { return state.in_touch() || state.group_is_over(); });
+  state.changed.wait_until(lock, deadline.when(), [&] { return state.is_connected() || state.group_is_over(); });
   proto::FromWorker message;
   message.set_contribution(mine);
   state.send(std::move(message));
   const std::uint64_t calls_lost = state.calls_lost;
   const bool in_time = state.changed.wait_until(
       lock, deadline.when(), [&] { return state.gathered || state.group_is_over() || state.calls_lost != calls_lost; });
-  // A result counts even if the job has ended since, so that all ranks draw the same conclusion from it.
+  // Return a result even if the job has ended since, so that all ranks draw the same conclusion from it.
   if (state.gathered) return *std::exchange(state.gathered, std::nullopt);
   if (state.ending) throw_ending(*state.ending);
   state.abort->throw_if_raised();
@@ -151,10 +152,10 @@ std::string CoordinatorClient::broadcast(const std::string& rank_zeros) {
   return all_gather(rank() == 0 ? rank_zeros : "").front();
 }
 
-void CoordinatorClient::set_demands(const Demands& demands) {
+void CoordinatorClient::set_policy(const WorkerPolicy& policy) {
   const Lock lock{session_->mutex};
-  session_->options.demands = demands;
-  session_->beat();
+  session_->options.policy = policy;
+  session_->send_heartbeat();
 }
 
 void CoordinatorClient::set_progress(std::int64_t step, const char* phase) {
@@ -164,7 +165,7 @@ void CoordinatorClient::set_progress(std::int64_t step, const char* phase) {
   state.step = step;
   state.phase = phase;
   state.since_progress.lap();
-  if (first) state.beat();  // Or a crash in the first step would be blamed on the start-up.
+  if (first) state.send_heartbeat();  // Send it now, or a crash in the first step would be blamed on the start-up.
 }
 
 void CoordinatorClient::keep_slot() {
@@ -172,21 +173,21 @@ void CoordinatorClient::keep_slot() {
   session_->keeps_slot = true;
 }
 
-std::string CoordinatorClient::await_terms(const std::function<bool()>& give_up) {
+std::string CoordinatorClient::await_job_config(const std::function<bool()>& give_up) {
   Session& state = *session_;
   Lock lock{state.mutex};
-  // A coordinator that has restarted, with none of the old members left, may put it into a first group.
-  while (state.admission.terms.empty() && !state.ending && state.offered.generation() == 0 && !give_up()) {
+  // A restarted coordinator that has none of the old members may put this worker into a first group instead.
+  while (state.admission.job_config.empty() && !state.ending && state.offered.generation() == 0 && !give_up()) {
     state.changed.wait_for(lock, Ticker::kPeriod);
   }
-  return state.admission.terms;
+  return state.admission.job_config;
 }
 
-void CoordinatorClient::set_terms(const std::string& terms) {
+void CoordinatorClient::set_job_config(const std::string& job_config) {
   const Lock lock{session_->mutex};
-  session_->admission.terms = terms;
+  session_->admission.job_config = job_config;
   proto::FromWorker message;
-  message.set_terms(terms);
+  message.set_terms(job_config);
   if (session_->rank == 0) session_->send(std::move(message));
 }
 
@@ -194,7 +195,7 @@ void CoordinatorClient::publish(const std::string& report) {
   const Lock lock{session_->mutex};
   proto::FromWorker message;
   message.set_report(report);
-  if (report.size() <= kLongestReport && session_->in_touch()) session_->send(std::move(message));
+  if (report.size() <= kLongestReport && session_->is_connected()) session_->send(std::move(message));
 }
 
 void CoordinatorClient::quit_group(const std::optional<std::string>& error) {
@@ -202,73 +203,74 @@ void CoordinatorClient::quit_group(const std::optional<std::string>& error) {
   const Lock lock{state.mutex};
   state.abort->raise(error.value_or("the group is making room for a newcomer"));
   if (state.group_is_over()) return;
-  if (!error) return state.plead(readiness());
+  if (!error) return state.send_until_regroup(readiness());
   proto::FromWorker message;
   message.mutable_trouble()->set_error(error->substr(0, kLongestReason));
-  // The wait may have begun a phase earlier, on the thread that sends buckets.
+  // Half the timeout is enough, as the thread that sends buckets may have begun to wait a phase earlier.
   message.mutable_trouble()->set_stalled(Seconds{state.since_progress.seconds()} >=
-                                         state.options.demands.timeouts.stall / 2);
-  state.plead(std::move(message));
+                                         state.options.policy.timeouts.stall / 2);
+  state.send_until_regroup(std::move(message));
 }
 
-// The coordinator answers within an inquiry's time, and its own absence has a deadline.
+// The wait needs no timeout: the coordinator answers when its failure check ends, and the session times out a
+// coordinator that is away.
 GroupChange CoordinatorClient::regroup() {
   Session& state = *session_;
   Lock lock{state.mutex};
-  state.heeds = true;          // Only now, since tearing the group down may itself get stuck.
-  state.since_progress.lap();  // However long the coordinator has been away, it was not missed until now.
+  state.knows_group_ended = true;  // Not set earlier, as tearing the group down may itself get stuck.
+  state.since_progress.lap();      // The timeout for an absent coordinator counts from now, when it is needed.
   state.changed.wait(lock, [&] { return state.group_is_over(); });
-  if (state.ending) return fate_at_the_end(state);
-  return state.outside ? GroupChange{GroupChange::Kind::kDismissed, state.dismissal} : move_on(state);
+  if (state.ending) return change_at_job_end(state);
+  return state.outside ? GroupChange{GroupChange::Kind::kDismissed, state.dismissal} : enter_offered_group(state);
 }
 
 GroupChange CoordinatorClient::enter(const std::function<bool()>& give_up) {
   Session& state = *session_;
   Lock lock{state.mutex};
-  state.heeds = true;
+  state.knows_group_ended = true;
   while (!state.ending && state.offered.generation() == 0) {
     if (give_up()) return {GroupChange::Kind::kEvicted, "a signal asked this worker to stop before it had joined."};
-    if (state.in_touch()) state.send(readiness());  // Again and again, as a new coordinator has not heard it.
+    if (state.is_connected()) state.send(readiness());  // Repeated, as a restarted coordinator has not seen it.
     state.changed.wait_for(lock, Ticker::kPeriod, [&] { return state.ending || state.offered.generation() > 0; });
   }
-  return state.ending ? fate_at_the_end(state) : move_on(state);
+  return state.ending ? change_at_job_end(state) : enter_offered_group(state);
 }
 
-// The job's end is agreed and on disk, so nothing that goes wrong from here on matters.
+// The job's end is agreed and on disk, so later errors are ignored.
 void CoordinatorClient::leave(ExitStatus status) {
   Session& state = *session_;
   Lock lock{state.mutex};
   state.phase = "leaving";
-  state.heeds = true;
+  state.knows_group_ended = true;
   proto::FromWorker message;
   message.mutable_leave()->set_status(status);
-  state.plead(message);
-  state.changed.wait_for(lock, kWaitForReceipt, [&] { return state.ending || state.outside || state.in_touch(); });
-  state.changed.wait_for(lock, state.options.demands.timeouts.stall,
-                         [&] { return state.ending || state.outside || !state.in_touch(); });
+  state.send_until_regroup(message);
+  state.changed.wait_for(lock, kWaitForReceipt, [&] { return state.ending || state.outside || state.is_connected(); });
+  state.changed.wait_for(lock, state.options.policy.timeouts.stall,
+                         [&] { return state.ending || state.outside || !state.is_connected(); });
   if (!state.ending) state.ending = make_ending(proto::Ending::FINISHED, "this worker has left.");
 }
 
 void CoordinatorClient::fail(const std::string& why) {
   proto::FromWorker message;
   message.set_failure(why.substr(0, kLongestReason));
-  go_alone(*session_, std::move(message), why);
+  exit_alone(*session_, std::move(message), why);
 }
 
 void CoordinatorClient::withdraw() {
   proto::FromWorker message;
   message.mutable_withdrawal();
-  go_alone(*session_, std::move(message), "this worker has left.");
+  exit_alone(*session_, std::move(message), "this worker has left.");
 }
 
 void CoordinatorClient::wait_for_rank_zero() {
   Session& state = *session_;
   Lock lock{state.mutex};
   if (state.rank == 0 || !state.ending || state.is_blamed()) return;
-  const auto gone = [&] { return !state.in_touch() || !state.rank_zero; };
+  const auto gone = [&] { return !state.is_connected() || !state.rank_zero; };
   const auto saves = [&] { return !gone() && state.rank_zero->progress.phase() == "saving"; };
-  const Timeouts& timeouts = state.options.demands.timeouts;
-  state.beat();
+  const Timeouts& timeouts = state.options.policy.timeouts;
+  state.send_heartbeat();
   state.changed.wait_for(lock, timeouts.silence, gone);
   state.changed.wait_for(lock, timeouts.stall, [&] { return !saves(); });
 }

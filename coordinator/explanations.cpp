@@ -12,9 +12,9 @@ namespace {
 
 constexpr std::size_t kMostNamed = 4;
 
-std::string whereabouts(std::span<const Sighting> ranks) {
+std::string describe_positions(std::span<const WorkerPosition> ranks) {
   std::map<std::pair<std::int64_t, std::string>, std::vector<int>> by_place;
-  for (const Sighting& rank : ranks) {
+  for (const WorkerPosition& rank : ranks) {
     by_place[{rank.progress.step(), describe(rank.progress)}].push_back(rank.worker.rank());
   }
   std::vector<std::string> places;
@@ -23,7 +23,7 @@ std::string whereabouts(std::span<const Sighting> ranks) {
   return joined(places, "; ");
 }
 
-// What follows it is advice about the rank that was awaited, which may itself be only waiting.
+// The rest of a collective's error is advice about the awaited rank, which misleads if that rank was only waiting too.
 std::string first_sentence(const std::string& error) {
   const std::size_t stop = error.find(". ");
   return stop == std::string::npos ? error : error.substr(0, stop + 1);
@@ -58,13 +58,13 @@ proto::Ending make_ending(proto::Ending::Cause cause, const std::string& explana
   return ending;
 }
 
-proto::ToWorker announcing(proto::Ending ending) {
+proto::ToWorker ending_message(proto::Ending ending) {
   proto::ToWorker message;
   *message.mutable_ending() = std::move(ending);
   return message;
 }
 
-proto::Ending explain_stall(std::span<const Sighting> ranks, std::span<const int> late, int complainant,
+proto::Ending explain_stall(std::span<const WorkerPosition> ranks, std::span<const int> late, int reporter,
                             const std::string& error) {
   proto::Ending ending;
   ending.set_cause(proto::Ending::STALLED);
@@ -76,7 +76,7 @@ proto::Ending explain_stall(std::span<const Sighting> ranks, std::span<const int
       named.push_back(text(describe(worker), " is alive but behind, in ", describe(progress)));
     }
   }
-  const std::string gave_up = text("Positions: ", whereabouts(ranks), ". Rank ", complainant, " gave up: ");
+  const std::string gave_up = text("Positions: ", describe_positions(ranks), ". Rank ", reporter, " gave up: ");
   ending.set_explanation(named.empty()
                              ? text("all ranks are alive and none is behind. ", gave_up, error)
                              : text(joined(named, "; "), ". If that work is only slow, raise --stall-timeout. ",

@@ -1,4 +1,4 @@
-// The words in which a job's end is explained.
+// The messages that explain why a group or a job ended.
 #pragma once
 
 #include <span>
@@ -9,7 +9,7 @@
 
 namespace lockstep {
 
-struct Sighting {
+struct WorkerPosition {
   proto::Worker worker;
   proto::Progress progress;
 };
@@ -22,11 +22,11 @@ std::string describe(const proto::Progress& progress);  // "step 120 (backward)"
 std::string explain_death(const std::string& who, const proto::Progress& last);
 std::string explain_silence(const std::string& who, const proto::Progress& last, Seconds silence);
 
-// All ranks live, yet `complainant` gave up on a collective with `error`. `ranks` is by rank.
-proto::Ending explain_stall(std::span<const Sighting> ranks, std::span<const int> late, int complainant,
+// For when all ranks are alive, yet `reporter` gave up on a collective with `error`. `ranks` is by rank.
+proto::Ending explain_stall(std::span<const WorkerPosition> ranks, std::span<const int> late, int reporter,
                             const std::string& error);
 
 proto::Ending make_ending(proto::Ending::Cause cause, const std::string& explanation);
-proto::ToWorker announcing(proto::Ending ending);
+proto::ToWorker ending_message(proto::Ending ending);
 
 }  // namespace lockstep

@@ -1,4 +1,4 @@
-// What a worker learns from its coordinator, in words that need no protobuf.
+// What a worker learns from its coordinator, as plain structs that need no protobuf.
 #pragma once
 
 #include <cstdint>
@@ -14,16 +14,16 @@ struct GroupId {
 };
 
 struct Admission {
-  int slot = 0;        // A number that no other worker of this host holds.
-  int neighbours = 1;  // Workers on this host, this one included.
-  std::string terms;   // What the job's members have agreed on. Empty until they have.
+  int slot = 0;            // A number that no other worker of this host holds.
+  int neighbours = 1;      // Workers on this host, this one included.
+  std::string job_config;  // The configuration that the members have agreed on. Empty until they have.
 };
 
 // What became of a worker when its group ended.
 struct GroupChange {
   enum class Kind : std::uint8_t {
     kRegrouped,  // It is in a new group.
-    kDismissed,  // The job went on without it. It may enter again, with its state forfeit.
+    kDismissed,  // The job went on without it. It may enter again, but must drop its state.
     kConcluded,  // Other ranks have left with `status`, so the job's end was agreed and is on disk.
     kStranded,   // The job cannot go on, and this worker may save it.
     kEvicted,    // The job cannot go on, and this worker is blamed or was never in it.

@@ -38,7 +38,7 @@ int serve(const std::string& listen, int workers, int min_workers, const Credent
   const JobOutcome outcome = server.wait_for_outcome();
   log.write(outcome.finished ? Severity::kInfo : Severity::kError, outcome.explanation);
   if (!outcome.finished) site.take_failure(outcome.explanation);
-  if (!outcome.finished) server.wait_for_hang_ups();
+  if (!outcome.finished) server.wait_for_disconnects();
   return outcome.status;
 }
 

@@ -13,55 +13,55 @@ void Membership::receive(ConnectionId from, const proto::FromWorker& message) {
     if (message.has_registration()) admit(from, message.registration());
     return;
   }
-  Attendee& attendee = *found->second;
-  attendee.silence = {};
-  if (message.has_heartbeat()) hear(attendee, message.heartbeat());
+  Participant& participant = *found->second;
+  participant.silence = {};
+  if (message.has_heartbeat()) on_heartbeat(participant, message.heartbeat());
   if (ending_) return;
-  if (attendee.is_member()) {
-    hear_member(attendee, message);
+  if (participant.is_member()) {
+    on_member_message(participant, message);
   } else if (message.has_ready()) {
-    attendee.ready = true;
+    participant.ready = true;
     note_newcomers();
   } else if (message.has_failure()) {
-    log_.warn(text(describe(attendee.seen.worker), " will not join: ", message.failure()));
-    dismiss(attendee, message.failure());
+    log_.warn(text(describe(participant.worker), " will not join: ", message.failure()));
+    dismiss(participant, message.failure());
   }
 }
 
-// A worker that leaves or fails may not yet have moved to the present group.
-void Membership::hear_member(Attendee& attendee, const proto::FromWorker& message) {
-  if (message.has_leave()) return leave(attendee, message);
+// A worker that leaves or fails may still be in an earlier group, so those messages count for any generation.
+void Membership::on_member_message(Participant& participant, const proto::FromWorker& message) {
+  if (message.has_leave()) return leave(participant, message);
   if (message.has_failure()) {
     return lose(
-        attendee, proto::Ending::FAILED,
-        text(describe(attendee.seen.worker), " failed in ", describe(attendee.seen.progress), ": ", message.failure()));
+        participant, proto::Ending::FAILED,
+        text(describe(participant.worker), " failed in ", describe(participant.progress), ": ", message.failure()));
   }
   if (message.has_withdrawal()) {
-    return lose(attendee, proto::Ending::FAILED,
-                text(describe(attendee.seen.worker), " left, as SIGTERM asked it to."));
+    return lose(participant, proto::Ending::FAILED,
+                text(describe(participant.worker), " left, as SIGTERM asked it to."));
   }
-  if (message.has_terms()) hear_terms(message.terms());
+  if (message.has_terms()) store_job_config(message.terms());
   if (message.generation() != group_.generation()) return;
-  if (departures_ > 0 && (message.has_contribution() || message.has_trouble())) return go_on_after({});
-  if (message.has_contribution()) contribute(attendee, message.contribution());
-  if (message.has_trouble()) open_inquiry(attendee, message.trouble());
-  if (message.has_ready() && survives()) go_on_after({});
+  if (departures_ > 0 && (message.has_contribution() || message.has_trouble())) return regroup_or_end({});
+  if (message.has_contribution()) contribute(participant, message.contribution());
+  if (message.has_trouble()) start_failure_check(participant, message.trouble());
+  if (message.has_ready() && survives()) regroup_or_end({});
 }
 
 void Membership::disconnect(ConnectionId connection) {
   const auto found = connected_.find(connection);
   if (found == connected_.end()) return;
-  Attendee& attendee = *found->second;
+  Participant& participant = *found->second;
   connected_.erase(found);
-  attendee.connection.reset();
-  if (ending_ || attendee.left) return;
-  lose(attendee, proto::Ending::DIED, explain_death(describe(attendee.seen.worker), attendee.seen.progress));
+  participant.connection.reset();
+  if (ending_ || participant.left) return;
+  lose(participant, proto::Ending::DIED, explain_death(describe(participant.worker), participant.progress));
 }
 
-// The launcher knows sooner than the stream, which a child that the worker left behind may even keep open.
+// The launcher sees an exit before the stream breaks, and a child of the worker may even keep the stream open.
 void Membership::process_ended(int claim, const std::string& how) {
   if (ending_) return;
-  if (const Attendee* const claimant = claimant_of(claim)) {
+  if (const Participant* const claimant = claimant_of(claim)) {
     if (claimant->connection) disconnect(*claimant->connection);
   } else if (!formed()) {
     end(make_ending(proto::Ending::DIED, text("rank ", claim, " ", how, " before it registered.")));
@@ -69,31 +69,33 @@ void Membership::process_ended(int claim, const std::string& how) {
 }
 
 void Membership::advance(Seconds elapsed) {
-  since_last_arrival_ += elapsed;
-  for (Attendee& attendee : attendees_) attendee.silence += elapsed;
-  const auto is_silent = [](const Attendee& attendee) { return !attendee.left && attendee.silence > attendee.timeout; };
+  since_last_registration_ += elapsed;
+  for (Participant& participant : participants_) participant.silence += elapsed;
+  const auto is_silent = [](const Participant& participant) {
+    return !participant.left && participant.silence > participant.timeout;
+  };
   while (!ending_) {
-    const auto silent = std::ranges::find_if(attendees_, is_silent);
-    if (silent == attendees_.end()) break;
+    const auto silent = std::ranges::find_if(participants_, is_silent);
+    if (silent == participants_.end()) break;
     lose_to_silence(*silent);
   }
-  if (ending_) return give_up_on_the_silent();
-  const bool enough = std::ssize(attendees_) >= min_workers();
-  const auto is_impatient = [&](const Attendee& attendee) {
-    return since_last_arrival_ > (enough ? attendee.patience : attendee.long_patience);
+  if (ending_) return drop_silent_workers();
+  const bool enough = std::ssize(participants_) >= min_workers();
+  const auto timed_out = [&](const Participant& participant) {
+    return since_last_registration_ > (enough ? participant.join_timeout : participant.quorum_timeout);
   };
-  if (!formed() && std::ranges::any_of(attendees_, is_impatient)) {
+  if (!formed() && std::ranges::any_of(participants_, timed_out)) {
     survives() && enough ? form_first_group() : give_up_forming();
-  } else if (inquiry_) {
-    inquiry_->age += elapsed;
-    close_inquiry_if_due();
+  } else if (failure_check_) {
+    failure_check_->age += elapsed;
+    finish_failure_check_if_due();
   }
 }
 
 std::vector<Delivery> Membership::take_deliveries() { return std::exchange(deliveries_, {}); }
-std::vector<int> Membership::take_unwanted() { return std::exchange(unwanted_, {}); }
+std::vector<int> Membership::take_ranks_to_kill() { return std::exchange(ranks_to_kill_, {}); }
 
-bool Membership::anyone_listens() const { return !connected_.empty(); }
+bool Membership::any_connected() const { return !connected_.empty(); }
 
 bool Membership::is_member(ConnectionId connection) const {
   const auto found = connected_.find(connection);
@@ -101,103 +103,106 @@ bool Membership::is_member(ConnectionId connection) const {
 }
 
 bool Membership::has_in_group(int claim) const {
-  return std::ranges::any_of(ranks_, [claim](const Attendee* rank) { return rank->claim == claim; });
+  return std::ranges::any_of(ranks_, [claim](const Participant* rank) { return rank->claim == claim; });
 }
 
-Membership::Attendee* Membership::find(std::uint64_t incarnation) {
-  for (Attendee& attendee : attendees_) {
-    if (attendee.seen.worker.incarnation() == incarnation) return &attendee;
+Membership::Participant* Membership::find(std::uint64_t incarnation) {
+  for (Participant& participant : participants_) {
+    if (participant.worker.incarnation() == incarnation) return &participant;
   }
   return nullptr;
 }
 
-const Membership::Attendee* Membership::claimant_of(int claim) const {
-  const auto found = std::ranges::find(attendees_, claim, &Attendee::claim);
-  return found != attendees_.end() ? &*found : nullptr;
+const Membership::Participant* Membership::claimant_of(int claim) const {
+  const auto found = std::ranges::find(participants_, claim, &Participant::claim);
+  return found != participants_.end() ? &*found : nullptr;
 }
 
-void Membership::hear(Attendee& attendee, const proto::Heartbeat& heartbeat) {
-  attendee.seen.progress = heartbeat.progress();
-  attendee.timeout = Seconds{heartbeat.timeout_seconds()};
-  attendee.answered = attendee.answered || heartbeat.answers_roll_call();
-  if (attendee.is_member() && workers_min_workers_ == 0) workers_min_workers_ = std::max(0, heartbeat.min_workers());
+void Membership::on_heartbeat(Participant& participant, const proto::Heartbeat& heartbeat) {
+  participant.progress = heartbeat.progress();
+  participant.timeout = Seconds{heartbeat.timeout_seconds()};
+  participant.answered = participant.answered || heartbeat.answers_roll_call();
+  if (participant.is_member() && workers_min_workers_ == 0) workers_min_workers_ = std::max(0, heartbeat.min_workers());
   if (heartbeat.progress().step() > furthest_step_) {
     furthest_step_ = heartbeat.progress().step();
-    fruitless_groups_ = 0;
+    stalled_groups_ = 0;
   }
   proto::ToWorker reply;
   proto::Pulse& pulse = *reply.mutable_pulse();
-  if (formed() && ranks_.front()->connection) *pulse.mutable_rank_zero() = ranks_.front()->seen.progress;
+  if (formed() && ranks_.front()->connection) *pulse.mutable_rank_zero() = ranks_.front()->progress;
   pulse.set_newcomer_waits(newcomer_waits_);
-  send(*attendee.connection, std::move(reply));
+  send(*participant.connection, std::move(reply));
 }
 
 void Membership::note_newcomers() {
-  newcomer_waits_ = std::ssize(ranks_) < size_ &&
-                    std::ranges::any_of(attendees_, [](const Attendee& one) { return one.ready && !one.is_member(); });
+  newcomer_waits_ =
+      std::ssize(ranks_) < size_ &&
+      std::ranges::any_of(participants_, [](const Participant& one) { return one.ready && !one.is_member(); });
 }
 
-void Membership::contribute(Attendee& attendee, const std::string& contribution) {
-  if (attendee.contribution) return;
-  attendee.contribution = contribution;
+void Membership::contribute(Participant& participant, const std::string& contribution) {
+  if (participant.contribution) return;
+  participant.contribution = contribution;
   if (++contributions_ < std::ssize(ranks_)) return;
   contributions_ = 0;
   proto::ToWorker message;
-  for (Attendee* rank : ranks_) message.mutable_gathered()->add_contributions(*std::exchange(rank->contribution, {}));
+  for (Participant* rank : ranks_) {
+    message.mutable_gathered()->add_contributions(*std::exchange(rank->contribution, {}));
+  }
   send_to_members(std::move(message));
 }
 
-// Ranks leave only once all know how the job ends, so the first to do so settles that, whatever befalls the rest.
-void Membership::leave(Attendee& attendee, const proto::FromWorker& message) {
-  if (std::exchange(attendee.left, true)) return;
-  parting_status_ = message.leave().status();
-  const bool group_is_broken = message.generation() != group_.generation() || inquiry_ || contributions_ > 0;
-  if (++departures_ == std::ssize(ranks_) || group_is_broken) go_on_after({});
+// Ranks leave only once all know how the job ends, so the first to leave settles the outcome, even if others then fail.
+void Membership::leave(Participant& participant, const proto::FromWorker& message) {
+  if (std::exchange(participant.left, true)) return;
+  exit_status_ = message.leave().status();
+  const bool group_is_broken = message.generation() != group_.generation() || failure_check_ || contributions_ > 0;
+  if (++departures_ == std::ssize(ranks_) || group_is_broken) regroup_or_end({});
 }
 
-// After the end, so that neither a launcher nor this coordinator waits for them.
-void Membership::give_up_on_the_silent() {
-  for (Attendee& attendee : attendees_) {
-    if (!attendee.connection || attendee.silence <= attendee.timeout) continue;
-    if (attendee.claim != kNone) unwanted_.push_back(attendee.claim);
-    connected_.erase(*std::exchange(attendee.connection, std::nullopt));
+// Runs after the job has ended, so that neither the launcher nor this coordinator waits for silent workers.
+void Membership::drop_silent_workers() {
+  for (Participant& participant : participants_) {
+    if (!participant.connection || participant.silence <= participant.timeout) continue;
+    if (participant.claim != kNone) ranks_to_kill_.push_back(participant.claim);
+    connected_.erase(*std::exchange(participant.connection, std::nullopt));
   }
 }
 
-void Membership::lose_to_silence(Attendee& attendee) {
-  if (attendee.claim != kNone) unwanted_.push_back(attendee.claim);
-  lose(attendee, proto::Ending::SILENT,
-       explain_silence(describe(attendee.seen.worker), attendee.seen.progress, attendee.silence));
+void Membership::lose_to_silence(Participant& participant) {
+  if (participant.claim != kNone) ranks_to_kill_.push_back(participant.claim);
+  lose(participant, proto::Ending::SILENT,
+       explain_silence(describe(participant.worker), participant.progress, participant.silence));
 }
 
-void Membership::lose(Attendee& attendee, proto::Ending::Cause cause, const std::string& explanation) {
-  // Before the start, another may take its place, unless a launcher started a fixed set.
-  if (!attendee.is_member() && (survives() || attendee.claim == kNone)) {
-    log_.warn(text(describe(attendee.seen.worker), " went away before it had joined."));
-    return dismiss(attendee, explanation);
+void Membership::lose(Participant& participant, proto::Ending::Cause cause, const std::string& explanation) {
+  // Losing a non-member is harmless, as another can take its place, unless a launcher started a fixed set of ranks.
+  if (!participant.is_member() && (survives() || participant.claim == kNone)) {
+    log_.warn(text(describe(participant.worker), " went away before it had joined."));
+    return dismiss(participant, explanation);
   }
   proto::Ending loss = make_ending(cause, explanation);
-  *loss.add_at_fault() = attendee.seen.worker;
-  formed() ? go_on_after(std::move(loss)) : end(std::move(loss));
+  *loss.add_at_fault() = participant.worker;
+  formed() ? regroup_or_end(std::move(loss)) : end(std::move(loss));
 }
 
-// Replaces the group by one without those at fault, and with the newcomers; or else ends the job.
-void Membership::go_on_after(proto::Ending loss) {
+// Forms a new group without the ranks at fault and with the ready newcomers, or ends the job if it cannot go on.
+void Membership::regroup_or_end(proto::Ending loss) {
   if (departures_ > 0) {
     proto::Ending finished = make_ending(proto::Ending::FINISHED, "all workers have left.");
-    finished.set_status(parting_status_);
+    finished.set_status(exit_status_);
     return end(std::move(finished));
   }
   if (!survives()) return end(std::move(loss));
 
-  std::vector<Attendee*> next = ranks_;
+  std::vector<Participant*> next = ranks_;
   for (const proto::Worker& worker : loss.at_fault()) std::erase(next, ranks_[worker.rank()]);
   std::vector<std::string> reasons;
   if (!loss.explanation().empty()) reasons.push_back(loss.explanation());
-  for (Attendee& attendee : attendees_) {
-    if (attendee.is_member() || !attendee.ready || std::ssize(next) >= size_) continue;
-    reasons.push_back(text(describe(attendee.seen.worker), " joins as rank ", next.size(), "."));
-    next.push_back(&attendee);
+  for (Participant& participant : participants_) {
+    if (participant.is_member() || !participant.ready || std::ssize(next) >= size_) continue;
+    reasons.push_back(text(describe(participant.worker), " joins as rank ", next.size(), "."));
+    next.push_back(&participant);
   }
   if (std::ssize(next) < std::min(min_workers(), size_) && !loss.at_fault().empty()) {
     *loss.mutable_explanation() +=
@@ -205,41 +210,41 @@ void Membership::go_on_after(proto::Ending loss) {
     return end(std::move(loss));
   }
   if (next != ranks_) {
-    fruitless_groups_ = 0;
+    stalled_groups_ = 0;
     furthest_step_ = 0;  // The new group may have to go back to a checkpoint.
-  } else if (loss.cause() == proto::Ending::STALLED && ++fruitless_groups_ >= kMostFruitlessGroups) {
+  } else if (loss.cause() == proto::Ending::STALLED && ++stalled_groups_ >= kMostStalledGroups) {
     *loss.mutable_explanation() += " New groups of the same workers fared no better.";
     return end(std::move(loss));
   }
 
-  const std::vector<Attendee*> before = std::exchange(ranks_, {});
+  const std::vector<Participant*> before = std::exchange(ranks_, {});
   for (const proto::Worker& worker : loss.at_fault()) dismiss(*before[worker.rank()], loss.explanation());
   form_group(std::move(next), joined(reasons, " "));
 }
 
-void Membership::dismiss(Attendee& attendee, const std::string& explanation) {
-  if (attendee.connection) {
+void Membership::dismiss(Participant& participant, const std::string& explanation) {
+  if (participant.connection) {
     proto::ToWorker message;
     message.set_dismissal(explanation);
-    send(*attendee.connection, std::move(message));
+    send(*participant.connection, std::move(message));
   }
-  forget(attendee);
+  forget(participant);
 }
 
-void Membership::forget(const Attendee& attendee) {
-  if (attendee.connection) connected_.erase(*attendee.connection);
-  attendees_.remove_if([&](const Attendee& other) { return &other == &attendee; });
+void Membership::forget(const Participant& participant) {
+  if (participant.connection) connected_.erase(*participant.connection);
+  participants_.remove_if([&](const Participant& other) { return &other == &participant; });
   note_newcomers();
 }
 
-void Membership::form_group(std::vector<Attendee*> ranks, const std::string& reason) {
-  seat_group(std::move(ranks));
-  if (group_.generation() == 0) group_.set_job(ranks_.front()->seen.worker.incarnation());
+void Membership::form_group(std::vector<Participant*> ranks, const std::string& reason) {
+  set_ranks(std::move(ranks));
+  if (group_.generation() == 0) group_.set_job(ranks_.front()->worker.incarnation());
   group_.set_generation(group_.generation() + 1);
   group_.set_min_workers(min_workers());
   group_.set_reason(reason);
   group_.clear_workers();
-  for (const Attendee* rank : ranks_) *group_.add_workers() = rank->seen.worker;
+  for (const Participant* rank : ranks_) *group_.add_workers() = rank->worker;
   log_.info(text(reason, reason.empty() ? "" : " ", "Group ", group_.generation(), " has ",
                  counted(std::ssize(ranks_), "worker"), "."));
   proto::ToWorker message;
@@ -247,28 +252,28 @@ void Membership::form_group(std::vector<Attendee*> ranks, const std::string& rea
   send_to_members(std::move(message));
 }
 
-void Membership::seat_group(std::vector<Attendee*> ranks) {
+void Membership::set_ranks(std::vector<Participant*> ranks) {
   ranks_ = std::move(ranks);
-  for (int rank = 0; Attendee* attendee : ranks_) {
-    attendee->seen.worker.set_rank(rank++);
-    attendee->contribution.reset();
-    attendee->complained = false;
+  for (int rank = 0; Participant* participant : ranks_) {
+    participant->worker.set_rank(rank++);
+    participant->contribution.reset();
+    participant->reported_trouble = false;
   }
   contributions_ = 0;
-  inquiry_.reset();
+  failure_check_.reset();
   note_newcomers();
 }
 
 void Membership::end(proto::Ending ending) {
   ending_ = std::move(ending);
-  inquiry_.reset();
-  proto::ToWorker message = announcing(*ending_);
+  failure_check_.reset();
+  proto::ToWorker message = ending_message(*ending_);
   message.set_generation(group_.generation());
   const auto shared = std::make_shared<const proto::ToWorker>(std::move(message));
-  for (const auto& [connection, attendee] : connected_) deliveries_.push_back({connection, shared});
-  // They have been told, in case they wake, but nobody is to wait for them.
+  for (const auto& [connection, participant] : connected_) deliveries_.push_back({connection, shared});
+  // The workers at fault get the message in case they wake up, but nobody waits for them to disconnect.
   for (const proto::Worker& worker : ending_->at_fault()) {
-    Attendee& culprit = *find(worker.incarnation());
+    Participant& culprit = *find(worker.incarnation());
     if (culprit.connection) connected_.erase(*std::exchange(culprit.connection, std::nullopt));
   }
 }
@@ -281,7 +286,7 @@ void Membership::send(ConnectionId to, proto::ToWorker message) {
 void Membership::send_to_members(proto::ToWorker message) {
   message.set_generation(group_.generation());
   const auto shared = std::make_shared<const proto::ToWorker>(std::move(message));
-  for (const Attendee* rank : ranks_) {
+  for (const Participant* rank : ranks_) {
     if (rank->connection) deliveries_.push_back({*rank->connection, shared});
   }
 }

@@ -24,23 +24,25 @@ struct Delivery {
 
 class Membership {
  public:
-  // A rank that fails drops its peers' connections a moment before it says why, so a stall is never declared sooner.
-  static constexpr Seconds kShortestInquiry{0.3};
-  static constexpr Seconds kLongestInquiry{3};
-  static constexpr int kMostFruitlessGroups = 3;  // In a row, of the same workers and with no step made.
+  // A rank that fails drops its peers' connections a moment before it says why, so no stall is declared sooner.
+  static constexpr Seconds kShortestFailureCheck{0.3};
+  static constexpr Seconds kLongestFailureCheck{3};
+  // The job ends once this many groups of the same workers have stalled in a row, with no step made.
+  static constexpr int kMostStalledGroups = 3;
 
-  // With `min_workers` zero, the workers' own setting counts.
+  // If `min_workers` is zero, the workers' own setting is used.
   Membership(int size, Log& log, int min_workers = 0) : size_(size), own_min_workers_(min_workers), log_(log) {}
 
   void receive(ConnectionId from, const proto::FromWorker& message);
   void disconnect(ConnectionId connection);
-  void process_ended(int claim, const std::string& how);  // A launcher's word, for one that may not have registered.
+  // The launcher reports an exit, perhaps of a process that has not registered.
+  void process_ended(int claim, const std::string& how);
   void advance(Seconds elapsed);
 
   [[nodiscard]] std::vector<Delivery> take_deliveries();
-  [[nodiscard]] std::vector<int> take_unwanted();  // The claims of workers that are left out and may never exit.
+  [[nodiscard]] std::vector<int> take_ranks_to_kill();  // The claims of workers that were left out and may hang.
   [[nodiscard]] const std::optional<proto::Ending>& ending() const { return ending_; }
-  [[nodiscard]] bool anyone_listens() const;  // Whether a worker that is not silent has yet to hang up.
+  [[nodiscard]] bool any_connected() const;  // Whether any responsive worker is still connected.
   [[nodiscard]] bool formed() const { return !ranks_.empty(); }
   [[nodiscard]] int min_workers() const { return own_min_workers_ > 0 ? own_min_workers_ : workers_min_workers_; }
   [[nodiscard]] bool is_member(ConnectionId connection) const;
@@ -49,66 +51,67 @@ class Membership {
  private:
   static constexpr int kNone = -1;
 
-  struct Attendee {
-    Sighting seen;  // Its rank is kNone while it is in no group.
-    int claim = kNone;
+  struct Participant {
+    proto::Worker worker;  // Its rank is kNone while it is in no group.
+    proto::Progress progress;
+    int claim = kNone;  // The rank that its launcher gave it.
     int slot = kNone;
     std::optional<ConnectionId> connection;  // None once it is gone, or while a restarted coordinator awaits it.
     Seconds timeout{};
-    Seconds patience{};
-    Seconds long_patience{};
+    Seconds join_timeout{};    // How long it waits for the next worker to register.
+    Seconds quorum_timeout{};  // The same, while there are fewer than min_workers.
     Seconds silence{};
-    std::optional<std::string> contribution;
+    std::optional<std::string> contribution;  // To the all-gather in progress.
     bool ready = false;
-    bool answered = false;
-    bool complained = false;
+    bool answered = false;  // Whether it has answered the latest roll call.
+    bool reported_trouble = false;
     bool left = false;
 
-    [[nodiscard]] bool is_member() const { return seen.worker.rank() != kNone; }
+    [[nodiscard]] bool is_member() const { return worker.rank() != kNone; }
   };
 
-  struct Inquiry {
-    int complainant = 0;
+  struct FailureCheck {
+    int reporter = 0;
     proto::Trouble trouble;
     Seconds age{};
   };
 
-  // admission.cpp: how workers come in.
+  // admission.cpp: how workers enter the job.
   void admit(ConnectionId connection, const proto::Registration& registration);
   [[nodiscard]] std::optional<std::string> reason_to_refuse(const proto::Registration& registration) const;
-  void admit_stranger(ConnectionId connection, const proto::Registration& registration);
-  void admit_returner(ConnectionId connection, const proto::Registration& registration);
+  void admit_new(ConnectionId connection, const proto::Registration& registration);
+  void admit_returning(ConnectionId connection, const proto::Registration& registration);
   void adopt(const proto::Registration& registration);
-  void seat(Attendee& attendee, ConnectionId connection, const proto::Registration& registration);
-  void hear_terms(const std::string& terms);
-  void welcome(const Attendee& attendee);
+  void attach(Participant& participant, ConnectionId connection, const proto::Registration& registration);
+  void store_job_config(const std::string& job_config);
+  void welcome(const Participant& participant);
   void refuse(ConnectionId connection, const proto::Worker& worker, const std::string& reason);
   void assign_first_ranks();
   void form_first_group();
   void give_up_forming();
 
-  // inquiry.cpp: who is at fault when a collective fails.
-  void open_inquiry(Attendee& complainant, const proto::Trouble& trouble);
-  void close_inquiry_if_due();
-  [[nodiscard]] std::vector<int> ranks_that_hold_up(int complainant) const;
+  // failure_check.cpp: who is at fault when a collective fails.
+  void start_failure_check(Participant& reporter, const proto::Trouble& trouble);
+  void finish_failure_check_if_due();
+  [[nodiscard]] std::vector<int> late_ranks(int reporter) const;
 
   // membership.cpp
   [[nodiscard]] bool survives() const { return min_workers() > 0; }
-  [[nodiscard]] Attendee* find(std::uint64_t incarnation);
-  [[nodiscard]] const Attendee* claimant_of(int claim) const;
-  void hear(Attendee& attendee, const proto::Heartbeat& heartbeat);
-  void hear_member(Attendee& attendee, const proto::FromWorker& message);
+  [[nodiscard]] Participant* find(std::uint64_t incarnation);
+  [[nodiscard]] const Participant* claimant_of(int claim) const;
+  void on_heartbeat(Participant& participant, const proto::Heartbeat& heartbeat);
+  void on_member_message(Participant& participant, const proto::FromWorker& message);
   void note_newcomers();
-  void contribute(Attendee& attendee, const std::string& contribution);
-  void leave(Attendee& attendee, const proto::FromWorker& message);
-  void give_up_on_the_silent();
-  void lose_to_silence(Attendee& attendee);
-  void lose(Attendee& attendee, proto::Ending::Cause cause, const std::string& explanation);
-  void go_on_after(proto::Ending loss);
-  void dismiss(Attendee& attendee, const std::string& explanation);
-  void forget(const Attendee& attendee);
-  void form_group(std::vector<Attendee*> ranks, const std::string& reason);
-  void seat_group(std::vector<Attendee*> ranks);
+  void contribute(Participant& participant, const std::string& contribution);
+  void leave(Participant& participant, const proto::FromWorker& message);
+  void drop_silent_workers();
+  void lose_to_silence(Participant& participant);
+  void lose(Participant& participant, proto::Ending::Cause cause, const std::string& explanation);
+  void regroup_or_end(proto::Ending loss);
+  void dismiss(Participant& participant, const std::string& explanation);
+  void forget(const Participant& participant);
+  void form_group(std::vector<Participant*> ranks, const std::string& reason);
+  void set_ranks(std::vector<Participant*> ranks);
   void end(proto::Ending ending);
   void send(ConnectionId to, proto::ToWorker message);
   void send_to_members(proto::ToWorker message);
@@ -117,22 +120,22 @@ class Membership {
   int own_min_workers_;
   int workers_min_workers_ = 0;
   Log& log_;
-  std::list<Attendee> attendees_;  // In the order of their coming.
-  std::unordered_map<ConnectionId, Attendee*> connected_;
-  std::vector<Attendee*> ranks_;
+  std::list<Participant> participants_;  // In the order in which they registered.
+  std::unordered_map<ConnectionId, Participant*> connected_;
+  std::vector<Participant*> ranks_;
   proto::Group group_;
-  std::string terms_;
+  std::string job_config_;
   bool newcomer_waits_ = false;
-  Seconds since_last_arrival_{};
+  Seconds since_last_registration_{};
   int contributions_ = 0;
   int departures_ = 0;
-  int parting_status_ = 0;
+  int exit_status_ = 0;
   std::int64_t furthest_step_ = 0;
-  int fruitless_groups_ = 0;
-  std::optional<Inquiry> inquiry_;
+  int stalled_groups_ = 0;
+  std::optional<FailureCheck> failure_check_;
   std::optional<proto::Ending> ending_;
   std::vector<Delivery> deliveries_;
-  std::vector<int> unwanted_;
+  std::vector<int> ranks_to_kill_;
 };
 
 }  // namespace lockstep

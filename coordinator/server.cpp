@@ -1,6 +1,7 @@
 #include "coordinator/server.h"
 
 #include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 
@@ -13,7 +14,6 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "coordinator/listener.h"
 #include "coordinator/membership.h"
 #include "coordinator/ticker.h"
 #include "coordinator/token.h"
@@ -22,13 +22,15 @@
 namespace lockstep {
 namespace {
 
-constexpr Seconds kFarewell{1};
+constexpr Seconds kShutdownGrace{1};
+constexpr int kLongestMessageBytes = 4 << 20;   // A longer message from a worker ends its call.
+constexpr int kLongestWithoutACallMs = 15'000;  // A worker starts its call as soon as it has connected.
 
 using Reactor = grpc::ServerBidiReactor<proto::FromWorker, proto::ToWorker>;
 
 class Call;
 
-// Passes what the membership logs on to whoever shows events.
+// Copies the membership's log lines to the status page's events.
 class EventLog final : public Log {
  public:
   EventLog(Log& log, std::function<void(const std::string&)> on_event) : log_(log), on_event_(std::move(on_event)) {}
@@ -47,8 +49,8 @@ class EventLog final : public Log {
   std::function<void(const std::string&)> on_event_;
 };
 
-// Feeds events to the membership one at a time, and hands its messages to the calls. One mutex guards it and them.
-struct Mesh {
+// Feeds events to the membership one at a time, and hands its messages to the calls. `mutex` guards the calls too.
+struct Dispatcher {
   std::mutex mutex;
   std::condition_variable job_ended;
   EventLog events;
@@ -58,7 +60,7 @@ struct Mesh {
   ConnectionId last_connection = 0;
   bool ending_noted = false;
 
-  Mesh(const ServerOptions& options, Log& log)
+  Dispatcher(const ServerOptions& options, Log& log)
       : events(log, options.on_event),
         on_report(options.on_report),
         membership(options.workers, events, options.min_workers) {}
@@ -68,10 +70,10 @@ struct Mesh {
 // One worker's stream. It deletes itself when gRPC is done with it.
 class Call final : public Reactor {
  public:
-  explicit Call(Mesh& board) : board_(board) {
-    const std::scoped_lock lock{board_.mutex};
-    id_ = ++board_.last_connection;
-    board_.calls.emplace(id_, this);
+  explicit Call(Dispatcher& dispatcher) : dispatcher_(dispatcher) {
+    const std::scoped_lock lock{dispatcher_.mutex};
+    id_ = ++dispatcher_.last_connection;
+    dispatcher_.calls.emplace(id_, this);
     StartRead(&incoming_);
   }
 
@@ -82,26 +84,26 @@ class Call final : public Reactor {
 
  private:
   void OnReadDone(bool ok) override {
-    const std::scoped_lock lock{board_.mutex};
+    const std::scoped_lock lock{dispatcher_.mutex};
     if (ok) {
-      board_.membership.receive(id_, incoming_);
-      if (incoming_.has_report() && board_.on_report && board_.membership.is_member(id_)) {
-        board_.on_report(incoming_.report());
+      dispatcher_.membership.receive(id_, incoming_);
+      if (incoming_.has_report() && dispatcher_.on_report && dispatcher_.membership.is_member(id_)) {
+        dispatcher_.on_report(incoming_.report());
       }
       StartRead(&incoming_);
     } else {
-      board_.calls.erase(id_);
-      board_.membership.disconnect(id_);
+      dispatcher_.calls.erase(id_);
+      dispatcher_.membership.disconnect(id_);
       hung_up_ = true;
       if (outgoing_.empty()) Finish(grpc::Status::OK);
     }
-    board_.deliver();
+    dispatcher_.deliver();
   }
 
   void OnWriteDone(bool ok) override {
-    const std::scoped_lock lock{board_.mutex};
+    const std::scoped_lock lock{dispatcher_.mutex};
     outgoing_.pop_front();
-    if (!ok) board_.calls.erase(id_);
+    if (!ok) dispatcher_.calls.erase(id_);
     if (!ok || hung_up_) outgoing_.clear();
     if (!outgoing_.empty()) StartWrite(outgoing_.front().get());
     if (hung_up_) Finish(grpc::Status::OK);
@@ -109,7 +111,7 @@ class Call final : public Reactor {
 
   void OnDone() override { delete this; }
 
-  Mesh& board_;
+  Dispatcher& dispatcher_;
   ConnectionId id_ = 0;
   proto::FromWorker incoming_;
   std::deque<std::shared_ptr<const proto::ToWorker>> outgoing_;  // The first is being written.
@@ -124,7 +126,7 @@ class Rejection final : public Reactor {
   void OnDone() override { delete this; }
 };
 
-void Mesh::deliver() {
+void Dispatcher::deliver() {
   for (Delivery& delivery : membership.take_deliveries()) {
     if (const auto call = calls.find(delivery.to); call != calls.end()) call->second->send(std::move(delivery.message));
   }
@@ -133,6 +135,16 @@ void Mesh::deliver() {
     events.note(membership.ending()->explanation());
   }
   job_ended.notify_all();
+}
+
+std::shared_ptr<grpc::ServerCredentials> credentials_of(const Tls& tls) {
+  if (!tls.enabled()) return grpc::InsecureServerCredentials();
+  grpc::SslServerCredentialsOptions options{tls.authority.empty()
+                                                ? GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE
+                                                : GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY};
+  options.pem_root_certs = tls.authority;
+  options.pem_key_cert_pairs.push_back({tls.key, tls.certificate});
+  return grpc::SslServerCredentials(options);
 }
 
 JobOutcome outcome_of(const Membership& membership) {
@@ -147,7 +159,7 @@ JobOutcome outcome_of(const Membership& membership) {
 
 class CoordinatorServer::Service final : public proto::Coordinator::CallbackService {
  public:
-  Service(const ServerOptions& options, Log& log) : board(options, log), token_(options.token) {
+  Service(const ServerOptions& options, Log& log) : dispatcher(options, log), token_(options.token) {
     const std::string address = options.listen.spelled();
     if (token_.empty() && !is_loopback(options.listen)) {
       throw InputError{text("other hosts can reach ", address, ", so the job needs a token. Set ", kTokenVariable,
@@ -157,7 +169,11 @@ class CoordinatorServer::Service final : public proto::Coordinator::CallbackServ
     require_bindable(options.listen);
     grpc::EnableDefaultHealthCheckService(true);
     grpc::ServerBuilder builder;
-    listen_guardedly(builder, options.listen, options.tls, &port);
+    builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);  // Otherwise two jobs could share a port unnoticed.
+    builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, kLongestWithoutACallMs);
+    builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, kLongestWithoutACallMs);
+    builder.SetMaxReceiveMessageSize(kLongestMessageBytes);
+    builder.AddListeningPort(address, credentials_of(options.tls), &port);
     builder.RegisterService(this);
     server_ = builder.BuildAndStart();
     if (!server_ || port == 0) throw InputError{text("cannot listen on ", address, ". Choose another port.")};
@@ -165,15 +181,16 @@ class CoordinatorServer::Service final : public proto::Coordinator::CallbackServ
   }
 
   ~Service() override {
-    std::unique_lock lock{board.mutex};
-    board.job_ended.wait_for(lock, kFarewell,
-                             [&] { return !board.membership.ending() || !board.membership.anyone_listens(); });
-    board.calls.clear();  // Or the workers would hear that the first of them to be cut off has died.
+    std::unique_lock lock{dispatcher.mutex};
+    dispatcher.job_ended.wait_for(lock, kShutdownGrace, [&] {
+      return !dispatcher.membership.ending() || !dispatcher.membership.any_connected();
+    });
+    dispatcher.calls.clear();  // Otherwise the workers would be told that the first one to be cut off has died.
     lock.unlock();
     server_->Shutdown(std::chrono::system_clock::now());
   }
 
-  Mesh board;
+  Dispatcher dispatcher;
   int port = 0;
 
  private:
@@ -182,16 +199,16 @@ class CoordinatorServer::Service final : public proto::Coordinator::CallbackServ
     const auto entry = metadata.find(kTokenMetadata);
     const auto offered = entry == metadata.end() ? "" : std::string_view{entry->second.data(), entry->second.size()};
     if (!same_token(offered, token_)) return new Rejection;
-    return new Call{board};
+    return new Call{dispatcher};
   }
 
   void keep_time(const std::stop_token& stop) {
     Ticker ticker;
     std::condition_variable_any stopped;
-    std::unique_lock lock{board.mutex};
+    std::unique_lock lock{dispatcher.mutex};
     while (!stopped.wait_for(lock, stop, Ticker::kPeriod, [&] { return stop.stop_requested(); })) {
-      board.membership.advance(ticker.lap());
-      board.deliver();
+      dispatcher.membership.advance(ticker.lap());
+      dispatcher.deliver();
     }
   }
 
@@ -208,49 +225,49 @@ CoordinatorServer::~CoordinatorServer() = default;
 int CoordinatorServer::port() const { return service_->port; }
 
 std::optional<JobOutcome> CoordinatorServer::outcome() const {
-  const std::scoped_lock lock{service_->board.mutex};
-  const Membership& membership = service_->board.membership;
+  const std::scoped_lock lock{service_->dispatcher.mutex};
+  const Membership& membership = service_->dispatcher.membership;
   return membership.ending() ? std::optional{outcome_of(membership)} : std::nullopt;
 }
 
 JobOutcome CoordinatorServer::wait_for_outcome() {
-  Mesh& board = service_->board;
-  std::unique_lock lock{board.mutex};
-  board.job_ended.wait(lock, [&] { return board.membership.ending().has_value(); });
-  return outcome_of(board.membership);
+  Dispatcher& dispatcher = service_->dispatcher;
+  std::unique_lock lock{dispatcher.mutex};
+  dispatcher.job_ended.wait(lock, [&] { return dispatcher.membership.ending().has_value(); });
+  return outcome_of(dispatcher.membership);
 }
 
-void CoordinatorServer::wait_for_hang_ups() {
+void CoordinatorServer::wait_for_disconnects() {
   constexpr Seconds kLongestWait{60};
-  Mesh& board = service_->board;
-  std::unique_lock lock{board.mutex};
-  board.job_ended.wait_for(lock, kLongestWait, [&] { return !board.membership.anyone_listens(); });
+  Dispatcher& dispatcher = service_->dispatcher;
+  std::unique_lock lock{dispatcher.mutex};
+  dispatcher.job_ended.wait_for(lock, kLongestWait, [&] { return !dispatcher.membership.any_connected(); });
 }
 
 bool CoordinatorServer::has_in_group(int rank) const {
-  const std::scoped_lock lock{service_->board.mutex};
-  return service_->board.membership.has_in_group(rank);
+  const std::scoped_lock lock{service_->dispatcher.mutex};
+  return service_->dispatcher.membership.has_in_group(rank);
 }
 
 bool CoordinatorServer::has_begun() const {
-  const std::scoped_lock lock{service_->board.mutex};
-  return service_->board.membership.formed();
+  const std::scoped_lock lock{service_->dispatcher.mutex};
+  return service_->dispatcher.membership.formed();
 }
 
 bool CoordinatorServer::survives() const {
-  const std::scoped_lock lock{service_->board.mutex};
-  return service_->board.membership.formed() && service_->board.membership.min_workers() > 0;
+  const std::scoped_lock lock{service_->dispatcher.mutex};
+  return service_->dispatcher.membership.formed() && service_->dispatcher.membership.min_workers() > 0;
 }
 
-std::vector<int> CoordinatorServer::take_unwanted() {
-  const std::scoped_lock lock{service_->board.mutex};
-  return service_->board.membership.take_unwanted();
+std::vector<int> CoordinatorServer::take_ranks_to_kill() {
+  const std::scoped_lock lock{service_->dispatcher.mutex};
+  return service_->dispatcher.membership.take_ranks_to_kill();
 }
 
 void CoordinatorServer::process_ended(int rank, const std::string& how) {
-  const std::scoped_lock lock{service_->board.mutex};
-  service_->board.membership.process_ended(rank, how);
-  service_->board.deliver();
+  const std::scoped_lock lock{service_->dispatcher.mutex};
+  service_->dispatcher.membership.process_ended(rank, how);
+  service_->dispatcher.deliver();
 }
 
 }  // namespace lockstep

@@ -13,11 +13,11 @@
 namespace lockstep {
 namespace {
 
-constexpr Seconds kLongestBeat{0.5};
-constexpr int kBeatsPerTimeout = 5;
+constexpr Seconds kLongestHeartbeatPeriod{0.5};
+constexpr int kHeartbeatsPerTimeout = 5;
 constexpr Seconds kShortestDial{0.3};
 constexpr Seconds kLongestDial{2};
-constexpr Seconds kWaitForThaw{0.5};
+constexpr Seconds kWaitForOldCall{0.5};
 constexpr std::size_t kMostEvents = 200;
 
 std::uint64_t random_incarnation() {
@@ -27,7 +27,7 @@ std::uint64_t random_incarnation() {
 
 }  // namespace
 
-// One stream. What it still reports after another has replaced it is ignored.
+// One stream to the coordinator. Its events are ignored once another has replaced it.
 class Session::Call final : public CoordinatorStream::Listener {
  public:
   Call(Session& owner, Seconds wait, Log& log)
@@ -58,31 +58,27 @@ class Session::Call final : public CoordinatorStream::Listener {
 
 Session::Session(ClientOptions chosen, Log& log)
     : options(std::move(chosen)), log_(log), incarnation_(random_incarnation()) {
-  std::unique_ptr<Call> first = dial(options.demands.timeouts.start, log);
+  auto first = std::make_unique<Call>(*this, options.policy.timeouts.start, log);
   const Lock lock{mutex};
-  first = take_up(std::move(first));
-  watch_ = std::jthread{[this](const std::stop_token& stop) { keep_watch(stop); }};
+  first = switch_to(std::move(first));
+  monitor_ = std::jthread{[this](const std::stop_token& stop) { monitor(stop); }};
 }
 
 Session::~Session() {
-  watch_ = {};
+  monitor_ = {};
   Lock lock{mutex};
   const std::unique_ptr<Call> last = std::move(call_);
   lock.unlock();  // Its thread may be waiting for the mutex.
 }
 
-std::unique_ptr<Session::Call> Session::dial(Seconds wait, Log& log) {
-  return std::make_unique<Call>(*this, wait, log);
-}
-
-std::unique_ptr<Session::Call> Session::take_up(std::unique_ptr<Call> call) {
+std::unique_ptr<Session::Call> Session::switch_to(std::unique_ptr<Call> call) {
   call_.swap(call);
   if (std::exchange(open_, true)) ++calls_lost;
   silence_ = {};
   address = call_->stream().address();
   call_->stream().open(options.token, registration(), *call_);
-  beat();
-  if (plea_) send(*plea_);
+  send_heartbeat();
+  if (pending_request_) send(*pending_request_);
   return call;
 }
 
@@ -93,10 +89,10 @@ proto::FromWorker Session::registration() const {
   registration.set_host(options.host);
   registration.set_pid(::getpid());
   registration.set_incarnation(incarnation_);
-  registration.set_timeout_seconds(options.demands.timeouts.silence.count());
-  registration.set_patience_seconds(options.demands.timeouts.start.count());
-  registration.set_long_patience_seconds(options.demands.timeouts.stall.count());
-  registration.set_min_workers(options.demands.min_workers);
+  registration.set_timeout_seconds(options.policy.timeouts.silence.count());
+  registration.set_patience_seconds(options.policy.timeouts.start.count());
+  registration.set_long_patience_seconds(options.policy.timeouts.stall.count());
+  registration.set_min_workers(options.policy.min_workers);
   if (options.claim) {
     registration.mutable_claim()->set_rank(options.claim->rank);
     registration.mutable_claim()->set_size(options.claim->size);
@@ -104,7 +100,7 @@ proto::FromWorker Session::registration() const {
   if (has_slot_) registration.set_slot(admission.slot);
   if (offered.generation() > 0) {
     *registration.mutable_group() = offered;
-    registration.set_terms(admission.terms);
+    registration.set_terms(admission.job_config);
   }
   return message;
 }
@@ -114,21 +110,21 @@ void Session::send(proto::FromWorker message) {
   if (open_) call_->stream().send(std::move(message));
 }
 
-void Session::beat(bool answers_roll_call) {
-  since_beat_ = {};
+void Session::send_heartbeat(bool answers_roll_call) {
+  since_heartbeat_ = {};
   proto::FromWorker message;
   proto::Heartbeat& heartbeat = *message.mutable_heartbeat();
   heartbeat.mutable_progress()->set_step(step);
   heartbeat.mutable_progress()->set_phase(phase);
-  heartbeat.set_timeout_seconds(options.demands.timeouts.silence.count());
-  heartbeat.set_min_workers(options.demands.min_workers);
+  heartbeat.set_timeout_seconds(options.policy.timeouts.silence.count());
+  heartbeat.set_min_workers(options.policy.min_workers);
   heartbeat.set_answers_roll_call(answers_roll_call);
   send(std::move(message));
 }
 
-void Session::plead(proto::FromWorker message) {
-  plea_ = std::move(message);
-  send(*plea_);
+void Session::send_until_regroup(proto::FromWorker message) {
+  pending_request_ = std::move(message);
+  send(*pending_request_);
 }
 
 void Session::move_to_offered_group() {
@@ -137,10 +133,10 @@ void Session::move_to_offered_group() {
   size = offered.workers_size();
   last_abort_ = std::exchange(abort, std::make_unique<AbortSignal>());
   gathered.reset();
-  plea_.reset();
-  broken_at_.reset();
+  pending_request_.reset();
+  since_group_ended_.reset();
   dismissal.clear();
-  outside = heeds = newcomer_waits = false;
+  outside = knows_group_ended = newcomer_waits = false;
   since_progress.lap();
 }
 
@@ -154,56 +150,64 @@ std::string Session::coordinator() const {
   return text(hosted ? "rank 0's" : "the", " coordinator at ", address.spelled());
 }
 
-void Session::keep_watch(const std::stop_token& stop) {
+void Session::monitor(const std::stop_token& stop) {
   Lock lock{mutex};
   Seconds wait = kShortestDial;
-  const auto must_dial = [this] { return away_ && !ending; };
-  while (changed.wait(lock, stop, [&] { return must_dial() || (broken_at_ && !heeds); }) && !stop.stop_requested()) {
+  const auto must_dial = [this] { return unreachable_ && !ending; };
+  while (changed.wait(lock, stop, [&] { return must_dial() || (since_group_ended_ && !knows_group_ended); }) &&
+         !stop.stop_requested()) {
     if (must_dial()) {
-      dial_again(lock, stop, wait);
+      redial(lock, stop, wait);
       wait = std::min(2 * wait, kLongestDial);
     }
     changed.wait_for(lock, stop, Ticker::kPeriod, [] { return false; });
-    must_dial() ? judge_absence() : static_cast<void>(wait = kShortestDial);
-    judge_heedlessness(lock);
+    if (must_dial()) {
+      check_coordinator_timeout();
+    } else {
+      wait = kShortestDial;
+    }
+    check_for_stuck_worker(lock);
   }
 }
 
-void Session::dial_again(Lock& lock, const std::stop_token& stop, Seconds wait) {
-  if (open_ && silence_ < options.demands.timeouts.silence) return;  // The last new call has yet to be answered.
+void Session::redial(Lock& lock, const std::stop_token& stop, Seconds wait) {
+  if (open_ && silence_ < options.policy.timeouts.silence) return;  // The last new call may still be answered.
   std::unique_ptr<Call> call;
   lock.unlock();
   try {
     SilentLog quiet;
-    call = dial(wait, quiet);
+    call = std::make_unique<Call>(*this, wait, quiet);
   } catch (const GroupError&) {  // NOLINT(bugprone-empty-catch): it is tried again.
   }
   lock.lock();
-  // A coordinator that was only frozen answers the old call too, and would take its end for a death.
-  if (call && open_) changed.wait_for(lock, stop, kWaitForThaw, [this] { return !away_; });
-  if (call && away_ && !ending) call = take_up(std::move(call));
+  // A coordinator that was only frozen still has the old call, and would take its closing for this worker's death. So
+  // give it a moment to answer there.
+  if (call && open_) changed.wait_for(lock, stop, kWaitForOldCall, [this] { return !unreachable_; });
+  if (call && unreachable_ && !ending) call = switch_to(std::move(call));
   lock.unlock();
   call.reset();
   lock.lock();
 }
 
-// Training needs no coordinator. But a rank that is also getting nowhere has nobody to tell it that a peer is lost.
-void Session::judge_absence() {
-  const double patience = options.demands.timeouts.silence.count();
-  const double long_enough = heeds || is_wait_for_peers(phase) ? patience : options.demands.timeouts.stall.count();
-  if (away_->seconds() <= patience || since_progress.seconds() <= long_enough) return;
+// Training needs no coordinator, so its absence ends the job only if this rank is also making no progress: a peer may
+// be lost, and nobody is left to say so.
+void Session::check_coordinator_timeout() {
+  const double timeout = options.policy.timeouts.silence.count();
+  const double long_enough =
+      knows_group_ended || is_wait_for_peers(phase) ? timeout : options.policy.timeouts.stall.count();
+  if (unreachable_->seconds() <= timeout || since_progress.seconds() <= long_enough) return;
   on_ending(make_ending(proto::Ending::SILENT,
-                        text(coordinator(), " has been out of reach for ", decimal(away_->seconds(), 1),
+                        text(coordinator(), " has been out of reach for ", decimal(unreachable_->seconds(), 1),
                              " s, and the job cannot go on without it. Either it is gone, or this host is cut off.")));
 }
 
-void Session::judge_heedlessness(Lock& lock) {
-  if (!broken_at_ || heeds) return;
-  const Timeouts& timeouts = options.demands.timeouts;
-  const Seconds patience = is_blamed() || !dismissal.empty() ? timeouts.silence : timeouts.stall + timeouts.silence;
-  if (broken_at_->seconds() <= patience.count() || since_progress.seconds() <= timeouts.stall.count()) return;
-  broken_at_.reset();
-  const auto on_stuck = options.demands.on_stuck;
+void Session::check_for_stuck_worker(Lock& lock) {
+  if (!since_group_ended_ || knows_group_ended) return;
+  const Timeouts& timeouts = options.policy.timeouts;
+  const Seconds grace = is_blamed() || !dismissal.empty() ? timeouts.silence : timeouts.stall + timeouts.silence;
+  if (since_group_ended_->seconds() <= grace.count() || since_progress.seconds() <= timeouts.stall.count()) return;
+  since_group_ended_.reset();
+  const auto on_stuck = options.policy.on_stuck;
   const std::string explanation = ending ? ending->explanation() : dismissal.empty() ? offered.reason() : dismissal;
   lock.unlock();
   if (on_stuck) on_stuck(explanation);
@@ -212,7 +216,7 @@ void Session::judge_heedlessness(Lock& lock) {
 
 void Session::on_message(const proto::ToWorker& message) {
   silence_ = {};
-  if (std::exchange(away_, std::nullopt) && !outside && rank == 0 && !ending) {
+  if (std::exchange(unreachable_, std::nullopt) && !outside && rank == 0 && !ending) {
     log_.info(text(coordinator(), " is back."));
   }
   if (message.has_pulse()) {
@@ -232,7 +236,7 @@ void Session::on_message(const proto::ToWorker& message) {
     outside = outside || welcome.late();
   }
   if (message.has_group()) on_group(message.group());
-  if (message.has_roll_call()) beat(/*answers_roll_call=*/true);
+  if (message.has_roll_call()) send_heartbeat(/*answers_roll_call=*/true);
   if (message.has_gathered() && message.generation() == id.generation) {
     gathered.emplace(message.gathered().contributions().begin(), message.gathered().contributions().end());
   }
@@ -242,15 +246,15 @@ void Session::on_message(const proto::ToWorker& message) {
 }
 
 void Session::on_tick(Seconds elapsed) {
-  const Seconds timeout = options.demands.timeouts.silence;
-  since_beat_ += elapsed;
+  const Seconds timeout = options.policy.timeouts.silence;
+  since_heartbeat_ += elapsed;
   silence_ += elapsed;
-  if (since_beat_ >= std::min(kLongestBeat, timeout / kBeatsPerTimeout)) beat();
-  if (silence_ <= timeout || away_) return;
+  if (since_heartbeat_ >= std::min(kLongestHeartbeatPeriod, timeout / kHeartbeatsPerTimeout)) send_heartbeat();
+  if (silence_ <= timeout || unreachable_) return;
   const std::string silent = text(coordinator(), " has been silent for ", decimal(silence_.count(), 1), " s");
   if (options.place == CoordinatorPlace::kStandalone && !ending) {
     if (rank == 0 && !outside) log_.warn(silent + ". Training goes on, but until it is back a lost worker stops it.");
-    away_.emplace();
+    unreachable_.emplace();
     return changed.notify_all();
   }
   const bool hosted = options.place == CoordinatorPlace::kRankZero && rank_zero;
@@ -269,10 +273,10 @@ void Session::on_closed(bool token_refused) {
                           text(coordinator(), " refused this worker's token. Set ", kTokenVariable,
                                " or --token-file as for the coordinator; if you have, the port is another job's.")));
   } else if (options.place == CoordinatorPlace::kStandalone) {
-    if (!away_ && !ending && rank == 0 && size > 0 && !outside) {
+    if (!unreachable_ && !ending && rank == 0 && size > 0 && !outside) {
       log_.warn(text(coordinator(), " is gone. Training goes on, but until it is back a lost worker stops it."));
     }
-    if (!away_) away_.emplace();
+    if (!unreachable_) unreachable_.emplace();
   } else if (options.place == CoordinatorPlace::kRankZero && rank_zero) {
     on_ending(make_ending(proto::Ending::DIED, explain_death(coordinator(), rank_zero->progress)));
   } else {
@@ -285,7 +289,7 @@ void Session::on_group(const proto::Group& group) {
   if (group.generation() <= offered.generation()) return;
   if (std::ranges::count(group.workers(), incarnation_, &proto::Worker::incarnation) == 0) return;
   offered = group;
-  rank_zero = Sighting{group.workers(0)};
+  rank_zero = WorkerPosition{group.workers(0)};
   note_event(text(group.reason(), group.reason().empty() ? "" : " ", "Group ", group.generation(), " has ",
                   counted(group.workers_size(), "worker"), "."));
   if (size > 0) break_group(group.reason());
@@ -295,14 +299,14 @@ void Session::on_dismissal(const std::string& explanation) {
   if (offered.generation() > 0) {
     dismissal = explanation;
     outside = true;
-    plea_.reset();
+    pending_request_.reset();
     break_group(explanation);
   }
   offered.Clear();
   incarnation_ = random_incarnation();
   open_ = false;
   ++calls_lost;
-  away_.emplace();
+  unreachable_.emplace();
 }
 
 void Session::on_ending(proto::Ending its_ending) {
@@ -315,7 +319,7 @@ void Session::on_ending(proto::Ending its_ending) {
 
 void Session::break_group(const std::string& explanation) {
   abort->raise(explanation);
-  if (!broken_at_) broken_at_.emplace();
+  if (!since_group_ended_) since_group_ended_.emplace();
 }
 
 void Session::note_event(const std::string& event) {

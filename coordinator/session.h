@@ -1,5 +1,5 @@
-// A worker's standing with its coordinator, kept up to date by the stream's thread, and the thread that dials again
-// when the stream is lost. Private to CoordinatorClient, which holds `mutex` for every use.
+// A worker's state with its coordinator. The stream's thread updates it, and a monitor thread reconnects when the
+// stream is lost. Private to CoordinatorClient, which holds `mutex` for every use.
 #pragma once
 
 #include <condition_variable>
@@ -21,11 +21,11 @@ class Session {
   ~Session();
 
   void send(proto::FromWorker message);  // Dropped while there is no call.
-  void beat(bool answers_roll_call = false);
-  void plead(proto::FromWorker message);  // Sent again on each new call, until the group changes.
+  void send_heartbeat(bool answers_roll_call = false);
+  void send_until_regroup(proto::FromWorker message);  // Sent again on each new call, until the group changes.
   void move_to_offered_group();
 
-  [[nodiscard]] bool in_touch() const { return open_ && !away_; }
+  [[nodiscard]] bool is_connected() const { return open_ && !unreachable_; }
   [[nodiscard]] bool group_is_over() const { return ending || outside || offered.generation() > id.generation; }
   [[nodiscard]] bool is_blamed() const;
   [[nodiscard]] std::string coordinator() const;
@@ -45,15 +45,15 @@ class Session {
   std::int64_t step = 0;
   const char* phase = "";
   Stopwatch since_progress;
-  bool heeds = false;  // Whether that thread knows that its group is over.
+  bool knows_group_ended = false;  // Set by the worker's own thread.
 
-  proto::Group offered;  // The latest that the worker belongs to.
+  proto::Group offered;  // The latest group that includes the worker, which may not have moved to it yet.
   Admission admission;
   bool keeps_slot = false;
   bool outside = false;
   std::string dismissal;
   bool newcomer_waits = false;
-  std::optional<Sighting> rank_zero;
+  std::optional<WorkerPosition> rank_zero;
   std::optional<proto::Ending> ending;
   std::uint64_t calls_lost = 0;
   std::deque<std::string> events;
@@ -61,13 +61,12 @@ class Session {
  private:
   class Call;
 
-  [[nodiscard]] std::unique_ptr<Call> dial(Seconds wait, Log& log);
-  [[nodiscard]] std::unique_ptr<Call> take_up(std::unique_ptr<Call> call);  // Returns the one that it replaces.
+  [[nodiscard]] std::unique_ptr<Call> switch_to(std::unique_ptr<Call> call);  // Returns the previous call.
   [[nodiscard]] proto::FromWorker registration() const;
-  void keep_watch(const std::stop_token& stop);
-  void dial_again(Lock& lock, const std::stop_token& stop, Seconds wait);
-  void judge_absence();
-  void judge_heedlessness(Lock& lock);
+  void monitor(const std::stop_token& stop);
+  void redial(Lock& lock, const std::stop_token& stop, Seconds wait);
+  void check_coordinator_timeout();
+  void check_for_stuck_worker(Lock& lock);
 
   void on_message(const proto::ToWorker& message);
   void on_tick(Seconds elapsed);
@@ -82,14 +81,14 @@ class Session {
   std::uint64_t incarnation_;
   bool has_slot_ = false;
   std::unique_ptr<AbortSignal> last_abort_;  // A communicator may outlive its group for a moment.
-  std::optional<proto::FromWorker> plea_;
-  Seconds since_beat_{};
+  std::optional<proto::FromWorker> pending_request_;
+  Seconds since_heartbeat_{};
   Seconds silence_{};
   bool open_ = false;
-  std::optional<Stopwatch> away_;       // Since the coordinator was last in touch.
-  std::optional<Stopwatch> broken_at_;  // Since the worker's group ended.
+  std::optional<Stopwatch> unreachable_;  // Runs while the coordinator is out of reach.
+  std::optional<Stopwatch> since_group_ended_;
   std::unique_ptr<Call> call_;
-  std::jthread watch_;
+  std::jthread monitor_;
 };
 
 }  // namespace lockstep

@@ -10,7 +10,7 @@
 
 namespace lockstep {
 
-// A token, key or certificate, which may come from a pipe. `what` names the file in an InputError.
+// Reads a token, key or certificate, which may come from a pipe. `what` names the file in an InputError.
 inline std::string read_small_file(const std::string& path, const std::string& what, std::size_t most_bytes) {
   std::string contents(most_bytes + 1, '\0');
   std::ifstream file{path, std::ios::binary};

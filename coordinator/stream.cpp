@@ -32,8 +32,8 @@ std::shared_ptr<grpc::Channel> make_channel(const Address& address, const Tls& t
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
   arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
-  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);  // A new channel must not inherit an old one's backoff.
-  arguments.SetMaxReceiveMessageSize(-1);                   // What is gathered grows with the job.
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);  // Or a new channel would inherit an old one's backoff.
+  arguments.SetMaxReceiveMessageSize(-1);                   // An all-gather's result grows with the job.
   if (!tls.expected_name.empty()) arguments.SetSslTargetNameOverride(tls.expected_name);
   const auto credentials = tls.enabled() ? grpc::SslCredentials({tls.authority, tls.key, tls.certificate})
                                          : grpc::InsecureChannelCredentials();
@@ -148,7 +148,7 @@ CoordinatorStream::CoordinatorStream(std::span<const Address> candidates, Second
     : state_(std::make_unique<State>(dial(candidates, wait, log, tls))) {}
 
 CoordinatorStream::~CoordinatorStream() {
-  hang_up();
+  state_->context.TryCancel();
   if (state_->thread.joinable()) state_->thread.join();
   state_->queue.Shutdown();
   void* tag = nullptr;
@@ -158,7 +158,7 @@ CoordinatorStream::~CoordinatorStream() {
 
 const Address& CoordinatorStream::address() const { return state_->connection.address; }
 
-// The call has no deadline, as it lasts as long as the job. The listener's count of silence stands in for one.
+// The call has no deadline, as it lasts as long as the job. The listener times out a silent coordinator instead.
 void CoordinatorStream::open(const std::string& token, proto::FromWorker first, Listener& listener) {
   State& state = *state_;
   state.outgoing.push_back(std::move(first));
@@ -174,7 +174,5 @@ void CoordinatorStream::send(proto::FromWorker message) {
   state_->outgoing.push_back(std::move(message));
   state_->write_next();
 }
-
-void CoordinatorStream::hang_up() { state_->context.TryCancel(); }
 
 }  // namespace lockstep

@@ -32,7 +32,6 @@ class CoordinatorStream {
 
   void open(const std::string& token, proto::FromWorker first, Listener& listener);
   void send(proto::FromWorker message);  // Never blocks. Dropped once the stream has closed.
-  void hang_up();
 
  private:
   struct State;

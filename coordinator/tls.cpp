@@ -1,4 +1,4 @@
-// gRPC would take any text, and fail later with no word of why. So the files are checked here.
+// The files are checked here, because gRPC accepts any text and fails later without saying why.
 #include "coordinator/tls.h"
 
 #include <arpa/inet.h>
@@ -19,11 +19,11 @@ constexpr std::size_t kLongestPem = 1 << 20;
 template <class T>
 using Owned = std::unique_ptr<T, void (*)(T*)>;
 
-// The first thing of its kind in `pem`; null if there is none.
+// The first object in `pem` that `read` accepts; null if there is none.
 template <class T, class Reader>
 Owned<T> first_in(const std::string& pem, Reader read, void (*release)(T*)) {
   const Owned<BIO> source{BIO_new_mem_buf(pem.data(), static_cast<int>(pem.size())), BIO_free_all};
-  const auto no_password = [](char*, int, int, void*) { return -1; };  // OpenSSL would ask at the terminal.
+  const auto no_password = [](char*, int, int, void*) { return -1; };  // Or OpenSSL would prompt at the terminal.
   Owned<T> found{read(source.get(), nullptr, no_password, nullptr), release};
   ERR_clear_error();
   return found;
@@ -67,7 +67,7 @@ Tls read_files(const std::string& ca, const std::string& cert, const std::string
   return tls;
 }
 
-// One for which the certificate is valid.
+// Returns a host name or address for which the certificate is valid.
 std::string name_in(const std::string& certificate) {
   const Owned<X509> mine = certificate_in(certificate);
   const Owned<GENERAL_NAMES> names{

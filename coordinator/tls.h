@@ -4,12 +4,12 @@
 
 namespace lockstep {
 
-// What one end of the coordinator's calls needs for TLS, as PEM text. All empty is no TLS.
+// The PEM text that a coordinator or a worker needs for TLS. If all is empty, TLS is off.
 struct Tls {
-  std::string authority;  // Whom to trust. A coordinator that has it asks workers for certificates too.
+  std::string authority;  // The CA to trust. A coordinator that has one asks workers for certificates too.
   std::string certificate;
   std::string key;
-  std::string expected_name;  // Of the coordinator's certificate, if that is not the host which is dialled.
+  std::string expected_name;  // The name in the coordinator's certificate, if it is not the dialled host.
 
   // These read the files of --tls-ca, --tls-cert and --tls-key, any of which may be empty. They throw InputError.
   static Tls for_coordinator(const std::string& ca, const std::string& cert, const std::string& key);

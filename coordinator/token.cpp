@@ -26,7 +26,7 @@ std::string read_token(std::string_view variable, const std::string& file, Log& 
   }
   if (file.empty()) return trimmed(variable);
 
-  // A name that leads to no file is not repeated, as it may be the token itself.
+  // The name of a missing file is not printed, as the user may have passed the token itself.
   namespace fs = std::filesystem;
   std::error_code unknown;
   const fs::file_status status = fs::status(file, unknown);

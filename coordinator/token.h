@@ -13,8 +13,8 @@ inline constexpr const char* kTokenMetadata = "lockstep-token-bin";
 // count. Throws InputError.
 std::string read_token(std::string_view variable, const std::string& file, Log& log);
 
-// What one group's data connections show each other. It takes both the token and the group's `nonce` to know it, and it
-// gives neither away, so a tapped data connection does not open the coordinator.
+// The key with which one group's data connections authenticate. It is derived one-way from the token and the group's
+// `nonce`, so tapping a data connection gives no access to the coordinator.
 std::string derive_key(std::string_view token, std::string_view nonce);
 
 }  // namespace lockstep

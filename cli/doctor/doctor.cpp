@@ -1,5 +1,3 @@
-#include "cli/doctor/doctor.h"
-
 #include <unistd.h>
 
 #include <iostream>
@@ -7,9 +5,10 @@
 
 #include "base/console.h"
 #include "base/text.h"
+#include "cli/commands.h"
 #include "cli/doctor/host.h"
 #include "cli/doctor/report.h"
-#include "cli/meeting_flags.h"
+#include "cli/flags.h"
 #include "collectives/host_values.h"
 #include "worker/launch/process.h"
 #include "worker/membership/launch.h"
@@ -31,22 +30,16 @@ Request parse(std::span<const std::string> arguments) {
   app.footer(
       "Start it as you would start workers. By itself it starts a rank for each GPU, or two on the CPU.\n"
       "Examples:\n  lockstep doctor\n  mpirun -np 16 --host node-a:8,node-b:8 lockstep doctor");
-  add_meeting_flags(app, request.settings);
+  add_connection_flags(app, request.settings);
   app.add_flag("--json", request.json, "Print one JSON object");
-  try {
-    app.parse(std::vector<std::string>{arguments.rbegin(), arguments.rend()});  // CLI11's order.
-  } catch (const CLI::Success&) {
-    request.help = app.help();
-  } catch (const CLI::ParseError& error) {
-    throw InputError{text(error.what(), ". See lockstep doctor --help.")};
-  }
+  if (!parse_arguments(app, arguments)) request.help = app.help();
   return request;
 }
 
-// What a job would warn of as it starts is a finding.
-class Notebook final : public Log {
+// Turns the warnings of a job's start-up into findings.
+class WarningCollector final : public Log {
  public:
-  explicit Notebook(Log& console) : console_(console) {}
+  explicit WarningCollector(Log& console) : console_(console) {}
 
   void write(Severity severity, std::string_view message) override {
     if (severity != Severity::kWarning) return console_.write(severity, message);
@@ -67,8 +60,8 @@ class Notebook final : public Log {
 
 void append(Findings& findings, const Findings& more) { findings.insert(findings.end(), more.begin(), more.end()); }
 
-// Returns if one rank is all that this host can have.
-void become_a_local_job(const Host& host, const Settings& settings, std::span<const std::string> arguments) {
+// Replaces this process by a `lockstep run` of doctors. Returns instead if this host can have only one rank.
+void exec_local_job(const Host& host, const Settings& settings, std::span<const std::string> arguments) {
   if (settings.transport == TransportChoice::kMpi) return;
   const bool on_gpus = !host.cards.empty() && settings.device != DeviceChoice::kCpu;
   if (on_gpus && host.cards.size() == 1) return;
@@ -78,16 +71,17 @@ void become_a_local_job(const Host& host, const Settings& settings, std::span<co
   words.insert(words.end(), arguments.begin(), arguments.end());
   std::vector<char*> pointers(words.size() + 1);
   for (std::size_t index = 0; index < words.size(); ++index) pointers[index] = words[index].data();
-  ::execv(self.c_str(), pointers.data());  // CUDA has started threads, which must not take the launcher's signals.
+  // A new process image, as the threads that CUDA has started would take the launcher's signals.
+  ::execv(self.c_str(), pointers.data());
   throw std::system_error{errno, std::generic_category(), "cannot start the ranks"};
 }
 
-Report examine_together(Member& member, const Host& host, Notebook& notebook) {
+Report examine_together(Member& member, const Host& host, WarningCollector& warnings) {
   const std::unique_ptr<Communicator> communicator = member.connect();
   Report report{.transport = communicator->transport(), .pairs = measure_pairs(*communicator)};
   for (int rank = 0; rank < member.size(); ++rank) report.hosts.push_back(member.host(rank));
   Findings mine = examine(host, member.size());
-  append(mine, notebook.take());
+  append(mine, warnings.take());
   if (member.size() > 1) {
     mine.push_back({"start-up", text("Transfers and all-reduces among ", member.size(), " ranks are right over ",
                                      report.transport, ".")});
@@ -97,10 +91,10 @@ Report examine_together(Member& member, const Host& host, Notebook& notebook) {
   return report;
 }
 
-// All that can be told when the ranks do not come together.
-Report examine_alone(const Host& host, Notebook& notebook, const std::string& failure) {
+// The report for when the ranks cannot connect.
+Report examine_alone(const Host& host, WarningCollector& warnings, const std::string& failure) {
   Report report{.hosts = {host.name}, .findings = examine(host, 1)};
-  append(report.findings, notebook.take());
+  append(report.findings, warnings.take());
   report.findings.push_back(from_message("start-up", Level::kProblem, failure));
   return report;
 }
@@ -123,12 +117,12 @@ int doctor_command(std::span<const std::string> arguments) {
     return kExitFinished;
   }
   console.show_details(request.settings.verbose);
-  const Host host = look_at_this_host();
+  const Host host = inspect_this_host();
   if (request.settings.coordinator.empty() && detect_launcher(host.environment).name.empty()) {
-    become_a_local_job(host, request.settings, arguments);
+    exec_local_job(host, request.settings, arguments);
   }
 
-  Notebook notebook{console};
+  WarningCollector warnings{console};
   std::optional<Member> member;
   const auto conclude = [&](const Report& report) {
     if (member ? member->rank() == 0 : launch.speaks_for_the_job()) {
@@ -138,15 +132,15 @@ int doctor_command(std::span<const std::string> arguments) {
   };
   Report report;
   try {
-    member.emplace(launch, request.settings, notebook);
-    report = examine_together(*member, host, notebook);
+    member.emplace(launch, request.settings, warnings);
+    report = examine_together(*member, host, warnings);
   } catch (const InputError& error) {
-    return conclude(examine_alone(host, notebook, error.what()));
+    return conclude(examine_alone(host, warnings, error.what()));
   } catch (const GroupError& error) {
-    // The start-up test's verdict needs no more. For anything else, the coordinator knows who is at fault.
+    // The start-up test's message already names the cause. For other errors, ask the coordinator who is at fault.
     const std::string what = error.what();
     const std::string why = member && !what.starts_with("start-up test") ? member->explain(error) : what;
-    return conclude(examine_alone(host, notebook, why));
+    return conclude(examine_alone(host, warnings, why));
   }
   const int status = conclude(report);
   member->leave();

@@ -1,9 +1,8 @@
 #include "cli/doctor/finding.h"
 
 #include <algorithm>
-#include <iomanip>
 
-#include "base/text.h"
+#include "proto/worker.pb.h"
 
 namespace lockstep::doctor {
 
@@ -20,21 +19,25 @@ Finding from_message(std::string topic, Level level, const std::string& message)
 }
 
 std::string encode(const Findings& findings) {
-  std::string encoded;
+  wire::DoctorFindings message;
   for (const Finding& finding : findings) {
-    encoded += text(std::quoted(finding.topic), std::quoted(finding.what), static_cast<int>(finding.level),
-                    std::quoted(finding.fix));
+    wire::DoctorFindings::Finding& entry = *message.add_findings();
+    entry.set_topic(finding.topic);
+    entry.set_what(finding.what);
+    entry.set_level(static_cast<int>(finding.level));
+    entry.set_fix(finding.fix);
   }
-  return encoded;
+  return message.SerializeAsString();
 }
 
 Findings merge(std::span<const std::string> encoded_by_rank) {
   Findings merged;
   for (int rank = 0; rank < std::ssize(encoded_by_rank); ++rank) {
-    std::istringstream in{encoded_by_rank[rank]};
-    Finding found;
-    for (int level = 0; in >> std::quoted(found.topic) >> std::quoted(found.what) >> level >> std::quoted(found.fix);) {
-      found.level = static_cast<Level>(std::clamp(level, 0, static_cast<int>(Level::kProblem)));
+    wire::DoctorFindings message;
+    if (!message.ParseFromString(encoded_by_rank[rank])) continue;
+    for (const auto& entry : message.findings()) {
+      const auto level = static_cast<Level>(std::clamp(entry.level(), 0, static_cast<int>(Level::kProblem)));
+      const Finding found{entry.topic(), entry.what(), level, entry.fix()};
       auto same = std::ranges::find_if(
           merged, [&](const Finding& other) { return other.topic == found.topic && other.what == found.what; });
       if (same == merged.end()) {

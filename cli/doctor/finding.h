@@ -23,12 +23,12 @@ struct Finding {
 
 using Findings = std::vector<Finding>;
 
-// One of a job's own messages, whose first sentence says what happened and whose rest says what to do.
+// Splits one of a job's messages: its first sentence says what happened, and the rest says what to do.
 Finding from_message(std::string topic, Level level, const std::string& message);
 
 std::string encode(const Findings& findings);
 
-// Each distinct finding once, with a topic's together, and a problem if the ranks' versions differ.
+// Lists each distinct finding once, grouped by topic. Versions that differ between ranks become a problem.
 Findings merge(std::span<const std::string> encoded_by_rank);
 
 }  // namespace lockstep::doctor

@@ -21,7 +21,7 @@ Finding without_cards(const Host& host) {
 Finding peer_access(const Host& host) {
   std::vector<std::string> pairs;
   for (int from = 0; from < std::ssize(host.cards); ++from) {
-    for (const int to : host.cards[from].out_of_reach) pairs.push_back(text(from, " to ", to));
+    for (const int to : host.cards[from].without_peer_access) pairs.push_back(text(from, " to ", to));
   }
   if (pairs.empty()) return {"peer access", "Every GPU can reach every other's memory."};
   const std::size_t all = host.cards.size() * (host.cards.size() - 1);
@@ -63,14 +63,14 @@ Findings examine_gpus(const Host& host) {
   if (host.cards.empty()) return {without_cards(host)};
   Findings findings;
   for (int index = 0; index < std::ssize(host.cards); ++index) {
-    const auto& [info, unsupported, out_of_reach] = host.cards[index];
+    const auto& [info, unsupported, without_peer_access] = host.cards[index];
     findings.push_back(unsupported.empty()
                            ? Finding{"GPUs", text("GPU ", index, " is ", info.name, " at ", info.pci_bus_id,
                                                   ", of capability ", info.major, '.', info.minor, '.')}
                            : from_message("GPUs", kProblem, unsupported));
   }
   if (host.cards.size() > 1) findings.push_back(peer_access(host));
-  // A launcher may show each rank one card of several.
+  // Count the GPUs on the bus too, as a launcher may show each rank only one of several.
   if (host.cards.size() > 1 || count_nvidia_cards(host.root) > 1)
     findings.insert(findings.end(), {acs(host), iommu(host)});
 

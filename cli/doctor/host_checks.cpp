@@ -15,12 +15,12 @@ using enum Level;
 
 Finding dev_shm(const Host& host) {
   const bool for_nccl = !host.cards.empty();
-  // Outside mpirun, enough for the smallest job that it might start here.
+  // Outside mpirun, assume the smallest MPI job, which has two ranks.
   const std::uint64_t for_mpi = std::max(dev_shm_for_mpi(host.environment), 2 * kDevShmForAnMpiRank);
   const auto shortage = dev_shm_shortage(host.free_in_dev_shm, for_nccl ? std::max(kDevShmForNccl, for_mpi) : for_mpi,
                                          for_nccl ? "NCCL" : "Open MPI");
   if (shortage) return {"/dev/shm", *shortage, kWarning, std::string{kDevShmFix}};
-  // Rounded down, so that the ranks of a host say the same although they look at different moments.
+  // Rounded down, so that the ranks of a host report the same although they measure at different moments.
   const std::uint64_t grain = std::bit_floor(host.free_in_dev_shm) / 16;
   return {"/dev/shm", text(byte_size(host.free_in_dev_shm / grain * grain), " or more are free.")};
 }

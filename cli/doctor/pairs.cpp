@@ -6,13 +6,14 @@
 #include "base/text.h"
 #include "collectives/host_values.h"
 #include "collectives/pairing.h"
+#include "proto/worker.pb.h"
 
 namespace lockstep::doctor {
 namespace {
 
 constexpr double kFarSlower = 4;
 
-// The median of swaps made back to back. A rank without a partner makes the same calls, empty.
+// The median time of exchanges made back to back. A rank without a partner makes the same calls with no transfers.
 double seconds_to_swap(Communicator& communicator, int peer, const Buffer& memory, std::size_t bytes, int repeats) {
   const Send send{peer, {memory.data(), bytes}};
   const Receive receive{peer, {memory.data() + bytes, bytes}};
@@ -35,7 +36,7 @@ std::vector<Pair> measure_pairs(Communicator& communicator) {
   const Buffer memory = communicator.device().allocate(2 * bytes);
   communicator.device().zero(memory.data(), memory.size());
   HostValues values{communicator};
-  std::string mine;
+  wire::DoctorLinks mine;
   for (const int mask : pairing_masks(communicator.size())) {
     const int rank = communicator.rank();
     const int peer = rank ^ mask;
@@ -43,12 +44,20 @@ std::vector<Pair> measure_pairs(Communicator& communicator) {
     const double latency = seconds_to_swap(communicator, peer, memory, 8, 41);
     values.barrier();
     const double rate = static_cast<double>(bytes) / seconds_to_swap(communicator, peer, memory, bytes, 5);
-    if (rank < peer && peer < communicator.size()) mine += text(rank, ' ', peer, ' ', latency, ' ', rate, ' ');
+    if (peer <= rank || peer >= communicator.size()) continue;
+    wire::DoctorLinks::Link& link = *mine.add_links();
+    link.set_peer(peer);
+    link.set_latency_seconds(latency);
+    link.set_bytes_per_second(rate);
   }
   std::vector<Pair> pairs;
-  std::istringstream all{joined(values.all_gather(mine), "")};
-  for (Pair pair; all >> pair.low >> pair.high >> pair.link.latency_seconds >> pair.link.bytes_per_second;) {
-    pairs.push_back(pair);
+  const std::vector<std::string> by_rank = values.all_gather(mine.SerializeAsString());
+  for (int rank = 0; rank < communicator.size(); ++rank) {
+    wire::DoctorLinks theirs;
+    if (!theirs.ParseFromString(by_rank[rank])) continue;
+    for (const auto& link : theirs.links()) {
+      pairs.push_back({rank, link.peer(), {link.latency_seconds(), link.bytes_per_second()}});
+    }
   }
   std::ranges::sort(pairs, {}, [](const Pair& pair) { return std::pair{pair.low, pair.high}; });
   return pairs;

@@ -11,10 +11,10 @@ struct Pair {
   Link link;  // The rate is that of each direction while both are busy.
 };
 
-// A collective, with the same result on all ranks. Pairs that have no rank in common are timed at once.
+// Collective, with the same result on all ranks. Pairs that have no rank in common are timed at the same time.
 std::vector<Pair> measure_pairs(Communicator& communicator);
 
-// Names those that are far slower than their like. `hosts` are the ranks'.
+// Names the pairs that are far slower than others of their kind, within or across hosts. `hosts` is by rank.
 Findings examine_pairs(std::span<const Pair> pairs, std::span<const std::string> hosts);
 
 }  // namespace lockstep::doctor

@@ -1,21 +1,16 @@
 #include "cli/doctor/pci.h"
 
 #include <array>
-#include <cctype>
 #include <cstdint>
 #include <fstream>
 #include <optional>
+
+#include "worker/hardware/cores.h"
 
 namespace lockstep::doctor {
 namespace {
 
 namespace fs = std::filesystem;
-
-fs::path folder_of(const fs::path& root, std::string_view bus_id) {
-  std::string name{bus_id};  // CUDA spells it in capitals, and sysfs does not.
-  for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return root / "sys/bus/pci/devices" / name;
-}
 
 // PCI Express keeps a linked list of capabilities from byte 256 on. None if this user cannot read that far.
 std::optional<bool> acs_is_on(const fs::path& device) {
@@ -57,7 +52,7 @@ int count_nvidia_cards(const fs::path& root) {
 
 void examine_bridges_above(const fs::path& root, std::string_view card_bus_id, Bridges& bridges) {
   std::error_code none;
-  for (fs::path bridge = fs::canonical(folder_of(root, card_bus_id), none).parent_path();
+  for (fs::path bridge = fs::canonical(pci_device_folder(root, card_bus_id), none).parent_path();
        !none && exists(bridge / "config", none); bridge = bridge.parent_path()) {
     const std::optional<bool> on = acs_is_on(bridge);
     if (!on) bridges.all_read = false;
@@ -67,7 +62,7 @@ void examine_bridges_above(const fs::path& root, std::string_view card_bus_id, B
 
 // "identity" is pass-through, and without an IOMMU there is no group.
 bool iommu_translates_for(const fs::path& root, std::string_view card_bus_id) {
-  return first_word_of(folder_of(root, card_bus_id) / "iommu_group/type").starts_with("DMA");
+  return first_word_of(pci_device_folder(root, card_bus_id) / "iommu_group/type").starts_with("DMA");
 }
 
 }  // namespace lockstep::doctor

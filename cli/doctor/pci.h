@@ -1,4 +1,4 @@
-// What sysfs tells of the way from a card to its peers. Paths are under `root`.
+// What sysfs says about the PCI path from a GPU to its peers. Paths are under `root`.
 #pragma once
 
 #include <filesystem>
@@ -10,7 +10,7 @@ namespace lockstep::doctor {
 
 std::string first_word_of(const std::filesystem::path& file);  // Empty if it cannot be read.
 
-int count_nvidia_cards(const std::filesystem::path& root);  // On the bus, whatever a driver makes of them.
+int count_nvidia_cards(const std::filesystem::path& root);  // Counts on the bus, so it needs no driver.
 
 struct Bridges {
   std::set<std::string> with_acs;  // Those that send peer-to-peer traffic by way of the CPU.

@@ -11,7 +11,7 @@
 namespace lockstep::doctor {
 namespace {
 
-constexpr std::size_t kMostPairsShown = 28;  // All of eight ranks.
+constexpr std::size_t kMostPairsShown = 28;  // Eight ranks have this many pairs.
 
 const char* name_of(Level level) { return std::array{"ok", "warning", "problem"}.at(static_cast<std::size_t>(level)); }
 

@@ -34,7 +34,7 @@ std::string describe_system() {
   return text(kernel.sysname, ' ', kernel.release, ' ', kernel.machine, ", gRPC core ", grpc_version_string());
 }
 
-Finding look_for_mpi() {
+Finding inspect_mpi() {
   try {
     const MpiLibrary mpi = load_mpi();
     return {"MPI", text(mpi.version, ", from ", mpi.path, '.')};
@@ -67,7 +67,7 @@ std::vector<Interface> outward_interfaces() {
 
 #ifdef LOCKSTEP_WITH_CUDA
 
-void look_at_cards(Host& host) {
+void inspect_gpus(Host& host) {
   const auto cuda_release = [](int version) { return text(version / 1000, '.', version % 1000 / 10); };
   int driver = 0;
   int nccl = 0;
@@ -93,7 +93,7 @@ void look_at_cards(Host& host) {
     for (int to = 0; to < std::ssize(visible); ++to) {
       int can = 0;
       if (to != from && (cudaDeviceCanAccessPeer(&can, from, to) != cudaSuccess || can == 0)) {
-        card.out_of_reach.push_back(to);
+        card.without_peer_access.push_back(to);
       }
     }
   }
@@ -101,24 +101,24 @@ void look_at_cards(Host& host) {
 
 #else
 
-void look_at_cards(Host& host) { host.cuda_error = "this build has no CUDA"; }
+void inspect_gpus(Host& host) { host.cuda_error = "this build has no CUDA"; }
 
 #endif
 
 }  // namespace
 
-Host look_at_this_host() {
+Host inspect_this_host() {
   Host host{.name = host_name(),
             .environment = read_environment(),
             .versions = "Lockstep " LOCKSTEP_VERSION " for torch " LOCKSTEP_TORCH_VERSION,
             .system = describe_system(),
-            .mpi = look_for_mpi(),
+            .mpi = inspect_mpi(),
             .cores = allowed_cores(),
             .free_in_dev_shm = free_in_dev_shm(),
             .most_locked_bytes = limit_of(RLIMIT_MEMLOCK),
             .most_open_files = limit_of(RLIMIT_NOFILE),
             .interfaces = outward_interfaces()};
-  look_at_cards(host);
+  inspect_gpus(host);
   return host;
 }
 

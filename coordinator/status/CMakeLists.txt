@@ -6,7 +6,8 @@ foreach(part IN LISTS parts)
   file(READ ${part} contents)
   string(REPLACE "{{${part}}}" "${contents}" page "${page}")
 endforeach()
-file(CONFIGURE OUTPUT "${PROJECT_BINARY_DIR}/generated/coordinator/status/page.inc" CONTENT "R\"page(@page@)page\"" @ONLY)
+file(CONFIGURE OUTPUT "${PROJECT_BINARY_DIR}/generated/coordinator/status/page.inc"
+  CONTENT "R\"page(@page@)page\"" @ONLY)
 
 lockstep_library(lockstep_status
   SOURCES http.cpp page.cpp prometheus.cpp report.cpp site.cpp

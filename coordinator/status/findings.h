@@ -1,4 +1,4 @@
-// What both summary.json and the status report tell.
+// The measurements that both summary.json and the status report contain.
 #pragma once
 
 #include <cstdint>
@@ -10,8 +10,8 @@ namespace lockstep::status {
 
 struct Verdict {
   std::string bound;        // "compute", "input", "communication", "straggler" or "launch".
-  std::optional<int> rank;  // Where one is at fault.
-  double share = 0;         // Of a step, that goes to this cause.
+  std::optional<int> rank;  // Set if one rank is at fault.
+  double share = 0;         // The share of a step that goes to this cause.
   std::string text;
   std::vector<std::string> notes;
 };

@@ -25,7 +25,7 @@ namespace http = boost::beast::http;
 using asio::ip::tcp;
 using boost::system::error_code;
 
-constexpr std::chrono::seconds kPatience{20};
+constexpr std::chrono::seconds kRequestTimeout{20};
 constexpr std::chrono::milliseconds kPause{200};
 constexpr std::size_t kMostConnections = 64;  // The descriptors are shared with a training process.
 constexpr std::uint64_t kLongestRequestBody = 4096;
@@ -37,7 +37,7 @@ void close_on_exec(int descriptor) { ::fcntl(descriptor, F_SETFD, FD_CLOEXEC); }
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
   Connection(tcp::socket socket, const HttpServer::Handler& handler)
-      : socket_(std::move(socket)), timer_(socket_.get_executor(), kPatience), handler_(handler) {
+      : socket_(std::move(socket)), timer_(socket_.get_executor(), kRequestTimeout), handler_(handler) {
     close_on_exec(socket_.native_handle());
     parser_.body_limit(kLongestRequestBody);
   }
@@ -108,7 +108,7 @@ class HttpServer::Listener {
     thread_ = std::jthread{[this] { context_.run(); }};
   }
 
-  // A reply that is being made still leaves. Shutting down frees the port even if a forked child has the socket too.
+  // Posting the stop lets a reply in progress go out. shutdown() frees the port even if a forked child has the socket.
   ~Listener() {
     asio::post(context_, [this] { context_.stop(); });
     thread_.join();
@@ -121,12 +121,13 @@ class HttpServer::Listener {
   void accept() {
     acceptor_.async_accept([this](error_code error, tcp::socket socket) {
       if (!error) admit(std::make_shared<Connection>(std::move(socket), handler_));
-      pause_.expires_after(error ? kPause : kPause.zero());  // A lack of descriptors would make this spin.
+      // Without a pause, running out of descriptors would make this spin.
+      pause_.expires_after(error ? kPause : kPause.zero());
       pause_.async_wait([this](error_code /*error*/) { accept(); });
     });
   }
 
-  // The oldest gives way, so that idle clients cannot keep a health probe out.
+  // Closes the oldest connection when full, so that idle clients cannot keep a health probe out.
   void admit(const std::shared_ptr<Connection>& connection) {
     open_.remove_if([](const auto& other) { return other.expired(); });
     if (open_.size() >= kMostConnections) {

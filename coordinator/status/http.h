@@ -36,7 +36,7 @@ class HttpServer {
   std::unique_ptr<Listener> listener_;
 };
 
-// Straight to the server, past any proxy. Throws std::runtime_error with the reason.
+// Ignores any proxy. Throws std::runtime_error with the reason.
 HttpReply http_get(const Address& server, const std::string& path, Seconds timeout);
 
 }  // namespace lockstep::status

@@ -44,7 +44,7 @@ concept Optional = requires(T value) { value.has_value(); };
 template <class T>
 concept Map = requires { typename T::mapped_type; };
 
-// A field that is absent is left out.
+// An empty optional field is left out.
 template <class T>
 Json written(const T& value) {
   if constexpr (Plain<T>) {

@@ -8,7 +8,7 @@
 
 namespace lockstep::status {
 
-// "HOST:PORT", a bare port on loopback, or "off", which gives none. The InputError's text follows the setting's name.
+// Reads "HOST:PORT", a bare port on loopback, or "off". The caller puts the setting's name before an InputError's text.
 inline std::optional<Address> parse_listen(std::string_view spelled) {
   if (spelled == "off" || spelled == "false") return std::nullopt;
   try {

@@ -11,16 +11,17 @@ constexpr std::string_view kPage =
 constexpr std::string_view kGap = "{{report}}";
 
 std::string page_with(std::string_view report, bool live) {
-  std::string inert;  // Within a script element only "<" means anything to HTML, and in JSON it is always in a string.
+  // Inside a script element only "<" matters to HTML, and in JSON it can only be in a string, so it can be escaped.
+  std::string escaped_report;
   for (const char letter : report) {
     if (letter == '<') {
-      inert += "\\u003c";
+      escaped_report += "\\u003c";
     } else {
-      inert += letter;
+      escaped_report += letter;
     }
   }
   const std::size_t gap = kPage.find(kGap);
-  return text(kPage.substr(0, gap), R"({"live":)", live ? "true" : "false", R"(,"report":)", inert, "}",
+  return text(kPage.substr(0, gap), R"({"live":)", live ? "true" : "false", R"(,"report":)", escaped_report, "}",
               kPage.substr(gap + kGap.size()));
 }
 

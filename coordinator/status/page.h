@@ -6,7 +6,7 @@
 
 namespace lockstep::status {
 
-std::string live_page(std::string_view report);  // Goes on to fetch status.json from beside itself.
+std::string live_page(std::string_view report);  // The page keeps fetching status.json from its server.
 std::string saved_page(std::string_view report);
 
 }  // namespace lockstep::status

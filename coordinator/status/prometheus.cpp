@@ -20,7 +20,7 @@ std::string escaped(std::string_view raw) {
   return value;
 }
 
-// A metric is introduced when it gets its first sample, so one without any does not appear.
+// A metric's HELP and TYPE lines are written with its first sample, so a metric without samples does not appear.
 class Exposition {
  public:
   Exposition& metric(std::string_view name, std::string_view help) {

@@ -1,4 +1,4 @@
-// All that the status page shows. Rank 0 sends it whole, about once a second, so a coordinator needs no memory of it.
+// All that the status page shows. Rank 0 sends all of it about once a second, so a coordinator needs no history.
 #pragma once
 
 #include <map>
@@ -42,7 +42,7 @@ struct Report {
   std::string state = "starting";  // Then "training" or "evaluating"; at last "finished", "stopped" or "failed".
   std::string reason;              // Why it ended early.
   double time = 0;                 // When it was made, in seconds since 1970.
-  double age_seconds = 0;          // Filled in by whoever passes it on.
+  double age_seconds = 0;          // Set by whoever serves or prints the report.
   std::string listen;              // Where the job asks for its page to be served.
   std::string model;
   std::string out;
@@ -69,11 +69,11 @@ struct Report {
 inline constexpr std::string_view kReportFile = "status.json";
 
 std::string to_json(const Report& report);                  // One line.
-std::optional<Report> parse_report(std::string_view json);  // None if it is not one. Unknown keys are passed over.
+std::optional<Report> parse_report(std::string_view json);  // None if it is no report. Unknown keys are ignored.
 
 double seconds_since_1970();
 
-// Stamps the line with the time. The oldest events give way to new ones.
+// Adds the line with the present time. When the list is full, the oldest event is dropped.
 void add_event(std::vector<Event>& events, std::string line);
 
 }  // namespace lockstep::status

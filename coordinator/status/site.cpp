@@ -14,10 +14,10 @@
 namespace lockstep::status {
 namespace {
 
-constexpr Seconds kFarewell{1.5};  // Watchers ask once a second.
+constexpr Seconds kShutdownGrace{1.5};  // Watchers ask once a second.
 constexpr double kSecondsStillWatching = 3;
 
-// A web site can point a name of its own at 127.0.0.1, and then read this page through its visitor's browser.
+// Guards against DNS rebinding: a web site can point its own name at 127.0.0.1 and read this page through a browser.
 bool names_this_host(const std::string& header) {
   if (header.empty() || header.starts_with('[')) return true;
   const std::string name = header.substr(0, header.find(':'));
@@ -25,7 +25,7 @@ bool names_this_host(const std::string& header) {
   return name == "localhost" || name == host_name() || ::inet_pton(AF_INET, name.c_str(), &number) == 1;
 }
 
-// A coordinator that was restarted knows fewer events than the job, and one whose job is stuck knows more.
+// Neither list is complete: a restarted coordinator lacks the early events, and a stuck job the latest.
 std::vector<Event> merged(std::vector<Event> of_the_job, const std::vector<Event>& own) {
   std::erase_if(of_the_job, [&](const Event& event) { return std::ranges::count(own, event.text, &Event::text) > 0; });
   of_the_job.insert(of_the_job.end(), own.begin(), own.end());
@@ -38,7 +38,7 @@ std::vector<Event> merged(std::vector<Event> of_the_job, const std::vector<Event
 Site::~Site() {
   std::unique_lock lock{mutex_};
   if (report_.ended() && since_watched_ && since_watched_->seconds() < kSecondsStillWatching) {
-    fetched_.wait_for(lock, kFarewell, [this] { return end_fetched_; });
+    fetched_.wait_for(lock, kShutdownGrace, [this] { return end_fetched_; });
   }
 }
 
@@ -59,7 +59,7 @@ void Site::announce() {
   if (server_) log_.info(announcement_);
 }
 
-// Training matters more than its page.
+// Falls back to any free port, and then to no page, rather than stop the training.
 void Site::open_for_a_job(const std::string& listen) {
   for (const std::string& where : {listen, std::string{"0"}}) {
     try {

@@ -20,7 +20,7 @@ class Site {
   // If somebody is watching, gives them a moment to fetch the last report.
   ~Site();
 
-  // Throws InputError. A site that is not opened so listens where its first report asks.
+  // Throws InputError. If this is never called, the site listens where its first report asks.
   void open(const std::optional<Address>& listen);
   void announce();  // Logs the page's address, if it has one.
 
@@ -28,7 +28,7 @@ class Site {
 
   // Makes a coordinator that is started with `options` feed this site, which must outlive it.
   void subscribe(ServerOptions& options);
-  void take_failure(const std::string& why);  // Unless the job has reported its own end.
+  void take_failure(const std::string& why);  // Shows the job as failed, unless it has reported its own end.
 
  private:
   void open_for_a_job(const std::string& listen);

@@ -1,4 +1,4 @@
-// The doctor's judgement of hosts that are made up, with a sysfs of plain files.
+// The doctor's checks on made-up hosts, with a sysfs of plain files.
 #include <gmock/gmock.h>
 
 #include "base/text.h"
@@ -42,8 +42,8 @@ class Doctor : public testing::Test {
     add_card("0000:3c:00.0", "0000:3C:00.0");
   }
 
-  // What is not fine, a line each.
-  std::string complaints() const {
+  // The warnings and problems, a line each.
+  std::string warnings() const {
     std::string lines;
     for (const Finding& finding : examine(host, 2)) {
       EXPECT_EQ(finding.fix.empty(), finding.level == Level::kFine) << finding.what;
@@ -61,45 +61,44 @@ class Doctor : public testing::Test {
             .free_in_dev_shm = 8ULL << 30};
 };
 
-TEST_F(Doctor, AHealthyHostGetsNoComplaint) {
-  EXPECT_EQ(complaints(), "");
+TEST_F(Doctor, AHealthyHostHasNoWarning) {
+  EXPECT_EQ(warnings(), "");
   add_two_cards();
   files.write(std::string{kBridge} + "0000:3b:00.0/iommu_group/type", "identity\n");
-  EXPECT_EQ(complaints(), "");
+  EXPECT_EQ(warnings(), "");
   EXPECT_THAT(examine(host, 2), testing::Contains(testing::Field(&Finding::what, "May use 4 cores (0-2,5) of 8.")));
 }
 
 TEST_F(Doctor, FindsAcsInABridgeAboveACard) {
   add_two_cards();
   files.write(std::string{kBridge} + "config", bridge_with_acs_control(0x1d));
-  EXPECT_TRUE(mentions(complaints(), {"ACS: It is on in the bridges 0000:3a:02.0", "setpci"}));
+  EXPECT_TRUE(mentions(warnings(), {"ACS: It is on in the bridges 0000:3a:02.0", "setpci"}));
   files.write(std::string{kBridge} + "config", std::string(64, '\0'));  // What a user other than root is shown.
-  EXPECT_TRUE(mentions(complaints(), {"ACS: This user cannot read", "lspci"}));
+  EXPECT_TRUE(mentions(warnings(), {"ACS: This user cannot read", "lspci"}));
   std::string endless(4096, '\0');
   files.write(std::string{kBridge} + "config", endless.replace(0x100, 4, std::string{"\x01\x00\x01\x10", 4}));
-  EXPECT_EQ(complaints(), "");
+  EXPECT_EQ(warnings(), "");
 }
 
 TEST_F(Doctor, FindsAnIommuAndMissingPeerAccess) {
   add_two_cards();
   files.write(std::string{kBridge} + "0000:3c:00.0/iommu_group/type", "DMA-FQ\n");
-  host.cards[0].out_of_reach = {1};
-  EXPECT_TRUE(mentions(complaints(), {"IOMMU: It translates for GPU 1,", "iommu=pt", "none from GPU 0 to 1."}));
+  host.cards[0].without_peer_access = {1};
+  EXPECT_TRUE(mentions(warnings(), {"IOMMU: It translates for GPU 1,", "iommu=pt", "none from GPU 0 to 1."}));
 }
 
 TEST_F(Doctor, FindsCardsThatCudaDoesNotSee) {
   add_two_cards();
   host.cards.clear();
   host.cuda_error = "no NVIDIA driver is loaded";
-  EXPECT_TRUE(
-      mentions(complaints(), {"2 NVIDIA cards, but none is visible (no NVIDIA driver is loaded)", "--gpus all"}));
+  EXPECT_TRUE(mentions(warnings(), {"2 NVIDIA cards, but none is visible (no NVIDIA driver is loaded)", "--gpus all"}));
 }
 
 TEST_F(Doctor, DockersUsualDevShmIsTooSmallOnlyForGpus) {
   host.free_in_dev_shm = 64 << 20;
-  EXPECT_EQ(complaints(), "");
+  EXPECT_EQ(warnings(), "");
   add_two_cards();
-  EXPECT_TRUE(mentions(complaints(), {"64 MiB free, and NCCL needs up to 1 GiB", "--shm-size", "medium: Memory"}));
+  EXPECT_TRUE(mentions(warnings(), {"64 MiB free, and NCCL needs up to 1 GiB", "--shm-size", "medium: Memory"}));
 }
 
 TEST_F(Doctor, FindsWhatHoldsARankBack) {
@@ -110,8 +109,8 @@ TEST_F(Doctor, FindsWhatHoldsARankBack) {
   host.interfaces = {{"eth0", {"192.0.2.1"}}, {"docker0", {"172.17.0.1"}}};
   files.write("sys/class/net/eth0/device/vendor", "0x8086\n");
   files.write("sys/class/net/eth0/speed", "100\n");
-  EXPECT_TRUE(mentions(complaints(), {"--bind-to none", "ulimit -n 512", "NCCL_COMM_BLOCKING", "100 Mbit/s",
-                                      "NCCL_SOCKET_IFNAME==eth0"}));
+  EXPECT_TRUE(mentions(
+      warnings(), {"--bind-to none", "ulimit -n 512", "NCCL_COMM_BLOCKING", "100 Mbit/s", "NCCL_SOCKET_IFNAME==eth0"}));
 }
 
 TEST(Findings, AreMergedAndDifferingVersionsAreAProblem) {
@@ -132,7 +131,7 @@ TEST(Findings, AMessageIsSplitIntoWhatAndFix) {
   EXPECT_EQ(finding.fix, "Mend it. Now.");
 }
 
-TEST(Pairs, AreComparedOnlyWithTheirLike) {
+TEST(Pairs, WithinAndAcrossHostsAreComparedSeparately) {
   const std::vector<std::string> hosts{"a", "a", "b", "b"};
   std::vector<Pair> pairs{{0, 1, {0, 2e10}}, {0, 2, {0, 1e9}}, {0, 3, {0, 1e9}},
                           {1, 2, {0, 1e9}},  {1, 3, {0, 9e8}}, {2, 3, {0, 2e10}}};

@@ -1,4 +1,5 @@
-lockstep_test(coordinator_test SOURCES membership_test.cpp service_test.cpp survival_test.cpp LINK lockstep_coordinator lockstep_proto)
+lockstep_test(coordinator_test SOURCES membership_test.cpp service_test.cpp survival_test.cpp
+  LINK lockstep_coordinator lockstep_proto)
 
 # Compiled in every build, so that it is linted.
 add_library(grpc_ordering OBJECT grpc_ordering.cpp)

@@ -1,5 +1,5 @@
-// Tells the thread sanitizer what gRPC promises. Its library is not instrumented, so the sanitizer cannot see its
-// locks, and would take every hand-over for a race. Linked into a test, these stand in front of gRPC's own functions.
+// Tells the thread sanitizer what gRPC promises. gRPC is not instrumented, so the sanitizer cannot see its locks and
+// would take every hand-over between threads for a race. Linked into a test, these functions wrap gRPC's own.
 #include <dlfcn.h>
 #include <grpc/grpc.h>
 

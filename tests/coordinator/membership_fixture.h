@@ -44,7 +44,7 @@ class MembershipTest : public testing::Test {
     for (int rank = 0; rank < 3; ++rank) membership.receive(rank, claim(rank, 3));
   }
 
-  void beat(int rank, std::int64_t step, const char* phase, bool answers = false) {
+  void heartbeat(int rank, std::int64_t step, const char* phase, bool answers = false) {
     proto::FromWorker message = in_generation(1);
     message.mutable_heartbeat()->mutable_progress()->set_step(step);
     message.mutable_heartbeat()->mutable_progress()->set_phase(phase);
@@ -59,7 +59,7 @@ class MembershipTest : public testing::Test {
     membership.receive(rank, message);
   }
 
-  void complain(int rank, bool stalled = true, std::uint64_t generation = 1) {
+  void report_trouble(int rank, bool stalled = true, std::uint64_t generation = 1) {
     proto::FromWorker message = in_generation(generation);
     message.mutable_trouble()->set_error("nothing from rank 2");
     message.mutable_trouble()->set_stalled(stalled);

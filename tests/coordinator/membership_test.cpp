@@ -22,7 +22,7 @@ TEST_F(MembershipTest, FormsOnceAllHaveComeWithEachHostsRanksTogether) {
               ElementsAre(testing::Pair(10, 1010), testing::Pair(12, 1012), testing::Pair(11, 1011)));
 }
 
-TEST_F(MembershipTest, RefusesMisfitsWithoutHarmToTheJob) {
+TEST_F(MembershipTest, RefusesAWrongClaimVersionOrExtraWorkerAndGoesOn) {
   membership.receive(1, claim(1, 3));
   proto::FromWorker twin = claim(1, 3);
   twin.mutable_registration()->set_incarnation(7);
@@ -61,7 +61,7 @@ TEST_F(MembershipTest, AnUnrankedWorkerCanBeReplacedBeforeTheStart) {
   EXPECT_EQ(last_to(0).group().workers_size(), 3);
 }
 
-TEST_F(MembershipTest, ALaunchersWordReachesEvenThoseWhoComeLater) {
+TEST_F(MembershipTest, AnExitThatTheLauncherReportsReachesLaterWorkers) {
   membership.process_ended(1, "exited with status 127");
   membership.receive(0, claim(0, 3));
   expect_ending(0, Cause::DIED, "rank 1 exited with status 127 before it registered");
@@ -79,36 +79,36 @@ TEST_F(MembershipTest, GathersByRankAndDropsOtherGenerations) {
 
 TEST_F(MembershipTest, NamesTheFirstToDieAndNotThoseWhoFollow) {
   form();
-  beat(2, 120, "backward");
+  heartbeat(2, 120, "backward");
   membership.disconnect(2);
   membership.disconnect(1);
   expect_ending(0, Cause::DIED, "rank 2 (node, pid 402) died; it was last seen in step 120 (backward)");
-  EXPECT_TRUE(membership.anyone_listens());
+  EXPECT_TRUE(membership.any_connected());
   membership.disconnect(0);
-  EXPECT_FALSE(membership.anyone_listens());
+  EXPECT_FALSE(membership.any_connected());
 }
 
 TEST_F(MembershipTest, SilenceIsDeathButLackOfProgressIsNot) {
   form();
   for (int round = 0; round < 100; ++round) {
-    for (int rank = 0; rank < 3; ++rank) beat(rank, 5, "save");
+    for (int rank = 0; rank < 3; ++rank) heartbeat(rank, 5, "save");
     membership.advance(Seconds{9});
   }
   EXPECT_FALSE(membership.ending());
-  beat(0, 5, "save");
-  beat(2, 5, "save");
+  heartbeat(0, 5, "save");
+  heartbeat(2, 5, "save");
   membership.advance(Seconds{2});
   for (const int rank : {0, 1}) expect_ending(rank, Cause::SILENT, "rank 1 (node, pid 401) has been silent for 11.0 s");
 }
 
 TEST_F(MembershipTest, AStallNamesWhoIsBehindRatherThanWhoWasAwaited) {
   form();
-  complain(0);
+  report_trouble(0);
   EXPECT_TRUE(last_to(1).has_roll_call());
-  beat(0, 8, "reduce", true);
-  beat(1, 8, "input", true);
-  beat(2, 8, "reduce", true);
-  membership.advance(Membership::kShortestInquiry);
+  heartbeat(0, 8, "reduce", true);
+  heartbeat(1, 8, "input", true);
+  heartbeat(2, 8, "reduce", true);
+  membership.advance(Membership::kShortestFailureCheck);
   expect_ending(2, Cause::STALLED, "rank 1 (node, pid 401) is alive but behind, in step 8 (input)");
   expect_ending(2, Cause::STALLED, "ranks 0, 2 in step 8 (reduce). Rank 0 gave up: nothing from rank 2");
   EXPECT_EQ(membership.ending()->at_fault_size(), 1);
@@ -116,39 +116,39 @@ TEST_F(MembershipTest, AStallNamesWhoIsBehindRatherThanWhoWasAwaited) {
 
 TEST_F(MembershipTest, AStallWithNobodyBehindBlamesNobody) {
   form();
-  complain(0);
-  for (int rank = 0; rank < 3; ++rank) beat(rank, 8, "reduce", true);
-  membership.advance(Membership::kShortestInquiry);
+  report_trouble(0);
+  for (int rank = 0; rank < 3; ++rank) heartbeat(rank, 8, "reduce", true);
+  membership.advance(Membership::kShortestFailureCheck);
   expect_ending(0, Cause::STALLED, "none is behind");
 }
 
-TEST_F(MembershipTest, AnInquiryWaitsForTheRankThatDoesNotAnswer) {
+TEST_F(MembershipTest, AFailureCheckWaitsForTheRankThatDoesNotAnswer) {
   form();
-  complain(0);
-  beat(0, 8, "reduce", true);
-  beat(2, 8, "reduce", true);
+  report_trouble(0);
+  heartbeat(0, 8, "reduce", true);
+  heartbeat(2, 8, "reduce", true);
   membership.advance(Seconds{9});
   EXPECT_FALSE(membership.ending());
-  for (const int rank : {0, 2}) beat(rank, 8, "reduce");
+  for (const int rank : {0, 2}) heartbeat(rank, 8, "reduce");
   membership.advance(Seconds{2});
   expect_ending(0, Cause::SILENT, "rank 1 ");
 }
 
 TEST_F(MembershipTest, ARankThatWaitsFurtherOnIsNotBehind) {
   form();
-  complain(0);
-  beat(0, 8, "other", true);
-  for (const int rank : {1, 2}) beat(rank, 8, "communication", true);
-  membership.advance(Membership::kShortestInquiry);
+  report_trouble(0);
+  heartbeat(0, 8, "other", true);
+  for (const int rank : {1, 2}) heartbeat(rank, 8, "communication", true);
+  membership.advance(Membership::kShortestFailureCheck);
   expect_ending(0, Cause::STALLED, "none is behind");
 }
 
-TEST_F(MembershipTest, OneThatFreezesAfterTheEndIsNotWaitedFor) {
+TEST_F(MembershipTest, AWorkerThatFreezesAfterTheEndIsNotWaitedFor) {
   form();
   for (const int rank : {0, 1}) membership.disconnect(rank);
   membership.advance(Seconds{11});
-  EXPECT_THAT(membership.take_unwanted(), ElementsAre(2));
-  EXPECT_FALSE(membership.anyone_listens());
+  EXPECT_THAT(membership.take_ranks_to_kill(), ElementsAre(2));
+  EXPECT_FALSE(membership.any_connected());
 }
 
 TEST_F(MembershipTest, FinishesWhenAllHaveLeft) {

@@ -96,7 +96,7 @@ TEST_F(ServiceTest, AStallIsExplainedWithFreshPositions) {
     client.rank() == 0 ? client.set_progress(4, "reduce") : client.set_progress(3, "input");
     placed.arrive_and_wait();
     if (client.rank() == 0) {
-      client.set_demands({{.stall = Seconds{0}}});
+      client.set_policy({{.stall = Seconds{0}}});
       EXPECT_THAT(explain(client, "timed out"), HasSubstr("alive but behind, in step 3 (input)"));
     }
     explained.arrive_and_wait();
@@ -134,7 +134,7 @@ TEST_F(ServiceTest, AWorkerWaitsForALateCoordinator) {
 TEST_F(ServiceTest, ACoordinatorThatNeverComesIsNamed) {
   find_free_port();
   ClientOptions impatient = options();
-  impatient.demands.timeouts.start = Seconds{0.2};
+  impatient.policy.timeouts.start = Seconds{0.2};
   EXPECT_THAT(([&] { const CoordinatorClient client{impatient, log}; }),
               ThrowsMessage<GroupError>(HasSubstr(text("no coordinator answered at 127.0.0.1:", port))));
 }

@@ -1,4 +1,4 @@
-// The membership of a job of three that needs two.
+// The membership of a job of three workers with --min-workers 2.
 #include <set>
 
 #include "base/random.h"
@@ -27,12 +27,12 @@ class SurvivalTest : public MembershipTest {
   }
 
   void answer(std::initializer_list<int> connections) {
-    for (const int connection : connections) beat(connection, 8, "reduce", /*answers=*/true);
-    membership.advance(Membership::kShortestInquiry);
+    for (const int connection : connections) heartbeat(connection, 8, "reduce", /*answers=*/true);
+    membership.advance(Membership::kShortestFailureCheck);
   }
 
-  // Comes back to this coordinator from an earlier one's group.
-  void come_back(int claimed, std::uint64_t generation, std::initializer_list<int> claims) {
+  // Registers a worker that was in a group of an earlier coordinator.
+  void register_again(int claimed, std::uint64_t generation, std::initializer_list<int> claims) {
     proto::FromWorker message = claim(claimed, 3);
     proto::Group& group = *message.mutable_registration()->mutable_group();
     group.set_generation(generation);
@@ -43,12 +43,12 @@ class SurvivalTest : public MembershipTest {
       worker.set_pid(400 + member);
       worker.set_incarnation(1400 + member);
     }
-    message.mutable_registration()->set_terms("the terms");
+    message.mutable_registration()->set_terms("the config");
     membership.receive(claimed, message);
   }
 };
 
-TEST_F(SurvivalTest, TheRestKeepTheirOrderAndTheirJob) {
+TEST_F(SurvivalTest, SurvivorsKeepTheirOrderAndJobId) {
   form();
   const std::uint64_t job = last_to(1).group().job();
   membership.disconnect(0);
@@ -64,10 +64,10 @@ TEST_F(SurvivalTest, TheRestKeepTheirOrderAndTheirJob) {
 TEST_F(SurvivalTest, ASilentWorkerIsDismissedAndNoLongerHeard) {
   form();
   membership.advance(Seconds{6});
-  for (const int rank : {0, 2}) beat(rank, 5, "forward");
+  for (const int rank : {0, 2}) heartbeat(rank, 5, "forward");
   membership.advance(Seconds{6});
   EXPECT_THAT(last_to(1).dismissal(), HasSubstr("has been silent"));
-  EXPECT_THAT(membership.take_unwanted(), ElementsAre(1));
+  EXPECT_THAT(membership.take_ranks_to_kill(), ElementsAre(1));
   contribute(1, "stale", 2);
   contribute(0, "a", 2);
   contribute(2, "c", 2);
@@ -76,20 +76,20 @@ TEST_F(SurvivalTest, ASilentWorkerIsDismissedAndNoLongerHeard) {
 
 TEST_F(SurvivalTest, ANewcomerJoinsOnlyOnceItAndTheGroupAreReady) {
   form();
-  proto::FromWorker terms = in_generation(1);
-  terms.set_terms("the terms");
-  membership.receive(0, terms);
+  proto::FromWorker job_config = in_generation(1);
+  job_config.set_terms("the config");
+  membership.receive(0, job_config);
   membership.disconnect(1);
   membership.receive(7, registration("node", 7));
   const proto::Welcome welcome = last_to(7).welcome();
   EXPECT_TRUE(welcome.late());
-  EXPECT_EQ(welcome.terms(), "the terms");
-  EXPECT_EQ(welcome.slot(), 1);  // The card that the lost one had.
+  EXPECT_EQ(welcome.terms(), "the config");
+  EXPECT_EQ(welcome.slot(), 1);  // The slot, and so the GPU, of the lost worker.
 
-  beat(0, 5, "forward");
+  heartbeat(0, 5, "forward");
   EXPECT_FALSE(last_to(0).pulse().newcomer_waits());
   ready(7);
-  beat(0, 5, "forward");
+  heartbeat(0, 5, "forward");
   EXPECT_TRUE(last_to(0).pulse().newcomer_waits());
   ready(2, /*generation=*/2);
   ready(0, /*generation=*/2);
@@ -104,24 +104,24 @@ TEST_F(SurvivalTest, ASpareWaitsForRoomAndItsLossDisturbsNobody) {
     ready(spare);
   }
   membership.disconnect(7);
-  beat(0, 5, "forward");
+  heartbeat(0, 5, "forward");
   EXPECT_EQ(last_to(0).generation(), 1);
   EXPECT_FALSE(last_to(0).pulse().newcomer_waits());
   membership.disconnect(1);
   EXPECT_THAT(pids_of(last_to(0).group()), ElementsAre(400, 402, 8));
 }
 
-TEST_F(SurvivalTest, OneThatComesWhileTheJobLoadsGetsTheTermsLater) {
+TEST_F(SurvivalTest, AWorkerThatComesWhileTheJobLoadsGetsItsConfigLater) {
   form();
   membership.receive(7, registration("other", 7));
   EXPECT_EQ(last_to(7).welcome().terms(), "");
-  proto::FromWorker terms = in_generation(1);
-  terms.set_terms("the terms");
-  membership.receive(0, terms);
-  EXPECT_EQ(last_to(7).welcome().terms(), "the terms");
+  proto::FromWorker job_config = in_generation(1);
+  job_config.set_terms("the config");
+  membership.receive(0, job_config);
+  EXPECT_EQ(last_to(7).welcome().terms(), "the config");
 }
 
-TEST_F(SurvivalTest, OneThatWakesGetsItsSlotBackOnlyIfThatIsFree) {
+TEST_F(SurvivalTest, AReturningWorkerGetsItsSlotBackOnlyIfFree) {
   form();
   membership.disconnect(1);
   for (const int sleeper : {7, 8}) {
@@ -133,11 +133,11 @@ TEST_F(SurvivalTest, OneThatWakesGetsItsSlotBackOnlyIfThatIsFree) {
   EXPECT_EQ(last_to(8).welcome().slot(), 3);
 }
 
-TEST_F(SurvivalTest, StartsShortOnceNobodyElseComes) {
+TEST_F(SurvivalTest, StartsWithFewerWorkersAfterTheJoinTimeout) {
   membership.receive(0, claim(0, 3));
   membership.advance(Seconds{9});
   EXPECT_FALSE(membership.ending());
-  beat(0, 0, "");
+  heartbeat(0, 0, "");
   membership.receive(2, claim(2, 3));
   membership.advance(Seconds{6});
   EXPECT_THAT(pids_of(last_to(0).group()), ElementsAre(400, 402));
@@ -145,14 +145,14 @@ TEST_F(SurvivalTest, StartsShortOnceNobodyElseComes) {
 
 TEST_F(SurvivalTest, AStuckWorkerIsLeftOutButABrokenConnectionBlamesNobody) {
   form();
-  complain(0, /*stalled=*/false);
-  beat(1, 8, "input", /*answers=*/true);
+  report_trouble(0, /*stalled=*/false);
+  heartbeat(1, 8, "input", /*answers=*/true);
   answer({0, 2});
   EXPECT_THAT(pids_of(last_to(1).group()), ElementsAre(400, 401, 402));
 
   contribute(0, "", 2);
   contribute(1, "", 2);
-  complain(0, /*stalled=*/true, 2);
+  report_trouble(0, /*stalled=*/true, 2);
   answer({0, 1, 2});
   EXPECT_THAT(last_to(2).dismissal(), HasSubstr("rank 2 (node, pid 402) is alive but behind"));
   EXPECT_THAT(pids_of(last_to(0).group()), ElementsAre(400, 401));
@@ -160,10 +160,10 @@ TEST_F(SurvivalTest, AStuckWorkerIsLeftOutButABrokenConnectionBlamesNobody) {
 
 TEST_F(SurvivalTest, GroupsThatNeverMakeAStepComeToAnEnd) {
   form();
-  beat(0, 8, "reduce");
-  for (std::uint64_t generation = 1; generation <= Membership::kMostFruitlessGroups; ++generation) {
+  heartbeat(0, 8, "reduce");
+  for (std::uint64_t generation = 1; generation <= Membership::kMostStalledGroups; ++generation) {
     EXPECT_FALSE(membership.ending());
-    complain(0, /*stalled=*/false, generation);
+    report_trouble(0, /*stalled=*/false, generation);
     answer({0, 1, 2});
   }
   expect_ending(1, Cause::STALLED, "fared no better");
@@ -176,34 +176,34 @@ TEST_F(SurvivalTest, ALossAfterOneHasLeftDoesNotUndoTheEnd) {
   expect_ending(2, Cause::FINISHED, "left");
 }
 
-TEST_F(SurvivalTest, ARestartedCoordinatorTakesUpTheLatestGroupWithoutChangingIt) {
+TEST_F(SurvivalTest, ARestartedCoordinatorAdoptsTheLatestGroupUnchanged) {
   membership.receive(7, registration("other", 7));
-  come_back(0, 4, {0, 1, 2});  // It slept through its dismissal.
-  come_back(2, 5, {1, 2});
+  register_again(0, 4, {0, 1, 2});  // This worker missed its dismissal.
+  register_again(2, 5, {1, 2});
   EXPECT_TRUE(last_to(0).has_dismissal());
-  EXPECT_EQ(last_to(7).welcome().terms(), "the terms");
-  come_back(1, 4, {0, 1, 2});  // It missed the news.
+  EXPECT_EQ(last_to(7).welcome().terms(), "the config");
+  register_again(1, 4, {0, 1, 2});  // This worker missed the new group.
   EXPECT_EQ(last_to(1).group().generation(), 5);
   membership.receive(8, registration("other", 8));
-  EXPECT_EQ(last_to(8).welcome().terms(), "the terms");
+  EXPECT_EQ(last_to(8).welcome().terms(), "the config");
   EXPECT_EQ(last_to(8).generation(), 5);
 }
 
-TEST_F(SurvivalTest, AGroupWhoseNextNumberWouldWrapIsNotTakenUp) {
-  come_back(0, UINT64_MAX, {0, 1, 2});
+TEST_F(SurvivalTest, AGroupWhoseGenerationWouldWrapIsRefused) {
+  register_again(0, UINT64_MAX, {0, 1, 2});
   EXPECT_EQ(last_to(0).ending().cause(), proto::Ending::REFUSED);
 }
 
-TEST_F(SurvivalTest, OneThatDiedWhileTheCoordinatorWasAwayIsFoundOut) {
-  come_back(0, 4, {0, 1, 2});
-  come_back(2, 4, {0, 1, 2});
-  complain(0, /*stalled=*/false, 4);
+TEST_F(SurvivalTest, ADeathWhileTheCoordinatorWasAwayIsDetected) {
+  register_again(0, 4, {0, 1, 2});
+  register_again(2, 4, {0, 1, 2});
+  report_trouble(0, /*stalled=*/false, 4);
   answer({0, 2});
-  membership.advance(Membership::kLongestInquiry);
+  membership.advance(Membership::kLongestFailureCheck);
   EXPECT_THAT(pids_of(last_to(0).group()), ElementsAre(400, 402));
 }
 
-TEST(Survival, NoOrderOfEventsGivesAGroupThatIsUnsoundOrOutOfTurn) {
+TEST(Survival, NoOrderOfEventsGivesAnInvalidOrOutOfOrderGroup) {
   SilentLog log;
   int groups = 0;
   for (std::uint64_t seed = 0; seed < 300; ++seed) {

@@ -15,7 +15,7 @@ using google::protobuf::Message;
 
 constexpr int kConnections = 6;
 
-// Mostly small, so that ranks, incarnations and generations meet.
+// Mostly small, so that ranks, incarnations and generations often match.
 std::int64_t some_number(Random& random) {
   constexpr std::array<std::int64_t, 6> kExtremes{-1, -2, INT32_MAX, INT32_MIN, INT64_MAX, INT64_MIN};
   return random.below(12) == 0 ? one_of(kExtremes, random) : random.below(5);
@@ -66,9 +66,9 @@ void fill(Message& message, Random& random) {
   }
 }
 
-class Session {
+class RandomJob {
  public:
-  explicit Session(std::int64_t number) : random_(fuzz_random(number)) {}
+  explicit RandomJob(std::int64_t number) : random_(fuzz_random(number)) {}
 
   void run() {
     for (int event = 0; event < 60 && !testing::Test::HasFailure(); ++event) {
@@ -99,7 +99,7 @@ class Session {
     }
   }
 
-  // Left to chance, few would get past the registration.
+  // Purely random messages would seldom get past the registration, so most are made plausible.
   proto::FromWorker some_message(bool first) {
     proto::FromWorker message;
     fill(message, random_);
@@ -153,10 +153,10 @@ TEST(Fuzz, Membership) {
   const std::int64_t cases = fuzz_cases(1500);
   std::int64_t regrouped = 0;
   for (std::int64_t number = 0; number < cases; ++number) {
-    Session session{number};
-    ASSERT_NO_THROW(session.run()) << "case " << number;
+    RandomJob job{number};
+    ASSERT_NO_THROW(job.run()) << "case " << number;
     ASSERT_FALSE(HasFailure()) << "case " << number;
-    if (session.groups() > 1) ++regrouped;
+    if (job.groups() > 1) ++regrouped;
   }
   EXPECT_GT(regrouped, cases / 10);  // The cases reach well into a job's life.
 }

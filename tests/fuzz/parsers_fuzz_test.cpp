@@ -2,16 +2,12 @@
 // here opens a socket.
 #include <gtest/gtest.h>
 
-#include <cstring>
 #include <functional>
-#include <numeric>
 
 #include "base/text.h"
 #include "collectives/startup/fault.h"
 #include "collectives/tcp/handshake.h"
 #include "tests/fuzz/fuzzing.h"
-#include "worker/connect/hello.h"
-#include "worker/connect/probe_protocol.h"
 #include "worker/hardware/allocation.h"
 #include "worker/membership/rendezvous.h"
 #include "worker/state/checkpoint/safetensors_header.h"
@@ -48,7 +44,7 @@ Message decode_and_expect_a_round_trip(const std::string& input) {
   return message;
 }
 
-TEST(Fuzz, CallingCards) {
+TEST(Fuzz, PeerAddresses) {
   fuzz<GroupError>(
       {PeerAddress{"00ff", 4000, {"192.0.2.1", "2001:db8::1"}}.encode(), PeerAddress{"a", 1}.encode()},
       [](const std::string& input) { EXPECT_GT(decode_and_expect_a_round_trip<PeerAddress>(input).port, 0); });
@@ -63,28 +59,29 @@ TEST(Fuzz, Introductions) {
                                  });
 }
 
-TEST(Fuzz, Seats) {
+TEST(Fuzz, Allocations) {
   const Allocation on_gpu{
       "node a", "", {"GPU-0", "GPU-1"}, 1, TransportChoice::kNccl, {{0, 2, 3, 8191}, {1.5, "/a b"}}};
   const Allocation on_cpu{"b", "two\n\"lines\"", {}, -1, TransportChoice::kTcp, {{1}}};
   fuzz<GroupError>({on_gpu.encode(), on_cpu.encode()}, [&](const std::string& input) {
-    const std::vector<Allocation> seats{decode_and_expect_a_round_trip<Allocation>(input), on_gpu};
-    EXPECT_GE(share_of_cores(seats, 0), 1);
+    const std::vector<Allocation> allocations{decode_and_expect_a_round_trip<Allocation>(input), on_gpu};
+    EXPECT_GE(share_of_cores(allocations, 0), 1);
     try {
-      check_seats(seats);
+      check_allocations(allocations);
     } catch (const InputError& error) {
       EXPECT_STRNE(error.what(), "");
     }
   });
 }
 
-TEST(Fuzz, Invitations) {
-  fuzz<InputError>({Invitation{7000, "00ff", {"192.0.2.1", "2001:db8::1"}}.encode()}, [](const std::string& input) {
-    const auto invitation = decode_and_expect_a_round_trip<Invitation>(input);
-    for (const std::string& host : invitation.hosts) {
-      EXPECT_EQ(Address::parse(Address{host, invitation.port}.spelled()).host, host);
-    }
-  });
+TEST(Fuzz, CoordinatorAddresses) {
+  fuzz<InputError>({CoordinatorAddress{7000, "00ff", {"192.0.2.1", "2001:db8::1"}}.encode()},
+                   [](const std::string& input) {
+                     const auto announced = decode_and_expect_a_round_trip<CoordinatorAddress>(input);
+                     for (const std::string& host : announced.hosts) {
+                       EXPECT_EQ(Address::parse(Address{host, announced.port}.spelled()).host, host);
+                     }
+                   });
 }
 
 TEST(Fuzz, Addresses) {
@@ -96,21 +93,13 @@ TEST(Fuzz, Addresses) {
   });
 }
 
-TEST(Fuzz, AccountsOfTheStartUpTest) {
+TEST(Fuzz, StartUpFaults) {
   const std::vector<std::string> hosts{"a", "b"};
   fuzz<GroupError>({Fault{}.encode(), Fault{Fault::kFailed, 3, 1, "the transfer", "no \"route\""}.encode()},
                    [&](const std::string& input) {
                      const auto fault = decode_and_expect_a_round_trip<Fault>(input);
                      EXPECT_EQ(blame(std::vector{fault, Fault{}}, hosts).has_value(), fault.kind != Fault::kNone);
                    });
-  const History history{NcclMode::kWithoutPeerToPeer, {"NCCL", "a b"}, "TCP", "00ff"};
-  fuzz<GroupError>({Hello{"a", "a 1 net:[2]", "ff", true, NcclMode::kWhole, 64, history}.encode(), Hello{}.encode()},
-                   decode_and_expect_a_round_trip<Hello>);
-  fuzz<std::bad_optional_access>({ProbeOrders{1, 4, 1, {{"A", "1"}, {"B", "=lo"}}}.encode()},
-                                 [](const std::string& input) {
-                                   const std::string encoded = ProbeOrders::decode(input).value().encode();
-                                   EXPECT_EQ(ProbeOrders::decode(encoded).value().encode(), encoded);
-                                 });
 }
 
 void expect_tensors_within(const std::string& file) {

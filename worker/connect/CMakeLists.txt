@@ -1,2 +1,2 @@
 target_sources(lockstep_launch PRIVATE
-  connector.cpp hello.cpp library_settings.cpp probe.cpp probe_child.cpp probe_process.cpp probe_protocol.cpp)
+  connector.cpp library_settings.cpp probe.cpp probe_child.cpp probe_process.cpp probe_protocol.cpp)

@@ -13,19 +13,19 @@ namespace lockstep {
 
 class Gpus;
 class MpiRuntime;
-struct ConnectorMemory;
+struct ConnectorState;
 
-// Makes each group's communicator, in the best way that passes the start-up test. A process has one, as it remembers
-// what was proved, and the settings to which NCCL is bound.
+// Makes each group's communicator, over the best transport that passes the start-up test. A process needs a single one,
+// as it remembers the results of earlier tests and the settings that NCCL has read.
 class Connector {
  public:
   struct Request {
     const Settings& settings;
     const Gpus& gpus;
     int gpu = -1;                  // Negative for the CPU.
-    std::string token;             // The job's; may be empty.
-    MpiRuntime* mpi = nullptr;     // If mpirun started the group.
-    bool others_may_join = false;  // From hosts that are not in this group.
+    std::string token;             // The job's token; may be empty.
+    MpiRuntime* mpi = nullptr;     // Set if mpirun started the group.
+    bool others_may_join = false;  // Whether later groups may include other hosts.
     Patience patience;
     Log& log;  // Outlives the communicator.
   };
@@ -33,15 +33,15 @@ class Connector {
   explicit Connector(Environment environment);
   ~Connector();
 
-  // Call it before MPI starts. That reads its settings, and some fabrics allow no new process afterwards.
+  // Call this before MPI starts: MPI reads its settings then, and some fabrics allow no new process afterwards.
   void prepare_for_mpi();
 
-  // A collective, among two or more. Ranks that passed the test together are not tested again. Throws GroupError if a
-  // peer is lost or no way works, and InputError if --transport cannot serve the group.
+  // Collective, among two or more ranks. Ranks that passed the test together are not tested again. Throws GroupError if
+  // a peer is lost or no transport works, and InputError if --transport cannot serve the group.
   [[nodiscard]] std::unique_ptr<Communicator> connect(Bootstrap& bootstrap, const Request& request);
 
  private:
-  std::unique_ptr<ConnectorMemory> memory_;
+  std::unique_ptr<ConnectorState> state_;
 };
 
 }  // namespace lockstep

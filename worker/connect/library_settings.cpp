@@ -12,18 +12,10 @@
 #include "worker/hardware/dev_shm.h"
 
 namespace lockstep {
-namespace {
-
-std::string value_of(const Environment& environment, std::string_view name) {
-  const auto entry = environment.find(name);
-  return entry == environment.end() ? "" : entry->second;
-}
-
-}  // namespace
 
 NcclMode nccl_mode_of(const Environment& environment) {
-  if (value_of(environment, "NCCL_P2P_DISABLE") != "1") return NcclMode::kWhole;
-  const bool no_shared_memory = value_of(environment, "NCCL_SHM_DISABLE") == "1";
+  if (variable_in(environment, "NCCL_P2P_DISABLE") != "1") return NcclMode::kFull;
+  const bool no_shared_memory = variable_in(environment, "NCCL_SHM_DISABLE") == "1";
   return no_shared_memory ? NcclMode::kWithoutSharedMemory : NcclMode::kWithoutPeerToPeer;
 }
 
@@ -36,17 +28,19 @@ Environment nccl_variables(NcclMode mode, bool on_loopback, const Environment& e
 }
 
 std::uint64_t dev_shm_for_mpi(const Environment& environment) {
-  const std::string ranks = value_of(environment, "OMPI_COMM_WORLD_LOCAL_SIZE");
+  const std::string ranks = variable_in(environment, "OMPI_COMM_WORLD_LOCAL_SIZE");
   return kDevShmForAnMpiRank * std::strtoull(ranks.c_str(), nullptr, 10);
 }
 
 Environment open_mpi_variables(const Environment& environment, bool dev_shm_is_short) {
   Environment variables;
-  const std::string here = value_of(environment, "OMPI_COMM_WORLD_LOCAL_SIZE");
-  if (!here.empty() && here == value_of(environment, "OMPI_COMM_WORLD_SIZE")) variables["OMPI_MCA_btl"] = "self,vader";
+  const std::string here = variable_in(environment, "OMPI_COMM_WORLD_LOCAL_SIZE");
+  if (!here.empty() && here == variable_in(environment, "OMPI_COMM_WORLD_SIZE")) {
+    variables["OMPI_MCA_btl"] = "self,vader";
+  }
   if (dev_shm_is_short) {
     std::error_code none;
-    // Version 5 calls the same part "sm".
+    // Open MPI 5 calls the vader component "sm".
     for (const char* name : {"OMPI_MCA_btl_vader_backing_directory", "OMPI_MCA_btl_sm_backing_directory"}) {
       variables[name] = std::filesystem::temp_directory_path(none);
     }
@@ -55,8 +49,8 @@ Environment open_mpi_variables(const Environment& environment, bool dev_shm_is_s
   return variables;
 }
 
-// setenv may free the list while another thread reads it. So this makes a new list, and frees neither, as setenv itself
-// never frees a string.
+// setenv may free the list while another thread reads it. This publishes a new list instead, and never frees a list or
+// a string.
 void set_variables(const Environment& variables) {
   if (variables.empty()) return;
   std::vector<char*> entries;

@@ -1,4 +1,4 @@
-// The environment variables by which NCCL and Open MPI are steered. Each reads them once in a process.
+// The environment variables that configure NCCL and Open MPI. Each library reads them only once in a process.
 #pragma once
 
 #include <cstdint>
@@ -7,18 +7,18 @@
 
 namespace lockstep {
 
-// Each forgoes what the one before it does, and more.
-enum class NcclMode : std::uint8_t { kWhole, kWithoutPeerToPeer, kWithoutSharedMemory };
+// Each mode disables all that the one before it does, and more.
+enum class NcclMode : std::uint8_t { kFull, kWithoutPeerToPeer, kWithoutSharedMemory };
 
 NcclMode nccl_mode_of(const Environment& environment);  // What the user has asked for.
 
-// What to add to `environment`. With `on_loopback`, NCCL listens there alone, unless the user has named interfaces.
+// The variables to add for `mode`. With `on_loopback`, NCCL listens only there, unless the user has named interfaces.
 Environment nccl_variables(NcclMode mode, bool on_loopback, const Environment& environment);
 
-// What the ranks of one mpirun on this host need of /dev/shm.
+// The bytes of /dev/shm that one mpirun's ranks on this host need.
 std::uint64_t dev_shm_for_mpi(const Environment& environment);
 
-// What to add so that a job on one host opens no port for MPI, and a small /dev/shm does not end in a bus error.
+// The variables to add so that a job on one host opens no port for MPI, and a small /dev/shm causes no bus error.
 Environment open_mpi_variables(const Environment& environment, bool dev_shm_is_short);
 
 // Unlike setenv, safe while other threads call getenv.

@@ -1,11 +1,9 @@
 // Runs the start-up test over NCCL in a child of each worker. NCCL reads its settings once in a process, so a worker
-// may touch it only when it knows which settings work. And a child that hangs in the driver, or crashes, can be left
-// behind.
+// may use it only when it knows which settings work. A child that crashes or hangs in the driver can be abandoned.
 #pragma once
 
 #include "collectives/startup/fallback.h"
 #include "worker/connect/probe_process.h"
-#include "worker/connect/probe_protocol.h"
 
 namespace lockstep {
 
@@ -20,8 +18,8 @@ struct ProbeResult {
   Complaint complaint;
 };
 
-// A collective, with the same result on all ranks. `hosts` are the ranks'.
-ProbeResult run_probe(ProbeProcess& child, const ProbeOrders& orders, Bootstrap& bootstrap, const ProbeLimits& limits,
-                      std::span<const std::string> hosts);
+// Collective, with the same result on all ranks. The child adds `variables` to its environment. `hosts` is by rank.
+ProbeResult run_probe(ProbeProcess& child, int gpu, const Environment& variables, Bootstrap& bootstrap,
+                      const ProbeLimits& limits, std::span<const std::string> hosts);
 
 }  // namespace lockstep

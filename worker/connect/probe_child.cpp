@@ -7,23 +7,26 @@
 #include <thread>
 
 #include "collectives/startup/path_test.h"
+#include "proto/worker.pb.h"
 #include "worker/connect/library_settings.h"
 #include "worker/connect/probe_protocol.h"
 
 namespace lockstep {
 namespace {
 
-constexpr Seconds kForEver{1e9};  // The worker keeps the time, since a call into the driver may never return.
+constexpr Seconds kForEver{1e9};  // The worker enforces the timeout, since a driver call may never return.
 
-ProbeMessage hear() {
+ProbeMessage receive_from_worker() {
   std::optional<ProbeMessage> message = ProbeMessage::receive(kProbeSocket);
   if (!message) ::_exit(kExitFinished);
   return *std::move(message);
 }
 
-void tell(ProbeMessage::Kind kind, std::string body) { ProbeMessage{kind, std::move(body)}.send(kProbeSocket); }
+void send_to_worker(ProbeMessage::Kind kind, std::string body) {
+  ProbeMessage{kind, std::move(body)}.send(kProbeSocket);
+}
 
-[[noreturn]] void end_with_the_worker() {
+[[noreturn]] void exit_with_worker() {
   pollfd socket{.fd = kProbeSocket, .events = POLLRDHUP};
   while (::poll(&socket, 1, -1) <= 0) {
   }
@@ -32,47 +35,47 @@ void tell(ProbeMessage::Kind kind, std::string body) { ProbeMessage{kind, std::m
 
 class RelayedBootstrap final : public Bootstrap {
  public:
-  explicit RelayedBootstrap(const ProbeOrders& orders) : orders_(orders) {}
+  explicit RelayedBootstrap(const wire::ProbeRequest& request) : request_(request) {}
 
-  [[nodiscard]] int rank() const override { return orders_.rank; }
-  [[nodiscard]] int size() const override { return orders_.size; }
+  [[nodiscard]] int rank() const override { return request_.rank(); }
+  [[nodiscard]] int size() const override { return request_.size(); }
 
   std::vector<std::string> all_gather(const std::string& /*mine*/) override {
     throw std::logic_error{"a probe's worker relays only broadcasts"};
   }
 
   std::string broadcast(const std::string& rank_zeros) override {
-    tell(ProbeMessage::kBroadcast, rank_zeros);
-    return hear().body;
+    send_to_worker(ProbeMessage::kBroadcast, rank_zeros);
+    return receive_from_worker().body;
   }
 
  private:
-  const ProbeOrders& orders_;
+  const wire::ProbeRequest& request_;
 };
 
-void carry_out(const ProbeOrders& orders, const Gpus& gpus) {
+void run_probe_test(const wire::ProbeRequest& request, const Gpus& gpus) {
   std::unique_ptr<Device> device;
   try {
-    device = gpus.open(orders.gpu);
-  } catch (const std::exception& error) {  // A card in exclusive mode, say, that the worker already holds.
-    return tell(ProbeMessage::kUnable, error.what());
+    device = gpus.open(request.gpu());
+  } catch (const std::exception& error) {  // For example, the worker holds a GPU that is in exclusive mode.
+    return send_to_worker(ProbeMessage::kUnable, error.what());
   }
   Fault fault{.kind = Fault::kStalled};
-  tell(ProbeMessage::kProgress, fault.encode());  // From here on, a crash is NCCL's.
+  send_to_worker(ProbeMessage::kProgress, fault.encode());  // From here on, a crash is blamed on NCCL.
   std::unique_ptr<Communicator> communicator;
   try {
-    RelayedBootstrap bootstrap{orders};
+    RelayedBootstrap bootstrap{request};
     communicator = connect_gpus(bootstrap, std::move(device), {.timeout = kForEver});
-    fault = test_paths(*communicator, kForEver, [&](const Fault& feared) {
-      fault = feared;
-      tell(ProbeMessage::kProgress, feared.encode());
+    fault = test_paths(*communicator, kForEver, [&](const Fault& pending) {
+      fault = pending;
+      send_to_worker(ProbeMessage::kProgress, pending.encode());
     });
   } catch (const std::exception& error) {
     fault.kind = Fault::kFailed;
     fault.detail = error.what();
   }
-  tell(ProbeMessage::kVerdict, fault.encode());
-  hear();  // The peers may still be using this rank.
+  send_to_worker(ProbeMessage::kResult, fault.encode());
+  receive_from_worker();  // Wait for the worker to close the socket, as the peers may still be using this rank.
 }
 
 }  // namespace
@@ -83,14 +86,17 @@ void serve_as_probe(const Gpus& gpus) {
   if (::getsockopt(kProbeSocket, SOL_SOCKET, SO_TYPE, &type, &length) != 0 || type != SOCK_SEQPACKET) {
     throw InputError{"workers run this command by themselves, to try NCCL. To check a host, run `lockstep doctor`."};
   }
-  if (const std::optional<ProbeOrders> orders = ProbeOrders::decode(hear().body)) {
-    set_variables(orders->variables);
-    std::thread{end_with_the_worker}.detach();
-    carry_out(*orders, gpus);
+  if (wire::ProbeRequest request;
+      request.ParseFromString(receive_from_worker().body) && request.release() == LOCKSTEP_VERSION) {
+    Environment variables;
+    for (const auto& entry : request.variables()) variables[entry.first] = entry.second;
+    set_variables(variables);
+    std::thread{exit_with_worker}.detach();
+    run_probe_test(request, gpus);
   } else {
-    tell(ProbeMessage::kUnable, "it is of another release of Lockstep");
+    send_to_worker(ProbeMessage::kUnable, "it is of another release of Lockstep");
   }
-  end_with_the_worker();
+  exit_with_worker();
 }
 
 }  // namespace lockstep

@@ -27,7 +27,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int kMostFoldersUp = 6;  // From lib/python3.11/site-packages/_lockstep_native/lib to the environment.
-constexpr Seconds kLongestDeath{2};
+constexpr Seconds kWaitForKill{2};
 
 fs::path file_of_this_code() {
   Dl_info info{};
@@ -79,7 +79,7 @@ std::string find_lockstep_program(const Environment& environment) {
   const fs::path code = file_of_this_code();
   struct stat ours{};
   if (::stat(code.c_str(), &ours) != 0) return "lockstep";
-  // A folder further up may be one in which anybody can leave a program.
+  // Anybody may be able to write to a folder further up, so the program must have the same owner as this code.
   const auto is_ours = [&](const fs::path& program) {
     struct stat its{};
     return ::stat(program.c_str(), &its) == 0 && S_ISREG(its.st_mode) && its.st_uid == ours.st_uid &&
@@ -110,8 +110,8 @@ std::string ProbeProcess::end() {
   int status = 0;
   pid_t reaped = pid == 0 ? -1 : ::waitpid(pid, &status, WNOHANG);
   if (reaped == 0) ::kill(pid, SIGKILL);
-  // One that is stuck in the driver cannot even be killed, and must not take the worker with it.
-  for (const Deadline enough = Deadline::after(kLongestDeath); reaped == 0 && !enough.passed();) {
+  // A child that is stuck in the driver cannot even be killed, so the wait for it has a limit.
+  for (const Deadline enough = Deadline::after(kWaitForKill); reaped == 0 && !enough.passed();) {
     std::this_thread::sleep_for(std::chrono::milliseconds{1});
     reaped = ::waitpid(pid, &status, WNOHANG);
   }

@@ -13,11 +13,11 @@ namespace lockstep {
 // Names the `lockstep` program, for an installation in which it is not found.
 inline constexpr const char* kProgramVariable = "LOCKSTEP_PROGRAM";
 
-// The `lockstep` that was built or installed with this code, be that in `worker`, in a library or in Python's module.
-// If there is none, just that name, for a search of PATH.
+// The path of the `lockstep` that was built or installed with this code, whether the code is in a program, a library or
+// Python's module. If there is none, returns the bare name, for a search of PATH.
 std::string find_lockstep_program(const Environment& environment);
 
-// A `lockstep probe`, which sleeps until it gets its orders, and never outlives this object or this process.
+// A `lockstep probe` process, which sleeps until it gets its request, and never outlives this object or this process.
 class ProbeProcess {
  public:
   explicit ProbeProcess(const Environment& environment);

@@ -3,15 +3,11 @@
 #include <sys/socket.h>
 
 #include <cerrno>
-#include <iomanip>
-
-#include "base/text.h"
 
 namespace lockstep {
 namespace {
 
 constexpr std::size_t kLongestMessage = 64 << 10;
-constexpr std::string_view kRelease = "lockstep-" LOCKSTEP_VERSION;
 
 }  // namespace
 
@@ -28,21 +24,6 @@ std::optional<ProbeMessage> ProbeMessage::receive(int socket) {
   }
   if (length <= 0) return std::nullopt;
   return ProbeMessage{static_cast<Kind>(bytes.front()), bytes.substr(1, length - 1)};
-}
-
-std::string ProbeOrders::encode() const {
-  std::string encoded = text(kRelease, ' ', rank, ' ', size, ' ', gpu);
-  for (const auto& [name, value] : variables) encoded += text(std::quoted(name), std::quoted(value));
-  return encoded;
-}
-
-std::optional<ProbeOrders> ProbeOrders::decode(const std::string& encoded) {
-  ProbeOrders orders;
-  std::string release;
-  std::istringstream in{encoded};
-  if (!(in >> release >> orders.rank >> orders.size >> orders.gpu) || release != kRelease) return std::nullopt;
-  for (std::string name, value; in >> std::quoted(name) >> std::quoted(value);) orders.variables[name] = value;
-  return orders;
 }
 
 }  // namespace lockstep

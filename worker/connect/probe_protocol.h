@@ -1,10 +1,9 @@
-// What a worker and the child in which it tries NCCL say to each other, over a socket that keeps messages apart.
+// The messages between a worker and the child in which it tries NCCL, one to a packet: a byte for the kind, then the
+// body. That framing must never change, so that a child of another release can still answer kUnable.
 #pragma once
 
 #include <optional>
 #include <string>
-
-#include "worker/launch/launcher.h"
 
 namespace lockstep {
 
@@ -12,11 +11,11 @@ inline constexpr int kProbeSocket = 3;  // The child's end.
 
 struct ProbeMessage {
   enum Kind : char {
-    kOrders = 'O',     // To the child, once.
-    kBroadcast = 'B',  // The child's part in one, and then the result.
+    kRequest = 'O',    // To the child, once: a wire::ProbeRequest.
+    kBroadcast = 'B',  // From the child, its part in a broadcast; to the child, the result.
     kProgress = 'P',   // The Fault to report if nothing more is heard.
-    kVerdict = 'V',    // A Fault.
-    kUnable = 'U',     // Why the child cannot try, which says nothing of NCCL.
+    kResult = 'V',     // The Fault that the test ended with.
+    kUnable = 'U',     // Why the child cannot run the test. It does not count against NCCL.
   };
 
   Kind kind = kProgress;
@@ -24,16 +23,6 @@ struct ProbeMessage {
 
   void send(int socket) const;                             // A closed socket shows in the next receive.
   static std::optional<ProbeMessage> receive(int socket);  // Blocks. None once the other end is closed.
-};
-
-struct ProbeOrders {
-  int rank = 0;
-  int size = 1;
-  int gpu = 0;
-  Environment variables;
-
-  [[nodiscard]] std::string encode() const;
-  static std::optional<ProbeOrders> decode(const std::string& encoded);  // None if another release wrote it.
 };
 
 }  // namespace lockstep

@@ -1,4 +1,4 @@
-// What to say when something outside the job keeps its workers from cores that stand idle.
+// Warnings for when something outside the job keeps its workers from idle cores.
 #pragma once
 
 #include "worker/hardware/allocation.h"
@@ -6,18 +6,19 @@
 
 namespace lockstep {
 
-// For rank 0, which the launcher started on the cores `given`. The first of those below that has something to say.
-std::optional<std::string> advice_on_cores(std::span<const Allocation> seats, const Launcher& launcher,
+// The first of the warnings below that applies. Call it on rank 0, with the cores that the launcher has `given` it.
+std::optional<std::string> advice_on_cores(std::span<const Allocation> allocations, const Launcher& launcher,
                                            const Environment& environment, const CoreSet& given,
                                            const Settings& settings);
 
-// If mpirun gave rank 0 fewer cores than its share of `unpinned`, which are mpirun's own.
-std::optional<std::string> advice_on_pinning(std::span<const Allocation> seats, const CoreSet& unpinned);
+// Warns if mpirun gave rank 0 fewer cores than its share of `unpinned`, which are mpirun's own.
+std::optional<std::string> advice_on_pinning(std::span<const Allocation> allocations, const CoreSet& unpinned);
 
-// If srun gave rank 0 fewer cores than the job has asked for each task.
-std::optional<std::string> advice_on_slurm_step(std::span<const Allocation> seats, const Environment& environment);
+// Warns if srun gave rank 0 one core although the job asked for more for each task.
+std::optional<std::string> advice_on_slurm_step(std::span<const Allocation> allocations,
+                                                const Environment& environment);
 
-// If a container's quota leaves rank 0 a single core where it could have more. A larger one is taken to be deliberate.
-std::optional<std::string> advice_on_quota(std::span<const Allocation> seats);
+// Warns if a container's quota leaves rank 0 one core where it could have more. A larger quota counts as deliberate.
+std::optional<std::string> advice_on_quota(std::span<const Allocation> allocations);
 
 }  // namespace lockstep

@@ -11,7 +11,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Zero if there is none: version 2 then says "max", and version 1 says -1.
+// The cgroup's quota in cores. Zero if it has none: cgroup v2 then says "max", and v1 says -1.
 double quota_in(const fs::path& group) {
   double quota = 0;
   double period = 0;
@@ -55,11 +55,15 @@ CpuQuota read_cpu_quota(const fs::path& root) {
   return tightest;
 }
 
+fs::path pci_device_folder(const fs::path& root, std::string_view pci_bus_id) {
+  std::string name{pci_bus_id};  // CUDA spells it in capitals, and sysfs does not.
+  for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return root / "sys/bus/pci/devices" / name;
+}
+
 CoreSet cores_near_card(const CoreSet& allowed, std::string_view pci_bus_id, const fs::path& root) {
-  std::string folder{pci_bus_id};  // CUDA spells it in capitals, and sysfs does not.
-  for (char& letter : folder) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
   std::string list;
-  std::ifstream{root / "sys/bus/pci/devices" / folder / "local_cpulist"} >> list;
+  std::ifstream{pci_device_folder(root, pci_bus_id) / "local_cpulist"} >> list;
   CoreSet near;
   std::ranges::set_intersection(allowed, parse_core_list(list), std::inserter(near, near.end()));
   return near.empty() ? allowed : near;

@@ -22,15 +22,16 @@ struct CoreAllowance {
 
 CoreSet parse_core_list(std::string_view list);  // "0-3,8". Stops at what it cannot read.
 
-// These two read /proc and /sys under `root`.
+// These three look for /proc and /sys under `root`.
+std::filesystem::path pci_device_folder(const std::filesystem::path& root, std::string_view pci_bus_id);
 CpuQuota read_cpu_quota(const std::filesystem::path& root = "/");
-// Those of `allowed` on the card's NUMA node; all of them if none is, or if that is not known.
+// The cores of `allowed` on the GPU's NUMA node; all of `allowed` if none is there, or if the node is not known.
 CoreSet cores_near_card(const CoreSet& allowed, std::string_view pci_bus_id, const std::filesystem::path& root = "/");
 
 // Each core, and the quota, is split evenly among the ranks that may use it. `on_host` includes `mine`. At least 1.
 int fair_share(const CoreAllowance& mine, std::span<const CoreAllowance> on_host);
 
-// On a CPU the model has the cores. With a card, all but the one that feeds it are free for input.
+// On a CPU the model needs the cores. With a GPU, all but the one that drives it are free to load input.
 constexpr int loader_threads_for(int cores, bool has_card) { return has_card && cores > 1 ? cores - 1 : 1; }
 
 }  // namespace lockstep

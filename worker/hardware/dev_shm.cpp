@@ -11,7 +11,8 @@ std::uint64_t free_in_dev_shm(const std::filesystem::path& root) {
 }
 
 std::optional<std::string> dev_shm_shortage(std::uint64_t free, std::uint64_t needed, std::string_view user) {
-  if (free >= needed - needed / 32) return std::nullopt;  // One of just that size always holds a few small files.
+  // A /dev/shm of exactly the advised size always holds a few small files, so allow some slack.
+  if (free >= needed - needed / 32) return std::nullopt;
   return text("/dev/shm has ", byte_size(free), " free, and ", user, " needs up to ", byte_size(needed), ".");
 }
 

@@ -9,7 +9,7 @@
 
 namespace lockstep {
 
-inline constexpr std::uint64_t kDevShmForNccl = std::uint64_t{1} << 30;  // What its guide suggests.
+inline constexpr std::uint64_t kDevShmForNccl = std::uint64_t{1} << 30;  // What NCCL's guide suggests.
 inline constexpr std::uint64_t kDevShmForAnMpiRank = (4 << 20) + (256 << 10);
 
 inline constexpr std::string_view kDevShmFix =

@@ -10,20 +10,20 @@
 
 namespace lockstep {
 
-// This process's cards. Tests supply their own.
+// The GPUs that this process sees. Tests supply their own.
 class Gpus {
  public:
   virtual ~Gpus() = default;
 
   [[nodiscard]] virtual std::vector<GpuInfo> visible() const = 0;
-  [[nodiscard]] virtual std::string driver_fault() const { return {}; }  // Why none is visible, if that is a fault.
+  [[nodiscard]] virtual std::string driver_fault() const { return {}; }  // The driver's error, if that hides the GPUs.
   virtual void require_supported(const GpuInfo& gpu) const = 0;          // Throws InputError.
   [[nodiscard]] virtual std::unique_ptr<Device> open(int gpu) const = 0;
 };
 
 std::unique_ptr<Gpus> system_gpus();  // A build without CUDA sees none.
 
-// Over NCCL. Collective.
+// Connects the ranks' GPUs over NCCL. Collective.
 std::unique_ptr<Communicator> connect_gpus(Bootstrap& bootstrap, std::unique_ptr<Device> device, Patience patience);
 
 }  // namespace lockstep

@@ -7,33 +7,37 @@
 #include "base/text.h"
 #include "coordinator/server.h"
 #include "coordinator/token.h"
+#include "worker/launch/store_address.h"
 #include "worker/launch/tf_config.h"
 
 namespace lockstep {
 namespace {
 
-// A launcher is recognised when its `sign` and its `size` variables are both set.
+// The names of a launcher's variables. The launcher is recognised when `marker` and `size` are both set.
 struct Convention {
   std::string_view name;
-  Meeting meeting;
-  std::string_view sign;
+  RendezvousKind rendezvous;
+  std::string_view marker;
   std::string_view rank;
   std::string_view size;
   std::string_view local_rank;
 };
 
-constexpr Meeting kByAddress = Meeting::kAtStoreOrNamedCoordinator;
+constexpr std::string_view kIndexedJob = "a Kubernetes Indexed Job";
+constexpr std::string_view kTfConfig = "TF_CONFIG's cluster";
+constexpr RendezvousKind kByAddress = RendezvousKind::kAddress;
 
 constexpr Convention kLockstepRun{
-    "lockstep run", Meeting::kAtLaunchersCoordinator, kRankVariable, kRankVariable, kSizeVariable, kRankVariable};
+    "lockstep run", RendezvousKind::kLauncherCoordinator, kRankVariable, kRankVariable, kSizeVariable, kRankVariable};
 constexpr Convention kOpenMpi{"mpirun",
-                              Meeting::kOverMpi,
+                              RendezvousKind::kMpi,
                               "OMPI_COMM_WORLD_SIZE",
                               "OMPI_COMM_WORLD_RANK",
                               "OMPI_COMM_WORLD_SIZE",
                               "OMPI_COMM_WORLD_LOCAL_RANK"};
 constexpr Convention kTorchrun{"torchrun", kByAddress, "RANK", "RANK", "WORLD_SIZE", "LOCAL_RANK"};
-constexpr Convention kHydra{"mpirun", Meeting::kOverMpi, "MPI_LOCALRANKID", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID"};
+constexpr Convention kHydra{"mpirun",   RendezvousKind::kMpi, "MPI_LOCALRANKID",
+                            "PMI_RANK", "PMI_SIZE",           "MPI_LOCALRANKID"};
 constexpr Convention kAnyPmi{"an unknown MPI's mpirun", kByAddress, "PMI_RANK", "PMI_RANK", "PMI_SIZE", ""};
 
 int read_number(const Environment& environment, std::string_view launcher, std::string_view variable, int least,
@@ -50,9 +54,9 @@ int read_number(const Environment& environment, std::string_view launcher, std::
   return number;
 }
 
-std::optional<Launcher> follow(const Convention& convention, const Environment& environment) {
-  if (!environment.contains(convention.sign) || !environment.contains(convention.size)) return std::nullopt;
-  Launcher launcher{convention.name, convention.meeting};
+std::optional<Launcher> read_launcher(const Convention& convention, const Environment& environment) {
+  if (!environment.contains(convention.marker) || !environment.contains(convention.size)) return std::nullopt;
+  Launcher launcher{convention.name, convention.rendezvous};
   launcher.size = read_number(environment, launcher.name, convention.size, 1, kMostWorkers);
   launcher.rank = read_number(environment, launcher.name, convention.rank, 0, launcher.size - 1);
   if (environment.contains(convention.local_rank)) {
@@ -63,12 +67,13 @@ std::optional<Launcher> follow(const Convention& convention, const Environment& 
 
 template <const Convention& kConvention>
 std::optional<Launcher> by_convention(const Environment& environment) {
-  return follow(kConvention, environment);
+  return read_launcher(kConvention, environment);
 }
 
-// Others set RANK too, and may start mpirun. torchrun itself is only ever started by it.
+// Other tools set RANK too and then start mpirun, so RANK alone yields to Open MPI's variables. The real torchrun does
+// not, as it may be started by mpirun but never starts it.
 std::optional<Launcher> from_real_torchrun(const Environment& environment) {
-  return environment.contains("TORCHELASTIC_RUN_ID") ? follow(kTorchrun, environment) : std::nullopt;
+  return environment.contains("TORCHELASTIC_RUN_ID") ? read_launcher(kTorchrun, environment) : std::nullopt;
 }
 
 std::optional<Launcher> from_tf_config(const Environment& environment) {
@@ -88,13 +93,13 @@ std::optional<Launcher> from_slurm(const Environment& environment) {
   // Without Slurm's PMIx server, MPI_Init would abort. A step inherits the variables of one that it was started from.
   const bool has_pmix = variable_in(environment, "PMIX_NAMESPACE") ==
                         text("slurm.pmix.", variable_in(environment, "SLURM_JOB_ID"), '.', step);
-  return follow(
-      {kSrun, has_pmix ? Meeting::kOverMpi : kByAddress, "SLURM_STEP_ID", "SLURM_PROCID",
+  return read_launcher(
+      {kSrun, has_pmix ? RendezvousKind::kMpi : kByAddress, "SLURM_STEP_ID", "SLURM_PROCID",
        environment.contains("SLURM_STEP_NUM_TASKS") ? "SLURM_STEP_NUM_TASKS" : "SLURM_NTASKS", "SLURM_LOCALID"},
       environment);
 }
 
-// Without a size, the indexes may as well be separate runs of a sweep. A pod may hold several workers.
+// Without WORLD_SIZE, the Job's indexes may be separate runs of a sweep. A pod may hold several workers.
 std::optional<Launcher> from_indexed_job(const Environment& environment) {
   if (!environment.contains("JOB_COMPLETION_INDEX") || !environment.contains("WORLD_SIZE")) return std::nullopt;
   const auto number = [&](std::string_view variable, int least, int most) {
@@ -112,7 +117,8 @@ std::optional<Launcher> from_indexed_job(const Environment& environment) {
   return Launcher{kIndexedJob, kByAddress, (pod * in_pod) + local_rank, size, local_rank};
 }
 
-// The innermost comes first: mpirun inside a Slurm job, or torchrun inside a pod, leaves the outer variables set.
+// Every known launcher. The first that matches wins, so the innermost comes first: mpirun inside a Slurm job, or
+// torchrun inside a pod, leaves the outer launcher's variables set.
 constexpr std::array kDetectors{by_convention<kLockstepRun>,
                                 from_real_torchrun,
                                 by_convention<kOpenMpi>,
@@ -141,7 +147,22 @@ Launcher detect_launcher(const Environment& environment) {
   return {};
 }
 
-std::string explain_strangers(const Launcher& launcher, std::string_view why_no_mpi) {
+std::optional<Address> find_rank_zero_address(const Launcher& launcher, const Environment& environment,
+                                              bool has_token) {
+  if (launcher.size == 1) return std::nullopt;
+  if (launcher.name == kTfConfig) return read_tf_config(variable_in(environment, kTfConfigVariable))->rank_zero;
+  if (launcher.name != kSrun && launcher.name != kIndexedJob) return std::nullopt;
+  const std::optional<StoreAddress> address = find_store_address(environment);
+  if (!address) return std::nullopt;
+  if (launcher.name == kSrun) {
+    if (environment.contains("MASTER_PORT")) return std::nullopt;  // It may be meant for a script's own process group.
+    if (variable_in(environment, "SLURM_STEP_NUM_NODES") == "1") return Address::loopback(address->port);
+    if (!has_token) return std::nullopt;
+  }
+  return Address{address->host, address->port};
+}
+
+std::string explain_no_rendezvous(const Launcher& launcher, std::string_view why_no_mpi) {
   const std::string opening = text(launcher.name, " started ", launcher.size, " ranks, but ",
                                    why_no_mpi.empty() ? "gives them no way to find each other." : why_no_mpi,
                                    " They would train separately, so none does. ");

@@ -1,4 +1,5 @@
-// Tells from the environment what started this process, and as which rank.
+// Tells from the environment which launcher started this process, as which rank, and how its ranks find each other. To
+// add a launcher, add it to kDetectors in launcher.cpp, which holds all the rules for each one.
 #pragma once
 
 #include <cstdint>
@@ -9,34 +10,32 @@
 #include <string_view>
 
 #include "base/error.h"
+#include "coordinator/address.h"
 
 namespace lockstep {
 
 using Environment = std::map<std::string, std::string, std::less<>>;
 
-// What `lockstep run` tells its workers, beside the token.
+// The variables that `lockstep run` sets for its workers, besides the token.
 inline constexpr const char* kRankVariable = "LOCKSTEP_RANK";
 inline constexpr const char* kSizeVariable = "LOCKSTEP_SIZE";
 inline constexpr const char* kCoordinatorVariable = "LOCKSTEP_COORDINATOR";
 
-// For a supervisor that retries failures, and must tell a loss from a stop that was asked for.
+// Set to 1, a job that lost a worker exits as failed, so that a supervisor can tell that from a requested stop.
 inline constexpr const char* kFailAfterLossVariable = "LOCKSTEP_FAIL_AFTER_LOSS";
 
-// The names of the launchers that have rules of their own.
 inline constexpr std::string_view kSrun = "Slurm's srun";
-inline constexpr std::string_view kIndexedJob = "a Kubernetes Indexed Job";
-inline constexpr std::string_view kTfConfig = "TF_CONFIG's cluster";
 
 // How the ranks of a launcher find each other.
-enum class Meeting : std::uint8_t {
-  kOverMpi,  // Or, where no MPI can be used, in the last way.
-  kAtLaunchersCoordinator,
-  kAtStoreOrNamedCoordinator,
+enum class RendezvousKind : std::uint8_t {
+  kMpi,                  // Falls back to kAddress where MPI cannot be used.
+  kLauncherCoordinator,  // The launcher runs a coordinator, and gives its address.
+  kAddress,              // At an address from the environment, or at the one in --coordinator.
 };
 
 struct Launcher {
   std::string_view name;  // Empty if there is none.
-  Meeting meeting = Meeting::kAtStoreOrNamedCoordinator;
+  RendezvousKind rendezvous = RendezvousKind::kAddress;
   int rank = 0;
   int size = 1;
   std::optional<int> local_rank;
@@ -44,12 +43,16 @@ struct Launcher {
 
 std::string variable_in(const Environment& environment, std::string_view name);  // Empty if it is not set.
 
-ExitStatus status_after_loss(const Environment& environment);  // Once the run is saved.
+ExitStatus status_after_loss(const Environment& environment);  // For a job that lost a worker and saved the run.
 
 // Throws InputError if a launcher's variables make no sense.
 Launcher detect_launcher(const Environment& environment);
 
-// Why several ranks that have no way to meet must not start, and what to do.
-std::string explain_strangers(const Launcher& launcher, std::string_view why_no_mpi = {});
+// Where rank 0 listens for the others, for meet_at_rank_zero(). None for a job of one, and where the ranks must use
+// PyTorch's store instead, which may hold the port already and needs no token. Throws InputError.
+std::optional<Address> find_rank_zero_address(const Launcher& launcher, const Environment& environment, bool has_token);
+
+// The error for several ranks that cannot find each other, with what to do.
+std::string explain_no_rendezvous(const Launcher& launcher, std::string_view why_no_mpi = {});
 
 }  // namespace lockstep

@@ -53,7 +53,7 @@ std::optional<StoreAddress> find_store_address(const Environment& environment) {
                        .served_by_launcher = variable("TORCHELASTIC_USE_AGENT_STORE") == "True"};
   if (const std::string port = variable("MASTER_PORT"); !port.empty()) address.port = read_port(port);
 
-  // Not if srun has started torchrun, whose ranks need not all be of one step.
+  // Slurm's defaults do not apply if srun has started torchrun, whose ranks may span several steps.
   if (environment.contains("SLURM_STEP_ID") && !environment.contains("TORCHELASTIC_RESTART_COUNT")) {
     address.job = text(variable("SLURM_JOB_ID"), ".", variable("SLURM_STEP_ID"));
     if (address.host.empty()) address.host = first_host(variable("SLURM_STEP_NODELIST"));

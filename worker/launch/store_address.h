@@ -8,12 +8,12 @@ namespace lockstep {
 struct StoreAddress {
   std::string host;
   std::uint16_t port = 0;
-  bool served_by_launcher = false;  // Otherwise by rank 0.
-  std::string job;                  // Tells it from another that came to the same port, where the launcher says.
+  bool served_by_launcher = false;  // If false, rank 0 serves the store.
+  std::string job;                  // Slurm's job and step, which tell this job from another on the same port.
 };
 
-// From MASTER_ADDR and MASTER_PORT. In a Slurm step they default to its first node and a port that follows from its id.
-// None if the variables do not tell. Throws InputError.
+// Reads MASTER_ADDR and MASTER_PORT. In a Slurm step they default to its first node and a port derived from its id.
+// None if either is unknown. Throws InputError.
 std::optional<StoreAddress> find_store_address(const Environment& environment);
 
 }  // namespace lockstep

@@ -16,7 +16,7 @@ struct TfCluster {
   Address rank_zero;
 };
 
-// None unless it names several tasks that train. Throws InputError, also if this task is not one of them.
+// None unless the cluster has several tasks that train. Throws InputError, also if this task is not one of them.
 std::optional<TfCluster> read_tf_config(std::string_view json);
 
 }  // namespace lockstep

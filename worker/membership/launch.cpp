@@ -15,7 +15,7 @@
 namespace lockstep {
 namespace {
 
-constexpr Seconds kFarewell{3};
+constexpr Seconds kExitBarrierTimeout{3};
 
 }  // namespace
 
@@ -24,14 +24,14 @@ Launch::State::State(Environment variables, LaunchOptions chosen)
   try {
     launcher = detect_launcher(environment);
     speaks = launcher.rank == 0;
-    if (launcher.meeting == Meeting::kOverMpi && launcher.size > 1) start_mpi();
+    if (launcher.rendezvous == RendezvousKind::kMpi && launcher.size > 1) start_mpi();
   } catch (const InputError& error) {
-    flaw = error.what();
+    startup_error = error.what();
   }
 }
 
 Launch::State::~State() {
-  if (farewell && !left_well) wait_briefly_for_all_ranks();
+  if (exit_barrier && !left_cleanly) wait_briefly_for_all_ranks();
 }
 
 void Launch::State::start_mpi() {
@@ -51,55 +51,50 @@ void Launch::State::start_mpi() {
     return;
   }
   mpi = std::move(runtime);
-  farewell = std::make_unique<MpiBootstrap>(*mpi, Patience{.abort = &farewell_overdue});
+  exit_barrier = std::make_unique<MpiBootstrap>(*mpi, Patience{.abort = &exit_barrier_abort});
 }
 
-// mpirun kills all ranks when one exits with an error, perhaps before rank 0 has said why. And MPI_Finalize waits for
-// ever, so it is safe only once all ranks are known to be on their way to it.
+// mpirun kills all ranks when one exits with an error, perhaps before rank 0 has said why. Also, MPI_Finalize waits for
+// ever, so it is safe only once all ranks are known to be about to call it.
 void Launch::State::wait_briefly_for_all_ranks() {
   const std::jthread timer{[this](const std::stop_token& stop) {
     std::mutex mutex;
     std::unique_lock lock{mutex};
-    std::condition_variable_any{}.wait_for(lock, stop, kFarewell, [] { return false; });
-    farewell_overdue.raise("a rank did not reach its end");
+    std::condition_variable_any{}.wait_for(lock, stop, kExitBarrierTimeout, [] { return false; });
+    exit_barrier_abort.raise("a rank did not reach its end");
   }};
   try {
-    farewell->all_gather("");
+    exit_barrier->all_gather("");
   } catch (const GroupError&) {
     mpi->skip_finalize();
   }
 }
 
 void Launch::State::give_up_on_mpi() {
-  farewell.reset();
+  exit_barrier.reset();
   mpi->skip_finalize();
 }
 
-std::string Launch::State::variable(const char* name) const {
-  const auto entry = environment.find(name);
-  return entry == environment.end() ? "" : entry->second;
-}
-
 bool Launch::State::launcher_has_coordinator() const {
-  return launcher.meeting == Meeting::kAtLaunchersCoordinator && launcher.size > 1;
+  return launcher.rendezvous == RendezvousKind::kLauncherCoordinator && launcher.size > 1;
 }
 
 void Launch::State::join_launchers_coordinator(Log& log) {
   if (client) return;
-  if (launchers_coordinator_is_spent) {
+  if (launchers_coordinator_taken) {
     throw InputError{"under `lockstep run`, a program that uses min_workers can train only once. Start it once a run."};
   }
-  ClientOptions joining{.addresses = {Address::parse(variable(kCoordinatorVariable))},
-                        .token = variable(kTokenVariable),
+  ClientOptions joining{.addresses = {Address::parse(variable_in(environment, kCoordinatorVariable))},
+                        .token = variable_in(environment, kTokenVariable),
                         .host = host_name(),
                         .claim = RankClaim{launcher.rank, launcher.size}};
-  Timeouts& timeouts = joining.demands.timeouts;
+  Timeouts& timeouts = joining.policy.timeouts;
   timeouts.start = timeouts.stall;  // The launcher reports a rank that dies, so the rest are only slow.
   client = std::make_unique<CoordinatorClient>(joining, log);
 }
 
 Bootstrap* Launch::State::meet_at_store(Seconds timeout) {
-  if (store || !options.open_store || launcher.meeting == Meeting::kAtLaunchersCoordinator) return store.get();
+  if (store || !options.open_store || launcher.rendezvous == RendezvousKind::kLauncherCoordinator) return store.get();
   if (const auto address = find_store_address(environment)) store = options.open_store(*address, launcher, timeout);
   return store.get();
 }
@@ -113,8 +108,8 @@ Launch::~Launch() = default;
 
 bool Launch::agree_to_start(const std::optional<std::string>& problem, Log& log) {
   State& state = *state_;
-  state.left_well = false;
-  const std::string mine = state.flaw.value_or(problem.value_or(""));
+  state.left_cleanly = false;
+  const std::string mine = state.startup_error.value_or(problem.value_or(""));
   if (state.launcher_has_coordinator()) state.join_launchers_coordinator(log);
 
   std::vector<std::string> by_rank{mine};
@@ -126,7 +121,7 @@ bool Launch::agree_to_start(const std::optional<std::string>& problem, Log& log)
     by_rank = MpiBootstrap{*state.mpi}.all_gather(mine);
   }
   const std::vector<std::string> problems = distinct_problems(by_rank);
-  if (state.speaks || by_rank.size() == 1) {  // A rank that cannot reach the others has to speak for itself.
+  if (state.speaks || by_rank.size() == 1) {  // A rank that cannot reach the others prints its own problem.
     for (const std::string& distinct : problems) log.error(distinct);
   }
   return problems.empty();
@@ -141,7 +136,7 @@ const MpiRuntime* Launch::mpi() const { return state_->mpi.get(); }
 bool Launch::speaks_for_the_job() const { return state_->speaks; }
 
 bool Launch::output_is_terminal() const {
-  if (state_->launcher.meeting != Meeting::kOverMpi) return ::isatty(STDERR_FILENO) != 0;
+  if (state_->launcher.rendezvous != RendezvousKind::kMpi) return ::isatty(STDERR_FILENO) != 0;
   const std::optional<pid_t> mpirun = mpirun_ancestor();
   return mpirun && reports_to_terminal(*mpirun);
 }

@@ -21,12 +21,12 @@ class Gpus;
 class MpiRuntime;
 
 struct LaunchOptions {
-  // How ranks meet under torchrun and srun. Without it they need --coordinator there.
+  // Opens the store through which ranks meet under torchrun and srun. Without it they need --coordinator there.
   std::function<std::unique_ptr<Bootstrap>(const StoreAddress&, const Launcher&, Seconds timeout)> open_store;
   bool several_jobs = false;  // Whether one Member may follow another.
 };
 
-// What started this process. Under mpirun it holds MPI, so it is made first and outlives all else.
+// The process's link to its launcher. Under mpirun it holds MPI, so it is made first and outlives all else.
 class Launch {
  public:
   explicit Launch(LaunchOptions options = {});  // Reads the environment, once.
@@ -38,11 +38,12 @@ class Launch {
   // rank is lost meanwhile.
   bool agree_to_start(const std::optional<std::string>& problem, Log& log);
 
-  // This process ends badly outside any job, so its end must not wait for the others'.
+  // Call this when the process fails outside any job, so that its exit does not wait for the other ranks.
   void abandon();
 
-  [[nodiscard]] const MpiRuntime* mpi() const;    // Null unless MPI joins several ranks.
-  [[nodiscard]] bool speaks_for_the_job() const;  // The launcher's rank 0, or a process with no rank yet.
+  [[nodiscard]] const MpiRuntime* mpi() const;  // Null unless MPI joins several ranks.
+  // Whether this process prints the messages that all ranks share: true on rank 0, and while it has no rank.
+  [[nodiscard]] bool speaks_for_the_job() const;
   [[nodiscard]] bool output_is_terminal() const;  // Sees through mpirun's and `lockstep run`'s pipes.
 
  private:
@@ -54,14 +55,14 @@ class Launch {
 // This worker's place in the job: registered with the coordinator, which rank 0 hosts unless one is named.
 class Member {
  public:
-  // Returns once all ranks have registered, or at once if the job is under way. An InputError, from here or from
-  // connect(), reaches all ranks alike, so the one that speaks for the job prints it. A GroupError from here is already
-  // explained. With a GPU, the calling thread and those that it starts later stay near the card.
+  // Returns once all ranks have registered, or at once if the job is under way. An InputError from here or from
+  // connect() is the same on all ranks, so only the one that speaks for the job prints it. A GroupError from here needs
+  // no explain(). With a GPU, the calling thread and those that it starts later stay on the GPU's NUMA node.
   Member(Launch& launch, const Settings& settings, Log& log);
   Member(Launch& launch, const Settings& settings, Log& log, std::unique_ptr<Gpus> gpus);
   ~Member();
 
-  // Of the present group.
+  // These four describe the present group.
   [[nodiscard]] GroupId group() const;
   [[nodiscard]] int rank() const;
   [[nodiscard]] int size() const;
@@ -70,14 +71,15 @@ class Member {
   [[nodiscard]] bool survives() const;  // Whether the job goes on after a loss.
   [[nodiscard]] bool coordinator_is_elsewhere() const;
   [[nodiscard]] bool is_dispensable() const;     // Whether the job can go on without this very worker.
-  [[nodiscard]] int min_workers() const;         // Zero if it does not survive.
-  [[nodiscard]] std::optional<int> gpu() const;  // The card to train on; none for the CPU.
+  [[nodiscard]] int min_workers() const;         // Zero if the job ends with any loss.
+  [[nodiscard]] std::optional<int> gpu() const;  // The GPU to train on; none for the CPU.
   [[nodiscard]] int cores() const;               // This rank's fair share of the cores that it may use; at least 1.
 
   // Collective. The member outlives the communicator, and aborts it when a peer is lost.
   [[nodiscard]] std::unique_ptr<Communicator> connect();
 
-  void require_group() const;  // Throws GroupError if the group is no more, which one of one cannot otherwise tell.
+  // Throws GroupError if the group was dissolved. A lone worker runs no collective that would notice.
+  void require_group() const;
 
   // Cheap; the next heartbeat carries it. `phase` is a string literal.
   void set_progress(std::int64_t step, const char* phase);
@@ -91,25 +93,25 @@ class Member {
   // Tells the others why this rank cannot go on.
   void fail(const std::string& why);
 
-  // Leaves the job to the others, at a step's edge.
+  // Leaves the job, between steps. The other ranks go on.
   void withdraw();
 
-  // Ends the group, after `error` or else for a newcomer's sake. `tear_down` destroys its communicator. A broken
-  // connection may be only a neighbour's reaction, so this waits for the coordinator's word on what happened.
+  // Ends the group, after `error` or else to let a newcomer in. `tear_down` destroys its communicator. A broken
+  // connection may be only a neighbour's reaction to the real fault, so this waits for the coordinator's diagnosis.
   [[nodiscard]] GroupChange regroup(const std::optional<GroupError>& error, const std::function<void()>& tear_down);
 
-  // The same for a program that cannot go on in a new group: "rank 2 (node-b, pid 411) died in step 120".
+  // Like regroup(), for a program that cannot go on in a new group. Returns the cause: "rank 2 ... died in step 120".
   [[nodiscard]] std::string explain(const GroupError& error);
 
   [[nodiscard]] ExitStatus status_after_loss() const;
-  void wait_for_rank_zero();  // After the job has ended badly: it may be saving.
+  void wait_for_rank_zero();  // Call this after the job has failed, as rank 0 may still be saving.
 
-  // A worker that is late, or was dismissed, is in no group. It gets ready alone, by the terms that the members have
-  // set, and then enters at a step's edge.
+  // A worker that is late, or was dismissed, is outside the group. It gets ready alone, checks itself against the job's
+  // configuration that the members have set, and then enters between two steps.
   [[nodiscard]] bool is_outside() const;
   [[nodiscard]] std::string await_terms(const std::function<bool()>& give_up);  // Empty if none will come.
   [[nodiscard]] GroupChange enter(const std::function<bool()>& give_up);
-  void set_terms(const std::string& terms);
+  void set_terms(const std::string& job_config);
   [[nodiscard]] bool newcomer_waits() const;
 
  private:

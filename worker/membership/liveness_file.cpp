@@ -16,7 +16,7 @@ LivenessFile::LivenessFile(std::string path) : path_(std::move(path)) {
   throw InputError{text(kProgressFileVariable, " is ", in_quotes(path_), ", whose folder is missing or read-only.")};
 }
 
-void LivenessFile::show() {
+void LivenessFile::touch() {
   if (path_.empty() || Clock::now() < due_.load()) return;
   due_ = Clock::now() + std::chrono::seconds{1};
   const FileDescriptor file{::open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0644)};

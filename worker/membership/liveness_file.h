@@ -9,13 +9,13 @@ namespace lockstep {
 
 inline constexpr const char* kProgressFileVariable = "LOCKSTEP_PROGRESS_FILE";
 
-// A file whose age tells a supervisor, such as a pod's probe, how long ago this worker last made progress. The others
-// can leave a frozen or deadlocked worker behind, but only its supervisor can replace it.
+// A file whose age tells a supervisor, such as a pod's probe, how long ago this worker last made progress. The other
+// ranks can go on without a frozen or deadlocked worker, but only its supervisor can replace it.
 class LivenessFile {
  public:
   explicit LivenessFile(std::string path);  // Empty for none. Throws InputError if its folder cannot be written.
 
-  void show();  // Creates or touches the file, at most once a second.
+  void touch();  // Creates or touches the file, at most once a second.
 
  private:
   std::string path_;

@@ -10,7 +10,6 @@
 #include "coordinator/token.h"
 #include "worker/hardware/allocation.h"
 #include "worker/hardware/core_advice.h"
-#include "worker/launch/meeting_place.h"
 #include "worker/launch/process.h"
 #include "worker/membership/hang_watchdog.h"
 #include "worker/membership/launch_state.h"
@@ -24,16 +23,17 @@ struct Member::State {
   Settings settings;
   Log& log;
   std::unique_ptr<Gpus> gpus;
-  std::string token = launch.variable(kTokenVariable);
+  std::string token = variable_in(launch.environment, kTokenVariable);
   std::unique_ptr<CoordinatorServer> server;
   std::unique_ptr<CoordinatorClient> client;  // None in a job of one.
   bool hosted_by_rank_zero = false;
-  LivenessFile sign_of_life{launch.variable(kProgressFileVariable)};
-  HangWatchdog standstill{Seconds{settings.stall_timeout}, sign_of_life, log};
-  Allocation seat;
+  LivenessFile liveness_file{variable_in(launch.environment, kProgressFileVariable)};
+  HangWatchdog watchdog{Seconds{settings.stall_timeout}, liveness_file, log};
+  Allocation allocation;
   int cores = 1;
-  std::vector<Allocation> seats;         // Empty until the present group has met.
-  std::optional<GroupError> first_loss;  // At the first meeting. It is thrown where the worker can outlive it.
+  std::vector<Allocation> allocations;  // By rank. Empty until the present group has exchanged them.
+  // A loss in the first exchange. connect() throws it, as its caller can regroup.
+  std::optional<GroupError> first_loss;
 
   ~State() {
     if (client && client->lost_a_process() && launch.mpi) launch.give_up_on_mpi();
@@ -45,7 +45,7 @@ struct Member::State {
     return {Seconds{settings.timeout}, Seconds{settings.timeout}, Seconds{settings.stall_timeout}};
   }
 
-  [[nodiscard]] Demands demands() const {
+  [[nodiscard]] WorkerPolicy policy() const {
     const auto end_process = [&log = log](const std::string& explanation) {
       log.error(text("this worker is stuck, and ends itself, as the job has moved on: ", explanation));
       std::_Exit(kExitFailed);
@@ -63,15 +63,15 @@ struct Member::State {
   void register_with_coordinator();
   void require_survivable() const;
   void warn_of_driver() const;
-  void take_seat();
-  void gather_seats();
-  [[nodiscard]] Allocation choose_seat(int local_rank) const;
+  void allocate();
+  void gather_allocations();
+  [[nodiscard]] Allocation choose_allocation(int local_rank) const;
   void advise(const CoreSet& given) const;
   [[nodiscard]] std::unique_ptr<Communicator> connect_over(Bootstrap& bootstrap) const;
 
-  // Runs a part of the start-up in which all ranks meet the same InputError, if any.
+  // Runs a part of the start-up whose InputError is the same on all ranks, and reports that to the coordinator.
   template <class Part>
-  auto together(Part part) {
+  auto report_input_errors(Part part) {
     try {
       return part();
     } catch (const InputError& error) {
@@ -82,8 +82,8 @@ struct Member::State {
 };
 
 Tls Member::State::read_credentials() {
-  const bool speaks = std::exchange(launch.speaks, true);  // The files may be at fault on this host alone.
-  token = read_token(token, settings.token_file, speaks ? log : launch.silence);
+  const bool speaks = std::exchange(launch.speaks, true);  // The files may be wrong on this host alone.
+  token = read_token(token, settings.token_file, speaks ? log : launch.silent_log);
   const auto read = settings.coordinator.empty() ? Tls::among_workers : Tls::for_worker;
   Tls tls = read(settings.tls_ca, settings.tls_cert, settings.tls_key);
   launch.speaks = speaks;
@@ -92,17 +92,17 @@ Tls Member::State::read_credentials() {
 
 void Member::State::register_with_coordinator() {
   const Launcher& launcher = launch.launcher;
-  if (launch.flaw) throw InputError{*launch.flaw};
+  if (launch.startup_error) throw InputError{*launch.startup_error};
   if (settings.min_workers > 0) require_survivable();
   if (launch.launcher_has_coordinator()) {
     launch.join_launchers_coordinator(log);
-    // A coordinator serves one job, so for several the launcher's is only where the ranks meet.
+    // A coordinator serves one job. So with several, the launcher's is only used to find the one that rank 0 hosts.
     if (launch.options.several_jobs && settings.min_workers == 0 && !launch.client->is_outside()) {
-      launch.client->set_demands({timeouts()});
+      launch.client->set_policy({timeouts()});
     } else {
       client = std::move(launch.client);
-      client->set_demands(demands());
-      launch.launchers_coordinator_is_spent = true;
+      client->set_policy(policy());
+      launch.launchers_coordinator_taken = true;
     }
     if (!settings.coordinator.empty()) {
       throw InputError{
@@ -112,11 +112,11 @@ void Member::State::register_with_coordinator() {
     if (client) return;
   }
 
-  ClientOptions options{.host = host_name(), .demands = demands()};
+  ClientOptions options{.host = host_name(), .policy = policy()};
   if (!launch.client && (launcher.size > 1 || !settings.coordinator.empty())) options.tls = read_credentials();
   if (launcher.size > 1) options.claim = RankClaim{launcher.rank, launcher.size};
   const auto host_in_rank_zero = [&](Bootstrap& bootstrap, const std::string& secret) {
-    Rendezvous rendezvous = host_coordinator_in_rank_zero(bootstrap, secret, launch.silence, options.tls);
+    Rendezvous rendezvous = host_coordinator_in_rank_zero(bootstrap, secret, launch.silent_log, options.tls);
     server = std::move(rendezvous.server);
     if (server && rendezvous.spans_hosts && secret.empty() && !launch.mpi) {
       log.warn(
@@ -135,7 +135,7 @@ void Member::State::register_with_coordinator() {
   } else if (launch.mpi) {
     MpiBootstrap bootstrap{*launch.mpi, patience()};
     host_in_rank_zero(bootstrap, "");
-  } else if (const auto place = find_meeting_place(launcher, launch.environment, !token.empty())) {
+  } else if (const auto place = find_rank_zero_address(launcher, launch.environment, !token.empty())) {
     options.token = token;
     const bool speaks = std::exchange(launch.speaks, true);  // Until they have met, each rank's errors are its own.
     meet_at_rank_zero(*place, options, log, [&](Bootstrap& bootstrap) { host_in_rank_zero(bootstrap, token); });
@@ -144,7 +144,7 @@ void Member::State::register_with_coordinator() {
     Bootstrap* const bootstrap = launch.client ? launch.client.get() : launch.meet_at_store(timeouts().stall);
     if (bootstrap == nullptr) {
       if (!launch.why_no_mpi.empty()) launch.speaks = true;  // This host may be the only one without it.
-      throw InputError{explain_strangers(launcher, launch.why_no_mpi)};
+      throw InputError{explain_no_rendezvous(launcher, launch.why_no_mpi)};
     }
     host_in_rank_zero(*bootstrap, token);
   } else {
@@ -174,7 +174,7 @@ void Member::State::require_survivable() const {
   if (settings.transport == TransportChoice::kMpi) {
     throw InputError{text("--min-workers cannot go with --transport mpi, as MPI cannot replace a rank.", remedy)};
   }
-  const bool by_mpi = launcher.meeting == Meeting::kOverMpi || launcher.name.ends_with("mpirun");
+  const bool by_mpi = launcher.rendezvous == RendezvousKind::kMpi || launcher.name.ends_with("mpirun");
   if (by_mpi || launch.environment.contains("TORCHELASTIC_RUN_ID")) {
     throw InputError{
         text("--min-workers cannot work under ", launcher.name, ", which ends all ranks when one dies.", remedy)};
@@ -185,7 +185,7 @@ void Member::State::require_survivable() const {
   }
 }
 
-// Or the job would train on the CPUs of a host full of cards, and not say why.
+// Without this warning, a job would train on the CPUs of a host full of GPUs and not say why.
 void Member::State::warn_of_driver() const {
   if (const std::string fault = gpus->driver_fault(); !fault.empty()) {
     log.warn(text("no GPU can be used on ", host_name(), ", as NVIDIA's driver failed: ", fault,
@@ -193,17 +193,17 @@ void Member::State::warn_of_driver() const {
   }
 }
 
-Allocation Member::State::choose_seat(int local_rank) const {
+Allocation Member::State::choose_allocation(int local_rank) const {
   Allocation chosen{
       .host = host_name(), .transport = settings.transport, .allowance = {allowed_cores(), read_cpu_quota()}};
-  chosen.nccl_host = launch.variable("NCCL_HOSTID");
+  chosen.nccl_host = variable_in(launch.environment, "NCCL_HOSTID");
   try {
     if (settings.transport == TransportChoice::kMpi && !launch.why_no_mpi.empty()) {
       throw InputError{text("--transport mpi cannot work. ", launch.launcher.name, " started the workers, but ",
                             launch.why_no_mpi, " --transport auto needs no MPI.")};
     }
     if (settings.transport == TransportChoice::kMpi && !launch.mpi &&
-        (launch.launcher.meeting != Meeting::kOverMpi || (client && client->size() > 1))) {
+        (launch.launcher.rendezvous != RendezvousKind::kMpi || (client && client->size() > 1))) {
       throw InputError{"--transport mpi needs all workers to be started by one mpirun. Use that, or --transport auto."};
     }
     const auto visible = settings.device == DeviceChoice::kCpu ? std::vector<GpuInfo>{} : gpus->visible();
@@ -220,47 +220,47 @@ Allocation Member::State::choose_seat(int local_rank) const {
   return chosen;
 }
 
-void Member::State::take_seat() {
+void Member::State::allocate() {
   const Admission admission = client ? client->admission() : Admission{};
-  seat = choose_seat(launch.launcher.size > 1 ? launch.launcher.local_rank.value_or(admission.slot) : admission.slot);
-  if (client && seat.gpu >= 0 && !launch.launcher.local_rank) client->keep_slot();
+  allocation = choose_allocation(launch.launcher.size > 1 ? launch.launcher.local_rank.value_or(admission.slot)
+                                                          : admission.slot);
+  if (client && allocation.gpu >= 0 && !launch.launcher.local_rank) client->keep_slot();
   const CoreSet given = allowed_cores();
-  cores = share_of_cores(std::vector<Allocation>(admission.neighbours, seat), 0);  // Until the others' seats are known.
+  // An estimate, until the other ranks' allocations are known.
+  cores = share_of_cores(std::vector<Allocation>(admission.neighbours, allocation), 0);
   if (client && client->is_outside()) {
-    if (!seat.problem.empty()) throw InputError{seat.problem};
+    if (!allocation.problem.empty()) throw InputError{allocation.problem};
   } else {
     try {
-      gather_seats();
-      cores = share_of_cores(seats, rank());
+      gather_allocations();
+      cores = share_of_cores(allocations, rank());
     } catch (const GroupError& error) {
       if (!client->survives()) throw;
       first_loss = error;
     }
   }
-  if (seat.allowance.cores != given) confine_this_thread(seat.allowance.cores);
-  if (rank() == 0 && !seats.empty()) advise(given);
+  if (allocation.allowance.cores != given) confine_this_thread(allocation.allowance.cores);
+  if (rank() == 0 && !allocations.empty()) advise(given);
 }
 
-void Member::State::gather_seats() {
+void Member::State::gather_allocations() {
   std::vector<Allocation> all;
-  for (const std::string& theirs : all_gather(seat.encode())) all.push_back(Allocation::decode(theirs));
-  check_seats(all);
-  seats = std::move(all);
+  for (const std::string& theirs : all_gather(allocation.encode())) all.push_back(Allocation::decode(theirs));
+  check_allocations(all);
+  allocations = std::move(all);
 }
 
 void Member::State::advise(const CoreSet& given) const {
-  const Meeting meeting = launch.launcher.meeting;
-  if (const auto advice = advice_on_idle_gpus(seats, own_command_line(), meeting == Meeting::kAtLaunchersCoordinator)) {
-    log.warn(*advice);
-  }
-  const auto on_cores = advice_on_cores(seats, launch.launcher, launch.environment, given, settings);
+  const bool under_lockstep_run = launch.launcher.rendezvous == RendezvousKind::kLauncherCoordinator;
+  if (const auto advice = advice_on_idle_gpus(allocations, own_command_line(), under_lockstep_run)) log.warn(*advice);
+  const auto on_cores = advice_on_cores(allocations, launch.launcher, launch.environment, given, settings);
   if (on_cores) log.warn(*on_cores);
 }
 
 std::unique_ptr<Communicator> Member::State::connect_over(Bootstrap& bootstrap) const {
   return launch.connector.connect(bootstrap, {.settings = settings,
                                               .gpus = *gpus,
-                                              .gpu = seat.gpu,
+                                              .gpu = allocation.gpu,
                                               .token = token,
                                               .mpi = launch.mpi.get(),
                                               .others_may_join = !settings.coordinator.empty() && client->survives(),
@@ -272,9 +272,9 @@ Member::Member(Launch& launch, const Settings& settings, Log& log) : Member(laun
 
 Member::Member(Launch& launch, const Settings& settings, Log& log, std::unique_ptr<Gpus> gpus)
     : state_(new State{*launch.state_, settings, log, std::move(gpus)}) {
-  state_->together([&] {
+  state_->report_input_errors([&] {
     state_->register_with_coordinator();
-    state_->take_seat();
+    state_->allocate();
   });
 }
 
@@ -283,30 +283,34 @@ Member::~Member() = default;
 GroupId Member::group() const { return state_->client ? state_->client->group() : GroupId{}; }
 int Member::rank() const { return state_->rank(); }
 int Member::size() const { return state_->client ? state_->client->size() : 1; }
-const std::string& Member::host(int rank) const { return state_->seats.at(rank).host; }
+const std::string& Member::host(int rank) const { return state_->allocations.at(rank).host; }
 int Member::cores() const { return state_->cores; }
 bool Member::survives() const { return state_->client && state_->client->survives(); }
 bool Member::coordinator_is_elsewhere() const { return state_->client && !state_->hosted_by_rank_zero; }
 bool Member::is_dispensable() const {
-  return survives() && state_->client->in_touch() && (coordinator_is_elsewhere() || rank() != 0);
+  return survives() && state_->client->is_connected() && (coordinator_is_elsewhere() || rank() != 0);
 }
 int Member::min_workers() const { return state_->client ? state_->client->min_workers() : 0; }
 bool Member::is_outside() const { return state_->client && state_->client->is_outside(); }
 bool Member::newcomer_waits() const { return state_->client && state_->client->newcomer_waits(); }
 
-std::string Member::await_terms(const std::function<bool()>& give_up) { return state_->client->await_terms(give_up); }
+std::string Member::await_terms(const std::function<bool()>& give_up) {
+  return state_->client->await_job_config(give_up);
+}
 
 void Member::require_group() const {
   if (state_->client) state_->client->abort_signal().throw_if_raised();
 }
 
-std::optional<int> Member::gpu() const { return state_->seat.gpu < 0 ? std::nullopt : std::optional{state_->seat.gpu}; }
+std::optional<int> Member::gpu() const {
+  return state_->allocation.gpu < 0 ? std::nullopt : std::optional{state_->allocation.gpu};
+}
 
 std::unique_ptr<Communicator> Member::connect() {
   State& state = *state_;
   if (const auto loss = std::exchange(state.first_loss, std::nullopt)) throw GroupError{*loss};
-  return state.together([&] {
-    if (state.seats.empty()) state.gather_seats();
+  return state.report_input_errors([&] {
+    if (state.allocations.empty()) state.gather_allocations();
     if (size() == 1) return make_solo_communicator(gpu() ? state.gpus->open(*gpu()) : make_cpu_device());
     if (!state.launch.mpi) return state.connect_over(*state.client);
     MpiBootstrap bootstrap{*state.launch.mpi, state.patience()};
@@ -315,13 +319,13 @@ std::unique_ptr<Communicator> Member::connect() {
 }
 
 void Member::set_progress(std::int64_t step, const char* phase) {
-  state_->sign_of_life.show();
-  state_->standstill.note_progress(step, phase);
+  state_->liveness_file.touch();
+  state_->watchdog.note_progress(step, phase);
   if (state_->client) state_->client->set_progress(step, phase);
 }
 
-void Member::set_terms(const std::string& terms) {
-  if (state_->client) state_->client->set_terms(terms);
+void Member::set_terms(const std::string& job_config) {
+  if (state_->client) state_->client->set_job_config(job_config);
 }
 
 void Member::publish(const std::string& report) {
@@ -333,9 +337,9 @@ std::vector<std::string> Member::events() const {
 }
 
 void Member::leave(ExitStatus status) {
-  state_->standstill.note_progress(0, "");
+  state_->watchdog.note_progress(0, "");
   if (state_->client) state_->client->leave(status);
-  state_->launch.left_well = true;
+  state_->launch.left_cleanly = true;
 }
 
 void Member::fail(const std::string& why) {
@@ -343,19 +347,19 @@ void Member::fail(const std::string& why) {
 }
 
 void Member::withdraw() {
-  state_->standstill.note_progress(0, "");
+  state_->watchdog.note_progress(0, "");
   state_->client->withdraw();
 }
 
 GroupChange Member::regroup(const std::optional<GroupError>& error, const std::function<void()>& tear_down) {
   State& state = *state_;
   if (state.client) state.client->quit_group(error ? std::optional<std::string>{error->what()} : std::nullopt);
-  state.standstill.note_progress(0, "");  // From here the coordinator's client keeps the deadlines.
+  state.watchdog.note_progress(0, "");  // From here on, the coordinator's client enforces the timeouts.
   tear_down();
   if (!state.client) return {.explanation = error ? error->what() : ""};
   GroupChange change = state.client->regroup();
   if (change.kind == GroupChange::Kind::kRegrouped || change.kind == GroupChange::Kind::kDismissed) {
-    state.seats.clear();
+    state.allocations.clear();
     state.launch.speaks = change.kind == GroupChange::Kind::kDismissed || rank() == 0;
   }
   return change;

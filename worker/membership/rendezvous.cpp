@@ -1,5 +1,7 @@
 #include "worker/membership/rendezvous.h"
 
+#include <arpa/inet.h>
+
 #include <algorithm>
 
 #include "base/error.h"
@@ -8,18 +10,28 @@
 #include "coordinator/token.h"
 
 namespace lockstep {
+namespace {
 
-std::string Invitation::encode() const { return text(port, ' ', random, ' ', joined(hosts, " ")); }
+// Does not resolve the name: a host's own name often means 127.0.1.1 there, and a real address elsewhere.
+bool means_this_host(const std::string& host) {
+  in_addr address{};
+  if (::inet_pton(AF_INET, host.c_str(), &address) == 1) return ntohl(address.s_addr) >> 24 == IN_LOOPBACKNET;
+  return host == "localhost" || host == "::1";
+}
 
-Invitation Invitation::decode(const std::string& encoded) {
-  Invitation invitation;
+}  // namespace
+
+std::string CoordinatorAddress::encode() const { return text(port, ' ', random, ' ', joined(hosts, " ")); }
+
+CoordinatorAddress CoordinatorAddress::decode(const std::string& encoded) {
+  CoordinatorAddress announced;
   std::istringstream words{encoded};
-  if (!(words >> invitation.port >> invitation.random) || invitation.port < 1 || invitation.port > UINT16_MAX) {
+  if (!(words >> announced.port >> announced.random) || announced.port < 1 || announced.port > UINT16_MAX) {
     throw InputError{encoded};
   }
-  // Parsed again, so that none can smuggle anything but a host into gRPC's target.
-  for (std::string host; words >> host;) invitation.hosts.push_back(Address::parse(Address{host, 1}.spelled()).host);
-  return invitation;
+  // Each host is checked, so that nothing but a host name can get into gRPC's target.
+  for (std::string host; words >> host;) announced.hosts.push_back(Address::parse(Address{host, 1}.spelled()).host);
+  return announced;
 }
 
 Rendezvous host_coordinator_in_rank_zero(Bootstrap& bootstrap, const std::string& secret, Log& log, const Tls& tls) {
@@ -35,20 +47,45 @@ Rendezvous host_coordinator_in_rank_zero(Bootstrap& bootstrap, const std::string
     options.tls = tls;
     try {
       rendezvous.server = std::make_unique<CoordinatorServer>(options, log);
-      message = Invitation{rendezvous.server->port(), random, outward_addresses()}.encode();
+      message = CoordinatorAddress{rendezvous.server->port(), random, outward_addresses()}.encode();
     } catch (const InputError& error) {
       message = text("rank 0 cannot host the coordinator: ", error.what());
     }
   }
-  const Invitation invitation = Invitation::decode(bootstrap.broadcast(message));
-  rendezvous.token = invitation.random + secret;
+  const CoordinatorAddress announced = CoordinatorAddress::decode(bootstrap.broadcast(message));
+  rendezvous.token = announced.random + secret;
   if (networks[bootstrap.rank()] == networks.front()) {
-    rendezvous.addresses = {Address::loopback(invitation.port)};
+    rendezvous.addresses = {Address::loopback(announced.port)};
     return rendezvous;
   }
-  for (const std::string& host : invitation.hosts) rendezvous.addresses.push_back({host, invitation.port});
+  for (const std::string& host : announced.hosts) rendezvous.addresses.push_back({host, announced.port});
   if (rendezvous.addresses.empty()) throw GroupError{"rank 0's host has no network address by which to reach it."};
   return rendezvous;
+}
+
+void meet_at_rank_zero(const Address& place, ClientOptions options, Log& log,
+                       const std::function<void(Bootstrap&)>& body) {
+  const bool one_host = means_this_host(place.host);
+  if (!one_host && options.token.empty()) {
+    throw InputError{text("the ranks meet at ", in_quotes(place.spelled()),
+                          ", which other hosts can reach, so all need the same secret in ", kTokenVariable,
+                          " or --token-file.")};
+  }
+  options.addresses = {place};
+  options.policy = {options.policy.timeouts};  // Drop min_workers: all ranks must come, even if some may be lost later.
+  options.policy.timeouts.start = options.policy.timeouts.stall;
+
+  SilentLog silent_log;
+  std::optional<CoordinatorServer> server;
+  if (options.claim->rank == 0) {
+    ServerOptions serving{one_host ? place : Address{"0.0.0.0", place.port}, options.claim->size, options.token};
+    serving.tls = options.tls;
+    server.emplace(serving, silent_log);
+    if (!one_host) options.addresses = {Address::loopback(place.port)};  // Its own name may not resolve yet.
+  }
+  CoordinatorClient client{options, log};
+  body(client);
+  client.leave();
 }
 
 }  // namespace lockstep

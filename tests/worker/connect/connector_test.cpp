@@ -1,4 +1,4 @@
-// One Connector for each pretended process, through groups that change.
+// Each Connector stands for one process, which goes through groups that change.
 #include "worker/connect/connector.h"
 
 #include <gmock/gmock.h>
@@ -109,7 +109,7 @@ TEST_F(ConnectorTest, ARankThatIsLostIsNoReasonToFallBack) {
     int calls_;
   };
   int deaths = 0;
-  for (bool survived = false; !survived;) {  // At each of its calls in turn.
+  for (bool survived = false; !survived;) {  // Rank 1 dies at each of its calls in turn.
     std::atomic<int> connected = 0;
     try {
       run_bootstrapped(3, [&](Bootstrap& real) {
@@ -125,6 +125,21 @@ TEST_F(ConnectorTest, ARankThatIsLostIsNoReasonToFallBack) {
   }
   EXPECT_GE(deaths, 5);
   EXPECT_EQ(count_in(log.lines(), "Falling back"), 0);
+}
+
+TEST_F(ConnectorTest, ARankOfAnotherReleaseIsRefused) {
+  for (const char* foreign : {"", R"("node-a""net""00ff"1 0 64 -1"""")"}) {
+    run_bootstrapped(2, [&](Bootstrap& bootstrap) {
+      if (bootstrap.rank() == 1) {
+        bootstrap.all_gather(foreign);
+        return;
+      }
+      const auto join = [&] {
+        return Connector{{}}.connect(bootstrap, {.settings = settings, .gpus = cards, .log = log});
+      };
+      EXPECT_TRUE(mentions(refusal_of<GroupError>(join), {"Use one release"}));
+    });
+  }
 }
 
 #ifdef FALLBACK_WORKER
@@ -145,15 +160,15 @@ TEST_F(ConnectorTest, ProbesAreStartedOnlyForTheFirstGroup) {
   EXPECT_EQ(resources(), before);
 }
 
-// The first cards that it opens spoil what they copy, and so whichever way is tested with them.
-class SpoiltAtFirst final : public Gpus {
+// The first `count` GPUs that it opens corrupt what they copy, so any transport that is tested with them fails.
+class CorruptAtFirst final : public Gpus {
  public:
-  explicit SpoiltAtFirst(int count) : left_(count) {}
+  explicit CorruptAtFirst(int count) : left_(count) {}
 
   [[nodiscard]] std::vector<GpuInfo> visible() const override { return {}; }
   void require_supported(const GpuInfo& /*gpu*/) const override {}
   [[nodiscard]] std::unique_ptr<Device> open(int /*gpu*/) const override {
-    struct Spoilt final : ForwardingDevice {
+    struct Corrupting final : ForwardingDevice {
       void copy(void* to, const void* from, std::size_t bytes) override { ForwardingDevice::copy(to, from, bytes / 2); }
       Buffer allocate(std::size_t bytes) override {
         Buffer buffer = ForwardingDevice::allocate(bytes);
@@ -162,16 +177,16 @@ class SpoiltAtFirst final : public Gpus {
       }
       Buffer allocate_host(std::size_t bytes) override { return allocate(bytes); }
     };
-    return left_-- > 0 ? std::make_unique<Spoilt>() : make_cpu_device();
+    return left_-- > 0 ? std::make_unique<Corrupting>() : make_cpu_device();
   }
 
  private:
   mutable std::atomic<int> left_;
 };
 
-TEST_F(ConnectorTest, ANewcomerStartsWhereTheOthersHaveFallenTo) {
+TEST_F(ConnectorTest, ANewcomerSkipsTheTransportsThatFailedForOthers) {
   add_processes(4, {{"LOCKSTEP_PROGRAM", "/no/such/program"}, {"NCCL_SOCKET_IFNAME", "lo"}});
-  EXPECT_EQ(connect({0, 1, 2}, SpoiltAtFirst{6}, 0), "staged tcp");
+  EXPECT_EQ(connect({0, 1, 2}, CorruptAtFirst{6}, 0), "staged tcp");
   EXPECT_EQ(connect({3, 1, 2}, cards, 0), "staged tcp");
   EXPECT_EQ(count_in(log.lines(), "Falling back"), 2);
   EXPECT_TRUE(mentions(log.lines(), {"over NCCL, ", "over shared memory staged through the host, "}));

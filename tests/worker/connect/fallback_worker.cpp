@@ -1,4 +1,4 @@
-// A worker whose cards are the CPU and whose NCCL is the stand-in. It connects, sums, and prints a line of JSON. It is
+// A worker whose GPUs are the CPU and whose NCCL is the stand-in. It connects, sums, and prints a line of JSON. It is
 // also its own probe, if LOCKSTEP_PROGRAM names it. Its arguments are any of "nccl", "untested" and "hasty".
 #include <dlfcn.h>
 #include <spawn.h>
@@ -13,7 +13,7 @@
 #include "worker/connect/probe_child.h"
 #include "worker/membership/launch.h"
 
-// Some of MPI's fabrics allow no new process once it runs.
+// Aborts if a process is started after MPI, which some of MPI's fabrics do not allow.
 extern "C" int posix_spawnp(pid_t* pid, const char* file, const posix_spawn_file_actions_t* actions,
                             const posix_spawnattr_t* attrp, char* const* argv, char* const* envp) {
   int running = 0;
@@ -33,15 +33,15 @@ std::string variable(const char* name) {
   return value == nullptr ? "" : value;
 }
 
-int run(const std::set<std::string>& orders) {
-  if (orders.contains("probe")) serve_as_probe(StandInGpus{kCards});
+int run(const std::set<std::string>& arguments) {
+  if (arguments.contains("probe")) serve_as_probe(StandInGpus{kCards});
   Console console;
   Launch launch;
   if (!launch.agree_to_start(std::nullopt, console)) return kExitBadInput;
-  const Settings settings{.transport = orders.contains("nccl") ? TransportChoice::kNccl : TransportChoice::kAuto,
+  const Settings settings{.transport = arguments.contains("nccl") ? TransportChoice::kNccl : TransportChoice::kAuto,
                           .coordinator = variable("LADDER_COORDINATOR"),
-                          .stall_timeout = orders.contains("hasty") ? 5.0 : 600.0,
-                          .startup_test = !orders.contains("untested")};
+                          .stall_timeout = arguments.contains("hasty") ? 5.0 : 600.0,
+                          .startup_test = !arguments.contains("untested")};
   Member member{launch, settings, console, std::make_unique<StandInGpus>(kCards)};
   try {
     const auto communicator = member.connect();

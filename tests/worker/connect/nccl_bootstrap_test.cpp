@@ -1,4 +1,4 @@
-// Runs under `mpirun -np 3`. All is real but the cards, which are the CPU, and NCCL, which is the stand-in.
+// Runs under `mpirun -np 3`. All is real but the GPUs, which are the CPU, and NCCL, which is the stand-in.
 #include <dlfcn.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -9,12 +9,13 @@
 #include "collectives/mpi/library.h"
 #include "collectives/sparse/sparse_all_reduce.h"
 #include "tests/nccl_stand_in/tally.h"
+#include "tests/support/messages.h"
 #include "tests/worker/connect/stand_ins.h"
 #include "worker/membership/launch.h"
 
 namespace {
 
-// C functions have nowhere else to leave what they saw.
+// Globals, as the C wrappers below have no other place for what they see.
 std::string id_made;
 bool id_sent_over_mpi = false;
 
@@ -73,12 +74,12 @@ void expect_sparse_sum(Communicator& communicator, SparseScheme scheme) {
 }
 
 TEST(NcclBootstrap, RegistersBroadcastsTheIdAndReduces) {
-  RecordedLog log;
+  RecordingLog log;
   Launch launch;
   Member member{launch, {}, log, std::make_unique<StandInGpus>(3)};
   ASSERT_EQ(member.size(), 3);
   EXPECT_EQ(member.gpu(), member.rank());
-  EXPECT_THAT(log.lines, testing::HasSubstr(text("rank ", member.rank(), " of 3 registered at 127.0.0.1:")));
+  EXPECT_THAT(log.lines(), testing::HasSubstr(text("rank ", member.rank(), " of 3 registered at 127.0.0.1:")));
   {
     const auto communicator = member.connect();
     EXPECT_EQ(communicator->transport(), "nccl");

@@ -1,12 +1,11 @@
 #pragma once
 
-#include "base/log.h"
 #include "base/text.h"
 #include "worker/hardware/gpus.h"
 
 namespace lockstep {
 
-// Cards that are really the CPU.
+// GPUs that are really the CPU.
 class StandInGpus final : public Gpus {
  public:
   explicit StandInGpus(int count, int major = 9, std::string driver_fault = "")
@@ -31,13 +30,6 @@ class StandInGpus final : public Gpus {
   int count_;
   int major_;
   std::string driver_fault_;
-};
-
-class RecordedLog final : public Log {
- public:
-  void write(Severity /*severity*/, std::string_view message) override { lines += text(message, '\n'); }
-
-  std::string lines;
 };
 
 }  // namespace lockstep

@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include "tests/support/messages.h"
 #include "tests/worker/connect/stand_ins.h"
 #include "worker/hardware/allocation.h"
 #include "worker/hardware/core_advice.h"
@@ -30,8 +31,8 @@ TEST(Launcher, TheInnermostWins) {
   environment.insert(
       {{"OMPI_COMM_WORLD_RANK", "5"}, {"OMPI_COMM_WORLD_SIZE", "8"}, {"OMPI_COMM_WORLD_LOCAL_RANK", "1"}});
   const Launcher mpirun = detect_launcher(environment);
-  EXPECT_EQ(std::tuple(mpirun.meeting, mpirun.rank, mpirun.size, mpirun.local_rank),
-            std::tuple(Meeting::kOverMpi, 5, 8, 1));
+  EXPECT_EQ(std::tuple(mpirun.rendezvous, mpirun.rank, mpirun.size, mpirun.local_rank),
+            std::tuple(RendezvousKind::kMpi, 5, 8, 1));
   environment.insert({{"RANK", "6"}, {"WORLD_SIZE", "16"}});
   EXPECT_EQ(detect_launcher(environment).rank, 5);
   environment.insert({"TORCHELASTIC_RUN_ID", "none"});
@@ -94,7 +95,7 @@ TEST(ChooseGpu, RefusesImpossiblePairs) {
               refused_with("cannot go with --device cpu"));
 }
 
-TEST(Seats, SurviveTheTrip) {
+TEST(Allocations, SurviveEncoding) {
   const Allocation sent{"a b", "two\n\"lines\"",      {"GPU-0", "GPU-1"},
                         1,     TransportChoice::kTcp, {{0, 2, 3}, {1.5, "/a b"}}};
   const Allocation got = Allocation::decode(sent.encode());
@@ -104,9 +105,18 @@ TEST(Seats, SurviveTheTrip) {
   EXPECT_EQ(got.allowance.quota.group, "/a b");
 }
 
-TEST(Seats, MustGoTogether) {
+TEST(Allocations, OneFromAnotherReleaseOrWithAnUnseenGpuIsRefused) {
+  for (const std::string& encoded :
+       {std::string{}, std::string{R"("node-a"""""-1 0"0,1"0"""")"}, Allocation{.gpu = 0}.encode()}) {
+    EXPECT_THAT(refusal_of<GroupError>([&] { return Allocation::decode(encoded); }), HasSubstr("Use one release"));
+  }
+}
+
+TEST(Allocations, ConflictsAreRefused) {
   const Allocation first{.host = "a", .gpu_uuids = {"GPU-0"}, .gpu = 0};
-  const auto beside_first = [&](const Allocation& second) { return [=] { check_seats(std::vector{first, second}); }; };
+  const auto beside_first = [&](const Allocation& second) {
+    return [=] { check_allocations(std::vector{first, second}); };
+  };
   EXPECT_NO_THROW(beside_first({.host = "a", .gpu_uuids = {"GPU-1"}, .gpu = 0})());
   EXPECT_THAT(beside_first(first), refused_with("ranks 0-1 would share one GPU on a"));
   const Allocation as_another_host{.host = "a", .gpu_uuids = {"GPU-0"}, .gpu = 0, .nccl_host = "b"};
@@ -202,7 +212,7 @@ std::int64_t open_sockets() {
 
 TEST(Member, WithoutALauncherItIsAJobOfOneWithNoSockets) {
   const std::int64_t sockets = open_sockets();
-  RecordedLog log;
+  RecordingLog log;
   Launch launch{Environment{}};
   ASSERT_TRUE(launch.agree_to_start(std::nullopt, log));
   Member member{launch, {.threads = 1}, log, std::make_unique<StandInGpus>(0)};
@@ -210,24 +220,24 @@ TEST(Member, WithoutALauncherItIsAJobOfOneWithNoSockets) {
   EXPECT_EQ(member.gpu(), std::nullopt);
   EXPECT_EQ(member.connect()->transport(), "none");
   EXPECT_EQ(open_sockets(), sockets);
-  EXPECT_EQ(log.lines, "");
+  EXPECT_EQ(log.lines(), "");
 }
 
 TEST(Member, IdleGpusComeWithTheCommandThatUsesThem) {
-  RecordedLog log;
+  RecordingLog log;
   Launch launch{Environment{}};
   EXPECT_EQ(Member(launch, {}, log, std::make_unique<StandInGpus>(4)).gpu(), 0);
-  EXPECT_THAT(log.lines, HasSubstr("uses 1 of 4 visible GPUs. To use all: mpirun -np 4 " + own_command_line()));
+  EXPECT_THAT(log.lines(), HasSubstr("uses 1 of 4 visible GPUs. To use all: mpirun -np 4 " + own_command_line()));
 }
 
 TEST(Member, SaysWhyItTrainsOnTheCpuBesideABrokenDriver) {
   const auto said_with = [](DeviceChoice device) {
-    RecordedLog log;
+    RecordingLog log;
     Launch launch{Environment{}};
     Settings settings;
     settings.device = device;
     EXPECT_EQ(Member(launch, settings, log, std::make_unique<StandInGpus>(0, 9, "too old")).gpu(), std::nullopt);
-    return log.lines;
+    return log.lines();
   };
   EXPECT_THAT(said_with(DeviceChoice::kAuto), HasSubstr("driver failed: too old"));
   EXPECT_THAT(said_with(DeviceChoice::kCpu), testing::Not(HasSubstr("driver")));

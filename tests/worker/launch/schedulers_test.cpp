@@ -8,9 +8,10 @@
 #include "base/text.h"
 #include "tests/support/scratch.h"
 #include "worker/hardware/core_advice.h"
-#include "worker/launch/meeting_place.h"
+#include "worker/launch/launcher.h"
 #include "worker/membership/hang_watchdog.h"
 #include "worker/membership/liveness_file.h"
+#include "worker/membership/rendezvous.h"
 
 namespace lockstep {
 namespace {
@@ -27,7 +28,7 @@ Environment with(Environment environment, const Environment& changes) {
 std::string outcome(const Environment& environment, bool has_token = true) {
   try {
     const Launcher launcher = detect_launcher(environment);
-    const auto place = find_meeting_place(launcher, environment, has_token);
+    const auto place = find_rank_zero_address(launcher, environment, has_token);
     return text(launcher.rank, " of ", launcher.size, place ? " at " + place->spelled() : "");
   } catch (const InputError& error) {
     return error.what();
@@ -43,9 +44,9 @@ const Environment kStep{{"SLURM_JOB_ID", "7"},
                         {"SLURM_STEP_NODELIST", "gpu[08-09]"}};
 
 TEST(Slurm, MpiIsStartedOnlyUnderThisStepsPmix) {
-  EXPECT_NE(detect_launcher(kStep).meeting, Meeting::kOverMpi);
-  EXPECT_EQ(detect_launcher(with(kStep, {{"PMIX_NAMESPACE", "slurm.pmix.7.2"}})).meeting, Meeting::kOverMpi);
-  EXPECT_NE(detect_launcher(with(kStep, {{"PMIX_NAMESPACE", "slurm.pmix.7.0"}})).meeting, Meeting::kOverMpi);
+  EXPECT_NE(detect_launcher(kStep).rendezvous, RendezvousKind::kMpi);
+  EXPECT_EQ(detect_launcher(with(kStep, {{"PMIX_NAMESPACE", "slurm.pmix.7.2"}})).rendezvous, RendezvousKind::kMpi);
+  EXPECT_NE(detect_launcher(with(kStep, {{"PMIX_NAMESPACE", "slurm.pmix.7.0"}})).rendezvous, RendezvousKind::kMpi);
 }
 
 TEST(Slurm, SallocsShellIsNoStep) { EXPECT_EQ(outcome(with(kStep, {{"SLURM_STEP_ID", "4294967290"}})), "0 of 1"); }
@@ -109,7 +110,7 @@ TEST(TfConfig, NonsenseIsNamed) {
   EXPECT_THAT(as_task(R"({"type": "worker"})", R"({"worker": ["a", "b"]})"), HasSubstr("'a' where HOST:PORT"));
 }
 
-TEST(MeetingPlace, BeyondThisHostNoRankGoesWithoutAToken) {
+TEST(MeetAtRankZero, BeyondThisHostNoRankGoesWithoutAToken) {
   SilentLog log;
   const auto meet = [&] { meet_at_rank_zero({"127.invalid", 7000}, {.claim = RankClaim{1, 2}}, log, {}); };
   EXPECT_THAT(meet, testing::ThrowsMessage<InputError>(HasSubstr("LOCKSTEP_TOKEN")));
@@ -133,25 +134,25 @@ TEST(CoreAdvice, NamesAQuotaThatLeavesOneCore) {
   EXPECT_EQ(advice("0-15", 0), std::nullopt);
 }
 
-TEST(LivenessFile, AppearsWithProgressAndGrowsYoungAgain) {
+TEST(LivenessFile, IsCreatedAndRefreshedByProgress) {
   const fs::path file = fs::path{testing::TempDir()} / text("lockstep-progress-", ::getpid());
-  LivenessFile sign{file};
+  LivenessFile liveness{file};
   EXPECT_FALSE(exists(file));
-  sign.show();
+  liveness.touch();
   const auto long_ago = last_write_time(file) - std::chrono::hours{1};
   last_write_time(file, long_ago);
-  LivenessFile{file}.show();
+  LivenessFile{file}.touch();
   EXPECT_GT(last_write_time(file), long_ago);
   EXPECT_THAT([&] { LivenessFile{file / "below"}; },
               testing::ThrowsMessage<InputError>(HasSubstr("folder is missing")));
   remove(file);
 }
 
-TEST(LivenessFile, IsShownAllTheWhileThatDataIsLoaded) {
+TEST(LivenessFile, IsTouchedWhileDataIsLoaded) {
   const ScratchFolder scratch;
-  LivenessFile sign{scratch.path("progress")};
+  LivenessFile liveness{scratch.path("progress")};
   SilentLog log;
-  HangWatchdog watch{Seconds{600}, sign, log};
+  HangWatchdog watch{Seconds{600}, liveness, log};
   watch.note_progress(0, "loading");
   const Deadline deadline = Deadline::after(Seconds{60});
   while (!fs::exists(scratch.path("progress")) && !deadline.passed()) std::this_thread::sleep_for(Seconds{0.01});

@@ -1,4 +1,4 @@
-// Runs under `lockstep run -n 3`. Rank 0 dies, and is started again. The cards are the CPU, and NCCL is the stand-in.
+// Runs under `lockstep run -n 3`. Rank 0 dies, and is started again. The GPUs are the CPU, and NCCL is the stand-in.
 #include <gtest/gtest.h>
 
 #include <csignal>

@@ -17,9 +17,9 @@ namespace {
 
 volatile std::sig_atomic_t stop_asked = 0;
 
-class Orders {
+class Arguments {
  public:
-  Orders(int argc, char** argv) {
+  Arguments(int argc, char** argv) {
     for (const std::string_view word : std::span{argv + 1, argv + argc}) {
       const std::size_t equals = word.find('=');
       values_.emplace(word.substr(0, equals), word.substr(equals + 1));
@@ -55,20 +55,20 @@ class Orders {
   std::map<std::string, std::string> values_;
 };
 
-void misbehave(const Orders& orders, int rank) {
-  if (orders.number("stuck") == rank) std::this_thread::sleep_for(std::chrono::hours{1});
-  if (orders.number("throws") == rank) throw std::runtime_error{"the disk is full"};
-  if (orders.number("busy") != rank) return;
-  for (const Deadline done = Deadline::after(Seconds{orders.number("busy-for")}); !done.passed();) {
+void misbehave(const Arguments& arguments, int rank) {
+  if (arguments.number("stuck") == rank) std::this_thread::sleep_for(std::chrono::hours{1});
+  if (arguments.number("throws") == rank) throw std::runtime_error{"the disk is full"};
+  if (arguments.number("busy") != rank) return;
+  for (const Deadline done = Deadline::after(Seconds{arguments.number("busy-for")}); !done.passed();) {
   }
 }
 
-int train(const Orders& orders, const Launch& launch, Member& member) {
+int train(const Arguments& arguments, const Launch& launch, Member& member) {
   const auto communicator = member.connect();
-  for (std::int64_t step = 1; static_cast<double>(step) <= orders.number("steps", 3); ++step) {
+  for (std::int64_t step = 1; static_cast<double>(step) <= arguments.number("steps", 3); ++step) {
     member.set_progress(step, "compute");
     std::this_thread::sleep_for(std::chrono::milliseconds{2});
-    if (step == 2) misbehave(orders, member.rank());
+    if (step == 2) misbehave(arguments, member.rank());
     member.set_progress(step, "reduce");
     std::array<std::int64_t, 2> sums{member.rank() + 1, stop_asked};
     communicator->all_reduce(sums.data(), sums.size(), DType::kInt64);
@@ -84,10 +84,10 @@ int train(const Orders& orders, const Launch& launch, Member& member) {
   return kExitFinished;
 }
 
-int take_part(const Orders& orders, Launch& launch, Log& log) {
-  Member member{launch, orders.settings(), log};
+int take_part(const Arguments& arguments, Launch& launch, Log& log) {
+  Member member{launch, arguments.settings(), log};
   try {
-    const int status = train(orders, launch, member);
+    const int status = train(arguments, launch, member);
     member.leave();
     return status;
   } catch (const GroupError& error) {
@@ -100,17 +100,18 @@ int take_part(const Orders& orders, Launch& launch, Log& log) {
   return kExitFailed;
 }
 
-int run(const Orders& orders) {
+int run(const Arguments& arguments) {
   for (const int signal : {SIGINT, SIGTERM, SIGUSR1})
     static_cast<void>(std::signal(signal, [](int) { stop_asked = 1; }));
   Console console;
-  console.show_details(orders.word("verbose").has_value());
+  console.show_details(arguments.word("verbose").has_value());
   Launch launch;
   try {
-    return launch.agree_to_start(orders.word("problem"), console) ? take_part(orders, launch, console) : kExitBadInput;
+    return launch.agree_to_start(arguments.word("problem"), console) ? take_part(arguments, launch, console)
+                                                                     : kExitBadInput;
   } catch (const InputError& error) {
     if (!launch.speaks_for_the_job()) return kExitBadInput;
-    std::this_thread::sleep_for(Seconds{orders.number("speak-after", 0)});
+    std::this_thread::sleep_for(Seconds{arguments.number("speak-after", 0)});
     console.error(error.what());
     return kExitBadInput;
   } catch (const GroupError& error) {

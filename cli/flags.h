@@ -1,13 +1,28 @@
-// The flags by which the ranks of a `lockstep` command meet and connect, as a worker's do.
+// What the subcommands of `lockstep` share in reading their arguments.
 #pragma once
 
 #include <CLI/CLI.hpp>
 #include <map>
+#include <span>
 
+#include "base/error.h"
+#include "base/text.h"
 #include "coordinator/credential_flags.h"
 #include "worker/settings/settings.h"
 
 namespace lockstep {
+
+// Returns false if the arguments ask for --help. Throws InputError.
+inline bool parse_arguments(CLI::App& app, std::span<const std::string> arguments) {
+  try {
+    app.parse(std::vector<std::string>{arguments.rbegin(), arguments.rend()});  // CLI11 takes them last first.
+  } catch (const CLI::Success&) {
+    return false;
+  } catch (const CLI::ParseError& error) {
+    throw InputError{text(error.what(), ". See ", app.get_name(), " --help.")};
+  }
+  return true;
+}
 
 template <class Value>
 void add_choice(CLI::App& command, const std::string& flag, Value& value, const std::map<std::string, Value>& choices,
@@ -19,7 +34,8 @@ void add_choice(CLI::App& command, const std::string& flag, Value& value, const 
   command.add_option_function<std::string>(flag, choose, help)->check(CLI::IsMember(names));
 }
 
-inline void add_meeting_flags(CLI::App& command, Settings& settings) {
+// The flags by which the ranks of a command find each other and connect. A worker has the same.
+inline void add_connection_flags(CLI::App& command, Settings& settings) {
   using enum TransportChoice;
   add_choice(command, "--transport", settings.transport,
              {{"auto", kAuto}, {"nccl", kNccl}, {"shm", kShm}, {"tcp", kTcp}, {"mpi", kMpi}}, "How the bytes travel");
