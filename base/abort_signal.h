@@ -8,10 +8,10 @@
 
 namespace lockstep {
 
-// Ends a group. Any thread may raise it; every wait of that group polls it, at least each 50 ms.
+// Aborts a group. Any thread may raise it, and every wait of that group polls it at least every 50 ms.
 class AbortSignal {
  public:
-  // The first reason is kept.
+  // Only the first reason is kept.
   void raise(std::string why) {
     const std::scoped_lock lock{mutex_};
     if (raised()) return;
@@ -21,6 +21,7 @@ class AbortSignal {
 
   [[nodiscard]] bool raised() const { return raised_.load(std::memory_order_acquire); }
 
+  [[nodiscard]] std::string reason() const { return raised() ? why_ : ""; }
   void throw_if_raised() const {
     if (raised()) throw GroupError{why_};
   }

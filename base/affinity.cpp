@@ -25,7 +25,7 @@ CoreSet allowed_cores(pid_t process) {
 void confine_this_thread(const CoreSet& cores) {
   Mask mask{};
   for (const int core : cores) CPU_SET_S(core, sizeof mask, mask.data());
-  ::sched_setaffinity(0, sizeof mask, mask.data());  // A refusal costs only speed.
+  ::sched_setaffinity(0, sizeof mask, mask.data());  // A failure is ignored, since it costs only speed.
 }
 
 }  // namespace lockstep

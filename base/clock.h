@@ -24,7 +24,7 @@ class Stopwatch {
  public:
   [[nodiscard]] double seconds() const { return Seconds{Clock::now() - start_}.count(); }
 
-  // The seconds so far; then starts again.
+  // Returns the seconds so far, and restarts the stopwatch.
   double lap() {
     const Clock::time_point before = start_;
     start_ = Clock::now();

@@ -27,20 +27,11 @@ Console::~Console() {
 void Console::write(Severity severity, std::string_view message) {
   const std::scoped_lock lock{state_->mutex};
   if (!state_->status.empty()) State::draw("");
-  switch (severity) {
-    case Severity::kDetail:
-      state_->logger.log(spdlog::level::debug, message);
-      break;
-    case Severity::kInfo:
-      state_->logger.log(spdlog::level::info, message);
-      break;
-    case Severity::kWarning:
-      state_->logger.log(spdlog::level::warn, std::string_view{text("warning: ", message)});
-      break;
-    case Severity::kError:
-      state_->logger.log(spdlog::level::err, std::string_view{text("error: ", message)});
-      break;
-  }
+  const char* const prefix = severity == Severity::kError     ? "error: "
+                             : severity == Severity::kWarning ? "warning: "
+                                                              : "";
+  const auto level = severity == Severity::kDetail ? spdlog::level::debug : spdlog::level::info;
+  state_->logger.log(level, std::string_view{text(prefix, message)});
   if (!state_->status.empty()) State::draw(state_->status);
 }
 

@@ -19,17 +19,13 @@
 namespace lockstep {
 namespace {
 
-struct FreeInterfaces {
-  void operator()(ifaddrs* list) const noexcept { ::freeifaddrs(list); }
-};
-
 bool leads_outward(const ifaddrs& entry) {
   if (entry.ifa_addr == nullptr || (entry.ifa_flags & (IFF_UP | IFF_LOOPBACK)) != IFF_UP) return false;
   if (entry.ifa_addr->sa_family != AF_INET6) return entry.ifa_addr->sa_family == AF_INET;
   return !IN6_IS_ADDR_LINKLOCAL(&reinterpret_cast<const sockaddr_in6*>(entry.ifa_addr)->sin6_addr);
 }
 
-// Greater is better. Bridges and tunnels claim speeds that mean nothing, so hardware comes before them.
+// Ranks an interface: greater is better. Hardware comes first, since bridges and tunnels report meaningless speeds.
 std::tuple<bool, bool, int> merit_of(const ifaddrs& entry) {
   const std::filesystem::path folder = std::filesystem::path{"/sys/class/net"} / entry.ifa_name;
   std::error_code unreadable;
@@ -62,7 +58,7 @@ std::string network_identity() { return text(host_name(), ' ', kernel_identity()
 std::vector<std::string> outward_addresses() {
   ifaddrs* first = nullptr;
   if (::getifaddrs(&first) != 0) return {};
-  const std::unique_ptr<ifaddrs, FreeInterfaces> owner{first};
+  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner{first, ::freeifaddrs};
   std::multimap<std::tuple<bool, bool, int>, const ifaddrs*, std::greater<>> outward;
   for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
     if (leads_outward(*entry)) outward.emplace(merit_of(*entry), entry);

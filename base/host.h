@@ -1,4 +1,4 @@
-// This host, as other processes find it.
+// The identity and the addresses of this host.
 #pragma once
 
 #include <sys/types.h>
@@ -10,16 +10,15 @@ namespace lockstep {
 
 std::string host_name();
 std::string kernel_identity();                     // Equal for all containers of one machine.
-std::string namespace_identity(const char* kind);  // "net", "pid" and so on. Means something within one kernel.
+std::string namespace_identity(const char* kind);  // `kind` is "net", "pid" etc. Unique within one kernel.
 
-// Equal for processes that share a loopback interface. Names do not tell: containers of one name may each have their
-// own.
+// Equal for processes that share a loopback interface. The host name is not enough, as containers may share one.
 std::string network_identity();
 
-// The IP addresses at which other hosts might reach this one: no loopback, and none that is valid on one link alone.
-// The host's name is no guide, as it often resolves to 127.0.1.1. The fastest interface comes first.
+// The IP addresses at which other hosts might reach this one, fastest interface first, without loopback and link-local
+// ones. They come from the interfaces, since the host name often resolves to 127.0.1.1.
 std::vector<std::string> outward_addresses();
 
-std::vector<pid_t> ancestors();  // Of this process, its parent first.
+std::vector<pid_t> ancestors();  // This process's parent, its grandparent, and so on.
 
 }  // namespace lockstep

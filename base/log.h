@@ -7,7 +7,7 @@ namespace lockstep {
 
 enum class Severity : std::uint8_t { kDetail, kInfo, kWarning, kError };
 
-// Where messages go. Safe to call from any thread. What every rank would say alike, rank 0 alone says.
+// Where messages go. Thread-safe. By convention, only rank 0 logs a message that is the same on all ranks.
 class Log {
  public:
   virtual ~Log() = default;

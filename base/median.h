@@ -5,7 +5,7 @@
 
 namespace lockstep {
 
-// The upper of the two middle values, if their number is even. Zero if there are none.
+// Returns the upper of the two middle values if their number is even, and zero if there are none.
 inline double median(std::vector<double> values) {
   if (values.empty()) return 0;
   const auto middle = values.begin() + (std::ssize(values) / 2);

@@ -5,7 +5,7 @@
 
 namespace lockstep {
 
-// SplitMix64's finaliser: each input bit reaches each output bit. Being constexpr, it serves CUDA code too.
+// SplitMix64's finaliser: each input bit affects each output bit. It is constexpr so that CUDA code can call it.
 constexpr std::uint64_t scramble(std::uint64_t value) {
   value = (value ^ (value >> 30)) * 0xbf58476d1ce4e5b9;
   value = (value ^ (value >> 27)) * 0x94d049bb133111eb;

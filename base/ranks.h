@@ -7,7 +7,7 @@
 
 namespace lockstep {
 
-// "rank 3", "ranks 0-2, 5". They are in rising order.
+// Formats ascending ranks as "rank 3" or "ranks 0-2, 5".
 inline std::string name_ranks(std::span<const int> ranks) {
   std::string named = ranks.size() == 1 ? "rank " : "ranks ";
   for (std::size_t first = 0, last = 0; first < ranks.size(); first = ++last) {

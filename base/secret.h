@@ -7,7 +7,7 @@ namespace lockstep {
 
 std::string random_token();
 
-// Takes the same time wherever the first difference lies.
+// Compares in constant time, so that timing does not reveal the token.
 bool same_token(std::string_view offered, std::string_view expected);
 
 }  // namespace lockstep

@@ -59,7 +59,7 @@ std::uint64_t parse_byte_size(std::string_view spelled) {
   return static_cast<std::uint64_t>(std::llround(amount * *unit));
 }
 
-// UTF-8 spells the second set of control characters as C2 80 to C2 9F.
+// UTF-8 encodes the C1 control characters as C2 80 to C2 9F.
 std::string printable(std::string line) {
   for (std::size_t at = 0; at < line.size(); ++at) {
     const auto letter = static_cast<unsigned char>(line[at]);

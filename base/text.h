@@ -1,4 +1,4 @@
-// Builds messages. LibTorch ships a fmt of its own, so headers that it may meet use streams instead.
+// Builds messages. It uses streams, because LibTorch ships a copy of fmt that clashes with the system's.
 #pragma once
 
 #include <cstdint>
@@ -15,7 +15,6 @@ std::string text(const Parts&... parts) {
   return std::move(out).str();
 }
 
-// The items, with `separator` between them.
 template <class Range>
 std::string joined(const Range& items, std::string_view separator = ", ") {
   std::ostringstream out;
@@ -34,7 +33,7 @@ std::string byte_size(std::uint64_t bytes);                          // "512 B",
 // Reads "4096", "16MiB", "1.5 GB" and the like. Throws InputError.
 std::uint64_t parse_byte_size(std::string_view spelled);
 
-// Other people's text, such as a host's name, with a space for each control character.
+// Replaces each control character with a space, for untrusted text such as a host name.
 std::string printable(std::string line);
 
 // A user's text made safe for one line of a terminal: in quotes, control characters escaped, cut if long.

@@ -1,4 +1,4 @@
-# No third-party library here, so that the gpu-check preset can use it.
+# This target links no third-party library, so that the gpu-check preset can use it.
 lockstep_library(lockstep_collectives
   SOURCES
     bfloat16_all_reduce.cpp call_signature.cpp host_communicator.cpp host_values.cpp link.cpp own_transfers.cpp

@@ -6,7 +6,7 @@ namespace lockstep {
 
 void Bfloat16AllReduce::operator()(float* data, std::size_t count) {
   if (communicator_.size() == 1) return;
-  // Blocks bound the scratch memory. A CPU's stay in its cache; a GPU's are large enough to hide their launches.
+  // Blocks bound the scratch memory. On a CPU they fit the cache; on a GPU they are large enough to hide the launches.
   const std::size_t per_rank = communicator_.device().is_host() ? std::size_t{1} << 18 : std::size_t{1} << 22;
   const std::size_t block = per_rank * communicator_.size();
   for (std::size_t done = 0; done < count; done += block) reduce_block(data + done, std::min(block, count - done));
@@ -16,11 +16,11 @@ void Bfloat16AllReduce::reduce_block(float* data, std::size_t count) {
   const int rank = communicator_.rank();
   const int size = communicator_.size();
   const auto part_of = [&](int owner) { return Extent{0, count}.part(owner, size); };
-  const std::size_t stride = part_of(0).count;  // The longest.
-  if (const std::size_t room = stride * size * sizeof(Bfloat16); arrivals_.size() < room) {
-    communicator_.wait();  // Queued work may still use the old ones.
-    rounded_ = communicator_.device().allocate(room);
-    arrivals_ = communicator_.device().allocate(room);
+  const std::size_t stride = part_of(0).count;  // Part 0 is the longest.
+  if (const std::size_t capacity = stride * size * sizeof(Bfloat16); arrivals_.size() < capacity) {
+    communicator_.wait();  // Queued work may still use the old buffers.
+    rounded_ = communicator_.device().allocate(capacity);
+    arrivals_ = communicator_.device().allocate(capacity);
   }
   const Extent mine = part_of(rank);
   const auto rounded = [&](Extent range) { return std::span{rounded_.as<Bfloat16>() + range.first, range.count}; };
@@ -45,7 +45,7 @@ void Bfloat16AllReduce::reduce_block(float* data, std::size_t count) {
   }
   kernels.to_bfloat16(rounded(mine).data(), data + mine.first, mine.count);
   exchange([&](int /*to*/) { return rounded(mine); }, [&](int from) { return rounded(part_of(from)); });
-  kernels.from_bfloat16(data, rounded_.as<Bfloat16>(), count);  // The owner too keeps only the rounded sum.
+  kernels.from_bfloat16(data, rounded_.as<Bfloat16>(), count);  // The owner keeps the rounded sum too.
 }
 
 }  // namespace lockstep

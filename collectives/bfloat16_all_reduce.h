@@ -6,8 +6,8 @@
 
 namespace lockstep {
 
-// An all-reduce of floats that sends half the bytes: values travel as bfloat16, and are summed in float by the one rank
-// that owns them. So a value is rounded twice at any number of ranks, not once for each.
+// An all-reduce of floats that sends half the bytes: values travel as bfloat16, and the rank that owns them sums them
+// in float. A value is therefore rounded only twice, however many ranks there are.
 class Bfloat16AllReduce {
  public:
   explicit Bfloat16AllReduce(Communicator& communicator) : communicator_(communicator) {}

@@ -5,8 +5,8 @@
 
 namespace lockstep {
 
-// The slow side channel over which ranks swap addresses and ids before they have a communicator. Calls are collective,
-// and throw GroupError.
+// The slow side channel over which ranks exchange addresses and ids before they have a communicator. Calls are
+// collective, and throw GroupError.
 class Bootstrap {
  public:
   virtual ~Bootstrap() = default;

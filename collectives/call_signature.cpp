@@ -11,7 +11,7 @@
 namespace lockstep {
 namespace {
 
-// A peer that is in no collective may have sent anything in its place.
+// Replaces unprintable bytes, since a peer that is in no collective may have sent data instead of a signature.
 template <std::size_t kLetters>
 std::string spelled_label(const CallSignature::Label<kLetters>& label) {
   std::string letters{label.letters.begin(), std::ranges::find(label.letters, '\0')};

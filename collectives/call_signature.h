@@ -1,4 +1,4 @@
-// What a rank says of the collective that it is in, so that ranks in different ones fail rather than mix their data.
+// Describes a rank's current collective, so that ranks in different collectives fail rather than mix their data.
 #pragma once
 
 #include <array>
@@ -12,9 +12,9 @@
 
 namespace lockstep {
 
-// It travels as it lies in memory.
+// Sent between ranks as raw bytes.
 struct CallSignature {
-  // Cut to fit.
+  // A string of fixed size. A longer one is truncated.
   template <std::size_t kLetters>
   struct Label {
     Label() = default;
@@ -30,7 +30,7 @@ struct CallSignature {
 
   Label<24> name;
   Label<8> operation;
-  Label<19> type;  // Of what is counted. Empty if the call has no data.
+  Label<19> type;  // The element type. Empty if the call has no data.
   Counts counts = Counts::kAlike;
   std::int32_t root = -1;
   std::int64_t count = 0;
@@ -43,7 +43,7 @@ struct CallSignature {
 
 static_assert(std::has_unique_object_representations_v<CallSignature>, "padding would spoil the digest");
 
-// Its message sets the calls side by side.
+// The ranks made different collective calls. The message lists each rank's call.
 class CallsDiffer : public GroupError {
  public:
   CallsDiffer(std::string in_what_way, std::map<int, std::string> by_rank);

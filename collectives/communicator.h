@@ -27,7 +27,7 @@ struct Receive {
   std::span<std::byte> bytes;
 };
 
-// How long one wait may last, and what else ends it.
+// The limits on each wait for a peer: it throws GroupError after `timeout` without progress, or once `abort` is raised.
 struct Patience {
   Seconds timeout{600};
   const AbortSignal* abort = nullptr;  // Outlives the communicator. May be null.
@@ -45,8 +45,8 @@ class Communicator {
   [[nodiscard]] virtual std::string algorithm(std::size_t bytes) const = 0;  // What all_reduce() uses at that size.
   [[nodiscard]] virtual std::uint64_t bytes_sent() const = 0;                // Payload that left this rank so far.
 
-  // Zeroed memory that all_reduce() handles fastest: within a host, peers read and write it in place. A collective,
-  // with the same size on all ranks. The communicator outlives the buffer.
+  // Returns zeroed memory that all_reduce() handles fastest: within a host, peers read and write it in place. This is a
+  // collective, with the same size on all ranks. The communicator must outlive the buffer.
   [[nodiscard]] virtual Buffer allocate(std::size_t bytes) {
     Buffer buffer = device().allocate(bytes);
     device().zero(buffer.data(), bytes);
@@ -61,21 +61,21 @@ class Communicator {
   virtual void broadcast(std::span<std::byte> bytes, int root) = 0;
 
   // Makes all the transfers at once, which covers all-to-all and all-gather of uneven sizes. Between two ranks, the nth
-  // send meets the nth receive, and their sizes are equal. Empty transfers, and those of a rank to itself, are allowed.
+  // send matches the nth receive, and their sizes are equal. Empty transfers and self-transfers are allowed.
   virtual void exchange(std::span<const Send> sends, std::span<const Receive> receives) = 0;
 
   virtual void wait() = 0;
 
-  // Zero, unless a peer's abort can let a transfer finish here with stale data. Then a number below 2^32 that is new
-  // with each call and the same on all ranks, which HostValues sums beside its values to tell.
+  // A seal is a check value that HostValues sums along with its data, to detect a sum left stale by a peer's abort. It
+  // is below 2^32, new with each call and the same on all ranks. Zero means that sums cannot be stale here.
   [[nodiscard]] virtual std::int64_t next_seal() { return 0; }
 
-  // Among CPUs, an all-reduce or a broadcast that a peer makes differently fails with CallsDiffer. These two make one
-  // such call of all that lies between them, under the caller's signature. There, an empty send needs its receive too.
+  // Among CPUs, an all-reduce or a broadcast that differs between ranks throws CallsDiffer. These two check everything
+  // between them as one call, under the caller's signature. In such a call, even an empty send needs its receive.
   virtual void begin_call(const CallSignature& /*call*/) {}
   virtual void end_call() {}
 
-  // Whether a peer is known to have begun an all-reduce or a broadcast that this rank has not. It does not wait.
+  // Whether a peer is known to have begun an all-reduce or a broadcast that this rank has not. Never blocks.
   [[nodiscard]] virtual bool is_awaited() { return false; }
 
   [[nodiscard]] virtual NativeCollectives* native() { return nullptr; }

@@ -11,7 +11,7 @@ namespace lockstep {
 
 std::unique_ptr<Communicator> connect_automatically(Bootstrap& bootstrap, const ConnectOptions& options, Log& log) {
   if (bootstrap.size() == 1) return make_solo_communicator(make_cpu_device());
-  const Topology topology = survey_placement(bootstrap);
+  const Topology topology = discover_topology(bootstrap);
   std::unique_ptr<Communicator> within_host;
   try {
     if (std::ssize(topology.hosts) < bootstrap.size()) {
@@ -29,7 +29,7 @@ std::unique_ptr<Communicator> connect_automatically(Bootstrap& bootstrap, const 
 
 std::unique_ptr<Communicator> connect_shared_memory(Bootstrap& bootstrap, const ConnectOptions& options, Log& log) {
   if (bootstrap.size() == 1) return make_solo_communicator(make_cpu_device());
-  const Topology topology = survey_placement(bootstrap);
+  const Topology topology = discover_topology(bootstrap);
   if (topology.hosts.size() > 1) {
     throw InputError{
         text("--transport shm needs all workers on one host, under one user and in one container, but rank ",
@@ -44,7 +44,7 @@ std::unique_ptr<Communicator> connect_shared_memory(Bootstrap& bootstrap, const 
 
 std::unique_ptr<Communicator> connect_tcp(Bootstrap& bootstrap, const ConnectOptions& options, Log& log) {
   if (bootstrap.size() == 1) return make_solo_communicator(make_cpu_device());
-  return make_communicator(make_tcp_transport(bootstrap, survey_placement(bootstrap), options, log), options.patience);
+  return make_communicator(make_tcp_transport(bootstrap, discover_topology(bootstrap), options, log), options.patience);
 }
 
 }  // namespace lockstep

@@ -1,4 +1,4 @@
-// Builds a communicator for CPU workers. All ranks call the same function together. The log outlives the result.
+// Builds a communicator for CPU workers. All ranks call the same function together. The log must outlive the result.
 #pragma once
 
 #include <memory>
@@ -11,12 +11,11 @@
 namespace lockstep {
 
 struct ConnectOptions {
-  Patience patience;
+  Patience limits;
   std::string token;  // The job's secret. A connection that lacks it is dropped.
 };
 
-// Shared memory within hosts, and TCP across them. Falls back to TCP, and says so, where shared memory is not to be
-// had.
+// Uses shared memory within hosts, and TCP across them. Without shared memory, it warns and uses TCP everywhere.
 std::unique_ptr<Communicator> connect_automatically(Bootstrap& bootstrap, const ConnectOptions& options, Log& log);
 
 // Throws InputError if the ranks are not all on one host.

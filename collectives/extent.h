@@ -5,7 +5,7 @@
 
 namespace lockstep {
 
-// A run of elements.
+// A contiguous range of elements.
 struct Extent {
   std::size_t first = 0;
   std::size_t count = 0;

@@ -7,7 +7,7 @@ namespace lockstep {
 
 template <class Body>
 void HostCommunicator::as_call(CallSignature call, Body body) {
-  throw_if_aborted(patience_);
+  throw_if_aborted(limits_);
   if (size_ == 1) return;
   if (in_call_) return body();
   call.number = ++own_calls_;
@@ -17,7 +17,7 @@ void HostCommunicator::as_call(CallSignature call, Body body) {
 }
 
 void HostCommunicator::begin_call(const CallSignature& call) {
-  throw_if_aborted(patience_);
+  throw_if_aborted(limits_);
   in_call_ = true;
   if (size_ > 1) announce(call);
 }
@@ -42,7 +42,7 @@ void HostCommunicator::broadcast(std::span<std::byte> bytes, int root) {
 }
 
 void HostCommunicator::exchange(std::span<const Send> sends, std::span<const Receive> receives) {
-  throw_if_aborted(patience_);
+  throw_if_aborted(limits_);
   make_own_transfers(*this, sends, receives);
   sends_.clear();
   receives_.clear();

@@ -15,7 +15,7 @@ inline std::vector<int> ranks_up_to(int size) {
   return ranks;
 }
 
-// What the communicators of CPU workers share. Each call has finished when it returns.
+// The base of the communicators for CPU workers. Each call has finished when it returns.
 class HostCommunicator : public Communicator {
  public:
   [[nodiscard]] int rank() const final { return rank_; }
@@ -30,12 +30,12 @@ class HostCommunicator : public Communicator {
   void end_call() final;
 
  protected:
-  HostCommunicator(int rank, int size, Patience patience) : rank_(rank), size_(size), patience_(patience) {}
+  HostCommunicator(int rank, int size, Patience limits) : rank_(rank), size_(size), limits_(limits) {}
 
-  // These are called only in a group of several, with valid ranks, and with nothing addressed to this rank. Nothing is
-  // empty, but for the transfers of an exchange within a call.
-  virtual void announce(const CallSignature& call) = 0;  // Does not wait: the comparison goes with the data.
-  virtual void confirm() = 0;                            // Compares the calls, if no data has.
+  // These are called only in a group of two or more, with valid ranks, and with no transfer addressed to this rank.
+  // Data is never empty, except in an exchange between begin_call() and end_call().
+  virtual void announce(const CallSignature& call) = 0;  // Never blocks: the signature travels with the data.
+  virtual void confirm() = 0;                            // Compares signatures, if no transfer has done so.
   virtual void sum_with_peers(Elements elements) = 0;
   virtual void broadcast_to_peers(std::span<std::byte> bytes, int root) = 0;
   virtual void exchange_with_peers(std::span<const Send> sends, std::span<const Receive> receives) = 0;
@@ -46,7 +46,7 @@ class HostCommunicator : public Communicator {
 
   int rank_;
   int size_;
-  Patience patience_;
+  Patience limits_;
   bool in_call_ = false;
   std::uint64_t own_calls_ = 0;
   std::unique_ptr<Device> device_ = make_cpu_device();

@@ -10,12 +10,12 @@
 
 namespace lockstep {
 
-void HostValues::make_room(std::size_t bytes) {
+void HostValues::reserve(std::size_t bytes) {
   if (pinned_.size() >= bytes) return;
-  communicator_.wait();  // Freeing may wait for the card with no deadline, so no collective may be queued.
-  const std::size_t room = std::bit_ceil(std::max<std::size_t>(bytes, 4096));
-  on_device_ = communicator_.device().allocate(room);
-  pinned_ = communicator_.device().allocate_host(room);
+  communicator_.wait();  // Freeing may wait for the GPU with no deadline, so no collective may be queued.
+  const std::size_t capacity = std::bit_ceil(std::max<std::size_t>(bytes, 4096));
+  on_device_ = communicator_.device().allocate(capacity);
+  pinned_ = communicator_.device().allocate_host(capacity);
 }
 
 void HostValues::require_seal(bool whole) const {
@@ -36,7 +36,7 @@ void HostValues::through_device(std::span<std::byte> bytes, Collective collectiv
     communicator_.wait();
     return;
   }
-  make_room(bytes.size());
+  reserve(bytes.size());
   std::memcpy(pinned_.data(), bytes.data(), bytes.size());
   device.copy(on_device_.data(), pinned_.data(), bytes.size());
   collective(on_device_.data());
@@ -66,7 +66,7 @@ void HostValues::sum(std::span<std::int64_t> values) { sealed_sum(values, DType:
 
 void HostValues::begin_sum(std::span<const std::int64_t> values, std::span<const std::int64_t> on_device) {
   const std::size_t bytes = values.size_bytes() + sizeof seal_;
-  make_room(bytes);
+  reserve(bytes);
   seal_ = communicator_.next_seal();
   *std::ranges::copy(values, pinned_.as<std::int64_t>()).out = seal_;
   Device& device = communicator_.device();
@@ -82,8 +82,8 @@ void HostValues::end_sum(std::span<std::int64_t> values) {
   std::copy_n(pinned_.as<std::int64_t>(), values.size(), values.begin());
 }
 
-// Each rank fills its own stretch of zeroed words, so their sum holds every string. Unlike an exchange between all
-// pairs, that needs no connection beyond those of the all-reduce.
+// Each rank fills its own range of a zeroed array, so the sum holds every string. Unlike an exchange between all pairs,
+// this needs no connections beyond those of the all-reduce.
 std::vector<std::string> HostValues::all_gather(const std::string& mine) {
   std::vector<std::int64_t> lengths(communicator_.size());
   lengths[communicator_.rank()] = std::ssize(mine);

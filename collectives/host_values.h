@@ -9,7 +9,7 @@
 namespace lockstep {
 
 // Collectives on small values in host memory, such as a step's vote, over a communicator of any device. Each has
-// finished when it returns, and shows that every rank lived through all that was queued before it.
+// finished when it returns, and its success proves that every rank completed the work queued before it.
 class HostValues {
  public:
   explicit HostValues(Communicator& communicator) : communicator_(communicator) {}
@@ -20,8 +20,8 @@ class HostValues {
   std::string broadcast(const std::string& roots, int root);
   void barrier();
 
-  // sum() in two halves, of which only the second waits. Work queued between them is waited for too. `on_device` is
-  // added to the first of the values, once the queue gets there.
+  // sum() split in two, of which only end_sum() waits. It also waits for any work queued in between. `on_device` is
+  // added to the leading values, in the order of the device's queue.
   void begin_sum(std::span<const std::int64_t> values, std::span<const std::int64_t> on_device);
   void end_sum(std::span<std::int64_t> values);
 
@@ -33,11 +33,11 @@ class HostValues {
   template <class Number>
   void sealed_sum(std::span<Number> values, DType type);
 
-  void make_room(std::size_t bytes);
+  void reserve(std::size_t bytes);
   void require_seal(bool whole) const;
 
   Communicator& communicator_;
-  std::int64_t seal_ = 0;  // Of the sum that has begun.
+  std::int64_t seal_ = 0;  // The seal of the sum that begin_sum() started.
   Buffer pinned_;
   Buffer on_device_;
 };

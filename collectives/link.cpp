@@ -4,6 +4,7 @@
 #include <numeric>
 #include <vector>
 
+#include "base/median.h"
 #include "collectives/host_values.h"
 
 namespace lockstep {
@@ -12,8 +13,8 @@ namespace {
 constexpr std::size_t kKiB = 1024;
 constexpr std::size_t kMiB = 1024 * kKiB;
 
-// How far round the group each rank sends. Far, so that most transfers leave their host; and with no factor in common
-// with the group's size, so that they form one cycle, which must leave it however the ranks are dealt to hosts.
+// Each rank sends to the rank this far ahead. A long distance makes most transfers leave their host. Being coprime with
+// the group's size, it links all ranks in one cycle, so some transfer crosses hosts wherever the ranks are.
 int probe_distance(int size) {
   int distance = size / 2;
   while (std::gcd(distance, size) != 1) --distance;
@@ -24,7 +25,7 @@ class Probe {
  public:
   explicit Probe(Communicator& communicator) : communicator_(communicator), values_(communicator) {}
 
-  // The slowest rank's median time for transfers made back to back.
+  // Returns the slowest rank's median time for transfers made back to back.
   double seconds(std::size_t bytes, int repeats) {
     Device& device = communicator_.device();
     if (memory_.size() < 2 * bytes) {
@@ -45,9 +46,8 @@ class Probe {
       communicator_.wait();
       time = watch.lap();
     }
-    std::ranges::sort(times);
     std::vector<double> by_rank(size);
-    by_rank[rank] = times[times.size() / 2];
+    by_rank[rank] = median(std::move(times));
     values_.sum(by_rank);
     return std::max(std::ranges::max(by_rank), 1e-9);
   }
@@ -65,8 +65,8 @@ Link measure_link(Communicator& communicator) {
   Probe probe{communicator};
   const double latency = probe.seconds(8, 15);
 
-  // A shaped link lets a burst through at full speed. Growing until transfers are slow spends that credit, and the
-  // median of the last, unbroken series leaves out the one transfer that may still have had some.
+  // A rate-limited link lets a burst through at full speed. Growing the transfers until they are slow uses up that
+  // burst, and taking the median of the last series drops the one transfer that may still have gained from it.
   constexpr double kLongEnough = 4e-3;
   const std::size_t largest = communicator.device().is_host() ? 2 * kMiB : 32 * kMiB;
   std::size_t bytes = 128 * kKiB;

@@ -13,7 +13,7 @@ struct Link {
 // Times a few real transfers, in a fraction of a second. A collective: all ranks get the same figures.
 Link measure_link(Communicator& communicator);
 
-// The gradient bucket whose all-reduce spends most of its time on bytes rather than on latency.
+// The size of a gradient bucket whose all-reduce spends most of its time on bytes rather than on latency.
 std::size_t bucket_bytes_for(Link link, int ranks);
 
 }  // namespace lockstep

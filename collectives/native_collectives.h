@@ -5,8 +5,8 @@
 
 namespace lockstep {
 
-// What a library such as NCCL does faster than our exchange could. The rules are those of its Communicator. A part may
-// be this rank's own stretch of the whole.
+// Collectives that a library such as NCCL runs faster than Communicator::exchange() could. Communicator's rules apply.
+// `part` may be this rank's own range of `whole`.
 class NativeCollectives {
  public:
   enum class Type : std::uint8_t { kInt8, kUint8, kInt32, kInt64, kFloat16, kBfloat16, kFloat32, kFloat64 };

@@ -1,4 +1,4 @@
-// Rounds in which the ranks of a group meet two by two.
+// A schedule of rounds in which the ranks of a group pair up.
 #pragma once
 
 #include <bit>
@@ -6,8 +6,8 @@
 
 namespace lockstep {
 
-// In the round with `mask`, each rank meets `rank ^ mask`, if the group has that one. Up to 32 ranks, all pairs meet.
-// In a larger group, so do those within each block of 16, a ring's neighbours and the partners of recursive doubling.
+// In the round with `mask`, each rank pairs with `rank ^ mask`, if that rank exists. Up to 32 ranks, this covers all
+// pairs. In a larger group it covers each block of 16, the ring's neighbours and the partners of recursive doubling.
 inline std::vector<int> pairing_masks(int size) {
   std::vector<int> masks;
   for (unsigned mask = 1; mask < std::bit_ceil(static_cast<unsigned>(size)); ++mask) {

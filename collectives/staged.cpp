@@ -1,7 +1,6 @@
 #include "collectives/staged.h"
 
 #include <bit>
-#include <thread>
 #include <vector>
 
 #include "base/text.h"
@@ -13,12 +12,12 @@ namespace lockstep {
 namespace {
 
 constexpr std::size_t kStageBytes = 2 << 20;
-constexpr std::size_t kStages = 3;  // One piece comes from the card, one is among the hosts, and one goes back.
+constexpr std::size_t kStages = 3;  // One piece leaves the GPU, one is in the collective, and one goes back.
 
 class StagedCommunicator final : public Communicator {
  public:
-  StagedCommunicator(std::unique_ptr<Communicator> host, std::unique_ptr<Device> device, Patience patience)
-      : host_(std::move(host)), device_(std::move(device)), patience_(patience) {
+  StagedCommunicator(std::unique_ptr<Communicator> host, std::unique_ptr<Device> device, Patience limits)
+      : host_(std::move(host)), device_(std::move(device)), limits_(limits) {
     reserve(kStages * kStageBytes);
   }
 
@@ -32,13 +31,13 @@ class StagedCommunicator final : public Communicator {
   [[nodiscard]] std::uint64_t bytes_sent() const override { return host_->bytes_sent(); }
 
   void all_reduce(void* data, std::size_t count, DType type) override {
-    in_pieces({static_cast<std::byte*>(data), count * size_of(type)}, {.down = true, .up = true},
+    in_pieces({static_cast<std::byte*>(data), count * size_of(type)}, {.to_host = true, .to_gpu = true},
               [&](std::span<std::byte> piece) { host_->all_reduce(piece.data(), piece.size() / size_of(type), type); });
   }
 
   void broadcast(std::span<std::byte> bytes, int root) override {
     require_rank(root, size());
-    in_pieces(bytes, {.down = rank() == root, .up = rank() != root},
+    in_pieces(bytes, {.to_host = rank() == root, .to_gpu = rank() != root},
               [&](std::span<std::byte> piece) { host_->broadcast(piece, root); });
   }
 
@@ -57,7 +56,7 @@ class StagedCommunicator final : public Communicator {
     std::span<std::byte> copy;
     for (const auto& [to, theirs] : sends) {
       if (to == rank() || theirs.empty()) continue;
-      if (theirs.data() != source.data() || theirs.size() != source.size()) {  // An all-gather's part comes down once.
+      if (theirs.data() != source.data() || theirs.size() != source.size()) {  // Copy an all-gather's part only once.
         source = theirs;
         copy = take(source.size());
         device_->copy(copy.data(), source.data(), source.size());
@@ -77,23 +76,23 @@ class StagedCommunicator final : public Communicator {
   }
 
   void wait() override {
-    Wait wait{patience_, kBriefSpin};
-    throw_if_aborted(patience_);
+    Wait wait{limits_, kBriefSpin};
+    throw_if_aborted(limits_);
     while (!device_->idle()) {
       if (wait.spin()) continue;
-      throw_if_aborted(patience_);
-      if (wait.idle() > patience_.timeout) {
-        throw GroupError{text("rank ", rank(), "'s GPU did not finish its work in ", patience_.timeout.count(),
+      throw_if_aborted(limits_);
+      if (wait.idle() > limits_.timeout) {
+        throw GroupError{text("rank ", rank(), "'s GPU did not finish its work in ", limits_.timeout.count(),
                               " s. Check nvidia-smi and the kernel's log on its host.")};
       }
-      std::this_thread::sleep_for(std::min(wait.idle() / 8, Seconds{1e-3}));
+      wait.back_off();
     }
   }
 
  private:
   struct Copies {
-    bool down = false;  // From the card.
-    bool up = false;
+    bool to_host = false;  // From the GPU to the host.
+    bool to_gpu = false;
   };
 
   template <class Collective>
@@ -106,12 +105,12 @@ class StagedCommunicator final : public Communicator {
       return std::span{pinned_.data() + index % kStages * kStageBytes, piece(index).size()};
     };
     const auto fetch = [&](std::size_t index) {
-      if (copies.down && !piece(index).empty()) {
+      if (copies.to_host && !piece(index).empty()) {
         device_->copy(stage(index).data(), piece(index).data(), piece(index).size());
       }
     };
     const auto give_back = [&](std::size_t index) {
-      if (copies.up) device_->copy(piece(index).data(), stage(index).data(), piece(index).size());
+      if (copies.to_gpu) device_->copy(piece(index).data(), stage(index).data(), piece(index).size());
     };
 
     const std::size_t pieces = (bytes.size() + kStageBytes - 1) / kStageBytes;
@@ -127,14 +126,14 @@ class StagedCommunicator final : public Communicator {
 
   void reserve(std::size_t bytes) {
     if (pinned_.size() >= bytes) return;
-    wait();  // A copy back may still read the old one.
+    wait();  // A queued copy may still read the old buffer.
     pinned_ = {};
     pinned_ = device_->allocate_host(std::bit_ceil(bytes));
   }
 
   std::unique_ptr<Communicator> host_;
   std::unique_ptr<Device> device_;
-  Patience patience_;
+  Patience limits_;
   Buffer pinned_;
   std::vector<Send> sends_;
   std::vector<Receive> receives_;
@@ -143,9 +142,9 @@ class StagedCommunicator final : public Communicator {
 }  // namespace
 
 std::unique_ptr<Communicator> stage_through_host(std::unique_ptr<Communicator> host, std::unique_ptr<Device> device,
-                                                 Patience patience) {
+                                                 Patience limits) {
   device->use_on_this_thread();
-  return std::make_unique<StagedCommunicator>(std::move(host), std::move(device), patience);
+  return std::make_unique<StagedCommunicator>(std::move(host), std::move(device), limits);
 }
 
 }  // namespace lockstep

@@ -6,9 +6,9 @@
 
 namespace lockstep {
 
-// Joins GPUs without NCCL: their data is copied to pinned memory, travels by `host`, and is copied back. A call returns
+// Connects GPUs without NCCL: their data is copied to pinned memory, sent by `host`, and copied back. A call returns
 // once the last copy back is queued.
 std::unique_ptr<Communicator> stage_through_host(std::unique_ptr<Communicator> host, std::unique_ptr<Device> device,
-                                                 Patience patience);
+                                                 Patience limits);
 
 }  // namespace lockstep

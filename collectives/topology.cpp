@@ -17,12 +17,7 @@ const std::vector<int>& Topology::ranks_on_host_of(int rank) const {
   return *std::ranges::find_if(hosts, [&](const auto& ranks) { return std::ranges::binary_search(ranks, rank); });
 }
 
-int Topology::place_of(int rank) const {
-  const std::vector<int>& ranks = ranks_on_host_of(rank);
-  return static_cast<int>(std::ranges::find(ranks, rank) - ranks.begin());
-}
-
-Topology survey_placement(Bootstrap& bootstrap) {
+Topology discover_topology(Bootstrap& bootstrap) {
   const std::string my_kernel = kernel_identity();
   const std::vector<std::string> reports =
       bootstrap.all_gather(text(my_kernel, '\n', network_identity(), '\n', namespace_identity("pid"), ::geteuid(), '\n',

@@ -10,15 +10,14 @@ namespace lockstep {
 
 // Where a group's ranks run.
 struct Topology {
-  // The ranks that can share memory: those of one user, kernel, network namespace and process namespace. In rank order.
+  // Sets of ranks that can share memory: those of one user, kernel, network namespace and PID namespace. In rank order.
   std::vector<std::vector<int>> hosts;
   std::vector<std::string> loopbacks;  // By rank. Ranks with equal values reach each other at 127.0.0.1.
-  Seconds spin{0};  // How long a wait may keep its core: not at all if this machine has more ranks than cores for them.
+  Seconds spin{0};  // How long a wait may spin. Zero if this machine has more ranks than cores for them.
 
   [[nodiscard]] const std::vector<int>& ranks_on_host_of(int rank) const;
-  [[nodiscard]] int place_of(int rank) const;  // Its index among those.
 };
 
-Topology survey_placement(Bootstrap& bootstrap);  // A collective.
+Topology discover_topology(Bootstrap& bootstrap);  // A collective.
 
 }  // namespace lockstep

@@ -6,7 +6,7 @@ else()
   target_sources(lockstep_kernels PRIVATE cpu/highway_kernels.cpp)
   target_link_libraries(lockstep_kernels PRIVATE PkgConfig::Highway)
 endif()
-# -O3 vectorises the plain loops, and lifts the choice of optimizer out of the others.
+# -O3 vectorises the plain loops, and hoists the choice of optimizer out of the update loops.
 set_source_files_properties(cpu/highway_kernels.cpp cpu/rows.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno")
 
 if(LOCKSTEP_HAS_CUDA)

@@ -1,4 +1,4 @@
-// Element-wise kernels and order-free reductions. Each gives the same bits on every CPU and GPU.
+// Element-wise kernels and order-independent reductions. Each gives the same bits on every CPU and GPU.
 #pragma once
 
 #include <array>
@@ -39,7 +39,7 @@ class DenseKernels {
   virtual void from_fixed_point(float* to, const std::int64_t* from, std::size_t count, int exponent) = 0;
 
   virtual void add_squares(SquareSum* sum, const float* values, std::size_t count) = 0;
-  virtual void add_row_squares(SquareSum* sum, const Rows& rows, std::int64_t width) = 0;  // Whatever their order.
+  virtual void add_row_squares(SquareSum* sum, const Rows& rows, std::int64_t width) = 0;  // In any row order.
 
   // Adds a hash of the bytes and their positions to `*sum`. `data` is aligned to 4 bytes, or shorter than that.
   virtual void add_checksum(std::uint64_t* sum, const void* data, std::size_t bytes) = 0;

@@ -14,7 +14,7 @@
 
 namespace lockstep {
 
-// A point in one device's queue, for which another queue of the same card can wait.
+// A point in one device's queue, for which another queue of the same GPU can wait.
 class Event {
  public:
   virtual ~Event() = default;
@@ -25,9 +25,9 @@ class Device {
   virtual ~Device() = default;
 
   [[nodiscard]] virtual bool is_host() const = 0;
-  [[nodiscard]] virtual std::string name() const = 0;  // The make of CPU or card.
+  [[nodiscard]] virtual std::string name() const = 0;  // The model of the CPU or GPU.
   [[nodiscard]] virtual void* stream() const = 0;      // A cudaStream_t; null on the CPU.
-  virtual void use_on_this_thread() = 0;               // Selects the card. A new thread calls it first.
+  virtual void use_on_this_thread() = 0;               // Selects the GPU. A new thread calls it first.
 
   [[nodiscard]] virtual Buffer allocate(std::size_t bytes) = 0;          // Throws std::bad_alloc.
   [[nodiscard]] virtual Buffer allocate_host(std::size_t bytes) = 0;     // Pinned, where that speeds copies.
@@ -36,11 +36,11 @@ class Device {
 
   [[nodiscard]] virtual std::unique_ptr<Event> make_event() = 0;
   virtual void record(Event& event) = 0;
-  virtual void wait_for(const Event& event) = 0;  // Holds the queue, not the caller.
+  virtual void wait_for(const Event& event) = 0;  // Blocks the queue, not the caller.
   [[nodiscard]] virtual bool idle() = 0;          // Whether all queued work has finished.
-  virtual void synchronize() = 0;                 // No deadline, so never with a collective in the queue.
+  virtual void synchronize() = 0;                 // Has no deadline: never call it with a collective queued.
 
-  // Why it can do no more work in this process, as after a kernel's failed assertion. Empty while it can.
+  // Why the device is unusable in this process, as after a kernel's failed assertion. Empty while it is usable.
   [[nodiscard]] virtual std::string fault() { return {}; }
 
   virtual DenseKernels& dense() = 0;

@@ -1,11 +1,11 @@
-// The arithmetic that vector code, its scalar tails and CUDA threads share. `L` is OneLane, or Highway's twin of it.
-// Every operation here is rounded as IEEE 754 says, and the build forbids fusing them, so all get the same bits.
+// The arithmetic that vector code, its scalar tails and CUDA threads share. `L` is OneLane, or Highway's Lanes. Every
+// operation here is rounded as IEEE 754 says, and the build forbids fusing them, so all get the same bits.
 //
 // This file has no guard and no namespace: a template takes the instruction set of the place where it is defined, so it
 // is included once for each, inside that set's namespace. Other code includes kernels/scalar.h.
 
-// State that decays would end as denormal numbers, on which a CPU is many times slower. The cut is far enough above
-// them that a product with a learning rate is not one either.
+// Flushes tiny values to zero, since decaying state would become denormal, on which a CPU is many times slower. The
+// threshold is high enough that a product with a learning rate is not denormal either.
 template <class L>
 LOCKSTEP_FORMULA typename L::Values flushed(typename L::Values value) {
   return L::zero_if(L::abs(value) < L::all(0x1p-100F), value);
@@ -52,7 +52,7 @@ LOCKSTEP_FORMULA typename L::Values stepped(const UpdateTarget& target, std::siz
   return weights - L::all(step.step_size) * direction;
 }
 
-// `missed_share` is what the average has yet to take in of the weights as they were before this step.
+// `missed_share` is the weight that the average still owes to the old weights, for the steps that skipped this row.
 template <class L>
 LOCKSTEP_FORMULA void update_at(const UpdateTarget& target, std::size_t at, const float* gradient,
                                 const StepScalars& step, float missed_share) {

@@ -6,7 +6,7 @@
 
 namespace lockstep {
 
-// Copies whole arrays to and from a device, and waits for each copy. It is for checks, not for a step's path.
+// Copies whole arrays to and from a device, and waits for each copy. It is for checks, and too slow for a step.
 class Mirror {
  public:
   explicit Mirror(Device& device) : device_(device) {}

@@ -1,5 +1,5 @@
-// Kernels on the rows of an embedding gradient. Work and memory follow the rows given, never the table's size, but for
-// the two that convert to and from the dense form.
+// Kernels on the rows of an embedding gradient. Time and memory grow with the rows given, not with the table's size,
+// except in to_dense() and from_dense().
 #pragma once
 
 #include <memory>
@@ -9,13 +9,13 @@
 
 namespace lockstep {
 
-// Ids are skewed in real data, so ranges of them would load the owners unevenly.
+// Assigns ids to owners by hash, since real ids are skewed, and ranges of them would load the owners unevenly.
 constexpr int owner_of(std::int64_t id, int owners) {
   return static_cast<int>(((scramble(static_cast<std::uint64_t>(id)) >> 32) * static_cast<std::uint64_t>(owners)) >>
                           32);
 }
 
-// A run of rows in device memory, whose number the host knows.
+// Consecutive rows in device memory, whose count the host knows.
 struct RowSpan {
   std::int64_t* ids = nullptr;
   std::byte* values = nullptr;
@@ -31,13 +31,13 @@ class RowMerger {
   virtual void clear() = 0;
   // Ids lie within the table. Later calls on the device may overwrite both arrays.
   virtual void add(const std::int64_t* ids, const void* values, std::size_t count) = 0;
-  // Straight after clear(), a merger may lend its own memory for `count` rows of distinct ids. Written there and then
-  // given to the first add(), they need not be copied. Empty if it has nothing to gain.
+  // Straight after clear(), a merger may lend its own memory for `count` rows of distinct ids. Rows that are written
+  // there and then passed to the first add() are not copied. Returns an empty span if that would save nothing.
   virtual RowSpan lend(std::size_t /*count*/) { return {}; }
   // Valid until the next clear(), which must precede any further add().
   virtual Rows finish() = 0;
-  // The same, for a host that will not wait for the count: rows past it, up to the capacity, are zeros under ids that
-  // are already there. Only a merger whose capacity can exceed its count has to override this.
+  // Like finish(), for a host that will not wait for the count: rows past it, up to the capacity, are zeros and repeat
+  // earlier ids. Only a merger whose capacity can exceed its count has to override this.
   virtual Rows finish_padded() { return finish(); }
 };
 

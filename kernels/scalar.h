@@ -19,7 +19,7 @@
 
 namespace lockstep {
 
-// The operations in which kernels/formulas-inl.h is written.
+// The operations in which kernels/formulas-inl.h is written, for a SIMD vector of one lane.
 template <class T>
 struct OneLane {
   using Values = T;
@@ -41,7 +41,7 @@ struct OneLane {
   }
 };
 
-// Calls `body` with a zero of the type in which `type` is summed. Unsigned numbers wrap, where signed ones may not.
+// Calls `body` with a zero of the type in which `type` is summed. Integers are unsigned, so that overflow wraps.
 template <class Body>
 void with_sum_type(DType type, const Body& body) {
   switch (type) {
@@ -113,7 +113,7 @@ LOCKSTEP_FORMULA std::uint64_t checksum_term(std::uint64_t word, std::size_t ind
 
 LOCKSTEP_FORMULA std::uint64_t checksum_of_tail(const void* data, std::size_t bytes) {
   if (bytes % 8 == 0) return 0;
-  std::uint64_t word = 1;  // Tells a zero byte from none.
+  std::uint64_t word = 1;  // The leading 1 tells a zero byte from a missing one.
   for (std::size_t at = bytes / 8 * 8; at < bytes; ++at) word = word << 8 | static_cast<const std::uint8_t*>(data)[at];
   return checksum_term(word, bytes / 8);
 }

@@ -13,22 +13,22 @@
 namespace lockstep {
 namespace {
 
-struct Outcome {
+struct KernelOutput {
   const char* kernel;
   std::vector<char> bytes;
 };
 
-// Gives every kernel of one device the same seeded input as any other device gets, and notes what comes out.
-class Trial {
+// Runs every kernel of one device on seeded input, which is the same for every device, and records the output.
+class KernelRun {
  public:
-  Trial(Device& device, CheckSize size) : device_(device), mirror_(device), rows_(size.rows), width_(size.width) {}
+  KernelRun(Device& device, CheckSize size) : device_(device), mirror_(device), rows_(size.rows), width_(size.width) {}
 
-  std::vector<Outcome> run() && {
+  std::vector<KernelOutput> run() && {
     try_sums();
     try_conversions();
     for (const DType type : {DType::kFloat32, DType::kInt64}) try_rows(type);
     for (const Optimizer optimizer : {Optimizer::kSgd, Optimizer::kAdamW, Optimizer::kAdagrad}) try_updates(optimizer);
-    return std::move(outcomes_);
+    return std::move(outputs_);
   }
 
  private:
@@ -49,7 +49,7 @@ class Trial {
     return values;
   }
 
-  // Pairs of such floats are finite as doubles too.
+  // Random elements of any type. Two of these floats are finite when read as a double too.
   void* elements(std::size_t count, DType type) { return mirror_.upload(draw(count * size_of(type) / sizeof(float))); }
 
   std::int64_t* integers(std::size_t count, std::int64_t bound) {
@@ -58,7 +58,7 @@ class Trial {
     return mirror_.upload(values);
   }
 
-  // Every other row from the last down, with room to spare that a kernel must not read as rows.
+  // Every other row from the last down. The arrays have spare capacity, which a kernel must not read as rows.
   Rows some_rows(DType type) {
     std::vector<std::int64_t> ids(rows_);
     const std::size_t count = (rows_ + 1) / 2;
@@ -67,12 +67,12 @@ class Trial {
             rows_};
   }
 
-  void note(const char* kernel, const void* data, std::size_t bytes) {
-    outcomes_.push_back({kernel, mirror_.download(static_cast<const char*>(data), bytes)});
+  void record(const char* kernel, const void* data, std::size_t bytes) {
+    outputs_.push_back({kernel, mirror_.download(static_cast<const char*>(data), bytes)});
   }
 
-  // Devices may differ in the order of rows.
-  void note(const char* kernel, const Rows& rows, DType type) {
+  // Records the rows sorted by id, since devices may order them differently.
+  void record(const char* kernel, const Rows& rows, DType type) {
     const std::size_t count = std::min(static_cast<std::size_t>(mirror_.download(rows.count, 1)[0]), rows.capacity);
     const std::size_t row_bytes = table(type).row_bytes();
     const auto ids = mirror_.download(rows.ids, count);
@@ -80,18 +80,18 @@ class Trial {
     std::vector<std::size_t> order(count);
     std::iota(order.begin(), order.end(), 0);
     std::ranges::sort(order, {}, [&](std::size_t row) { return ids[row]; });
-    std::vector<char>& bytes = outcomes_.emplace_back(Outcome{kernel}).bytes;
+    std::vector<char>& bytes = outputs_.emplace_back(KernelOutput{kernel}).bytes;
     for (const std::size_t row : order) {
       std::copy_n(reinterpret_cast<const char*>(&ids[row]), sizeof ids[row], std::back_inserter(bytes));
       std::copy_n(values.data() + row * row_bytes, row_bytes, std::back_inserter(bytes));
     }
   }
 
-  void note(const char* kernel, const UpdateTarget& target) {
+  void record(const char* kernel, const UpdateTarget& target) {
     for (const float* part : {target.weights, target.first_moment, target.second_moment, target.average}) {
-      if (part != nullptr) note(kernel, part, cells() * sizeof(float));
+      if (part != nullptr) record(kernel, part, cells() * sizeof(float));
     }
-    note(kernel, target.averaged_until, rows_ * sizeof(std::int64_t));
+    record(kernel, target.averaged_until, rows_ * sizeof(std::int64_t));
   }
 
   void try_sums() {
@@ -99,18 +99,18 @@ class Trial {
     for (const DType type : {DType::kFloat32, DType::kFloat64, DType::kInt64}) {
       void* into = elements(cells(), type);
       dense.add(into, elements(cells(), type), cells(), type);
-      note("add", into, cells() * size_of(type));
+      record("add", into, cells() * size_of(type));
     }
     const float* values = mirror_.upload(draw(cells()));
     auto* squares = mirror_.zeros<SquareSum>(1);
     dense.add_squares(squares, values, cells());
-    note("add_squares", squares, sizeof *squares);
+    record("add_squares", squares, sizeof *squares);
     dense.add_row_squares(squares, some_rows(DType::kFloat32), static_cast<std::int64_t>(width_));
-    note("add_row_squares", squares, sizeof *squares);
+    record("add_row_squares", squares, sizeof *squares);
     auto* checksum = mirror_.zeros<std::uint64_t>(1);
     dense.add_checksum(checksum, values + 1, (cells() - 1) * sizeof(float));
     dense.add_checksum(checksum, values, 3);
-    note("add_checksum", checksum, sizeof *checksum);
+    record("add_checksum", checksum, sizeof *checksum);
   }
 
   void try_conversions() {
@@ -122,19 +122,19 @@ class Trial {
     auto* halves = mirror_.zeros<Bfloat16>(cells());
     float* floats = mirror_.upload(draw(cells()));
     dense.to_bfloat16(halves, values, cells());
-    note("to_bfloat16", halves, cells() * sizeof *halves);
+    record("to_bfloat16", halves, cells() * sizeof *halves);
     dense.add_bfloat16(floats, halves, cells());
-    note("add_bfloat16", floats, cells() * sizeof *floats);
+    record("add_bfloat16", floats, cells() * sizeof *floats);
     dense.from_bfloat16(floats, halves, cells());
-    note("from_bfloat16", floats, cells() * sizeof *floats);
+    record("from_bfloat16", floats, cells() * sizeof *floats);
 
     std::int64_t* fixed = integers(cells(), std::int64_t{1} << 60);
     auto* faults = mirror_.zeros<std::uint32_t>(1);
     for (const int exponent : {22, 58}) dense.add_fixed_point(fixed, values, cells(), {exponent, 60}, faults);
-    note("add_fixed_point", fixed, cells() * sizeof *fixed);
-    note("add_fixed_point", faults, sizeof *faults);
+    record("add_fixed_point", fixed, cells() * sizeof *fixed);
+    record("add_fixed_point", faults, sizeof *faults);
     dense.from_fixed_point(floats, fixed, cells(), 40);
-    note("from_fixed_point", floats, cells() * sizeof *floats);
+    record("from_fixed_point", floats, cells() * sizeof *floats);
   }
 
   void try_rows(DType type) {
@@ -147,16 +147,16 @@ class Trial {
         const std::int64_t* ids = integers(rows_, shape.rows);
         merger->add(ids, elements(cells(), type), rows_);
       }
-      note("the row merger", merger->finish(), type);
+      record("the row merger", merger->finish(), type);
     }
-    if (type == DType::kInt64) {  // Padding must add nothing. Among floats, it would change a zero's sign.
+    if (type == DType::kInt64) {  // Padding must add nothing. Not floats: it would change the sign of a zero.
       const auto padding = kernels.make_merger(shape);
       const std::int64_t* ids = integers(rows_, shape.rows);
       padding->add(ids, elements(cells(), type), rows_);
       const Rows padded = padding->finish_padded();
       merger->clear();
       merger->add(padded.ids, padded.values, padded.capacity);
-      note("the row merger's padding", merger->finish(), type);
+      record("the row merger's padding", merger->finish(), type);
     }
 
     const Rows rows = some_rows(type);
@@ -165,21 +165,21 @@ class Trial {
     for (const int owners : {4, 300}) {
       auto* counts = integers(static_cast<std::size_t>(owners), 9);
       kernels.count_by_owner(counts, rows, owners);
-      note("count_by_owner", counts, static_cast<std::size_t>(owners) * sizeof *counts);
+      record("count_by_owner", counts, static_cast<std::size_t>(owners) * sizeof *counts);
       kernels.group_by_owner(ids, values, rows, shape, owners);
-      note("group_by_owner", ids, rows_ * sizeof *ids);
-      note("group_by_owner", values, rows_ * shape.row_bytes());
+      record("group_by_owner", ids, rows_ * sizeof *ids);
+      record("group_by_owner", values, rows_ * shape.row_bytes());
     }
 
     void* dense = elements(cells() + rows_, type);
     auto* count = mirror_.zeros<std::int64_t>(1);
     kernels.to_dense(dense, rows, shape);
-    note("to_dense", dense, (cells() + rows_) * size_of(type));
+    record("to_dense", dense, (cells() + rows_) * size_of(type));
     kernels.from_dense(ids, values, count, dense, shape);
-    note("from_dense", {ids, values, count, rows_}, type);
+    record("from_dense", {ids, values, count, rows_}, type);
   }
 
-  // Ever longer pieces, the first of them empty, each with a rule of its own. Every third has no gradient.
+  // Cuts an update into ever longer pieces, the first empty, each with its own rule. Every third has no gradient.
   [[nodiscard]] std::vector<DenseUpdate> in_pieces(const UpdateTarget& whole, const float* gradient,
                                                    UpdateRule rule) const {
     std::vector<DenseUpdate> pieces;
@@ -203,15 +203,15 @@ class Trial {
         .averaged_until = integers(rows_, rule.averaging.updates)};
     float* floats = mirror_.upload(draw(cells()));
     kernels.update(target, floats, cells(), rule);
-    note("update", target);
+    record("update", target);
     kernels.update_average(target.average, target.weights, cells(), rule.averaging);
-    note("update_average", target.average, cells() * sizeof(float));
+    record("update_average", target.average, cells() * sizeof(float));
     kernels.update_all(in_pieces(target, floats, rule));
-    note("update_all", target);
+    record("update_all", target);
     kernels.update_rows(target, some_rows(DType::kFloat32), static_cast<std::int64_t>(width_), rule);
-    note("update_rows", target);
+    record("update_rows", target);
     kernels.read_row_averages(floats, target, table(DType::kFloat32), rule.averaging);
-    note("read_row_averages", floats, cells() * sizeof(float));
+    record("read_row_averages", floats, cells() * sizeof(float));
   }
 
   Device& device_;
@@ -219,14 +219,14 @@ class Trial {
   std::size_t rows_;
   std::size_t width_;
   Random random_{1};
-  std::vector<Outcome> outcomes_;
+  std::vector<KernelOutput> outputs_;
 };
 
 }  // namespace
 
 void check_against_cpu(Device& device, CheckSize size) {
-  const std::vector<Outcome> expected = Trial{*make_cpu_device(), size}.run();
-  const std::vector<Outcome> actual = Trial{device, size}.run();
+  const std::vector<KernelOutput> expected = KernelRun{*make_cpu_device(), size}.run();
+  const std::vector<KernelOutput> actual = KernelRun{device, size}.run();
   for (std::size_t i = 0; i < expected.size(); ++i) {
     if (actual[i].bytes == expected[i].bytes) continue;
     const auto at = std::ranges::mismatch(actual[i].bytes, expected[i].bytes).in1 - actual[i].bytes.begin();

@@ -1,5 +1,5 @@
 // What an update computes once rather than for each element. It uses only operations that IEEE 754 defines to the bit
-// (so no pow()), since all hosts and cards must arrive at the same numbers.
+// (so no pow()), since all hosts and GPUs must arrive at the same numbers.
 #pragma once
 
 #include <cstdint>
@@ -23,7 +23,7 @@ class AverageSchedule {
  public:
   explicit AverageSchedule(double decay);
 
-  // The share of the weights that the average takes in over updates `after` + 1 to `through`, if they stand still.
+  // The weight that the average gives to the parameters over updates `after` + 1 to `through`, if they do not change.
   [[nodiscard]] constexpr float share(std::int64_t after, std::int64_t through) const {
     if (through <= after) return 0;
     const std::int64_t bend = ramp_end_ < after ? after : ramp_end_ < through ? ramp_end_ : through;

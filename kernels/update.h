@@ -65,8 +65,8 @@ class UpdateKernels {
     }
   }
 
-  // Touches the given rows alone. A row's weights stood still since it was last touched, so its average first catches
-  // up with the updates between, in closed form.
+  // Updates only the given rows. A row's weights have not changed since its last update, so its average first catches
+  // up with the skipped updates, in closed form.
   virtual void update_rows(const UpdateTarget& target, const Rows& gradient, std::int64_t width,
                            const UpdateRule& rule) = 0;
   // Writes every row's average as of `averaging.updates`, and leaves the target as it is.

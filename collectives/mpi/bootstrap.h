@@ -11,8 +11,8 @@ namespace lockstep {
 // A bootstrap among all ranks that MPI started. Making one is a collective.
 class MpiBootstrap final : public Bootstrap {
  public:
-  explicit MpiBootstrap(MpiRuntime& runtime, Patience patience = {})
-      : communicator_(connect_mpi(runtime, patience)), values_(*communicator_) {}
+  explicit MpiBootstrap(MpiRuntime& runtime, Patience limits = {})
+      : communicator_(connect_mpi(runtime, limits)), values_(*communicator_) {}
 
   [[nodiscard]] int rank() const override { return communicator_->rank(); }
   [[nodiscard]] int size() const override { return communicator_->size(); }

@@ -1,7 +1,5 @@
 #include "collectives/mpi/connect.h"
 
-#include <thread>
-
 #include "collectives/transport/transfer_queue.h"
 #include "collectives/transport/transport_communicator.h"
 #include "collectives/waiting.h"
@@ -12,18 +10,10 @@ namespace {
 // Longer transfers go as several messages: MPI counts in ints, and shows progress only when a message ends.
 constexpr std::size_t kLongestMessage = 4 << 20;
 
-// MPI offers nothing to sleep on, and moves bytes only while it is called. Naps that grow with the wait free the core,
-// and delay the end of a wait by a small share of its length.
-void idle(Wait& wait, int rank, int awaited_rank) {
-  if (wait.spin()) return;
-  wait.check(rank, awaited_rank);
-  std::this_thread::sleep_for(std::min(wait.idle() / 8, Seconds{1e-3}));
-}
-
 class MpiTransport final : public Transport {
  public:
-  MpiTransport(MpiRuntime& runtime, Patience patience)
-      : runtime_(runtime), patience_(patience), sends_(runtime.size()), receives_(runtime.size()) {
+  MpiTransport(MpiRuntime& runtime, Patience limits)
+      : runtime_(runtime), limits_(limits), sends_(runtime.size()), receives_(runtime.size()) {
     // A communicator of its own keeps these messages apart from any others. It inherits MPI_ERRORS_RETURN.
     MpiHandle request = 0;
     const int neighbour = (rank() + 1) % size();
@@ -75,27 +65,29 @@ class MpiTransport final : public Transport {
   }
 
   void complete(MpiHandle& request, int peer) {
-    Wait wait{patience_, 3 * kBriefSpin};  // Longer than elsewhere, since nothing ends a nap early.
+    Wait wait{limits_, 3 * kBriefSpin};  // Spins longer than TCP, since no message can end a sleep early.
     while (true) {
       int done = 0;
       require(mpi_.test(&request, &done, mpi_.status_ignore), peer);
       if (done != 0) return;
+      if (wait.spin()) continue;
       try {
-        idle(wait, rank(), peer);
+        wait.check(rank(), peer);
       } catch (const GroupError&) {
         abandon();
         throw;
       }
+      wait.back_off();  // MPI has nothing to block on, and makes progress only while it is called.
     }
   }
 
   void require(int code, int peer) {
     if (code == 0) return;
     abandon();
-    throw lost_peer(rank(), peer, mpi_.describe(code));
+    throw PeerError{{PeerError::kLost, rank(), peer, mpi_.describe(code)}};
   }
 
-  // Withdraws the receives, whose memory the caller is about to free. MPI has no sure way to withdraw a send.
+  // Cancels the receives, whose memory the caller is about to free. MPI has no reliable way to cancel a send.
   void abandon() override {
     failed_ = true;
     runtime_.skip_finalize();
@@ -110,7 +102,7 @@ class MpiTransport final : public Transport {
 
   MpiRuntime& runtime_;
   const MpiLibrary& mpi_ = runtime_.library();
-  Patience patience_;
+  Patience limits_;
   std::unique_ptr<MpiHandle> world_ = std::make_unique<MpiHandle>();
   std::vector<Requests> sends_;
   std::vector<Requests> receives_;
@@ -119,8 +111,8 @@ class MpiTransport final : public Transport {
 
 }  // namespace
 
-std::unique_ptr<Communicator> connect_mpi(MpiRuntime& runtime, Patience patience) {
-  return make_communicator(std::make_unique<MpiTransport>(runtime, patience), patience);
+std::unique_ptr<Communicator> connect_mpi(MpiRuntime& runtime, Patience limits) {
+  return make_communicator(std::make_unique<MpiTransport>(runtime, limits), limits);
 }
 
 }  // namespace lockstep

@@ -7,7 +7,7 @@
 
 namespace lockstep {
 
-// Our own algorithms over MPI's point-to-point calls, among all ranks of the job. A collective.
-std::unique_ptr<Communicator> connect_mpi(MpiRuntime& runtime, Patience patience);
+// Runs our own algorithms over MPI's point-to-point calls, among all ranks of the job. A collective.
+std::unique_ptr<Communicator> connect_mpi(MpiRuntime& runtime, Patience limits);
 
 }  // namespace lockstep

@@ -19,8 +19,8 @@ namespace {
 
 enum class MpiAbi : std::uint8_t { kOpenMpi, kMpich };
 
-// Profilers replace MPI's calls, but not their PMPI twins, so this tells one library from another.
-constexpr const char* kMpiLandmark = "PMPI_Init_thread";
+// Profilers replace the MPI_ functions but not the PMPI_ ones, so this symbol identifies the real library.
+constexpr const char* kMpiProbeSymbol = "PMPI_Init_thread";
 
 std::string process_variable(const char* name) {
   const char* const value = std::getenv(name);
@@ -36,7 +36,7 @@ std::optional<MpiAbi> abi_of(void* library) {
 
 std::string path_of_mpi(void* library) {
   Dl_info found{};
-  return ::dladdr(::dlsym(library, kMpiLandmark), &found) != 0 ? found.dli_fname : "the MPI library";
+  return ::dladdr(::dlsym(library, kMpiProbeSymbol), &found) != 0 ? found.dli_fname : "the MPI library";
 }
 
 MpiLibrary bind_mpi(void* library, MpiAbi abi) {
@@ -86,12 +86,12 @@ MpiLibrary bind_mpi(void* library, MpiAbi abi) {
   bind(mpi.request_free, "MPI_Request_free");
   bind(mpi.allreduce, "MPI_Allreduce");
 
-  int (*get_version)(char* account, int* length) = nullptr;
+  int (*get_version)(char* version, int* length) = nullptr;
   bind(get_version, "MPI_Get_library_version");
-  std::array<char, 8192> account{};  // MPICH's MPI_MAX_LIBRARY_VERSION_STRING, the greater.
+  std::array<char, 8192> version{};  // MPI_MAX_LIBRARY_VERSION_STRING of MPICH, which is the larger.
   int length = 0;
-  get_version(account.data(), &length);  // Allowed while MPI is not running.
-  const std::string whole = account.data();
+  get_version(version.data(), &length);  // Allowed while MPI is not running.
+  const std::string whole = version.data();
   std::istringstream words{whole.substr(0, whole.find_first_of(",\n"))};
   for (std::string word; words >> word;) mpi.version += (mpi.version.empty() ? "" : " ") + word;
   return mpi;
@@ -104,19 +104,19 @@ MpiLibrary load_mpi_file(const std::string& file, const std::string& origin) {
     throw NoMpiError{text(origin, ", which does not load on ", host_name(), ": ", ::dlerror(), '.')};
   const std::optional<MpiAbi> abi = abi_of(library);
   if (!abi) throw NoMpiError{text(origin, ", which has neither Open MPI's ABI nor MPICH's.")};
-  void* const linked = ::dlsym(RTLD_DEFAULT, kMpiLandmark);
-  if (linked == nullptr || linked == ::dlsym(library, kMpiLandmark)) {
+  void* const linked = ::dlsym(RTLD_DEFAULT, kMpiProbeSymbol);
+  if (linked == nullptr || linked == ::dlsym(library, kMpiProbeSymbol)) {
     ::dlopen(file.c_str(), RTLD_LAZY | RTLD_GLOBAL);  // Open MPI's plug-ins may expect its symbols there.
-    return bind_mpi(RTLD_DEFAULT, *abi);              // Where a profiler's wrappers come first.
+    return bind_mpi(RTLD_DEFAULT, *abi);              // A global lookup finds a profiler's wrappers first.
   }
-  if (abi_of(RTLD_DEFAULT) == abi) {  // The loader would bind the insides of one to those of the other.
+  if (abi_of(RTLD_DEFAULT) == abi) {  // The loader would mix the internal symbols of the two.
     throw NoMpiError{text(origin, ", but this program already holds ", path_of_mpi(RTLD_DEFAULT),
                           ", which only LD_PRELOAD can replace.")};
   }
   return bind_mpi(library, *abi);
 }
 
-// The innermost launcher counts, and an mpirun may run inside Slurm's step.
+// Finds the innermost launcher's ABI. mpirun is tested first, since it may run inside a Slurm step.
 std::optional<MpiAbi> abi_of_launcher() {
   if (std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr) return MpiAbi::kOpenMpi;
   if (std::getenv("MPI_LOCALRANKID") != nullptr) return MpiAbi::kMpich;
@@ -125,14 +125,14 @@ std::optional<MpiAbi> abi_of_launcher() {
   return std::nullopt;
 }
 
-// Hydra's ranks inherit a socket to it, without which MPI_Init aborts. Python's subprocess, for one, closes it.
+// Ranks inherit a socket to MPICH's launcher Hydra, and MPI_Init aborts without it. Python's subprocess closes it.
 bool cut_off_from_hydra() {
   const std::string descriptor = process_variable("PMI_FD");
   std::error_code closed;
   return !descriptor.empty() && !std::filesystem::is_socket("/proc/self/fd/" + descriptor, closed);
 }
 
-// mpirun, or its daemon on another host. Empty if neither is above this process.
+// Returns the path of mpirun, or of its daemon on another host. Empty if neither is an ancestor of this process.
 std::filesystem::path launcher_above() {
   constexpr std::array kNames{"mpirun", "mpiexec", "orterun", "orted", "prte", "hydra_pmi_proxy", "pmi_proxy"};
   for (const pid_t process : ancestors()) {
@@ -155,13 +155,13 @@ std::filesystem::path launcher_on_path() {
 
 std::vector<std::filesystem::path> library_folders_of(const std::filesystem::path& launcher) {
   std::vector<std::filesystem::path> folders;
-  // Open MPI 5's mpirun says where it is, as it hands over to PRRTE, which may be installed elsewhere.
+  // Open MPI 5's mpirun exports its library folder before it execs PRRTE, which may be installed elsewhere.
   if (const std::string own = process_variable("OMPI_LIBDIR_LOC"); !own.empty()) folders.emplace_back(own);
   if (launcher.empty()) return folders;
   utsname system{};
   ::uname(&system);
-  const std::string debians = text("lib/", system.machine, "-linux-gnu");
-  for (const char* folder : {"lib", "lib64", debians.c_str(), "lib/release"}) {  // The last is Intel MPI's.
+  const std::string multiarch = text("lib/", system.machine, "-linux-gnu");
+  for (const char* folder : {"lib", "lib64", multiarch.c_str(), "lib/release"}) {  // The last is Intel MPI's.
     folders.push_back(launcher.parent_path().parent_path() / folder);
   }
   return folders;
@@ -214,7 +214,7 @@ MpiLibrary load_mpi() {
     if (::dlopen(name.c_str(), RTLD_LAZY | RTLD_LOCAL) != nullptr) {
       return load_mpi_file(name, "the loader finds " + name);
     }
-    // One that is merely absent is named first. Otherwise it is there, and something that it needs is not.
+    // If the error starts with the library's name, it is merely absent. Otherwise one of its dependencies is missing.
     if (const std::string why = ::dlerror(); !why.starts_with(name)) failures += text(" (", name, ": ", why, ')');
   }
   throw NoMpiError{text(host_name(), " has no ", joined(names, " or "),

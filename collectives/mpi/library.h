@@ -16,8 +16,7 @@ inline constexpr const char* kLibmpiVariable = "LOCKSTEP_LIBMPI";  // A library'
 using MpiHandle = std::uintptr_t;
 static_assert(std::endian::native == std::endian::little);
 
-// The library is never unloaded, since it leaves threads and exit handlers behind. Each call returns 0 or an error
-// code.
+// The library is never unloaded, since it leaves threads and exit handlers behind. Calls return 0 or an error code.
 struct MpiLibrary {
   std::string path;
   std::string version;  // "Open MPI v5.0.8"
@@ -61,7 +60,7 @@ class NoMpiError : public InputError {
 
 // Loads the first of: the library that LOCKSTEP_LIBMPI names; the one that the program has linked; the launcher's own;
 // one on the loader's path. All but the first must have the launcher's ABI. Throws NoMpiError, or a plain InputError if
-// the named one is of no use.
+// the named library is unusable.
 MpiLibrary load_mpi();
 
 }  // namespace lockstep

@@ -4,9 +4,9 @@
 
 namespace lockstep {
 
-// MPI's lifetime in this process, which can have only one. It outlives all that uses MPI, and the thread that made it
-// destroys it. Other threads may call MPI in between, one at a time. If the program has started MPI itself, it also
-// ends it, afterwards.
+// Initializes and finalizes MPI, which a process can do only once. It must outlive all users of MPI, and be destroyed
+// by the thread that made it. Other threads may call MPI in between, one at a time. A program that has initialized MPI
+// itself must also finalize it, afterwards.
 class MpiRuntime {
  public:
   // Both throw InputError: if there is no MPI, or if it cannot be called from more than one thread.
@@ -20,8 +20,8 @@ class MpiRuntime {
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int size() const { return size_; }
 
-  // MPI_Finalize waits for every rank with no deadline, so call this when a peer may never get there. A GroupError from
-  // anything that uses this runtime has called it already.
+  // MPI_Finalize waits for every rank with no deadline, so call this when a peer may never get there. A communicator on
+  // this runtime calls it before it throws GroupError.
   void skip_finalize() { finalize_ = false; }
 
  private:

@@ -28,15 +28,15 @@ constexpr std::array kNcclOperations{ncclSum, ncclAvg, ncclProd, ncclMin, ncclMa
 
 class NcclCommunicator final : public Communicator, NativeCollectives {
  public:
-  NcclCommunicator(Bootstrap& bootstrap, std::unique_ptr<Device> device, Patience patience,
+  NcclCommunicator(Bootstrap& bootstrap, std::unique_ptr<Device> device, Patience limits,
                    NcclHandle::BeforeAbort before_abort)
       : rank_(bootstrap.rank()),
         size_(bootstrap.size()),
         device_(std::move(device)),
-        nccl_(bootstrap, device_, patience, std::move(before_abort)) {}
+        nccl_(bootstrap, device_, limits, std::move(before_abort)) {}
 
   ~NcclCommunicator() override {
-    // While an exception passes, the peers may be anywhere.
+    // An orderly close needs the peers, which may be anywhere if an exception is propagating.
     if (std::uncaught_exceptions() == 0) nccl_.close([&] { return device_->idle(); });
   }
 
@@ -45,7 +45,7 @@ class NcclCommunicator final : public Communicator, NativeCollectives {
   [[nodiscard]] Device& device() override { return *device_; }
   [[nodiscard]] std::string transport() const override { return "nccl"; }
   [[nodiscard]] std::string algorithm(std::size_t /*bytes*/) const override { return "nccl"; }
-  // NCCL does not tell, so collectives count as what a ring sends.
+  // NCCL does not report its traffic, so collectives are counted as what a ring would send.
   [[nodiscard]] std::uint64_t bytes_sent() const override { return bytes_sent_; }
   [[nodiscard]] NativeCollectives* native() override { return this; }
 
@@ -70,7 +70,7 @@ class NcclCommunicator final : public Communicator, NativeCollectives {
     nccl_.issue("exchange", [&](ncclComm_t comm) {
       if (const ncclResult_t opened = ncclGroupStart(); opened != ncclSuccess) return opened;
       const ncclResult_t posted = post(comm, sends, receives);
-      const ncclResult_t closed = ncclGroupEnd();  // Even after a failure, or this thread would stay in the group.
+      const ncclResult_t closed = ncclGroupEnd();  // Even after a failure, or this thread's NCCL group stays open.
       return posted == ncclSuccess ? closed : posted;
     });
   }
@@ -79,8 +79,8 @@ class NcclCommunicator final : public Communicator, NativeCollectives {
     nccl_.wait_until("transfer", [&] { return device_->idle(); });
   }
 
-  // An aborted kernel stops waiting for its input, but still passes on what its buffer held. The seals are spread out,
-  // so that no partial sum of an earlier one passes for a later one's.
+  // An aborted kernel stops waiting for its input, but still forwards what its buffer held. The seals are
+  // pseudo-random, so that a partial sum of an earlier seal is not mistaken for the full sum of a later one.
   [[nodiscard]] std::int64_t next_seal() override { return (seal_ = (seal_ * 48'271) % 2'147'483'647); }
 
  private:
@@ -141,14 +141,10 @@ class NcclCommunicator final : public Communicator, NativeCollectives {
 
 }  // namespace
 
-std::unique_ptr<Communicator> connect_nccl(Bootstrap& bootstrap, std::unique_ptr<Device> device, Patience patience) {
-  return connect_nccl(bootstrap, std::move(device), patience, [](const std::string& /*why*/) {});
-}
-
-std::unique_ptr<Communicator> connect_nccl(Bootstrap& bootstrap, std::unique_ptr<Device> device, Patience patience,
+std::unique_ptr<Communicator> connect_nccl(Bootstrap& bootstrap, std::unique_ptr<Device> device, Patience limits,
                                            std::function<void(const std::string&)> before_abort) {
   device->use_on_this_thread();
-  return std::make_unique<NcclCommunicator>(bootstrap, std::move(device), patience, std::move(before_abort));
+  return std::make_unique<NcclCommunicator>(bootstrap, std::move(device), limits, std::move(before_abort));
 }
 
 }  // namespace lockstep

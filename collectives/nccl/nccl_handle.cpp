@@ -14,7 +14,7 @@ using namespace std::chrono_literals;
 
 constexpr std::string_view kAdvice = "Set NCCL_DEBUG=WARN for NCCL's own account.";
 
-// Rank 0 tells the others of its failure too, so that they do not wait for it.
+// If rank 0 cannot make the id, it broadcasts the error instead, so that the others do not wait for it.
 ncclUniqueId share_new_id(Bootstrap& bootstrap) {
   ncclUniqueId id{};
   std::string message;
@@ -32,22 +32,21 @@ ncclUniqueId share_new_id(Bootstrap& bootstrap) {
   return id;
 }
 
-// A thread that has selected no card makes its CUDA calls on card 0, and takes memory there for a context.
-bool select_card(Device& device) noexcept {
+// A thread that has selected no GPU makes its CUDA calls on GPU 0, and takes memory there for a context.
+bool select_gpu(Device& device) noexcept {
   try {
     device.use_on_this_thread();
     return true;
   } catch (const std::exception&) {
-    return false;  // The card has failed, which its owner will hear. NCCL must be watched and ended all the same.
+    return false;  // The GPU has failed, which its owner will notice. NCCL must still be watched and ended.
   }
 }
 
 }  // namespace
 
-NcclHandle::NcclHandle(Bootstrap& bootstrap, std::shared_ptr<Device> device, Patience patience,
-                       BeforeAbort before_abort)
+NcclHandle::NcclHandle(Bootstrap& bootstrap, std::shared_ptr<Device> device, Patience limits, BeforeAbort before_abort)
     : device_(std::move(device)),
-      patience_(patience),
+      limits_(limits),
       before_abort_(std::move(before_abort)),
       who_(text("rank ", bootstrap.rank(), " of ", bootstrap.size())) {
   const ncclUniqueId id = share_new_id(bootstrap);
@@ -55,7 +54,7 @@ NcclHandle::NcclHandle(Bootstrap& bootstrap, std::shared_ptr<Device> device, Pat
   config.blocking = 0;
   accept(ncclCommInitRankConfig(&comm_, bootstrap.size(), id, bootstrap.rank(), &config));
   wait_until("start", [] { return true; });
-  watcher_ = std::jthread{[this](const std::stop_token& stop) { watch(stop); }};
+  watchdog_ = std::jthread{[this](const std::stop_token& stop) { watch(stop); }};
 }
 
 NcclHandle::~NcclHandle() {
@@ -74,16 +73,16 @@ void NcclHandle::issue(std::string_view what, const std::function<ncclResult_t(n
 }
 
 void NcclHandle::wait_until(std::string_view what, const std::function<bool()>& finished) {
-  const Deadline deadline = Deadline::after(patience_.timeout);
+  const Deadline deadline = Deadline::after(limits_.timeout);
   const Deadline stop_spinning = Deadline::after(2ms);
   while (true) {
-    // Asked first: an abort also empties the stream, and that must not pass for success.
+    // Test this before the error state: an abort also empties the stream, and must not look like success.
     const bool done = finished();
     {
       const std::scoped_lock lock{mutex_};
       if (ready() && done) return;
       if (deadline.passed()) {
-        abort(text(who_, ": NCCL ", what, " did not finish in ", patience_.timeout.count(),
+        abort(text(who_, ": NCCL ", what, " did not finish in ", limits_.timeout.count(),
                    " s. Another rank is missing or stuck, or a link between cards is broken: read the others' logs. ",
                    kAdvice));
       }
@@ -98,8 +97,8 @@ void NcclHandle::wait_until(std::string_view what, const std::function<bool()>& 
 }
 
 void NcclHandle::close(const std::function<bool()>& drained) noexcept {
-  watcher_ = {};
-  patience_.timeout = std::min<Seconds>(patience_.timeout, 10s);
+  watchdog_ = {};
+  limits_.timeout = std::min<Seconds>(limits_.timeout, 10s);
   try {
     wait_until("shutdown", drained);
     issue("shutdown", ncclCommFinalize);
@@ -110,7 +109,7 @@ void NcclHandle::close(const std::function<bool()>& drained) noexcept {
 }
 
 void NcclHandle::watch(const std::stop_token& stop) {
-  select_card(*device_);
+  select_gpu(*device_);
   std::condition_variable_any pause;
   std::unique_lock lock{mutex_};
   while (!pause.wait_for(lock, stop, 20ms, [&] { return stop.stop_requested() || !failure_.empty(); })) ready();
@@ -118,11 +117,7 @@ void NcclHandle::watch(const std::stop_token& stop) {
 
 // Whether NCCL would take another call now.
 bool NcclHandle::ready() {
-  try {
-    if (patience_.abort != nullptr) patience_.abort->throw_if_raised();
-  } catch (const GroupError& error) {
-    abort(error.what());
-  }
+  if (limits_.abort != nullptr && limits_.abort->raised()) abort(limits_.abort->reason());
   if (!failure_.empty()) return false;
   ncclResult_t state = ncclSuccess;
   return accept(ncclCommGetAsyncError(comm_, &state)) && accept(state);
@@ -140,21 +135,21 @@ bool NcclHandle::accept(ncclResult_t result) {
 void NcclHandle::abort(std::string why) {
   if (failure_.empty()) failure_ = why.empty() ? "the group was aborted" : std::move(why);
   if (comm_ == nullptr) return;
-  before_abort_(failure_);
+  if (before_abort_) before_abort_(failure_);
   release(ncclCommAbort);
 }
 
-// Both ways of ending join threads and free memory, which can wait for a peer or for the card, in non-blocking mode
-// too. Neither can be interrupted, so one that takes too long is left behind.
+// ncclCommDestroy and ncclCommAbort join threads and free memory, which can block on a peer or on the GPU even in
+// non-blocking mode. Neither can be interrupted, so they run on a thread that is detached if it takes too long.
 void NcclHandle::release(ncclResult_t (*how)(ncclComm_t)) {
   std::promise<void> ended;
   const std::future<void> end = ended.get_future();
   std::thread ending{[how, comm = std::exchange(comm_, nullptr), device = device_, ended = std::move(ended)]() mutable {
-    select_card(*std::exchange(device, nullptr));
+    select_gpu(*std::exchange(device, nullptr));
     how(comm);
     ended.set_value();
   }};
-  if (end.wait_for(std::clamp<Seconds>(patience_.timeout, 3s, 10s)) == std::future_status::ready) {
+  if (end.wait_for(std::clamp<Seconds>(limits_.timeout, 3s, 10s)) == std::future_status::ready) {
     ending.join();
   } else {
     ending.detach();

@@ -6,7 +6,7 @@ namespace lockstep::shm {
 namespace {
 
 template <class Bytes>
-void use_up(std::optional<Bytes>& rest, std::size_t bytes) {
+void consume(std::optional<Bytes>& rest, std::size_t bytes) {
   rest = bytes < rest->size() ? std::optional{rest->subspan(bytes)} : std::nullopt;
 }
 
@@ -15,13 +15,13 @@ void use_up(std::optional<Bytes>& rest, std::size_t bytes) {
 void Mailbox::exchange(std::span<const Send> sends, std::span<const Receive> receives) {
   sends_ = sends;
   receives_ = receives;
-  for (int place = 0; place < context_.size(); ++place) {
-    peers_[place] = {};
-    load_next(place);
+  for (int other = 0; other < context_.size(); ++other) {
+    peers_[other] = {};
+    load_next(other);
   }
-  if (!context_.is_confirmed()) {  // The first pieces are on their way while the calls are compared.
+  if (!context_.is_confirmed()) {  // Post the first chunks now, to overlap with the comparison of signatures.
     for (int distance = 1; distance < context_.size(); ++distance)
-      post((context_.place() + distance) % context_.size());
+      post((context_.local_rank() + distance) % context_.size());
     context_.confirm();
   }
   for (int peer = unfinished_peer(); peer >= 0; peer = unfinished_peer()) {
@@ -33,109 +33,110 @@ void Mailbox::exchange(std::span<const Send> sends, std::span<const Receive> rec
 bool Mailbox::advance() {
   bool moved = false;
   for (int distance = 1; distance < context_.size(); ++distance) {
-    moved |= post((context_.place() + distance) % context_.size());
-    moved |= take((context_.place() + context_.size() - distance) % context_.size());
+    moved |= post((context_.local_rank() + distance) % context_.size());
+    moved |= take((context_.local_rank() + context_.size() - distance) % context_.size());
   }
   return moved;
 }
 
 bool Mailbox::post(int to) {
-  if (!peers_[to].outgoing || lane_is_full(to)) return false;
+  if (!peers_[to].outgoing || queue_is_full(to)) return false;
   const std::span<const std::byte> rest = *peers_[to].outgoing;
-  Desk& desk = context_.desk(context_.place());
+  RankRegion& region = context_.region(context_.local_rank());
 
-  if (const auto [buffer, offset] = locate(buffers_, context_.place(), rest); buffer != nullptr) {
-    leave_note(to, {.buffer = buffer->id, .offset = offset, .bytes = rest.size(), .rest = rest.size()});
-    peers_[to].lent_until = desk.lane_to(to).posted.load(std::memory_order_relaxed);
+  if (const auto [buffer, offset] = locate(buffers_, context_.local_rank(), rest); buffer != nullptr) {
+    enqueue(to, {.buffer = buffer->id, .offset = offset, .bytes = rest.size(), .rest = rest.size()});
+    peers_[to].borrowed_until = region.queue_to(to).posted.load(std::memory_order_relaxed);
     return true;
   }
 
-  // Peers that are due the same bytes keep pace with the slowest, so that they go on sharing slots.
-  const auto shares = [&](int place) {
-    const auto& due = peers_[place].outgoing;
+  // Peers that get the same bytes keep pace with the slowest of them, so that they go on sharing slots.
+  const auto shares = [&](int other) {
+    const auto& due = peers_[other].outgoing;
     return due && due->data() == rest.data() && due->size() == rest.size();
   };
   std::uint32_t readers = 0;
-  for (int place = 0; place < context_.size(); ++place) {
-    if (!shares(place)) continue;
-    if (lane_is_full(place)) return false;
+  for (int other = 0; other < context_.size(); ++other) {
+    if (!shares(other)) continue;
+    if (queue_is_full(other)) return false;
     ++readers;
   }
-  const auto slot = std::ranges::find_if(desk.readers, [](const Desk::Readers& left) { return left.count == 0; });
-  if (slot == desk.readers.end()) return false;
+  const auto slot =
+      std::ranges::find_if(region.readers, [](const RankRegion::Readers& left) { return left.count == 0; });
+  if (slot == region.readers.end()) return false;
 
-  const Note note{.buffer = 0,
-                  .offset = (slot - desk.readers.begin()) * Desk::kSlotBytes,
-                  .bytes = std::min(rest.size(), Desk::kSlotBytes),
-                  .rest = rest.size()};
-  std::copy_n(rest.data(), note.bytes, &desk.outbox[note.offset]);
+  const Chunk chunk{.buffer = 0,
+                    .offset = (slot - region.readers.begin()) * RankRegion::kSlotBytes,
+                    .bytes = std::min(rest.size(), RankRegion::kSlotBytes),
+                    .rest = rest.size()};
+  std::copy_n(rest.data(), chunk.bytes, &region.outbox[chunk.offset]);
   slot->count.store(readers, std::memory_order_relaxed);
-  for (int place = 0; place < context_.size(); ++place) {
-    if (shares(place)) leave_note(place, note);
+  for (int other = 0; other < context_.size(); ++other) {
+    if (shares(other)) enqueue(other, chunk);
   }
   return true;
 }
 
-void Mailbox::leave_note(int to, Note note) {
-  Lane& lane = context_.desk(context_.place()).lane_to(to);
-  const std::uint64_t posted = lane.posted.load(std::memory_order_relaxed);
-  lane.notes[posted % Lane::kNotes] = note;
-  lane.posted.store(posted + 1);
+void Mailbox::enqueue(int to, Chunk chunk) {
+  ChunkQueue& queue = context_.region(context_.local_rank()).queue_to(to);
+  const std::uint64_t posted = queue.posted.load(std::memory_order_relaxed);
+  queue.chunks[posted % ChunkQueue::kCapacity] = chunk;
+  queue.posted.store(posted + 1);
   context_.wake(to);
-  use_up(peers_[to].outgoing, note.bytes);
+  consume(peers_[to].outgoing, chunk.bytes);
   load_next(to);
 }
 
 bool Mailbox::take(int from) {
   std::optional<std::span<std::byte>>& rest = peers_[from].incoming;
   if (!rest) return false;
-  Desk& desk = context_.desk(from);
-  Lane& lane = desk.lane_to(context_.place());
-  const std::uint64_t taken = lane.taken.load(std::memory_order_relaxed);
-  if (lane.posted.load() == taken) return false;
+  RankRegion& region = context_.region(from);
+  ChunkQueue& queue = region.queue_to(context_.local_rank());
+  const std::uint64_t taken = queue.taken.load(std::memory_order_relaxed);
+  if (queue.posted.load() == taken) return false;
 
-  const Note note = lane.notes[taken % Lane::kNotes];
-  if (note.rest != rest->size()) {
-    throw lengths_differ(context_.rank_at(from), note.rest, context_.rank_at(context_.place()), rest->size());
+  const Chunk chunk = queue.chunks[taken % ChunkQueue::kCapacity];
+  if (chunk.rest != rest->size()) {
+    throw lengths_differ(context_.global_rank(from), chunk.rest, context_.global_rank(), rest->size());
   }
-  std::copy_n(source_of(note, from), note.bytes, rest->data());
-  if (note.buffer == 0) desk.readers[note.offset / Desk::kSlotBytes].count.fetch_sub(1);
-  lane.taken.store(taken + 1);
+  std::copy_n(source_of(chunk, from), chunk.bytes, rest->data());
+  if (chunk.buffer == 0) region.readers[chunk.offset / RankRegion::kSlotBytes].count.fetch_sub(1);
+  queue.taken.store(taken + 1);
   context_.wake(from);
-  use_up(rest, note.bytes);
+  consume(rest, chunk.bytes);
   load_next(from);
   return true;
 }
 
-void Mailbox::load_next(int place) {
-  Peer& peer = peers_[place];
+void Mailbox::load_next(int other) {
+  Peer& peer = peers_[other];
   for (; !peer.outgoing && peer.next_send < sends_.size(); ++peer.next_send) {
-    if (sends_[peer.next_send].to == place) peer.outgoing = sends_[peer.next_send].bytes;
+    if (sends_[peer.next_send].to == other) peer.outgoing = sends_[peer.next_send].bytes;
   }
   for (; !peer.incoming && peer.next_receive < receives_.size(); ++peer.next_receive) {
-    if (receives_[peer.next_receive].from == place) peer.incoming = receives_[peer.next_receive].bytes;
+    if (receives_[peer.next_receive].from == other) peer.incoming = receives_[peer.next_receive].bytes;
   }
 }
 
 int Mailbox::unfinished_peer() const {
-  Desk& desk = context_.desk(context_.place());
-  int held_up = -1;  // A peer that waits for a free slot is to blame only if no other is.
-  for (int place = 0; place < context_.size(); ++place) {
-    const Peer& peer = peers_[place];
-    if (peer.incoming || (peer.lent_until != 0 && desk.lane_to(place).taken < peer.lent_until)) return place;
-    if (peer.outgoing && (held_up < 0 || lane_is_full(place))) held_up = place;
+  RankRegion& region = context_.region(context_.local_rank());
+  int blocked = -1;  // A peer whose send only lacks a free slot is returned last, as it is not the cause.
+  for (int other = 0; other < context_.size(); ++other) {
+    const Peer& peer = peers_[other];
+    if (peer.incoming || (peer.borrowed_until != 0 && region.queue_to(other).taken < peer.borrowed_until)) return other;
+    if (peer.outgoing && (blocked < 0 || queue_is_full(other))) blocked = other;
   }
-  return held_up;
+  return blocked;
 }
 
-bool Mailbox::lane_is_full(int to) const {
-  const Lane& lane = context_.desk(context_.place()).lane_to(to);
-  return lane.posted.load(std::memory_order_relaxed) - lane.taken.load() == Lane::kNotes;
+bool Mailbox::queue_is_full(int to) const {
+  const ChunkQueue& queue = context_.region(context_.local_rank()).queue_to(to);
+  return queue.posted.load(std::memory_order_relaxed) - queue.taken.load() == ChunkQueue::kCapacity;
 }
 
-const std::byte* Mailbox::source_of(const Note& note, int from) const {
-  if (note.buffer == 0) return &context_.desk(from).outbox[note.offset];
-  return std::ranges::find(buffers_, note.buffer, &SharedBuffer::id)->copies[from].data() + note.offset;
+const std::byte* Mailbox::source_of(const Chunk& chunk, int from) const {
+  if (chunk.buffer == 0) return &context_.region(from).outbox[chunk.offset];
+  return std::ranges::find(buffers_, chunk.buffer, &SharedBuffer::id)->copies[from].data() + chunk.offset;
 }
 
 }  // namespace lockstep::shm

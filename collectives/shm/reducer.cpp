@@ -7,7 +7,7 @@
 
 namespace lockstep::shm {
 
-bool Reducer::is_small(std::size_t bytes) const { return bytes * (context_.size() - 1) <= Desk::kSmallBytes; }
+bool Reducer::is_small(std::size_t bytes) const { return bytes * (context_.size() - 1) <= RankRegion::kSmallBytes; }
 
 std::string Reducer::algorithm(std::size_t bytes) const { return is_small(bytes) ? "one-shot" : "direct"; }
 
@@ -18,7 +18,7 @@ std::size_t Reducer::all_reduce(Elements elements) {
     one_shot(elements, signature);
     return bytes * (context_.size() - 1);
   }
-  if (const SharedRange where = locate(buffers_, context_.place(), elements.bytes()); where.buffer != nullptr) {
+  if (const SharedRange where = locate(buffers_, context_.local_rank(), elements.bytes()); where.buffer != nullptr) {
     in_place(elements, where, derive_seed(signature, where.buffer->id, where.offset));
   } else {
     staged(elements, signature);
@@ -26,38 +26,38 @@ std::size_t Reducer::all_reduce(Elements elements) {
   return 2 * bytes * (context_.size() - 1) / context_.size();
 }
 
-// Every rank shows all its values and makes the whole sum itself, which takes a single barrier.
+// Every rank publishes all its values and computes the whole sum itself, which takes a single barrier.
 void Reducer::one_shot(Elements elements, std::uint64_t signature) {
   const std::size_t turn = context_.next_barrier_parity();
-  for (int place = 0; place < context_.size(); ++place) operands_[place] = context_.desk(place).small[turn].data();
-  std::memcpy(operands_[context_.place()], elements.data, elements.bytes().size());
-  operands_[context_.place()] = elements.data;
+  for (int peer = 0; peer < context_.size(); ++peer) operands_[peer] = context_.region(peer).small[turn].data();
+  std::memcpy(operands_[context_.local_rank()], elements.data, elements.bytes().size());
+  operands_[context_.local_rank()] = elements.data;
   context_.barrier(signature);
   cpu_sum(std::array<void*, 1>{elements.data}, operands_, elements.count, elements.type);
 }
 
 // Each rank owns a part, which it reads from all copies and writes back to all, in one pass.
 void Reducer::in_place(Elements elements, SharedRange where, std::uint64_t signature) {
-  const Extent mine = elements.all().part(context_.place(), context_.size());
-  for (int place = 0; place < context_.size(); ++place) {
-    operands_[place] = where.buffer->copies[place].data() + where.offset + mine.first * size_of(elements.type);
+  const Extent mine = elements.all().part(context_.local_rank(), context_.size());
+  for (int peer = 0; peer < context_.size(); ++peer) {
+    operands_[peer] = where.buffer->copies[peer].data() + where.offset + mine.first * size_of(elements.type);
   }
   context_.barrier(signature);
   cpu_sum(operands_, operands_, mine.count, elements.type);
-  context_.rejoin(signature);
+  context_.next_barrier(signature);
 }
 
-// The same, a block at a time, through the desks: a rank stages the parts that it does not own, their owners replace
-// them with sums, and it copies those back. Three blocks are under way at once, so a round needs only one barrier.
+// Like in_place(), for private memory, a block at a time: a rank stages the parts that it does not own, their owners
+// replace them with sums, and it copies those back. Three blocks are in flight at once, so a round needs one barrier.
 void Reducer::staged(Elements elements, std::uint64_t signature) {
-  const int me = context_.place();
-  const std::size_t block_count = Desk::kStageBytes / size_of(elements.type);
+  const int me = context_.local_rank();
+  const std::size_t block_count = RankRegion::kStageBytes / size_of(elements.type);
   const std::size_t blocks = (elements.count + block_count - 1) / block_count;
   const auto block_at = [&](std::size_t index) {
     return elements[elements.all().window(index * block_count, block_count)];
   };
-  const auto stage_of = [&](int place, std::size_t index) {
-    auto& stages = context_.desk(place).stages;
+  const auto stage_of = [&](int peer, std::size_t index) {
+    auto& stages = context_.region(peer).stages;
     return Elements{stages[index % stages.size()].data(), block_at(index).count, elements.type};
   };
   const auto copy_others_parts = [&](Elements to, Elements from) {
@@ -74,11 +74,11 @@ void Reducer::staged(Elements elements, std::uint64_t signature) {
     if (round >= 1 && round <= blocks) {
       const Elements block = block_at(round - 1);
       const Extent mine = block.all().part(me, context_.size());
-      for (int place = 0; place < context_.size(); ++place) {
-        operands_[place] = (place == me ? block : stage_of(place, round - 1))[mine].data;
+      for (int peer = 0; peer < context_.size(); ++peer) {
+        operands_[peer] = (peer == me ? block : stage_of(peer, round - 1))[mine].data;
       }
       cpu_sum(operands_, operands_, mine.count, elements.type);
-      context_.rejoin(signature);
+      context_.next_barrier(signature);
     }
   }
 }

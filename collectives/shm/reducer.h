@@ -8,10 +8,11 @@
 
 namespace lockstep::shm {
 
-// The all-reduces of a host's ranks. Each adds in the order of places, so all three give the same bits.
+// The all-reduce algorithms within a host. All three add in the order of local ranks, so they give the same bits.
 class Reducer {
  public:
-  Reducer(ShmContext& room, const SharedBuffers& buffers) : context_(room), buffers_(buffers), operands_(room.size()) {}
+  Reducer(ShmContext& context, const SharedBuffers& buffers)
+      : context_(context), buffers_(buffers), operands_(context.size()) {}
 
   [[nodiscard]] std::string algorithm(std::size_t bytes) const;
 
@@ -26,7 +27,7 @@ class Reducer {
 
   ShmContext& context_;
   const SharedBuffers& buffers_;
-  std::vector<void*> operands_;  // By place.
+  std::vector<void*> operands_;  // By local rank.
 };
 
 }  // namespace lockstep::shm

@@ -22,8 +22,8 @@ std::int64_t inode_of(const FileDescriptor& file) {
   return static_cast<std::int64_t>(status.st_ino);
 }
 
-// The owner holds this lock, and the kernel drops it with the owner's descriptor and mapping.
-struct flock presence() { return {.l_type = F_WRLCK, .l_whence = SEEK_SET}; }
+// The owner holds this lock. The kernel drops it with the owner's descriptor and mapping, which peers can detect.
+struct flock owner_lock() { return {.l_type = F_WRLCK, .l_whence = SEEK_SET}; }
 
 }  // namespace
 
@@ -35,15 +35,15 @@ Segment::Segment(FileDescriptor file, std::size_t bytes) : file_(std::move(file)
 
 Segment Segment::create(std::size_t bytes) {
   const std::string what = text("cannot make ", byte_size(bytes), " of shared memory");
-  // Passing this limit would raise SIGXFSZ.
+  // Exceeding the file size limit would raise SIGXFSZ.
   if (rlimit limit{}; ::getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < bytes) {
     fail(EFBIG, text(what, " while `ulimit -f` allows ", byte_size(limit.rlim_cur)));
   }
-  // The kernel would try, page by page, until it had to kill something.
+  // fallocate() would not refuse: it would take pages until the kernel had to kill a process.
   const auto memory = static_cast<std::size_t>(::sysconf(_SC_PHYS_PAGES)) * ::sysconf(_SC_PAGESIZE);
   if (bytes > memory) fail(ENOMEM, text(what, " on a host with ", byte_size(memory)));
   FileDescriptor file{::memfd_create("lockstep", MFD_CLOEXEC)};
-  struct flock lock = presence();
+  struct flock lock = owner_lock();
   if (!file || ::fchmod(file.get(), S_IRUSR | S_IWUSR) != 0 || ::fcntl(file.get(), F_OFD_SETLK, &lock) != 0) {
     fail(errno, what);
   }
@@ -67,7 +67,7 @@ Segment Segment::open(SegmentAddress address, std::size_t bytes) {
 SegmentAddress Segment::address() const { return {::getpid(), file_.get(), inode_of(file_)}; }
 
 bool Segment::owner_is_gone() const {
-  struct flock lock = presence();
+  struct flock lock = owner_lock();
   return ::fcntl(file_.get(), F_OFD_GETLK, &lock) == 0 && lock.l_type == F_UNLCK;
 }
 

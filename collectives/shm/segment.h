@@ -22,8 +22,8 @@ class Segment {
  public:
   Segment() = default;
 
-  // Zeroed, and with every page reserved, so that a shortage is an error here and never a bus error later. Both throw
-  // std::system_error.
+  // create() zeroes and reserves every page, so that a shortage is an error here and never a bus error later. Both
+  // throw std::system_error.
   static Segment create(std::size_t bytes);
   static Segment open(SegmentAddress address, std::size_t bytes);
 
@@ -31,7 +31,7 @@ class Segment {
 
   // These two need the descriptor.
   [[nodiscard]] SegmentAddress address() const;
-  [[nodiscard]] bool owner_is_gone() const;  // It has ended, or destroyed the segment.
+  [[nodiscard]] bool owner_is_gone() const;  // The owner has exited, or destroyed the segment.
   void close_descriptor() { file_ = {}; }
 
   // Gives the pages back at once, although peers still map them.

@@ -9,27 +9,27 @@
 
 namespace lockstep::shm {
 
-// One allocate() of a host's ranks, as this rank maps it.
+// The result of one allocate() by a host's ranks, as this rank maps it.
 struct SharedBuffer {
   std::uint64_t id = 0;  // From 1, and the same on all ranks.
   std::size_t bytes = 0;
-  std::vector<Segment> copies;  // By place.
+  std::vector<Segment> copies;  // By local rank.
   std::atomic<bool> released{false};
 };
 
 // The mappings of a buffer stay until all ranks have released it, as a peer may still send from its own copy.
 using SharedBuffers = std::list<SharedBuffer>;
 
-// Where some bytes lie in the copy of `place`. The buffer is null if they lie in none.
+// Where some bytes lie within a rank's copy of a shared buffer. `buffer` is null if they are private memory.
 struct SharedRange {
   const SharedBuffer* buffer = nullptr;
   std::size_t offset = 0;
 };
 
-inline SharedRange locate(const SharedBuffers& buffers, int place, std::span<const std::byte> bytes) {
+inline SharedRange locate(const SharedBuffers& buffers, int local_rank, std::span<const std::byte> bytes) {
   for (const SharedBuffer& buffer : buffers) {
-    const std::size_t offset =
-        reinterpret_cast<std::uintptr_t>(bytes.data()) - reinterpret_cast<std::uintptr_t>(buffer.copies[place].data());
+    const std::size_t offset = reinterpret_cast<std::uintptr_t>(bytes.data()) -
+                               reinterpret_cast<std::uintptr_t>(buffer.copies[local_rank].data());
     if (offset < buffer.bytes && bytes.size() <= buffer.bytes - offset) return {&buffer, offset};
   }
   return {};

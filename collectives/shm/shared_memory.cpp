@@ -16,9 +16,10 @@ using namespace shm;
 
 // Makes a segment on each of `ranks`, and maps them all. `all_gather` reaches those ranks, and perhaps others.
 template <class AllGather>
-std::vector<Segment> share_segments(std::size_t bytes, std::span<const int> ranks, int place, AllGather all_gather) {
+std::vector<Segment> share_segments(std::size_t bytes, std::span<const int> ranks, int local_rank,
+                                    AllGather all_gather) {
   std::vector<Segment> segments(ranks.size());
-  const auto together = [&](auto attempt) {
+  const auto on_all_ranks = [&](auto attempt) {
     std::string outcome;
     try {
       outcome = attempt();
@@ -32,14 +33,14 @@ std::vector<Segment> share_segments(std::size_t bytes, std::span<const int> rank
     return outcomes;
   };
 
-  const std::vector<std::string> addresses = together([&] {
-    segments[place] = Segment::create(bytes);
-    const auto [pid, descriptor, inode] = segments[place].address();
+  const std::vector<std::string> addresses = on_all_ranks([&] {
+    segments[local_rank] = Segment::create(bytes);
+    const auto [pid, descriptor, inode] = segments[local_rank].address();
     return text(pid, ' ', descriptor, ' ', inode);
   });
-  together([&] {
+  on_all_ranks([&] {
     for (int peer = 0; peer < std::ssize(ranks); ++peer) {
-      if (peer == place) continue;
+      if (peer == local_rank) continue;
       SegmentAddress address;
       std::istringstream{addresses[ranks[peer]]} >> address.pid >> address.descriptor >> address.inode;
       segments[peer] = Segment::open(address, bytes);
@@ -51,8 +52,10 @@ std::vector<Segment> share_segments(std::size_t bytes, std::span<const int> rank
 
 class SharedMemoryCommunicator final : public HostCommunicator {
  public:
-  SharedMemoryCommunicator(ShmContext room, Log& log)
-      : HostCommunicator(room.place(), room.size(), room.patience()), context_(std::move(room)), log_(log) {}
+  SharedMemoryCommunicator(ShmContext context, Log& log)
+      : HostCommunicator(context.local_rank(), context.size(), context.limits()),
+        context_(std::move(context)),
+        log_(log) {}
 
   [[nodiscard]] std::string transport() const override { return "shm"; }
   [[nodiscard]] std::string algorithm(std::size_t bytes) const override { return reducer_.algorithm(bytes); }
@@ -125,14 +128,15 @@ class SharedMemoryCommunicator final : public HostCommunicator {
 
 }  // namespace
 
-std::unique_ptr<Communicator> connect_within_hosts(Bootstrap& bootstrap, const Topology& topology, Patience patience,
+std::unique_ptr<Communicator> connect_within_hosts(Bootstrap& bootstrap, const Topology& topology, Patience limits,
                                                    Log& log) {
   const std::vector<int>& ranks = topology.ranks_on_host_of(bootstrap.rank());
-  const int place = topology.place_of(bootstrap.rank());
-  std::vector<Segment> desks = share_segments(Desk::bytes_for(ranks.size()), ranks, place,
-                                              [&](const std::string& mine) { return bootstrap.all_gather(mine); });
-  return std::make_unique<SharedMemoryCommunicator>(
-      ShmContext{{.ranks = ranks, .place = place, .patience = patience, .spin = topology.spin}, std::move(desks)}, log);
+  const auto local_rank = static_cast<int>(std::ranges::find(ranks, bootstrap.rank()) - ranks.begin());
+  std::vector<Segment> segments = share_segments(RankRegion::bytes_for(ranks.size()), ranks, local_rank,
+                                                 [&](const std::string& mine) { return bootstrap.all_gather(mine); });
+  ShmContext context{{.ranks = ranks, .local_rank = local_rank, .limits = limits, .spin = topology.spin},
+                     std::move(segments)};
+  return std::make_unique<SharedMemoryCommunicator>(std::move(context), log);
 }
 
 }  // namespace lockstep

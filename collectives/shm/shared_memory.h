@@ -10,15 +10,15 @@
 
 namespace lockstep {
 
-// Thrown on all ranks alike, which can therefore fall back together.
+// Thrown on all ranks alike, so that they can fall back together.
 class SharedMemoryUnavailable : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
 
-// A communicator among the ranks of this rank's host, which it numbers from zero. All ranks of the bootstrap call this
-// together. The log outlives the result.
-std::unique_ptr<Communicator> connect_within_hosts(Bootstrap& bootstrap, const Topology& topology, Patience patience,
+// Connects the ranks of this rank's host, numbered by local rank. All ranks of the bootstrap call this together. The
+// log must outlive the result.
+std::unique_ptr<Communicator> connect_within_hosts(Bootstrap& bootstrap, const Topology& topology, Patience limits,
                                                    Log& log);
 
 }  // namespace lockstep

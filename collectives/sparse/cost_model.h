@@ -1,5 +1,5 @@
-// What each scheme sends and how long that takes, and so which one to use. Every rank must reach the same choice, so
-// this is plain arithmetic, without the library functions whose last bit varies among machines.
+// Estimates each scheme's bytes and time, to choose among them. Every rank must make the same choice, so this uses only
+// basic arithmetic, and no library function whose last bit varies among machines.
 #pragma once
 
 #include <span>
@@ -17,7 +17,7 @@ struct SparseLoad {
   double union_rows = 0;  // Distinct rows of all ranks together.
 };
 
-// Of the rank that sends most.
+// The cost for the rank that sends most.
 struct Cost {
   double bytes = 0;
   double messages = 0;
@@ -28,13 +28,13 @@ struct Cost {
 };
 
 Cost ring_cost(double bytes, int ranks);
-Cost sparse_cost(SparseScheme scheme, const SparseLoad& load);  // Without the counts that open every step.
+Cost sparse_cost(SparseScheme scheme, const SparseLoad& load);  // Excludes the exchange of row counts.
 SparseScheme choose_scheme(const SparseLoad& load, Link link);  // By bytes alone, if the link was not measured.
 
-// Predicts the size of a step's union from each rank's count, before any id has travelled.
+// Predicts the number of distinct rows over all ranks from each rank's count, before any id is sent.
 //
-// It starts from ranks that draw rows uniformly and independently, since any skew that they share only shrinks the
-// union. After that it scales by how far the last step fell short of that bound.
+// It first assumes that ranks draw rows uniformly and independently. That is an upper bound, since any skew that they
+// share shrinks the union. Later steps scale the bound by the ratio of true size to bound in the last step.
 class UnionEstimator {
  public:
   explicit UnionEstimator(std::int64_t table_rows) : table_rows_(static_cast<double>(table_rows)) {}

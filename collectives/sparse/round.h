@@ -6,12 +6,12 @@
 
 namespace lockstep {
 
-// Collects the transfers of all tables into one exchange. The lists keep their memory from step to step.
+// Collects transfers, of one table or many, into one exchange. The lists keep their memory from step to step.
 class Round {
  public:
   explicit Round(Communicator& communicator) : communicator_(communicator) {}
 
-  // Each rank starts at its own neighbour, so that they do not all turn to the same peer at once.
+  // Each rank starts at its own neighbour, so that they do not all send to the same peer at once.
   template <class Body>
   void for_each_peer(Body body) const {
     const int ranks = communicator_.size();

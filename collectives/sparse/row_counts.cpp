@@ -50,8 +50,6 @@ TableCounts RowCounts::of(std::size_t table) const {
           .last_union = words[union_at(table)]};
 }
 
-void RowCounts::set_owned(std::size_t table, const Rows& owned) { set_own_count(table, owned); }
-
 void RowCounts::share_owned() { all_gather_and_read(owned_); }
 
 std::span<const std::int64_t> RowCounts::owned(std::size_t table) const {

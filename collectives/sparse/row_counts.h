@@ -1,5 +1,5 @@
-// The counts that size every transfer of rows. They are made on the device and travel from there, and the host learns
-// those of all tables in one read, since on a GPU each read drains the queue.
+// The row counts that size every transfer. They are computed on the device and sent from there. The host reads those of
+// all tables at once, since on a GPU each read drains the queue.
 #pragma once
 
 #include <span>
@@ -10,7 +10,7 @@
 
 namespace lockstep {
 
-// What the host knows of one table after the opening round. The lists have an entry for each rank.
+// What the host knows of one table after share(). The lists have an entry for each rank.
 struct TableCounts {
   std::span<const std::int64_t> rows;       // What each rank holds.
   std::span<const std::int64_t> to_owner;   // Of this rank's rows, those that each rank owns.
@@ -22,24 +22,23 @@ class RowCounts {
  public:
   RowCounts(Communicator& communicator, std::size_t tables, bool by_owner);
 
-  // The opening round. Without `by_owner`, the two lists about owners stay zero.
+  // The first round of a step. Without `by_owner`, `to_owner` and `from_rank` stay zero.
   void share(std::span<const Rows> mine);
   [[nodiscard]] TableCounts of(std::size_t table) const;
 
-  // The hashed owners' round: how many rows each owner is left with after merging.
-  void set_owned(std::size_t table, const Rows& owned);
+  // The extra round of the hashed-owners scheme: how many rows each owner has after merging.
+  void set_own_count(std::size_t table, const Rows& rows);
   void share_owned();
   [[nodiscard]] std::span<const std::int64_t> owned(std::size_t table) const;
 
-  // Where on the device each table's result keeps its count. The next opening round reads it back.
+  // The device address of the count of a table's result. The next share() reads it back.
   [[nodiscard]] std::int64_t* union_count(std::size_t table) const;
   void set_union(std::size_t table, std::int64_t rows);
 
  private:
-  void set_own_count(std::size_t table, const Rows& rows);
   void all_gather_and_read(std::vector<std::int64_t>& by_table);
 
-  // The device's words and their copy on the host are laid out alike; these are the offsets.
+  // Offsets in words, into both the device's buffer and its copy on the host.
   [[nodiscard]] std::size_t gathered_at(int rank) const { return static_cast<std::size_t>(rank) * tables_; }
   [[nodiscard]] std::size_t to_owner_at(std::size_t table) const { return (tables_ + table) * ranks_; }
   [[nodiscard]] std::size_t from_rank_at(std::size_t table) const { return (2 * tables_ + table) * ranks_; }

@@ -8,7 +8,7 @@
 namespace lockstep {
 
 // Device memory for rows of one table, cut into consecutive parts. It only grows, and with room to spare, so that
-// counts which waver from step to step allocate nothing.
+// counts which vary a little from step to step cause no allocation.
 class RowStore {
  public:
   RowStore(Device& device, TableShape table) : device_(device), row_bytes_(table.row_bytes()) {}
@@ -23,8 +23,10 @@ class RowStore {
     const std::size_t rows = starts_.back() + starts_.back() / 4;
     ids_ = {};
     values_ = {};
-    values_ = allocate(rows * row_bytes_);
-    ids_ = allocate(rows * sizeof(std::int64_t));
+    values_ = device_.allocate(rows * row_bytes_);
+    ids_ = device_.allocate(rows * sizeof(std::int64_t));
+    // Zeroing takes the page faults now, rather than in some later step.
+    for (const Buffer* buffer : {&values_, &ids_}) device_.zero(buffer->data(), buffer->size());
   }
 
   [[nodiscard]] RowSpan part(int index) const {
@@ -34,13 +36,6 @@ class RowStore {
   [[nodiscard]] RowSpan all() const { return between(0, starts_.back()); }
 
  private:
-  // Zeroing takes a CPU's page faults now, rather than in whichever later step first reaches that far.
-  Buffer allocate(std::size_t bytes) {
-    Buffer buffer = device_.allocate(bytes);
-    device_.zero(buffer.data(), bytes);
-    return buffer;
-  }
-
   [[nodiscard]] RowSpan between(std::size_t start, std::size_t end) const {
     return {ids_.as<std::int64_t>() + start, values_.data() + start * row_bytes_, end - start};
   }

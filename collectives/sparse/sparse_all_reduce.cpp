@@ -81,8 +81,8 @@ class SparseAllReduce::State {
     round_.run();
   }
 
-  // Lays the dense forms of one type end to end, each on a cache line, calls `body(table, offset)` for each, and
-  // returns their extent. What lies in the gaps is summed and never read.
+  // Lays out the dense forms of one type end to end, each aligned to a cache line, calls `body(table, offset)` for
+  // each, and returns their total bytes. The padding is summed and never read.
   template <class Body>
   std::size_t lay_out_dense(DType type, Body body) {
     constexpr std::size_t kAlignment = 64;

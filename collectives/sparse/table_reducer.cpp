@@ -53,11 +53,11 @@ void TableReducer::plan(const Rows& mine, SparseScheme asked, Link link) {
     lent_ = ranks_ == 2 ? merger_->lend(static_cast<std::size_t>(counts.rows[1 - rank_])) : RowSpan{};
     if (lent_.count == 0) inbox_.cut(counts.rows, rank_);
   } else if (traffic_.scheme == SparseScheme::kHashedOwners) {
-    for (int peer = 0; peer < ranks_; ++peer) require_sound(peer, counts.from_rank[peer], counts.rows[peer]);
+    for (int peer = 0; peer < ranks_; ++peer) require_plausible(peer, counts.from_rank[peer], counts.rows[peer]);
     outbox_.cut(counts.to_owner);
     inbox_.cut(counts.from_rank, rank_);
   } else {
-    // After an abort, a card's sum may mark any row, and it is unpacked before the host can know.
+    // On a GPU, reserve every row: an aborted sum may mark any of them, and is unpacked before the host finds out.
     sums_.cut(std::array{device_.is_host() ? most_sums() : table_.rows});
   }
 }
@@ -88,14 +88,14 @@ void TableReducer::push_to_owners(Round& round) {
 void TableReducer::merge_owned() {
   const RowSpan kept = outbox_.part(rank_);
   owned_ = merge_inbox(kept.ids, kept.values, kept.count);
-  counts_.set_owned(index_, owned_);
+  counts_.set_own_count(index_, owned_);
 }
 
 void TableReducer::pull_from_owners(Round& round) {
-  std::int64_t room = most_sums();
+  std::int64_t capacity = most_sums();
   for (int owner = 0; const std::int64_t rows : counts_.owned(index_)) {
-    require_sound(owner++, rows, room);
-    room -= rows;
+    require_plausible(owner++, rows, capacity);
+    capacity -= rows;
   }
   sums_.cut(counts_.owned(index_));
   const RowSpan own = sums_.part(rank_);
@@ -133,7 +133,7 @@ void TableReducer::unpack(const void* dense, std::uint64_t bytes_sent) {
 
 void TableReducer::check(std::span<const std::int64_t> rows_of_rank) const {
   for (int rank = 0; const std::int64_t rows : rows_of_rank) {
-    if (rank != rank_ && !device_.is_host()) require_sound(rank, rows, table_.rows);
+    if (rank != rank_ && !device_.is_host()) require_plausible(rank, rows, table_.rows);
     if (rows < 0 || rows > table_.rows) {
       throw std::invalid_argument(text("sparse all-reduce: rank ", rank, " brings ", rows, " rows of table ", index_,
                                        ", which on rank ", rank_, " has ", table_.rows,
@@ -146,8 +146,8 @@ void TableReducer::check(std::span<const std::int64_t> rows_of_rank) const {
   }
 }
 
-// An aborted transfer between cards finishes with whatever its buffer held.
-void TableReducer::require_sound(int peer, std::int64_t rows, std::int64_t most) const {
+// Checks a peer's count, since an aborted transfer between GPUs finishes with whatever its buffer held.
+void TableReducer::require_plausible(int peer, std::int64_t rows, std::int64_t most) const {
   if (rows >= 0 && rows <= most) return;
   throw GroupError{text("sparse all-reduce: rank ", rank_, " was told of ", rows, " rows of table ", index_,
                         " on rank ", peer, ", where there can be ", most,
@@ -165,7 +165,7 @@ void TableReducer::receive(Round& round, int from, RowSpan into) const {
   round.receive(from, into.values, into.count * table_.row_bytes());
 }
 
-// Rank order makes a float sum the same wherever it is taken.
+// Adding in rank order makes a float sum the same on every rank.
 Rows TableReducer::merge_inbox(const std::int64_t* own_ids, const void* own_values, std::size_t own_count) {
   for (int rank = 0; rank < ranks_; ++rank) {
     const RowSpan theirs = inbox_.part(rank);
@@ -175,7 +175,7 @@ Rows TableReducer::merge_inbox(const std::int64_t* own_ids, const void* own_valu
   return merger_->finish();
 }
 
-// Two numbers have one sum in either order, so each of two ranks adds its rows to the other's where those landed.
+// Addition is commutative, so with two ranks each can add its own rows to the peer's where those were received.
 Rows TableReducer::merge_into_lent() {
   merger_->add(lent_.ids, lent_.values, lent_.count);
   merger_->add(mine_.ids, mine_.values, mine_.capacity);

@@ -21,7 +21,7 @@ class TableReducer {
  public:
   TableReducer(Communicator& communicator, RowCounts& counts, std::size_t index, TableShape table);
 
-  // Settles the scheme and makes room for it. A table that no rank touched has finished after this.
+  // Chooses the scheme and reserves memory for it. A table that no rank touched needs no further phase.
   void plan(const Rows& mine, SparseScheme asked, Link link);
   [[nodiscard]] bool travels_by(SparseScheme scheme) const {
     return traffic_.scheme == scheme && traffic_.rows_of_all_ranks != 0 && ranks_ > 1;
@@ -44,7 +44,7 @@ class TableReducer {
 
  private:
   void check(std::span<const std::int64_t> rows_of_rank) const;
-  void require_sound(int peer, std::int64_t rows, std::int64_t most) const;
+  void require_plausible(int peer, std::int64_t rows, std::int64_t most) const;
   [[nodiscard]] std::int64_t most_sums() const { return std::min(traffic_.rows_of_all_ranks, table_.rows); }
   void send(Round& round, int to, const std::int64_t* ids, const void* values, std::size_t count);
   void receive(Round& round, int from, RowSpan into) const;
@@ -65,7 +65,7 @@ class TableReducer {
   RowStore inbox_;
   RowStore sums_;
 
-  RowSpan lent_;  // By the merger, for the one peer's rows.
+  RowSpan lent_;  // The merger's own memory, into which the only peer's rows are received.
   Rows mine_;
   Rows owned_;
   Rows result_;

@@ -13,7 +13,7 @@ namespace {
 
 constexpr int kMostAttempts = 3;
 
-// Tells the loss of a peer from a path's own GroupError.
+// Records whether the bootstrap itself threw, to tell a lost peer from a GroupError of the transport under test.
 class WatchedBootstrap final : public Bootstrap {
  public:
   explicit WatchedBootstrap(Bootstrap& real) : real_(real) {}
@@ -42,7 +42,7 @@ class WatchedBootstrap final : public Bootstrap {
   bool failed_ = false;
 };
 
-// Notices that this process was stopped, as by Ctrl-Z, which makes sound paths miss their deadlines.
+// Detects that this process was suspended, as by Ctrl-Z, which makes working transports miss their deadlines.
 class PauseWatch {
  public:
   explicit PauseWatch(Seconds least) : thread_([this, least](const std::stop_token& stop) { watch(stop, least); }) {}
@@ -72,28 +72,28 @@ bool applies(const Way& way) { return way.applies(); }
 
 }  // namespace
 
-Complaint try_out(const Opener& open, Bootstrap& bootstrap, Patience patience, std::span<const std::string> hosts) {
-  SilentLog silence;  // The lasting communicator will say it all.
+Complaint try_out(const Opener& open, Bootstrap& bootstrap, Patience limits, std::span<const std::string> hosts) {
+  SilentLog silent_log;  // The permanent communicator will log the same messages.
   for (int attempt = 1;; ++attempt) {
-    PauseWatch pauses{patience.timeout / 2};
-    bootstrap.all_gather("");  // The deadlines start together.
+    PauseWatch pauses{limits.timeout / 2};
+    bootstrap.all_gather("");  // A barrier, so that all ranks' deadlines start together.
     WatchedBootstrap watched{bootstrap};
-    std::unique_ptr<Communicator> communicator;  // Kept until all have reported, or its end would look like a fault.
+    std::unique_ptr<Communicator> communicator;  // Kept until all report, or peers would see a lost connection.
     Fault mine;
     try {
-      communicator = open(watched, patience, silence);
-      mine = test_paths(*communicator, patience.timeout);
+      communicator = open(watched, limits, silent_log);
+      mine = test_paths(*communicator, limits.timeout);
     } catch (const GroupError& error) {
       if (watched.failed()) throw;
       mine = {.kind = Fault::kFailed, .detail = error.what()};
     }
-    throw_if_aborted(patience);
+    throw_if_aborted(limits);
 
     bool any_paused = false;
     std::vector<Fault> faults;
-    for (const std::string& account : bootstrap.all_gather(text(pauses.finish() ? 'P' : '-', mine.encode()))) {
-      any_paused = any_paused || account.starts_with('P');
-      faults.push_back(Fault::decode(account.empty() ? "" : account.substr(1)));
+    for (const std::string& report : bootstrap.all_gather(text(pauses.finish() ? 'P' : '-', mine.encode()))) {
+      any_paused = any_paused || report.starts_with('P');
+      faults.push_back(Fault::decode(report.empty() ? "" : report.substr(1)));
     }
     Complaint complaint = blame(faults, hosts);
     if (!complaint || !any_paused || attempt == kMostAttempts) return complaint;
@@ -116,10 +116,10 @@ const Way& find_working_way(std::span<const Way> ways, int rank, Log& log) {
       if (rank == 0) log.detail(text("start-up test: ", way->name, " passed in ", decimal(watch.seconds(), 3), " s."));
       return *way;
     }
-    const std::string account = text("start-up test: over ", way->name, ", ", *complaint, ". ");
+    const std::string report = text("start-up test: over ", way->name, ", ", *complaint, ". ");
     const auto next = std::find_if(way + 1, ways.end(), applies);
-    if (next == ways.end()) throw GroupError{text(account, "There is nothing to fall back to. ", way->remedy)};
-    if (rank == 0) log.warn(text(account, "Falling back to ", next->name, ", which is slower. ", way->remedy));
+    if (next == ways.end()) throw GroupError{text(report, "There is nothing to fall back to. ", way->remedy)};
+    if (rank == 0) log.warn(text(report, "Falling back to ", next->name, ", which is slower. ", way->remedy));
     way = next;
   }
 }

@@ -1,5 +1,5 @@
-// Tries the ways in which a group might communicate, best first, until one passes the start-up test. All ranks call
-// these together, and reach one verdict. A lost peer is never a reason to fall back: it cannot give its account, so the
+// Tries a group's possible transports, best first, until one passes the start-up test. All ranks call these functions
+// together, and get the same result. A lost peer never causes a fall-back: it cannot report its result, so the
 // bootstrap throws GroupError.
 #pragma once
 
@@ -18,20 +18,20 @@ namespace lockstep {
 using Complaint = std::optional<std::string>;  // What went wrong, and between whom. The same on all ranks.
 using Opener = std::function<std::unique_ptr<Communicator>(Bootstrap&, Patience, Log&)>;
 
-// Tests a communicator that is made for the purpose, with `patience`. `hosts` are the ranks', for the complaint.
-Complaint try_out(const Opener& open, Bootstrap& bootstrap, Patience patience, std::span<const std::string> hosts);
+// Opens a temporary communicator and tests it. `hosts` has each rank's host name, for the description of a failure.
+Complaint try_out(const Opener& open, Bootstrap& bootstrap, Patience limits, std::span<const std::string> hosts);
 
 struct Way {
   std::string name;  // "shared memory"
   Opener open;
   std::function<Complaint()> test;
-  std::function<bool()> applies = [] { return true; };  // Asked when its turn comes.
-  std::string remedy;                                   // Sentences, for when it fails.
+  std::function<bool()> applies = [] { return true; };  // Called only when this one is next to be tried.
+  std::string remedy;                                   // Advice for the user if it fails, in whole sentences.
 };
 
 const Way& first_that_applies(std::span<const Way> ways);  // Throws GroupError if none does.
 
-// The first that passes. Rank 0 warns of each fall. Throws GroupError if none does.
+// Returns the first that passes its test. Rank 0 warns of each fall-back. Throws GroupError if none passes.
 const Way& find_working_way(std::span<const Way> ways, int rank, Log& log);
 
 }  // namespace lockstep

@@ -15,9 +15,9 @@ namespace {
 
 constexpr std::size_t kMostPairsNamed = 4;
 
-// Less is nearer the cause. A stall spreads to whoever needs one of its ranks later, and wrong data or an error never
-// comes from waiting.
-auto remoteness(const Fault& fault) {
+// Orders faults with the likeliest cause first. Stalls come last and by stage, since a stall spreads to every rank that
+// later needs a stalled one, while wrong data or an error never comes from waiting.
+auto distance_from_cause(const Fault& fault) {
   return std::tuple{fault.kind == Fault::kNone, fault.kind == Fault::kStalled, fault.stage, fault.kind};
 }
 
@@ -38,13 +38,13 @@ Fault Fault::decode(const std::string& encoded) {
 }
 
 std::optional<std::string> blame(std::span<const Fault> faults, std::span<const std::string> hosts) {
-  const Fault& cause = *std::ranges::min_element(faults, {}, remoteness);
+  const Fault& cause = *std::ranges::min_element(faults, {}, distance_from_cause);
   if (cause.kind == Fault::kNone) return std::nullopt;
 
   std::vector<int> ranks;
   std::set<std::pair<int, int>> pairs;
   for (int rank = 0; rank < std::ssize(faults); ++rank) {
-    if (remoteness(faults[rank]) != remoteness(cause)) continue;
+    if (distance_from_cause(faults[rank]) != distance_from_cause(cause)) continue;
     ranks.push_back(rank);
     const int peer = faults[rank].peer;
     if (peer >= 0 && peer < std::ssize(faults)) pairs.emplace(std::min(rank, peer), std::max(rank, peer));

@@ -1,4 +1,4 @@
-// What a rank saw go wrong in the start-up test, and whom the ranks' accounts together blame.
+// What a rank saw go wrong in the start-up test, and the cause that all ranks' reports point to.
 #pragma once
 
 #include <cstdint>
@@ -12,8 +12,8 @@ struct Fault {
   enum Kind : std::uint8_t { kNone, kStalled, kWrongData, kFailed };
 
   Kind kind = kNone;
-  int stage = 0;  // Counts the test's calls, alike on all ranks. Zero is the connecting.
-  int peer = -1;  // In a transfer between two.
+  int stage = 0;  // Numbers the test's calls, the same on all ranks. Zero is connecting.
+  int peer = -1;  // Set only for a point-to-point transfer.
   std::string call = "connecting";
   std::string detail;
 
@@ -21,7 +21,8 @@ struct Fault {
   static Fault decode(const std::string& encoded);  // Throws GroupError.
 };
 
-// "the transfer between rank 1 (node-a) and rank 3 (node-b) stalled". None if no rank has a fault. Both are by rank.
+// Describes the likely cause, as in "the transfer between rank 1 (node-a) and rank 3 (node-b) stalled", if any rank has
+// a fault. Both lists are by rank.
 std::optional<std::string> blame(std::span<const Fault> faults, std::span<const std::string> hosts);
 
 }  // namespace lockstep

@@ -10,11 +10,11 @@
 namespace lockstep {
 namespace {
 
-// Longer than any packet and than a piece of each algorithm, and a multiple of none.
+// Longer than any packet and than any algorithm's piece, and a multiple of none of them.
 constexpr std::size_t kWords = (288 << 10) / sizeof(std::uint64_t) + 3;
 constexpr std::size_t kBytes = kWords * sizeof(std::uint64_t);
 
-// Short enough to sum without overflow. No two senders, receivers or places have the same.
+// A test value that differs for each sender, receiver and index, and is small enough to sum without overflow.
 std::uint64_t word(std::uint64_t seed, std::size_t index) { return scramble(seed + index) >> 20; }
 
 class PathTest {
@@ -45,7 +45,7 @@ class PathTest {
     watch_ = {};
   }
 
-  // Wrong data does not end this rank's test, or the others would stall.
+  // Records the first fault. A rank that got wrong data goes on with the test, or the others would stall.
   void note(Fault::Kind kind, std::string detail) {
     if (first_.kind != Fault::kNone) return;
     first_ = current_;
@@ -92,7 +92,7 @@ class PathTest {
     });
   }
 
-  // Of whole numbers, whose sum stays below 2^24 in the largest group, and so is exact in any order.
+  // The values are whole numbers whose sum stays below 2^24 in the largest group, so it is exact in any order.
   void sum_floats(const Buffer& buffer) {
     begin("a long all-reduce");
     constexpr std::size_t kCount = kBytes / sizeof(float);

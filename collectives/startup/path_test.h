@@ -1,5 +1,5 @@
-// Real transfers and all-reduces, with their values checked. Peers connect on first use, so nothing less shows that a
-// communicator works.
+// The start-up test: real transfers and all-reduces, with their values checked. Peers connect on first use, so only
+// real traffic shows that a communicator works.
 #pragma once
 
 #include <functional>

@@ -21,14 +21,14 @@ bool is_numeric(const std::string& address) {
 std::string PeerAddress::encode() const { return text(name, ' ', port, ' ', joined(addresses, " ")); }
 
 PeerAddress PeerAddress::decode(const std::string& encoded) {
-  PeerAddress card;
+  PeerAddress decoded;
   int port = 0;
   std::istringstream in{encoded};
-  bool sound = in >> card.name >> port && port > 0 && port <= UINT16_MAX;
-  card.port = static_cast<std::uint16_t>(port);
-  for (std::string address; sound && in >> address; card.addresses.push_back(address)) sound = is_numeric(address);
-  if (!sound) throw GroupError{"a rank's list of its addresses cannot be read. Use one release of Lockstep for all."};
-  return card;
+  bool valid = in >> decoded.name >> port && port > 0 && port <= UINT16_MAX;
+  decoded.port = static_cast<std::uint16_t>(port);
+  for (std::string address; valid && in >> address; decoded.addresses.push_back(address)) valid = is_numeric(address);
+  if (!valid) throw GroupError{"a rank's list of its addresses cannot be read. Use one release of Lockstep for all."};
+  return decoded;
 }
 
 std::string introduction(int rank, std::string_view token) {

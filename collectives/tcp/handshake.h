@@ -1,8 +1,8 @@
-// What two ranks say before a TCP connection carries data.
+// The handshake that precedes the data on a TCP connection between two ranks.
 //
-// The listener speaks first, with the random name on its card. So a caller that tries several addresses knows which one
-// leads to its peer, and shows the token to nobody else. The caller introduces itself, and one byte tells it the
-// verdict. All three have a fixed length, so nothing that a stranger sends decides how much is read.
+// The listener first sends the random name from its PeerAddress. A client that tries several addresses thus learns
+// which one leads to its peer, and sends the token to nobody else. The client sends its rank and the token, and gets
+// one byte in reply. All three messages have a fixed length, so an outsider cannot control how much is read.
 #pragma once
 
 #include <cstdint>
@@ -26,7 +26,7 @@ struct PeerAddress {
 std::string introduction(int rank, std::string_view token);
 std::optional<int> introduced_rank(std::string_view heard, std::string_view token);  // None without that token.
 
-inline constexpr char kWelcome = '+';
-inline constexpr char kUnwelcome = '-';
+inline constexpr char kAccepted = '+';
+inline constexpr char kRefused = '-';
 
 }  // namespace lockstep

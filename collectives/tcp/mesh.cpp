@@ -15,6 +15,7 @@
 #include "base/secret.h"
 #include "base/text.h"
 #include "collectives/tcp/handshake.h"
+#include "collectives/waiting.h"
 
 namespace lockstep {
 namespace {
@@ -25,29 +26,29 @@ using boost::system::error_code;
 
 // Each of a peer's addresses gets this head start over the next, so the preferred one wins if it works.
 constexpr std::chrono::milliseconds kHeadStart{200};
-constexpr std::size_t kMostUnknownCallers = 256;  // Beyond the group's size. The oldest is dropped.
-constexpr int kMostEventsAtOnce = 64;             // So that a stream of strangers cannot hold up the caller.
+constexpr std::size_t kMostUnauthenticated = 256;  // Beyond the group's size. The oldest is dropped.
+constexpr int kMostEventsAtOnce = 64;              // So that a flood of connections cannot block try_connect().
 constexpr int kMostWarnings = 3;
 
 // A connection that is not yet known to lead to a peer.
-struct Call {
-  explicit Call(tcp::socket from) : socket(std::move(from)), timer(socket.get_executor()) {}
+struct Handshake {
+  explicit Handshake(tcp::socket from) : socket(std::move(from)), timer(socket.get_executor()) {}
 
   tcp::socket socket;
   asio::steady_timer timer;
   tcp::endpoint remote;
-  std::string heard;
+  std::string received;
 };
 
 struct Peer {
   std::string name;
   std::uint16_t port = 0;
   std::vector<std::string> addresses;
-  std::vector<std::shared_ptr<Call>> attempts;
+  std::vector<std::shared_ptr<Handshake>> attempts;
   std::vector<std::string> failures;
-  const Call* chosen = nullptr;  // Among the attempts.
+  const Handshake* chosen = nullptr;  // Among the attempts.
   bool connected = false;
-  Connection connection;
+  TcpConnection connection;
 };
 
 }  // namespace
@@ -60,15 +61,15 @@ class Mesh::State {
     const bool one_host = std::ranges::count(topology.loopbacks, my_loopback) == bootstrap.size();
     listen(one_host);
     const std::vector<std::string> mine = one_host ? std::vector<std::string>{} : outward_addresses();
-    const std::vector<std::string> cards =
+    const std::vector<std::string> encoded =
         bootstrap.all_gather(PeerAddress{name_, acceptor_.local_endpoint().port(), mine}.encode());
     for (int rank = 0; rank < bootstrap.size(); ++rank) {
       Peer& peer = peers_[rank];
-      const PeerAddress card = PeerAddress::decode(cards[rank]);
-      peer.name = card.name;
-      peer.port = card.port;
-      std::vector<std::string> also_mine;  // Every Docker host has 172.17.0.1, say. These go last: they lead back here.
-      for (const std::string& address : card.addresses) {
+      const PeerAddress advertised = PeerAddress::decode(encoded[rank]);
+      peer.name = advertised.name;
+      peer.port = advertised.port;
+      std::vector<std::string> also_mine;  // Try addresses that this host has too, like Docker's 172.17.0.1, last.
+      for (const std::string& address : advertised.addresses) {
         (std::ranges::count(mine, address) == 0 ? peer.addresses : also_mine).push_back(address);
       }
       peer.addresses.insert(peer.addresses.end(), also_mine.begin(), also_mine.end());
@@ -77,15 +78,14 @@ class Mesh::State {
     accept();
   }
 
-  Connection try_connect(int rank) {
+  TcpConnection try_connect(int rank) {
     Peer& peer = peers_[rank];
     const bool dials = rank < rank_;
     if (dials && !peer.connected && peer.attempts.empty()) dial(rank);
     for (int events = 0; events < kMostEventsAtOnce && context_.poll_one() > 0;) ++events;
     if (dials && !peer.connected && peer.failures.size() == peer.addresses.size()) {
-      throw GroupError{text("rank ", rank_, " cannot reach rank ", rank, " (",
-                            peer.failures.empty() ? "it has no address of its own" : joined(peer.failures, "; "),
-                            "). Check that it is running, and that no firewall stands between the hosts.")};
+      throw PeerError{{PeerError::kUnreachable, rank_, rank,
+                       peer.failures.empty() ? "it has no address of its own" : joined(peer.failures, "; ")}};
     }
     return std::move(peer.connection);
   }
@@ -106,104 +106,107 @@ class Mesh::State {
 
   void accept() {
     acceptor_.async_accept([this](error_code error, tcp::socket socket) {
-      const bool out_of_room = error == asio::error::no_descriptors || error.value() == ENFILE ||
-                               error == asio::error::no_buffer_space || error == asio::error::no_memory;
-      if (out_of_room && callers_.empty()) {
-        throw GroupError{
-            text("rank ", rank_, " cannot accept a peer's connection: ", error.message(), ". Raise `ulimit -n`.")};
+      const bool exhausted = error == asio::error::no_descriptors || error.value() == ENFILE ||
+                             error == asio::error::no_buffer_space || error == asio::error::no_memory;
+      if (exhausted && incoming_.empty()) {
+        throw PeerError{{.kind = PeerError::kCannotAccept, .rank = rank_, .cause = error.message()}};
       }
-      if (out_of_room) drop_oldest_caller();
-      if (!error) greet(std::make_shared<Call>(std::move(socket)));  // Any other error is that one caller's.
+      if (exhausted) drop_oldest_incoming();
+      if (!error) send_name(std::make_shared<Handshake>(std::move(socket)));  // Other errors concern only one client.
       accept();
     });
   }
 
-  void drop_oldest_caller() {
-    callers_.front()->socket.close();
-    callers_.pop_front();
+  void drop_oldest_incoming() {
+    incoming_.front()->socket.close();
+    incoming_.pop_front();
   }
 
-  // The caller answers with its rank and the token.
-  void greet(const std::shared_ptr<Call>& call) {
+  // Sends this rank's name. The client answers with its rank and the token.
+  void send_name(const std::shared_ptr<Handshake>& handshake) {
     error_code error;
-    call->remote = call->socket.remote_endpoint(error);
-    if (!error) asio::write(call->socket, asio::buffer(name_), error);  // An empty socket has room for it.
+    handshake->remote = handshake->socket.remote_endpoint(error);
+    if (!error) asio::write(handshake->socket, asio::buffer(name_), error);  // Cannot block: the buffer is empty.
     if (error) return;
-    if (callers_.size() >= peers_.size() + kMostUnknownCallers) drop_oldest_caller();
-    callers_.push_back(call);
-    call->heard.resize(introduction(rank_, token_).size());
-    asio::async_read(call->socket, asio::buffer(call->heard), [this, call](error_code failure, std::size_t) {
-      callers_.remove(call);
-      if (!failure && call->socket.is_open()) judge(*call);
-    });
+    if (incoming_.size() >= peers_.size() + kMostUnauthenticated) drop_oldest_incoming();
+    incoming_.push_back(handshake);
+    handshake->received.resize(introduction(rank_, token_).size());
+    asio::async_read(handshake->socket, asio::buffer(handshake->received),
+                     [this, handshake](error_code failure, std::size_t) {
+                       incoming_.remove(handshake);
+                       if (!failure && handshake->socket.is_open()) authenticate(*handshake);
+                     });
   }
 
-  void judge(Call& call) {
-    const std::optional<int> rank = introduced_rank(call.heard, token_);
-    const bool welcome = rank && *rank > rank_ && *rank < std::ssize(peers_) && !peers_[*rank].connected;
+  void authenticate(Handshake& handshake) {
+    const std::optional<int> rank = introduced_rank(handshake.received, token_);
+    const bool accepted = rank && *rank > rank_ && *rank < std::ssize(peers_) && !peers_[*rank].connected;
     error_code error;
-    asio::write(call.socket, asio::buffer(welcome ? &kWelcome : &kUnwelcome, 1), error);
-    if (welcome && !error) establish(*rank, call);
-    if (welcome || ++strangers_ > kMostWarnings) return;
-    log_.warn(text("rank ", rank_, " dropped a connection from ", call.remote, ", which is not of this job",
-                   strangers_ == kMostWarnings ? ". It will drop further ones in silence." : ""));
+    asio::write(handshake.socket, asio::buffer(accepted ? &kAccepted : &kRefused, 1), error);
+    if (accepted && !error) establish(*rank, handshake);
+    if (accepted || ++rejected_ > kMostWarnings) return;
+    log_.warn(text("rank ", rank_, " dropped a connection from ", handshake.remote, ", which is not of this job",
+                   rejected_ == kMostWarnings ? ". It will drop further ones in silence." : ""));
   }
 
   void dial(int rank) {
     Peer& peer = peers_[rank];
     for (const std::string& address : peer.addresses) {
-      const auto call = std::make_shared<Call>(tcp::socket{context_});
-      call->remote = {asio::ip::make_address(address), peer.port};
-      call->timer.expires_after(kHeadStart * peer.attempts.size());
-      call->timer.async_wait([this, rank, call](error_code /*cancelled*/) { ring(rank, call); });
-      peer.attempts.push_back(call);
+      const auto handshake = std::make_shared<Handshake>(tcp::socket{context_});
+      handshake->remote = {asio::ip::make_address(address), peer.port};
+      handshake->timer.expires_after(kHeadStart * peer.attempts.size());
+      handshake->timer.async_wait([this, rank, handshake](error_code /*cancelled*/) { try_address(rank, handshake); });
+      peer.attempts.push_back(handshake);
     }
   }
 
-  void ring(int rank, const std::shared_ptr<Call>& call) {
+  void try_address(int rank, const std::shared_ptr<Handshake>& handshake) {
     if (peers_[rank].connected) return;
-    call->socket.async_connect(call->remote, [this, rank, call](error_code error) {
-      if (error) return note_failure(rank, *call, error.message());
-      call->heard.resize(peers_[rank].name.size());
-      asio::async_read(call->socket, asio::buffer(call->heard),
-                       [this, rank, call](error_code failure, std::size_t) { answer(rank, call, failure); });
+    handshake->socket.async_connect(handshake->remote, [this, rank, handshake](error_code error) {
+      if (error) return note_failure(rank, *handshake, error.message());
+      handshake->received.resize(peers_[rank].name.size());
+      asio::async_read(
+          handshake->socket, asio::buffer(handshake->received),
+          [this, rank, handshake](error_code failure, std::size_t) { check_name(rank, handshake, failure); });
     });
   }
 
-  void answer(int rank, const std::shared_ptr<Call>& call, error_code error) {
+  void check_name(int rank, const std::shared_ptr<Handshake>& handshake, error_code error) {
     Peer& peer = peers_[rank];
     if (peer.connected) return;
-    if (error) return note_failure(rank, *call, error.message());
-    if (call->heard != peer.name) return note_failure(rank, *call, "another program answered");
-    // Two addresses may both lead there, and both ends must keep the same one.
-    if (peer.chosen == nullptr) peer.chosen = call.get();
-    if (peer.chosen != call.get()) return note_failure(rank, *call, "another address answered first");
-    asio::write(call->socket, asio::buffer(introduction(rank_, token_)), error);  // A failure shows in the read.
-    call->heard.resize(1);
-    asio::async_read(call->socket, asio::buffer(call->heard), [this, rank, call](error_code failure, std::size_t) {
-      if (failure) {  // The peer may have dropped it unheard, among too many strangers.
-        call->socket.close();
-        return ring(rank, call);
-      }
-      if (call->heard.front() != kWelcome) return note_failure(rank, *call, "it refused this rank's token");
-      log_.detail(text("rank ", rank_, " reaches rank ", rank, " at ", call->remote));
-      establish(rank, *call);
-    });
+    if (error) return note_failure(rank, *handshake, error.message());
+    if (handshake->received != peer.name) return note_failure(rank, *handshake, "another program answered");
+    // Two addresses may both lead to the peer, and both ends must keep the same connection.
+    if (peer.chosen == nullptr) peer.chosen = handshake.get();
+    if (peer.chosen != handshake.get()) return note_failure(rank, *handshake, "another address answered first");
+    asio::write(handshake->socket, asio::buffer(introduction(rank_, token_)), error);  // A failure shows in the read.
+    handshake->received.resize(1);
+    asio::async_read(handshake->socket, asio::buffer(handshake->received),
+                     [this, rank, handshake](error_code failure, std::size_t) {
+                       if (failure) {  // A peer flooded with connections may have dropped this one unread.
+                         handshake->socket.close();
+                         return try_address(rank, handshake);
+                       }
+                       if (handshake->received.front() != kAccepted)
+                         return note_failure(rank, *handshake, "it refused this rank's token");
+                       log_.detail(text("rank ", rank_, " reaches rank ", rank, " at ", handshake->remote));
+                       establish(rank, *handshake);
+                     });
   }
 
-  void note_failure(int rank, const Call& call, const std::string& why) {
-    peers_[rank].failures.push_back(text(call.remote, ": ", why));
+  void note_failure(int rank, const Handshake& handshake, const std::string& why) {
+    peers_[rank].failures.push_back(text(handshake.remote, ": ", why));
   }
 
-  // Takes the socket out of Asio's reactor, which would otherwise be told of every packet.
-  void establish(int rank, Call& call) {
+  // Takes the socket out of Asio's reactor, which would otherwise get an event for every packet.
+  void establish(int rank, Handshake& handshake) {
     Peer& peer = peers_[rank];
-    call.socket.set_option(tcp::no_delay{true});
-    call.socket.non_blocking(true);
+    handshake.socket.set_option(tcp::no_delay{true});
+    handshake.socket.non_blocking(true);
     peer.connected = true;
-    peer.connection = {FileDescriptor{call.socket.release()}, text(call.remote)};
+    peer.connection = {FileDescriptor{handshake.socket.release()}, text(handshake.remote)};
     ::fcntl(peer.connection.socket.get(), F_SETFD, FD_CLOEXEC);
-    for (const std::shared_ptr<Call>& other : std::exchange(peer.attempts, {})) {
+    for (const std::shared_ptr<Handshake>& other : std::exchange(peer.attempts, {})) {
       other->timer.cancel();
       other->socket.close();
     }
@@ -216,8 +219,8 @@ class Mesh::State {
   asio::io_context context_{1};
   tcp::acceptor acceptor_{context_};
   std::vector<Peer> peers_;
-  std::list<std::shared_ptr<Call>> callers_;
-  std::int64_t strangers_ = 0;
+  std::list<std::shared_ptr<Handshake>> incoming_;
+  std::int64_t rejected_ = 0;
 };
 
 Mesh::Mesh(Bootstrap& bootstrap, const Topology& topology, const ConnectOptions& options, Log& log)
@@ -225,6 +228,6 @@ Mesh::Mesh(Bootstrap& bootstrap, const Topology& topology, const ConnectOptions&
 
 Mesh::~Mesh() = default;
 
-Connection Mesh::try_connect(int peer) { return state_->try_connect(peer); }
+TcpConnection Mesh::try_connect(int peer) { return state_->try_connect(peer); }
 
 }  // namespace lockstep

@@ -9,7 +9,7 @@
 
 namespace lockstep {
 
-struct Connection {
+struct TcpConnection {
   FileDescriptor socket;  // Non-blocking.
   std::string address;    // The peer's, for messages.
 };
@@ -20,9 +20,9 @@ class Mesh {
   Mesh(Bootstrap& bootstrap, const Topology& topology, const ConnectOptions& options, Log& log);
   ~Mesh();
 
-  // The connection to `peer`, once: it has no socket until it is made. Never blocks, and makes progress only while it
-  // is called. Throws GroupError if none of the peer's addresses leads to it.
-  Connection try_connect(int peer);
+  // Returns the connection to `peer` exactly once, and until then one without a socket. Never blocks, and makes
+  // progress only while it is called. Throws GroupError if none of the peer's addresses leads to it.
+  TcpConnection try_connect(int peer);
 
  private:
   class State;

@@ -19,7 +19,7 @@ class TcpTransport final : public Transport {
  public:
   TcpTransport(Bootstrap& bootstrap, const Topology& topology, const ConnectOptions& options, Log& log)
       : rank_(bootstrap.rank()),
-        patience_(options.patience),
+        limits_(options.patience),
         spin_(topology.spin),
         loopbacks_(topology.loopbacks),
         mesh_(bootstrap, topology, options, log),
@@ -38,10 +38,10 @@ class TcpTransport final : public Transport {
 
  private:
   struct Peer {
-    Connection connection;
+    TcpConnection connection;
     TransferQueue<std::span<const std::byte>> sends;
     TransferQueue<std::span<std::byte>> receives;
-    int low_water = 1;  // The bytes that must have arrived to end a sleep.
+    int low_water = 1;  // SO_RCVLOWAT: the bytes that must have arrived to end a sleep.
 
     [[nodiscard]] bool idle() const { return sends.empty() && receives.empty(); }
   };
@@ -52,13 +52,15 @@ class TcpTransport final : public Transport {
     return number;
   }
 
-  std::uint64_t queue_send(int to, std::span<const std::byte> bytes) override { return engage(to).sends.push(bytes); }
-
-  std::uint64_t start_receive(int from, std::span<std::byte> bytes) override {
-    return engage(from).receives.push(bytes);
+  std::uint64_t queue_send(int to, std::span<const std::byte> bytes) override {
+    return mark_busy(to).sends.push(bytes);
   }
 
-  Peer& engage(int rank) {
+  std::uint64_t start_receive(int from, std::span<std::byte> bytes) override {
+    return mark_busy(from).receives.push(bytes);
+  }
+
+  Peer& mark_busy(int rank) {
     if (std::ranges::find(busy_, rank) == busy_.end()) busy_.push_back(rank);
     return peers_[rank];
   }
@@ -68,12 +70,12 @@ class TcpTransport final : public Transport {
     const auto finished = [&] {
       return transfer.outgoing ? peer.sends.has_finished(transfer.number) : peer.receives.has_finished(transfer.number);
     };
-    // Between hosts, bytes trickle in packet by packet. Spinning anew after each would never let go of the core.
+    // Between hosts, bytes arrive packet by packet. Spinning again after each one would never free the core.
     const bool on_loopback = loopbacks_[transfer.peer] == loopbacks_[rank_];
     bool may_spin = true;
-    Wait wait{patience_, spin_};
+    Wait wait{limits_, spin_};
     while (!finished()) {
-      throw_if_aborted(patience_);
+      throw_if_aborted(limits_);
       if (advance()) {
         wait.note_progress();
         may_spin = on_loopback;
@@ -89,7 +91,7 @@ class TcpTransport final : public Transport {
     std::erase_if(busy_, [&](int rank) { return peers_[rank].idle(); });
     bool moved = false;
     for (const int rank : busy_) {
-      Connection& connection = peers_[rank].connection;
+      TcpConnection& connection = peers_[rank].connection;
       if (!connection.socket) connection = mesh_.try_connect(rank);
       if (!connection.socket) continue;
       moved |= write(rank);
@@ -108,7 +110,7 @@ class TcpTransport final : public Transport {
                      [](int socket, msghdr& pieces) { return ::recvmsg(socket, &pieces, 0); });
   }
 
-  // One system call takes a transfer, and the signature and the length that go ahead of it.
+  // One system call moves a transfer together with the signature and the length that precede it.
   template <class Queue, class Call>
   bool move_some(int rank, Queue& queue, Call call) {
     if (queue.empty()) return false;
@@ -118,12 +120,12 @@ class TcpTransport final : public Transport {
       pieces[message.msg_iovlen++] = {const_cast<std::byte*>(bytes.data()), bytes.size()};
       if (message.msg_iovlen == pieces.size() || bytes.size() > sizeof(CallSignature)) break;
     }
-    const Connection& connection = peers_[rank].connection;
+    const TcpConnection& connection = peers_[rank].connection;
     const ssize_t moved = call(connection.socket.get(), message);
     if (moved < 0 && (errno == EAGAIN || errno == EINTR)) return false;
     if (moved <= 0) {
       const std::string why = moved == 0 ? "it closed the connection" : std::generic_category().message(errno);
-      throw lost_peer(rank_, rank, text(connection.address, ": ", why));
+      throw PeerError{{PeerError::kLost, rank_, rank, text(connection.address, ": ", why)}};
     }
     for (auto left = static_cast<std::size_t>(moved); left > 0;) {
       const std::size_t taken = std::min(left, queue.front().size());
@@ -134,7 +136,7 @@ class TcpTransport final : public Transport {
     return true;
   }
 
-  // Each wake-up interrupts the thread that shares this core, so it should bring more than a packet.
+  // Each wake-up interrupts the thread that shares this core, so wake only for more than a single packet.
   static void wake_only_for(Peer& peer, std::size_t awaited_bytes) {
     const int bytes = static_cast<int>(std::min<std::size_t>(awaited_bytes, 256 << 10));
     if (std::exchange(peer.low_water, bytes) == bytes) return;
@@ -147,7 +149,7 @@ class TcpTransport final : public Transport {
     for (const int rank : busy_) {
       Peer& peer = peers_[rank];
       if (!peer.connection.socket) {
-        milliseconds = 1;  // The mesh has to be asked.
+        milliseconds = 1;  // A connection that is still being made has to be polled.
         continue;
       }
       if (!peer.receives.empty()) wake_only_for(peer, peer.receives.front().size());
@@ -158,7 +160,7 @@ class TcpTransport final : public Transport {
   }
 
   int rank_;
-  Patience patience_;
+  Patience limits_;
   Seconds spin_;
   std::vector<std::string> loopbacks_;
   Mesh mesh_;

@@ -6,7 +6,7 @@
 
 namespace lockstep {
 
-// Has no thread of its own: bytes move while the caller is inside one of its calls. A collective.
+// A collective. The transport has no thread of its own: bytes move only while the caller is inside one of its calls.
 std::unique_ptr<Transport> make_tcp_transport(Bootstrap& bootstrap, const Topology& topology,
                                               const ConnectOptions& options, Log& log);
 

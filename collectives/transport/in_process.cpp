@@ -24,13 +24,13 @@ struct Hub {
   std::mutex mutex;
   std::vector<Channel> channels;
   std::vector<std::condition_variable> moved;
-  std::vector<bool> gone;  // Such a rank's borrowed bytes must not be touched.
+  std::vector<bool> gone;  // Whether each rank has left, after which its buffers must not be touched.
 };
 
 class InProcessTransport final : public Transport {
  public:
-  InProcessTransport(std::shared_ptr<Hub> hub, int rank, Patience patience)
-      : hub_(std::move(hub)), rank_(rank), patience_(patience) {}
+  InProcessTransport(std::shared_ptr<Hub> hub, int rank, Patience limits)
+      : hub_(std::move(hub)), rank_(rank), limits_(limits) {}
 
   ~InProcessTransport() override { InProcessTransport::abandon(); }
 
@@ -54,14 +54,15 @@ class InProcessTransport final : public Transport {
   }
 
   void finish(Transfer transfer) override {
-    const Wait wait{patience_, Seconds{0}};
+    const Wait wait{limits_, Seconds{0}};
     std::unique_lock lock{hub_->mutex};
     const Channel& channel =
         transfer.outgoing ? hub_->channel(rank_, transfer.peer) : hub_->channel(transfer.peer, rank_);
     try {
       while (!channel.sends.has_finished(transfer.number)) {
         wait.check(rank_, transfer.peer);
-        if (hub_->gone[transfer.peer]) throw lost_peer(rank_, transfer.peer, "it has left the group");
+        if (hub_->gone[transfer.peer])
+          throw PeerError{{PeerError::kLost, rank_, transfer.peer, "it has left the group"}};
         hub_->moved[rank_].wait_for(lock, Wait::kLongestSleep);
       }
     } catch (const GroupError&) {
@@ -78,7 +79,7 @@ class InProcessTransport final : public Transport {
   void deliver(int from, int to) {
     auto& [sends, receives] = hub_->channel(from, to);
     if (sends.empty() || receives.empty() || hub_->gone[from] || hub_->gone[to]) return;
-    // If the sizes differ, so do the signatures or the lengths that went ahead.
+    // A difference in size is reported elsewhere, from the signatures or lengths that were sent first.
     std::memcpy(receives.front().data(), sends.front().data(), std::min(sends.front().size(), receives.front().size()));
     sends.pop();
     receives.pop();
@@ -92,17 +93,16 @@ class InProcessTransport final : public Transport {
 
   std::shared_ptr<Hub> hub_;
   int rank_;
-  Patience patience_;
+  Patience limits_;
 };
 
 }  // namespace
 
-std::vector<std::unique_ptr<Transport>> make_in_process_transports(int size, Patience patience) {
+std::vector<std::unique_ptr<Transport>> make_in_process_transports(int size, Patience limits) {
   const auto hub = std::make_shared<Hub>(size);
   std::vector<std::unique_ptr<Transport>> transports;
   transports.reserve(size);
-  for (int rank = 0; rank < size; ++rank)
-    transports.push_back(std::make_unique<InProcessTransport>(hub, rank, patience));
+  for (int rank = 0; rank < size; ++rank) transports.push_back(std::make_unique<InProcessTransport>(hub, rank, limits));
   return transports;
 }
 

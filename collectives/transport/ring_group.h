@@ -9,7 +9,7 @@
 
 namespace lockstep {
 
-// The dense algorithms, among some or all of a transport's ranks.
+// The dense all-reduce and broadcast algorithms, among some or all of a transport's ranks.
 class RingGroup {
  public:
   // `members` includes this rank, and is the same list on each of them.
@@ -17,24 +17,26 @@ class RingGroup {
 
   [[nodiscard]] static std::string algorithm(std::size_t bytes);
 
-  // With the members as the ring.
-  void begin_call(const CallSignature& call) { transport_.begin_call(call, member(place_ - 1), member(place_ + 1)); }
+  // Begins a call whose signature is passed round the ring of members.
+  void begin_call(const CallSignature& call) {
+    transport_.begin_call(call, member(position_ - 1), member(position_ + 1));
+  }
 
   void all_reduce(Elements elements);
-  void broadcast(std::span<std::byte> bytes, int root_place);  // The root's place in `members`.
+  void broadcast(std::span<std::byte> bytes, int root_position);  // The root's index in `members`.
 
  private:
   void ring(Elements elements);
   void recursive_doubling(Elements elements);
-  void tree_broadcast(std::span<std::byte> bytes, int root_place);
-  void chain_broadcast(std::span<std::byte> bytes, int root_place);
+  void tree_broadcast(std::span<std::byte> bytes, int root_position);
+  void chain_broadcast(std::span<std::byte> bytes, int root_position);
 
   [[nodiscard]] int size() const { return static_cast<int>(members_.size()); }
-  [[nodiscard]] int member(int place) const { return members_[(place + size()) % size()]; }
+  [[nodiscard]] int member(int position) const { return members_[(position + size()) % size()]; }
 
   Transport& transport_;
   std::vector<int> members_;
-  int place_;
+  int position_;
   Buffer scratch_;
 };
 

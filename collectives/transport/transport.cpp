@@ -5,13 +5,13 @@
 namespace lockstep {
 
 void Transport::begin_call(const CallSignature& call, int previous, int next) {
-  contacts_.resize(size());
+  peer_calls_.resize(size());
   in_call_ = true;
   ++calls_;
   call_ = call;
   previous_ = previous;
-  if (previous != kNobody) ask(previous);
-  to_next_ = {next, true, next == kNobody ? 0 : tell(next)};
+  if (previous != kNobody) receive_signature(previous);
+  to_next_ = {next, true, next == kNobody ? 0 : send_signature(next)};
 }
 
 void Transport::end_call() {
@@ -23,13 +23,13 @@ void Transport::end_call() {
 Transfer Transport::send(int to, std::span<const std::byte> bytes) {
   if (bytes.empty()) return {to, true};
   bytes_sent_ += bytes.size();
-  tell(to);
+  send_signature(to);
   return {to, true, start_send(to, bytes)};
 }
 
 Transfer Transport::receive(int from, std::span<std::byte> bytes) {
   if (bytes.empty()) return {from, false};
-  ask(from);
+  receive_signature(from);
   return {from, false, start_receive(from, bytes)};
 }
 
@@ -50,7 +50,7 @@ void Transport::exchange(std::span<const Send> sends, std::span<const Receive> r
   }
   for (const auto& [to, bytes] : sends) {
     *length = bytes.size();
-    tell(to);
+    send_signature(to);
     started_.push_back({to, true, queue_send(to, std::as_bytes(std::span{length++, 1}))});
     started_.push_back(send(to, bytes));
   }
@@ -64,22 +64,22 @@ void Transport::exchange(std::span<const Send> sends, std::span<const Receive> r
   for (const Transfer& transfer : started_) wait(transfer);
 }
 
-std::uint64_t Transport::tell(int to) {
-  if (!in_call_ || std::exchange(contacts_[to].told, calls_) == calls_) return 0;
+std::uint64_t Transport::send_signature(int to) {
+  if (!in_call_ || std::exchange(peer_calls_[to].sent_in, calls_) == calls_) return 0;
   return queue_send(to, std::as_bytes(std::span{&call_, 1}));
 }
 
-void Transport::ask(int from) {
-  if (!in_call_ || std::exchange(contacts_[from].asked, calls_) == calls_) return;
-  contacts_[from].unread = start_receive(from, std::as_writable_bytes(std::span{&contacts_[from].call, 1}));
+void Transport::receive_signature(int from) {
+  if (!in_call_ || std::exchange(peer_calls_[from].received_in, calls_) == calls_) return;
+  peer_calls_[from].unread = start_receive(from, std::as_writable_bytes(std::span{&peer_calls_[from].call, 1}));
 }
 
 void Transport::compare(int peer) {
-  if (!in_call_ || peer == kNobody || contacts_[peer].unread == 0) return;
-  finish({peer, false, std::exchange(contacts_[peer].unread, 0)});
-  if (contacts_[peer].call.digest() == call_.digest()) return;
+  if (!in_call_ || peer == kNobody || peer_calls_[peer].unread == 0) return;
+  finish({peer, false, std::exchange(peer_calls_[peer].unread, 0)});
+  if (peer_calls_[peer].call.digest() == call_.digest()) return;
   abandon();
-  throw CallsDiffer{rank(), call_, peer, contacts_[peer].call};
+  throw CallsDiffer{rank(), call_, peer, peer_calls_[peer].call};
 }
 
 }  // namespace lockstep

@@ -8,8 +8,8 @@ namespace {
 
 class TransportCommunicator final : public HostCommunicator {
  public:
-  TransportCommunicator(std::unique_ptr<Transport> transport, Patience patience)
-      : HostCommunicator(transport->rank(), transport->size(), patience),
+  TransportCommunicator(std::unique_ptr<Transport> transport, Patience limits)
+      : HostCommunicator(transport->rank(), transport->size(), limits),
         transport_(std::move(transport)),
         everyone_(*transport_, ranks_up_to(size()), device()) {}
 
@@ -36,8 +36,8 @@ class TransportCommunicator final : public HostCommunicator {
 
 }  // namespace
 
-std::unique_ptr<Communicator> make_communicator(std::unique_ptr<Transport> transport, Patience patience) {
-  return std::make_unique<TransportCommunicator>(std::move(transport), patience);
+std::unique_ptr<Communicator> make_communicator(std::unique_ptr<Transport> transport, Patience limits) {
+  return std::make_unique<TransportCommunicator>(std::move(transport), limits);
 }
 
 }  // namespace lockstep

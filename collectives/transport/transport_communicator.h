@@ -7,7 +7,7 @@
 
 namespace lockstep {
 
-// Our own algorithms among all ranks of a byte transport.
-std::unique_ptr<Communicator> make_communicator(std::unique_ptr<Transport> transport, Patience patience);
+// Runs our own algorithms among all ranks of a byte transport.
+std::unique_ptr<Communicator> make_communicator(std::unique_ptr<Transport> transport, Patience limits);
 
 }  // namespace lockstep

@@ -1,9 +1,8 @@
 #include <cstring>
 #include <fstream>
 
+#include "kernels/cpu/kernels.h"
 #include "kernels/cpu/memory.h"
-#include "kernels/cpu/rows.h"
-#include "kernels/cpu/vector_kernels.h"
 #include "kernels/device.h"
 
 namespace lockstep {

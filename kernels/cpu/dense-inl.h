@@ -1,9 +1,9 @@
 // The CPU's dense kernels. Included once for each instruction set, inside a namespace that has the formulas and
 // `Lanes<T>`. The conversions and the checksum are plain loops, which the compiler vectorises for that set.
 
-// The hardware's prefetcher stops at each 4 KiB boundary. This asks for the `kCount` elements that lie that far beyond
-// `at`, if they are within the array: what follows it may be another core's to write. Stretches that are walked
-// at once share that distance, or they would push each other out of the first-level cache.
+// The hardware's prefetcher stops at each 4 KiB boundary. This prefetches `kCount` elements 4 KiB beyond `at`, but
+// never past the array, where another core may be writing. Ranges that are read side by side divide that distance among
+// them, or they would evict each other from the L1 cache.
 template <std::size_t kCount, std::size_t kStretches = 1, class T>
 LOCKSTEP_FORMULA void prefetch_ahead(const T* array, std::size_t at, std::size_t count) {
   constexpr std::size_t kAhead = 4096 / kStretches / sizeof(T);
@@ -29,7 +29,7 @@ template <class T>
 void sum_as(std::span<void* const> targets, std::span<const void* const> sources, std::size_t count) {
   constexpr std::size_t kVectors = 4;
   constexpr std::size_t kBlock = kVectors * Lanes<T>::kCount;
-  // One core fills the path to memory only by walking several stretches at once.
+  // One core saturates its memory bandwidth only by reading several ranges side by side.
   constexpr std::size_t kStretches = 4;
   const auto sum_block = [&](std::size_t at) {
     for (const void* source : sources) prefetch_ahead<kBlock, kStretches>(static_cast<const T*>(source), at, count);
@@ -59,7 +59,7 @@ LOCKSTEP_FORMULA float fold_lanes(float* lanes) {
   }
 }
 
-// Of the first part of `left` values.
+// Sums the squares of the first kSquarePart values, or fewer if only `left` remain.
 LOCKSTEP_FORMULA float squares_of_part(const float* values, std::size_t left) {
   const std::size_t count = std::min(scalar::kSquarePart, left);
   using L = Lanes<float>;

@@ -4,13 +4,13 @@
 #include <cstring>
 #include <span>
 
+#include "kernels/cpu/kernels.h"
 #include "kernels/cpu/streaming_copy.h"
 #include "kernels/cpu/sum.h"
-#include "kernels/cpu/vector_kernels.h"
 #include "kernels/scalar.h"
 
-// The formulas need operators and a width known when compiling, which scalable vectors lack. Before SSE4, vectors
-// cannot round, and the later kinds of AVX-512 add nothing that the formulas use.
+// The formulas need operators and a compile-time width, which scalable vectors lack. Before SSE4, vectors cannot round,
+// and the later kinds of AVX-512 add nothing that the formulas use.
 #define HWY_DISABLED_TARGETS (~(HWY_AVX3 | HWY_AVX2 | HWY_SSE4 | HWY_NEON | HWY_EMU128 | HWY_SCALAR))
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/highway_kernels.cpp"
@@ -23,7 +23,7 @@ namespace lockstep::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-// OneLane's operations, on a whole vector.
+// The SIMD version of OneLane: the same operations on a whole vector.
 template <class T>
 struct Lanes {
   using Tag = hn::ScalableTag<T>;

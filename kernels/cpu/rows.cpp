@@ -1,4 +1,4 @@
-#include "kernels/cpu/rows.h"
+#include "kernels/cpu/kernels.h"
 
 #include <algorithm>
 #include <array>
@@ -15,15 +15,6 @@
 namespace lockstep {
 namespace {
 
-constexpr std::size_t kCacheLine = 64;
-
-// Zeroing takes the page faults now, rather than in whichever later step first reaches that far.
-Buffer allocate_touched(std::size_t bytes) {
-  Buffer buffer = allocate_on_cpu(bytes);
-  std::memset(buffer.data(), 0, bytes);
-  return buffer;
-}
-
 // Sums elements of type T. Integers are unsigned here, so that they wrap.
 template <class T>
 class HashMerger final : public RowMerger {
@@ -37,7 +28,7 @@ class HashMerger final : public RowMerger {
     grew_ = false;
   }
 
-  // Finding a block's rows before moving any values tells the second loop which memory it is about to need.
+  // Looks up a block's rows before it moves any values, so that sum_rows() can prefetch them.
   void add(const std::int64_t* ids, const void* values, std::size_t count) override {
     const bool in_place = size_ == 0 && ids == ids_.data();
     for (std::size_t done = 0; done < count; done += kBlock) {
@@ -55,7 +46,7 @@ class HashMerger final : public RowMerger {
   }
 
   Rows finish() override {
-    // A step that only just grew into its memory would leave the next, slightly fuller one to grow again.
+    // If this step grew the buffers and nearly filled them, grow now, or a slightly fuller step would have to.
     if (grew_ && !holds(size_ + size_ / 8 + kBlock)) grow(size_ + kBlock);
     count_ = static_cast<std::int64_t>(size_);
     return {.ids = ids_.data(), .values = values_.data(), .count = &count_, .capacity = size_};
@@ -66,10 +57,10 @@ class HashMerger final : public RowMerger {
   static constexpr Row kVacant = std::numeric_limits<Row>::max();
   static constexpr std::size_t kBlock = 512;
   static constexpr std::size_t kRowsAhead = 8;
-  static constexpr std::size_t kLine = kCacheLine / sizeof(T);
+  static constexpr std::size_t kLine = 64 / sizeof(T);  // The elements in a cache line.
 
   [[nodiscard]] std::size_t home_of(std::int64_t id) const {
-    // owner_of() takes the upper bits, which are alike for all the ids that reach one owner.
+    // Use the lower bits: owner_of() takes the upper ones, which are alike for all the ids of one owner.
     return scramble(static_cast<std::uint64_t>(id)) & (slots_.size() - 1);
   }
 
@@ -84,7 +75,8 @@ class HashMerger final : public RowMerger {
   void grow(std::size_t rows) {
     const std::size_t capacity = std::min(rows + rows / 2, table_rows_);
     if (capacity >= kVacant) throw std::length_error("one step touches too many rows of one table to merge");
-    Buffer values = allocate_touched(capacity * width_ * sizeof(T));
+    Buffer values = allocate_on_cpu(capacity * width_ * sizeof(T));
+    std::memset(values.data(), 0, values.size());  // Takes the page faults now, rather than in some later step.
     std::vector<Row> slots(std::bit_ceil(4 * capacity), kVacant);
     ids_.resize(capacity);
     std::copy_n(values_.as<T>(), size_ * width_, values.as<T>());
@@ -110,8 +102,8 @@ class HashMerger final : public RowMerger {
     T* const sums = values_.as<T>();
     for (std::size_t i = 0; i < count; ++i, from += width_) {
       if (i + kRowsAhead < count) {
-        prefetch_row(sums + targets_[i + kRowsAhead] * width_);
-        prefetch_row(from + kRowsAhead * width_);  // The hardware's own prefetching stops at each page.
+        prefetch_row(sums + targets_[i + kRowsAhead] * width_, width_);
+        prefetch_row(from + kRowsAhead * width_, width_);
       }
       T* into = sums + targets_[i] * width_;
       if (targets_[i] == next_new) {
@@ -123,12 +115,7 @@ class HashMerger final : public RowMerger {
     }
   }
 
-  // Inlined by force, as a compiler may drop a call that does nothing but prefetch.
-  [[gnu::always_inline]] void prefetch_row(const T* row) const {
-    for (std::size_t at = 0; at < width_; at += kLine) __builtin_prefetch(row + at);
-  }
-
-  // Memory sets the pace here: with AVX-512 it is no faster than with the vectors that every CPU has.
+  // This loop is bound by memory, so it needs no dispatch: AVX-512 is no faster than the baseline's vectors.
   template <class Combine>
   void combine_row(T* __restrict into, const T* __restrict from, Combine combine) const {
     std::size_t at = 0;
@@ -185,9 +172,9 @@ class CpuRowKernels final : public RowKernels {
     for (std::int64_t& next : next_of_owner_) start += std::exchange(next, start);
     std::int64_t row = 0;
     for (const std::int64_t id : ids_of(rows)) {
-      const std::int64_t place = next_of_owner_[static_cast<std::size_t>(owner_of(id, owners))]++;
-      ids[place] = id;
-      copy_row(values, place, rows.values, row++, table);
+      const std::int64_t position = next_of_owner_[static_cast<std::size_t>(owner_of(id, owners))]++;
+      ids[position] = id;
+      copy_row(values, position, rows.values, row++, table);
     }
   }
 

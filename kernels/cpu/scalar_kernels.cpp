@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <span>
 
+#include "kernels/cpu/kernels.h"
 #include "kernels/cpu/sum.h"
-#include "kernels/cpu/vector_kernels.h"
 #include "kernels/scalar.h"
 
 namespace lockstep {

@@ -17,7 +17,7 @@ inline void average_range(float* to, const float* average, const float* weights,
   for (; at < count; ++at) average_at<OneLane<float>>(to, average, weights, at, share);
 }
 
-// Rows lie at random in a table far larger than the caches. The hardware takes over within a long row.
+// Rows lie at random in a table far larger than the caches. The hardware's prefetcher takes over within a long row.
 LOCKSTEP_FORMULA void prefetch_row(const UpdateTarget& target, std::int64_t id, std::int64_t width) {
   constexpr std::int64_t kFloatsInLine = 16;
   const std::int64_t floats = std::min(width, 8 * kFloatsInLine);

@@ -1,4 +1,4 @@
-# The host's part stands alone, so that a test can link it to kernels that run on the CPU.
+# The host code is a target of its own, so that a test can link it to kernels that run on the CPU.
 add_library(lockstep_cuda_host OBJECT architectures.cpp cuda_device.cpp queue.cpp)
 target_link_libraries(lockstep_cuda_host PRIVATE lockstep_options)
 target_include_directories(lockstep_cuda_host SYSTEM PUBLIC ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
@@ -9,7 +9,7 @@ target_include_directories(lockstep_cuda_host PRIVATE "${CMAKE_CURRENT_BINARY_DI
 
 lockstep_library(lockstep_cuda_kernels SOURCES dense.cu ordering.cu rows.cu update.cu $<TARGET_OBJECTS:lockstep_cuda_host>
   PUBLIC lockstep_kernels PRIVATE lockstep::cudart)
-# IEEE arithmetic, spelled out: the CPU must get the same bits.
+# Ask for IEEE arithmetic explicitly, since the GPU must give the same bits as the CPU.
 target_compile_options(lockstep_cuda_kernels PRIVATE --ftz=false --prec-div=true --prec-sqrt=true)
 
 if(LOCKSTEP_HAS_TORCH_CUDA)

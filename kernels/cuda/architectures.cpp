@@ -1,4 +1,4 @@
-// Which cards a build can run on. It calls no CUDA function, so it is tested without one.
+// Which GPUs a build can run on. It calls no CUDA function, so it is tested without one.
 #include <charconv>
 #include <sstream>
 
@@ -9,11 +9,11 @@
 namespace lockstep {
 namespace {
 
-// Machine code serves its own and later minor versions of one major version. PTX serves all later cards.
+// Machine code serves its own and later minor versions of one major version. PTX serves all later GPUs.
 bool runs(const GpuInfo& gpu, std::string_view architecture) {
   int built = 0;
   const auto [rest, error] = std::from_chars(architecture.data(), architecture.data() + architecture.size(), built);
-  if (error != std::errc{}) return true;  // "native" or "all", which only the start-up check of the kernels can judge.
+  if (error != std::errc{}) return true;  // "native" or "all": the kernels' self-check will decide.
   const std::string_view suffix = architecture.substr(static_cast<std::size_t>(rest - architecture.data()));
   const int card = 10 * gpu.major + gpu.minor;
   if (suffix.starts_with('a')) return card == built;

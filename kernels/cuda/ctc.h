@@ -1,5 +1,5 @@
-// CTC's loss and gradient by cuDNN's deterministic algorithm, for inputs of any lengths. LibTorch takes that path only
-// under conditions that a padded batch may break, and leaves it without a word. This header needs no CUDA headers.
+// CTC's loss and gradient by cuDNN's deterministic algorithm, for inputs of any lengths. LibTorch uses that algorithm
+// only under conditions that a padded batch may break, and falls back silently. This header needs no CUDA headers.
 #pragma once
 
 #include <cstddef>
@@ -13,7 +13,7 @@ namespace lockstep {
 
 inline constexpr int kLongestCudnnTarget = 255;
 
-// cuDNN cannot do this, though nothing is wrong with it.
+// The input is valid, but cuDNN does not support it.
 class CtcUnsupported : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
@@ -29,11 +29,11 @@ struct CtcShape {
 // All in device memory. Each target must fit its input: cuDNN does not check that, and may read out of bounds.
 struct CtcBuffers {
   const float* scores = nullptr;  // [frames, samples, classes], before the softmax.
-  const int* targets = nullptr;   // End to end.
+  const int* targets = nullptr;   // All samples' targets, concatenated.
   const int* target_lengths = nullptr;
   const int* input_lengths = nullptr;
   float* losses = nullptr;
-  float* gradients = nullptr;  // As `scores`. Past an input's length they mean nothing.
+  float* gradients = nullptr;  // Shaped like `scores`. Undefined past an input's length.
   void* workspace = nullptr;
 };
 

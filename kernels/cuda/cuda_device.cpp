@@ -81,7 +81,7 @@ class CudaDevice final : public Device {
   [[nodiscard]] bool idle() override {
     const cudaError_t state = cudaStreamQuery(queue_.stream.get());
     if (state == cudaErrorNotReady) {
-      cudaGetLastError();  // So that LibTorch does not take it for the failure of its next launch.
+      cudaGetLastError();  // Clear it, or LibTorch would take it for the failure of its next launch.
       return false;
     }
     check(state, "finish the queued work");
@@ -90,7 +90,7 @@ class CudaDevice final : public Device {
 
   void synchronize() override { check(cudaStreamSynchronize(queue_.stream.get()), "finish the queued work"); }
 
-  // Only an error that has spoiled the context comes back from a call that queues nothing.
+  // A call that queues nothing returns only sticky errors, which have corrupted the context.
   [[nodiscard]] std::string fault() override {
     const cudaError_t state = cudaStreamQuery(queue_.stream.get());
     cudaGetLastError();
@@ -125,7 +125,7 @@ std::vector<GpuInfo> visible_gpus() {
 
 std::string driver_fault() {
   int count = 0;
-  int driver = 0;  // Stays 0 if there is none, which cudaGetDeviceCount reports as one that is too old.
+  int driver = 0;  // Stays 0 without a driver, which cudaGetDeviceCount reports as a driver that is too old.
   const cudaError_t error = cudaGetDeviceCount(&count);
   cudaDriverGetVersion(&driver);
   cudaGetLastError();

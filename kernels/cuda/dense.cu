@@ -1,4 +1,4 @@
-// The CUDA twins of kernels/cpu/dense-inl.h. Only integers are added atomically, so no result depends on timing.
+// The CUDA versions of kernels/cpu/dense-inl.h. Only integers are added atomically, so no result depends on timing.
 #include "kernels/cuda/launch.cuh"
 #include "kernels/scalar.h"
 
@@ -45,7 +45,7 @@ __device__ T sum_into_first_lane(T value) {
 
 constexpr std::size_t parts_in(std::size_t width) { return (width + scalar::kSquarePart - 1) / scalar::kSquarePart; }
 
-// A warp takes a part. With no `rows`, the values are one row.
+// Each warp sums one part of kSquarePart elements. If `rows` is null, the values are one row.
 __global__ void add_squares_kernel(std::uint64_t* bins, const float* values, const std::int64_t* rows,
                                    std::size_t width) {
   static_assert(scalar::kSquareLanes == kWarp && sizeof(SquareSum) == kBlock * sizeof(std::uint64_t));

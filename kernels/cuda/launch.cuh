@@ -1,4 +1,4 @@
-// Every kernel strides over its work with 64-bit indices, so its grid depends on the card and not on the data. That is
+// Every kernel strides over its work with 64-bit indices, so its grid depends on the GPU and not on the data. That is
 // also what lets a count stay in device memory: the host needs only an upper bound.
 #pragma once
 

@@ -4,17 +4,17 @@
 
 namespace lockstep::gpu {
 
-// CUB's sort and selection, with the memory that they need. Each has one signature, as each instance is slow to build.
+// CUB's sort and selection, with their workspace. Each has one signature, as each instantiation is slow to compile.
 class Ordering {
  public:
   struct Sorted {
     const std::uint64_t* keys;
-    const std::uint32_t* positions;  // Where each key stood. Equal keys keep their order.
+    const std::uint32_t* positions;  // Each key's position in the input. Equal keys keep their order.
   };
 
   explicit Ordering(const Queue& queue);
 
-  // Of keys no greater than `largest`. The result is valid until the next sort.
+  // Sorts keys no greater than `largest`. The result is valid until the next sort.
   Sorted sort(const std::uint64_t* keys, std::size_t count, std::uint64_t largest);
 
   // Writes the positions of the flags that are set, in order, and their number.

@@ -10,7 +10,7 @@ namespace lockstep::gpu {
 
 void check(cudaError_t result, const char* doing) {
   if (result == cudaSuccess) return;
-  cudaGetLastError();  // Or the next launch, ours or LibTorch's, would report it again.
+  cudaGetLastError();  // Clear it, or the next launch, ours or LibTorch's, would report it again.
   if (result == cudaErrorMemoryAllocation) throw std::bad_alloc{};
   throw std::runtime_error{
       text("CUDA could not ", doing, ": ", cudaGetErrorString(result), " (", cudaGetErrorName(result), ")")};

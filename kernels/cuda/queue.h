@@ -20,13 +20,13 @@ struct Queue {
   bool has_memory_pools = false;
 };
 
-// Device memory that only grows. It is taken and freed in the stream's order where the card can, since cudaFree() waits
-// for all streams, and so for any collective in flight.
+// Device memory that only grows. It is allocated and freed in stream order where the GPU supports that, since
+// cudaFree() waits for all streams, and so for any collective in flight.
 class Scratch {
  public:
   explicit Scratch(Queue queue) : queue_(std::move(queue)) {}
 
-  // Room for `count` elements, of which the first `kept` keep their values.
+  // Reserves `count` elements, of which the first `kept` keep their values.
   template <class T>
   T* reserve(std::size_t count, std::size_t kept = 0) {
     if (count * sizeof(T) > buffer_.size()) grow(count * sizeof(T), kept * sizeof(T));

@@ -1,4 +1,4 @@
-// The CUDA twins of kernels/cpu/rows.cpp. The host never reads a count: grids are sized by capacity.
+// The CUDA versions of kernels/cpu/rows.cpp. The host never reads a count: grids are sized by capacity.
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/ordering.h"
 #include "kernels/scalar.h"
@@ -43,7 +43,7 @@ __global__ void pad_rows_kernel(std::int64_t* ids, T* values, Rows rows, std::si
   }
 }
 
-// The first kBlock owners are counted within the block first, as all threads would otherwise meet on a few words.
+// The first kBlock owners are counted in shared memory first, as all threads would otherwise contend for a few words.
 __global__ void count_by_owner_kernel(std::int64_t* counts, Rows rows, int owners) {
   __shared__ unsigned in_block[kBlock];
   in_block[threadIdx.x] = 0;
@@ -60,7 +60,7 @@ __global__ void count_by_owner_kernel(std::int64_t* counts, Rows rows, int owner
   if (in_block[threadIdx.x] != 0) add_atomically(counts + threadIdx.x, in_block[threadIdx.x]);
 }
 
-// Places beyond the count get a key that sorts last.
+// Rows beyond the count get a key that sorts last.
 __global__ void owner_keys_kernel(std::uint64_t* keys, Rows rows, int owners) {
   const auto count = static_cast<std::size_t>(*rows.count);
   for (std::size_t row = thread_index(); row < rows.capacity; row += thread_count()) {

@@ -1,4 +1,4 @@
-// The CUDA twins of kernels/cpu/update-inl.h.
+// The CUDA versions of kernels/cpu/update-inl.h.
 #include <array>
 #include <vector>
 
@@ -42,7 +42,7 @@ __global__ void update_kernel(const ListedUpdate* list, std::size_t length, std:
   }
 }
 
-// A warp takes a row. Its first lane alone reads and writes the row's stamp, so the others cannot see the new one.
+// A warp takes a row. Only its first lane reads and writes the row's `averaged_until`, so no lane sees the new value.
 __global__ void update_rows_kernel(UpdateTarget target, Rows gradient, std::size_t width, StepScalars step,
                                    AverageSchedule schedule, std::int64_t updates) {
   const auto rows = static_cast<std::size_t>(*gradient.count);

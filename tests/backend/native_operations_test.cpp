@@ -13,12 +13,12 @@ namespace {
 
 constexpr int kRanks = 3;
 
-// Strided, and with a row for each rank.
+// Returns a strided tensor with a row for each rank.
 at::Tensor multiples(double factor, at::ScalarType type) {
   return at::arange(4 * kRanks).mul(factor).to(type).view({4, kRanks}).t();
 }
 
-// How many of NCCL's sends `body` takes.
+// Returns how many NCCL sends `body` makes.
 int sends_of(const std::function<void(Communicator&)>& body) {
   const int before = nccl_stand_in::tally().sends;
   run_bootstrapped(kRanks, [&](Bootstrap& bootstrap) { body(*connect_nccl(bootstrap, make_cpu_device(), {})); });

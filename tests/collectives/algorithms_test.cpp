@@ -5,6 +5,7 @@
 #include "collectives/link.h"
 #include "collectives/solo.h"
 #include "collectives/transport/ring_plan.h"
+#include "collectives/waiting.h"
 #include "tests/collectives/cases.h"
 #include "tests/support/ranks.h"
 
@@ -33,9 +34,9 @@ TEST(RingPlan, NeighboursAgreeAndEveryElementMovesOnceAStepBeyond32Bits) {
   std::size_t added = 0;
   std::size_t moved = 0;
   std::size_t end = 0;
-  for (std::size_t place = 0; place < kRanks; ++place) {
-    const RingPlan plan{place, kRanks, kCount, kPiece};
-    const RingPlan next{(place + 1) % kRanks, kRanks, kCount, kPiece};
+  for (std::size_t position = 0; position < kRanks; ++position) {
+    const RingPlan plan{position, kRanks, kCount, kPiece};
+    const RingPlan next{(position + 1) % kRanks, kRanks, kCount, kPiece};
     for (std::size_t index = 0; index < plan.messages(); ++index) {
       const RingMessage message = plan[index];
       ASSERT_EQ(message.give.first, next[index].take.first);
@@ -65,6 +66,16 @@ TEST(Link, BucketsFollowTheLink) {
   EXPECT_LE(bucket_bytes_for({.latency_seconds = 50e-6, .bytes_per_second = 125e6}, 2), 512 << 10);
   EXPECT_GE(bucket_bytes_for({.latency_seconds = 1e-6, .bytes_per_second = 8e9}, 2), 4 << 20);
   EXPECT_EQ(bucket_bytes_for({.latency_seconds = 1e-3, .bytes_per_second = 1e11}, 1024), 32 << 20);
+}
+
+TEST(PeerError, ItsMessageCanBeRebuiltWithOtherRanksAndAnotherNameForTheTimeout) {
+  PeerError error{{.kind = PeerError::kTimedOut, .rank = 0, .peer = 1, .timeout = Seconds{2}}};
+  EXPECT_STREQ(error.what(),
+               "rank 0 waited 2 s for rank 1 in a collective. Read that rank's log first; if it is only slow, raise "
+               "--stall-timeout.");
+  error.fields.peer = 5;
+  EXPECT_THAT(error.fields.message("the limit"),
+              testing::AllOf(testing::HasSubstr("for rank 5"), testing::EndsWith("raise the limit.")));
 }
 
 TEST(Solo, IsAGroupOfOne) { expect_correct_collectives(*make_solo_communicator(make_cpu_device())); }

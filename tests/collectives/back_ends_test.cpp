@@ -42,9 +42,9 @@ class WarningLog final : public Log {
   std::mutex mutex_;
 };
 
-// Deals the ranks to pretended hosts in turn, which gives hosts of 2+1, 3+2 and 3+3+2 ranks.
+// Assigns the ranks to fake hosts round-robin, which gives hosts of 2+1, 3+2 and 3+3+2 ranks.
 std::unique_ptr<Communicator> connect_two_levels(Bootstrap& bootstrap, const ConnectOptions& options, Log& log) {
-  Topology topology = survey_placement(bootstrap);
+  Topology topology = discover_topology(bootstrap);
   topology.hosts.assign(bootstrap.size() >= 8 ? 3 : std::min(bootstrap.size(), 2), {});
   for (int rank = 0; rank < bootstrap.size(); ++rank) topology.hosts[rank % topology.hosts.size()].push_back(rank);
   std::unique_ptr<Communicator> within_host = connect_within_hosts(bootstrap, topology, options.patience, log);
@@ -56,15 +56,15 @@ class BackEnd : public testing::TestWithParam<std::string> {
  protected:
   using Body = std::function<void(std::unique_ptr<Communicator>&)>;
 
-  void run(int size, Patience patience, const Body& body) {
-    auto in_process = make_in_process_transports(size, patience);
+  void run(int size, Patience limits, const Body& body) {
+    auto in_process = make_in_process_transports(size, limits);
     run_bootstrapped(size, [&](Bootstrap& bootstrap) {
       const auto connect = GetParam() == "shm"   ? connect_shared_memory
                            : GetParam() == "tcp" ? connect_tcp
                                                  : connect_two_levels;
       std::unique_ptr<Communicator> communicator =
-          GetParam() == "in_process" ? make_communicator(std::move(in_process[bootstrap.rank()]), patience)
-                                     : connect(bootstrap, {.patience = patience, .token = "secret"}, log_);
+          GetParam() == "in_process" ? make_communicator(std::move(in_process[bootstrap.rank()]), limits)
+                                     : connect(bootstrap, {.patience = limits, .token = "secret"}, log_);
       body(communicator);
     });
     EXPECT_THAT(log_.warnings, testing::IsEmpty());
@@ -98,7 +98,7 @@ class BackEnd : public testing::TestWithParam<std::string> {
     }
   }
 
-  // The last rank makes the `odd` call, and all then a barrier, which must fail if nothing has before.
+  // The last rank makes the `odd` call. All then run a barrier, which must fail if nothing has failed before.
   void expect_calls_to_differ(const std::function<void(Communicator&, bool odd)>& call,
                               const testing::Matcher<std::string>& message) {
     for (const int size : {2, 3, 4}) {
@@ -147,7 +147,7 @@ TEST_P(BackEnd, StopsWaitingWhenAborted) {
   });
 }
 
-TEST_P(BackEnd, SetsSumsThatDifferSideBySide) {
+TEST_P(BackEnd, ListsEachRanksCallWhenAllReducesDiffer) {
   for (const std::size_t count : {0, 8, 100'000}) {
     expect_calls_to_differ(
         [&](Communicator& group, bool odd) {

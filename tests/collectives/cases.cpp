@@ -91,8 +91,7 @@ void broadcasts_arrive(Communicator& communicator) {
   }
 }
 
-// Between each pair: a part of their own, of uneven size; one that goes to everyone; and one from an allocate()d
-// buffer.
+// Sends each peer a part of its own of uneven size, a part that goes to everyone, and one from an allocate()d buffer.
 void exchanges_arrive_in_order(Communicator& communicator) {
   const int rank = communicator.rank();
   const auto part = [](int from, int to) {

@@ -15,7 +15,7 @@
 namespace lockstep {
 namespace {
 
-// Stands in for a card's queue: a copy happens only when somebody looks, one at each look.
+// Stands in for a GPU's queue: copies run only when the queue is polled, one at each poll.
 class LazyDevice : public ForwardingDevice {
  public:
   [[nodiscard]] bool is_host() const override { return false; }
@@ -33,11 +33,11 @@ class LazyDevice : public ForwardingDevice {
   std::deque<std::function<void()>> queue_;
 };
 
-template <class Card>
-void run_staged(int size, Patience patience, const std::function<void(Communicator&)>& body) {
+template <class Gpu>
+void run_staged(int size, Patience limits, const std::function<void(Communicator&)>& body) {
   SilentLog log;
   run_bootstrapped(size, [&](Bootstrap& bootstrap) {
-    body(*stage_through_host(connect_automatically(bootstrap, {}, log), std::make_unique<Card>(), patience));
+    body(*stage_through_host(connect_automatically(bootstrap, {}, log), std::make_unique<Gpu>(), limits));
   });
 }
 
@@ -68,7 +68,7 @@ TEST(Staged, NeverTouchesWhatAQueuedCopyStillNeeds) {
   });
 }
 
-TEST(Staged, ACardThatNeverFinishesIsNamed) {
+TEST(Staged, AGpuThatNeverFinishesIsNamed) {
   struct Stuck final : LazyDevice {
     void copy(void* /*to*/, const void* /*from*/, std::size_t /*bytes*/) override { busy = true; }
     bool idle() override { return !busy; }

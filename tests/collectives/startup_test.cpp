@@ -23,7 +23,7 @@ using testing::Not;
 
 enum class Flaw : std::uint8_t { kStall, kFlippedBit, kWrongSum, kWrongBroadcast };
 
-// Spoils what `from` sends to `to`, in groups of more than two.
+// Injects a fault into what `from` sends to `to`, in groups of more than two.
 class Flawed final : public Communicator {
  public:
   Flawed(std::unique_ptr<Communicator> real, Flaw flaw, int from, int to)
@@ -66,18 +66,18 @@ class Flawed final : public Communicator {
 };
 
 Opener sound(decltype(&connect_tcp) connect) {
-  return [=](Bootstrap& bootstrap, Patience patience, Log& log) { return connect(bootstrap, {patience}, log); };
+  return [=](Bootstrap& bootstrap, Patience limits, Log& log) { return connect(bootstrap, {limits}, log); };
 }
 
 Opener flawed(decltype(&connect_tcp) connect, Flaw flaw, int from, int to) {
-  return [=](Bootstrap& bootstrap, Patience patience, Log& log) {
-    return std::make_unique<Flawed>(connect(bootstrap, {patience}, log), flaw, from, to);
+  return [=](Bootstrap& bootstrap, Patience limits, Log& log) {
+    return std::make_unique<Flawed>(connect(bootstrap, {limits}, log), flaw, from, to);
   };
 }
 
 class StartUp : public testing::Test {
  protected:
-  // Returns the name of the way that all ranks chose.
+  // Returns the name of the transport that all ranks chose.
   std::string climb(int size, const Opener& first, const Opener& second, Seconds first_deadline = Seconds{60}) {
     std::vector<std::string> hosts(size);
     for (int rank = 0; rank < size; ++rank) hosts[rank] = text("node-", rank);
@@ -96,7 +96,7 @@ class StartUp : public testing::Test {
   AbortSignal abort;
 };
 
-TEST_F(StartUp, SoundPathsPass) {
+TEST_F(StartUp, WorkingTransportsPass) {
   for (const int size : {2, 3, 5}) {
     for (const auto connect : {connect_shared_memory, connect_tcp})
       EXPECT_EQ(climb(size, sound(connect), {}), "the first");
@@ -120,7 +120,7 @@ TEST_F(StartUp, OneWrongBitBetweenAnyPairIsNamed) {
   }
 }
 
-TEST_F(StartUp, AStallIsPutDownToItsPairAndNotToThoseWhoWaitForThem) {
+TEST_F(StartUp, AStallIsBlamedOnItsPairNotOnRanksThatWaitForThem) {
   for (const auto connect : {connect_shared_memory, connect_tcp}) {
     const std::size_t said = log.lines().size();
     EXPECT_EQ(climb(4, flawed(connect, Flaw::kStall, 3, 1), sound(connect_tcp), Seconds{1.5}), "the second");
@@ -139,7 +139,7 @@ TEST_F(StartUp, WrongCollectivesAreFound) {
   EXPECT_TRUE(mentions(log.lines(), {"a long all-reduce on rank 1 gave wrong", "a broadcast on rank 0 gave wrong"}));
 }
 
-TEST_F(StartUp, WhenNoWayWorksTheErrorNamesThePair) {
+TEST_F(StartUp, WhenNoTransportWorksTheErrorNamesThePair) {
   const Opener broken = flawed(connect_tcp, Flaw::kFlippedBit, 0, 2);
   EXPECT_TRUE(mentions(refusal_of<GroupError>([&] { return climb(3, broken, broken); }),
                        {"over the second", "rank 0 (node-0) and rank 2 (node-2)", "nothing to fall back to"}));
@@ -168,14 +168,14 @@ void suspend_this_process(timespec length) {
   ::waitpid(child, nullptr, 0);
 }
 
-// In a process of its own, which a shell does not see stop.
+// Runs in a child process, so that the shell does not see the test being suspended.
 using StartUpDeathTest = StartUp;
 TEST_F(StartUpDeathTest, AFaultWhileTheJobWasSuspendedDoesNotCount) {
   std::atomic<int> opened = 0;
-  const Opener flawed_at_first = [&](Bootstrap& bootstrap, Patience patience, Log& sink) {
+  const Opener flawed_at_first = [&](Bootstrap& bootstrap, Patience limits, Log& sink) {
     const int turn = opened++;
     if (turn == 0) suspend_this_process({.tv_sec = 1});
-    return (turn < 3 ? flawed(connect_tcp, Flaw::kFlippedBit, 0, 1) : sound(connect_tcp))(bootstrap, patience, sink);
+    return (turn < 3 ? flawed(connect_tcp, Flaw::kFlippedBit, 0, 1) : sound(connect_tcp))(bootstrap, limits, sink);
   };
   EXPECT_EXIT(::_exit(climb(3, flawed_at_first, sound(connect_tcp), Seconds{1.5}) == "the first" ? 0 : 1),
               testing::ExitedWithCode(0), "");

@@ -10,7 +10,7 @@ namespace lockstep {
 namespace {
 
 // The stand-in's grids have at most 8,192 threads, so the default size makes them stride.
-TEST(CudaOnTheStandIn, EveryKernelMatchesItsCpuTwin) {
+TEST(CudaOnTheStandIn, EveryKernelMatchesTheCpu) {
   for (const CheckSize size : {CheckSize{}, CheckSize{1, 1}, CheckSize{5, 2100}, CheckSize{700, 2}}) {
     EXPECT_NO_THROW(check_against_cpu(*make_cuda_device(0), size)) << size.rows << " x " << size.width;
   }
@@ -41,7 +41,7 @@ TEST(CudaOnTheStandIn, AMergeOfStaleIdsStaysWithinItsResult) {
   EXPECT_EQ(*merged.count, 2);
 }
 
-TEST(CudaOnTheStandIn, DescribesTheCard) {
+TEST(CudaOnTheStandIn, DescribesTheGpu) {
   const std::vector<GpuInfo> gpus = visible_gpus();
   ASSERT_EQ(gpus.size(), 3);
   EXPECT_EQ(gpus[0].name, "CUDA stand-in");

@@ -1,4 +1,4 @@
-// The stand-in's three cards. Each has one multiprocessor, its memory is the host's, and its calls finish at once.
+// The stand-in's three GPUs. Each has one multiprocessor, its memory is the host's, and its calls finish at once.
 #include <cuda_runtime.h>
 
 #include <cstdio>
@@ -32,7 +32,7 @@ cudaError_t cudaDeviceGetPCIBusId(char* id, int length, int) {
   return cudaSuccess;
 }
 
-// New memory holds rubbish, so that a missing clear shows.
+// Fill new memory with rubbish, so that a missing clear shows.
 cudaError_t cudaMalloc(void** data, std::size_t bytes) {
   if (bytes > std::size_t{1} << 30 || posix_memalign(data, 256, bytes) != 0) return cudaErrorMemoryAllocation;
   return cudaMemsetAsync(*data, 0xa5, bytes, nullptr);

@@ -1,4 +1,4 @@
-// Times the kernels of a step on the first card or, given "cpu", on one core. They are bound by memory, so a plain copy
+// Times the kernels of a step on the first GPU or, given "cpu", on one core. They are bound by memory, so a plain copy
 // is the yardstick.
 #include <iomanip>
 

@@ -1,4 +1,4 @@
-// Checks every visible card's kernels against their CPU twins, and its streams and memory.
+// Checks every visible GPU's kernels against the CPU's, and its streams and memory.
 #include <new>
 
 #include "base/text.h"

@@ -99,7 +99,7 @@ void rows_are_summed(Communicator& group, DType type, SparseScheme scheme) {
   }
 }
 
-// The last rank stays away from an all-reduce. The others must get out of it, and then be able to form a new group.
+// The last rank skips an all-reduce. The others must get out of it, and then be able to form a new group.
 void a_missing_rank_ends_in_an_error(Bootstrap& bootstrap, const Connect& connect) {
   AbortSignal abort;
   const auto group = connect({.timeout = Seconds{120}, .abort = &abort});
@@ -115,7 +115,7 @@ void a_missing_rank_ends_in_an_error(Bootstrap& bootstrap, const Connect& connec
     }};
     try {
       group->all_reduce(data.data(), 1, DType::kFloat32);
-      group->device().synchronize();  // Stuck where only the communicator's own thread can help.
+      group->device().synchronize();  // Blocks until the communicator's watchdog thread aborts NCCL.
       group->wait();
     } catch (const GroupError& error) {
       outcome = error.what();

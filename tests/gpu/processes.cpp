@@ -105,12 +105,12 @@ int run_processes(std::string_view placement, const std::function<void(Bootstrap
   const auto board = make_board(size);
   return run_children(size, [&](int rank) {
     BoardBootstrap bootstrap{*board, rank, size};
-    const Connect connect = [&](Patience patience) {
-      return connect_nccl(bootstrap, make_cuda_device(placement == "cards" ? rank : 0), patience);
+    const Connect connect = [&](Patience limits) {
+      return connect_nccl(bootstrap, make_cuda_device(placement == "cards" ? rank : 0), limits);
     };
     return run(text(placement, ", rank ", rank, " of ", size), [&] {
       if (placement == "one-card") {
-        // NCCL refuses two ranks on one card unless it takes them for two hosts, which then talk over sockets.
+        // NCCL refuses two ranks on one GPU unless it takes them for two hosts, which then talk over sockets.
         setenv("NCCL_HOSTID", text("lockstep-", rank).c_str(), 1);
         setenv("NCCL_IB_DISABLE", "1", 1);
         try {

@@ -1,4 +1,4 @@
-// CTC through cuDNN, and Deep Speech 2's network, on the first card against the CPU.
+// CTC through cuDNN, and Deep Speech 2's network, on the first GPU against the CPU.
 #include <ATen/Context.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>

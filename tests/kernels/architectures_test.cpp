@@ -15,7 +15,7 @@ std::string refusal(int major, int minor, std::string_view architectures) {
   return "";
 }
 
-TEST(Architectures, MachineCodeServesLaterMinorVersionsAndPtxAllLaterCards) {
+TEST(Architectures, MachineCodeServesLaterMinorVersionsAndPtxAllLaterGpus) {
   EXPECT_EQ(refusal(8, 9, "75-real;80-real"), "");
   EXPECT_NE(refusal(9, 0, "75-real;80-real"), "");
   EXPECT_NE(refusal(8, 0, "86-real"), "");
@@ -27,7 +27,7 @@ TEST(Architectures, MachineCodeServesLaterMinorVersionsAndPtxAllLaterCards) {
   EXPECT_EQ(refusal(8, 6, "native"), "");
 }
 
-TEST(Architectures, ARefusalNamesTheCardAndTheRemedy) {
+TEST(Architectures, ARefusalNamesTheGpuAndTheRemedy) {
   using testing::HasSubstr;
   EXPECT_THAT(refusal(6, 1, "75-real;90"),
               testing::AllOf(HasSubstr("Card X at 0000:3B:00.0"), HasSubstr("capability 6.1"),

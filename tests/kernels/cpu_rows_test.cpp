@@ -1,4 +1,4 @@
-#include "kernels/cpu/rows.h"
+#include "kernels/cpu/kernels.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -52,7 +52,7 @@ TEST(CpuRows, MergingAddsInTheOrderGivenAndKeepsFirstAppearances) {
   }
 }
 
-TEST(CpuRows, AWaveringLoadKeepsItsMemory) {
+TEST(CpuRows, AVaryingLoadDoesNotReallocate) {
   for (std::size_t first = 1000; first < 6000; first += 250) {
     const auto merger = make_cpu_row_kernels()->make_merger({1'000'000, 1});
     const auto merge = [&](std::size_t count) {

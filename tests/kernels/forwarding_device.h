@@ -4,7 +4,7 @@
 
 namespace lockstep {
 
-// The CPU, as a base for a test's device that departs from it in one way.
+// Forwards to the CPU. A test's device derives from it and overrides one thing.
 class ForwardingDevice : public Device {
  public:
   [[nodiscard]] bool is_host() const override { return cpu_->is_host(); }

@@ -12,7 +12,7 @@ using lockstep::nccl_stand_in::Call;
 using lockstep::nccl_stand_in::Member;
 using lockstep::nccl_stand_in::Rejection;
 
-// Never freed, so that a use after the end can be told.
+// Never freed, so that a use after destruction can be detected.
 struct ncclComm {
   std::optional<Member> member;
   ncclResult_t state = ncclInProgress;
@@ -24,7 +24,7 @@ struct ncclComm {
 
 namespace {
 
-// NCCL's interface has no handle on which to keep these.
+// These are global, since NCCL's interface has no handle on which to keep them.
 thread_local int group_depth = 0;
 thread_local std::set<ncclComm_t> grouped;
 thread_local std::string last_error;
@@ -199,7 +199,7 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
   });
 }
 
-// As with NCCL between cards, the peers are not told.
+// As with NCCL between GPUs, the peers are not told.
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
   ends_held.wait(true);
   return enter(comm, [&] {

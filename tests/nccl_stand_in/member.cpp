@@ -17,7 +17,7 @@
 namespace lockstep::nccl_stand_in {
 namespace {
 
-// As NCCL's does, it rounds after each operation.
+// Rounds after each operation, as NCCL does.
 struct Bfloat {
   Bfloat(float value = 0) {
     const auto whole = std::bit_cast<std::uint32_t>(value);

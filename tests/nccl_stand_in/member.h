@@ -55,7 +55,7 @@ class Member {
   bool progress();
 
  private:
-  // A send ends only when its receive has answered with a receipt, so that what would deadlock in NCCL does here.
+  // A send ends only when its receive has acknowledged it, so that what would deadlock in NCCL does so here too.
   enum Lane : std::uint8_t { kData, kReceipts, kLanes };
 
   struct Pipe;

@@ -2,7 +2,7 @@
 
 namespace lockstep::nccl_stand_in {
 
-// What the stand-in has seen in this process. It shows a test the calls whose results our code has no use for.
+// Counts the calls that the stand-in has seen in this process, so that a test can check calls with no visible result.
 struct Tally {
   int rejected = 0;
   int aborted = 0;

@@ -1,10 +1,10 @@
-// Turns each call of c10d's interface into an operation on a lane.
+// Turns each call of c10d's interface into an Operation, and submits it to an executor.
 #include "python/src/backend/backend.h"
 
 #include <Python.h>
 
 #include "python/src/backend/checks.h"
-#include "python/src/backend/lanes.h"
+#include "python/src/backend/executors.h"
 #include "python/src/backend/transfers.h"
 
 namespace lockstep::backend {
@@ -15,22 +15,22 @@ using TensorLists = std::vector<Tensors>;
 
 class Backend final : public c10d::Backend {
  public:
-  explicit Backend(GroupOptions options) : c10d::Backend(options.rank, options.size), lanes_(std::move(options)) {}
+  explicit Backend(GroupOptions options) : c10d::Backend(options.rank, options.size), executors_(std::move(options)) {}
 
   ~Backend() override {
-    lanes_.abort();
+    executors_.abort();
     close();
   }
 
   void connect() {
-    lanes_.submit({}, {.title = "lockstep:connect", .run = [](Channel&) {}})->wait();
+    executors_.submit({}, {.title = "lockstep:connect", .run = [](Channel&) {}})->wait();
   }
 
   // NOLINTNEXTLINE(readability-const-return-type): as c10d declares it.
   [[nodiscard]] const std::string getBackendName() const override { return "lockstep"; }
   void setSequenceNumberForGroup() override {}
   std::uint64_t getSequenceNumberForGroup() override { return collectives_; }
-  void abort() override { lanes_.abort(); }
+  void abort() override { executors_.abort(); }
   void shutdown() override { close(); }
 
   WorkPtr broadcast(Tensors& tensors, const c10d::BroadcastOptions& options) override {
@@ -182,9 +182,9 @@ class Backend final : public c10d::Backend {
                   [](Channel& channel) { channel.values.barrier(); });
   }
 
-  // Every rank names all that are missing. The plain barrier keeps the store's rank there until the others have looked.
+  // Every rank reports all missing ranks. The plain barrier keeps the store's rank alive until the others have read it.
   void monitoredBarrier(const c10d::BarrierOptions& options, bool /*wait_all_ranks*/) override {
-    lanes_.monitored_barrier(options.timeout);
+    executors_.monitored_barrier(options.timeout);
     barrier({})->wait();
   }
 
@@ -203,7 +203,7 @@ class Backend final : public c10d::Backend {
 
   WorkPtr recvAnysource(Tensors& tensors, int tag) override {
     const auto sender = std::make_shared<int>(-1);
-    const auto run = [sender, take = lanes_.receiver_from_any(tag)](Channel&, const at::Tensor& tensor) {
+    const auto run = [sender, take = executors_.receiver_from_any(tag)](Channel&, const at::Tensor& tensor) {
       *sender = take(tensor);
     };
     return transfer(OpType::RECVANYSOURCE, {"lockstep:recvAnySource", size_}, {.from = rank_, .to = rank_}, tensors,
@@ -211,12 +211,12 @@ class Backend final : public c10d::Backend {
   }
 
  private:
-  // A lane's thread may need Python's lock to finish.
+  // Releases the GIL, since an executor's thread may need it to finish.
   void close() {
     const bool locked = Py_IsInitialized() != 0 && PyGILState_Check() != 0;
     const std::unique_ptr<PyThreadState, decltype(&PyEval_RestoreThread)> unlocked{
         locked ? PyEval_SaveThread() : nullptr, &PyEval_RestoreThread};
-    lanes_.close();
+    executors_.close();
   }
 
   template <class CallOptions>
@@ -233,10 +233,10 @@ class Backend final : public c10d::Backend {
                         .inputs = inputs,
                         .results = results};
     operation.run = std::move(run);
-    return lanes_.submit_collective(some.empty() ? c10::kCPU : some.front().device(), std::move(operation));
+    return executors_.submit_collective(some.empty() ? c10::kCPU : some.front().device(), std::move(operation));
   }
 
-  // A message then gives the size of what this rank brings.
+  // Puts the size of this rank's input in the signature, for error messages only.
   static CallSignature with_own_count(CallSignature call, const Tensors& own) {
     call.counts = CallSignature::Counts::kEachRanksOwn;
     call.count = 0;
@@ -244,7 +244,7 @@ class Backend final : public c10d::Backend {
     return call;
   }
 
-  // Only its sender and its receiver know the size of a part.
+  // Runs a gather, scatter or all-to-all. Only a part's sender and receiver know its size: see Operation::balance.
   template <class CallOptions>
   WorkPtr move_parts(OpType type, const Checks& check, const CallOptions& options, CallSignature call,
                      const Tensors& from_ranks, const Tensors& to_ranks, const Tensors& inputs,
@@ -273,7 +273,8 @@ class Backend final : public c10d::Backend {
                                   check.title(), " of a sparse tensor takes ReduceOp.SUM or AVG only");
     }
     CallSignature call = check.signature(tensors, name_of(how));
-    if (tensors.size() == 1 && tensors.front().is_sparse()) {  // Its sum compares the shapes, and can show them.
+    // SparseSums compares the shapes itself, with a clearer message.
+    if (tensors.size() == 1 && tensors.front().is_sparse()) {
       call.name = "sparse all_reduce";
       call.counts = CallSignature::Counts::kEachRanksOwn;
       call.sizes = 0;
@@ -289,7 +290,7 @@ class Backend final : public c10d::Backend {
     });
   }
 
-  // The list that only the root of a gather or a scatter brings.
+  // Checks and returns the list that only the root of a gather or a scatter passes.
   [[nodiscard]] Tensors roots_list(const Checks& check, const TensorLists& lists, const at::Tensor& own,
                                    int root) const {
     check.dense(own);
@@ -312,15 +313,15 @@ class Backend final : public c10d::Backend {
     const at::Tensor& tensor = check.single(tensors);
     check.dense(tensor);
     const Direction direction = type == OpType::SEND ? Direction::kOut : Direction::kIn;
-    return lanes_.submit(route, {.type = type,
-                                 .title = check.title(),
-                                 .inputs = tensors,
-                                 .results = tensors,
-                                 .sender = std::move(sender),
-                                 .run = on_host(tensor, direction, std::move(run))});
+    return executors_.submit(route, {.type = type,
+                                     .title = check.title(),
+                                     .inputs = tensors,
+                                     .results = tensors,
+                                     .sender = std::move(sender),
+                                     .run = on_host(tensor, direction, std::move(run))});
   }
 
-  Lanes lanes_;
+  Executors executors_;
   std::atomic<std::uint64_t> collectives_{0};
 };
 

@@ -1,7 +1,7 @@
 #include "python/src/backend/backend.h"
 #include "python/src/bindings.h"
 
-// As torch's own bindings declare it, in a header that takes far longer to compile.
+// Repeats the declaration in torch's own bindings, whose header takes far longer to compile.
 PYBIND11_DECLARE_HOLDER_TYPE(T, c10::intrusive_ptr<T>, true)
 
 namespace lockstep {
@@ -9,7 +9,7 @@ namespace {
 
 namespace py = pybind11;
 
-// A thread that asks for Python's lock while the interpreter ends takes the process down with it.
+// Stops the back end's threads first, since one that asks for the GIL while the interpreter exits kills the process.
 void close_at_exit(const c10::intrusive_ptr<c10d::Backend>& backend) {
   py::module_::import("atexit").attr("register")(py::cpp_function{[weak = c10::weak_intrusive_ptr{backend}] {
     if (const auto alive = weak.lock()) {

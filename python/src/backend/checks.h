@@ -1,4 +1,4 @@
-// What is wrong with a call is refused before it is queued, which leaves the group usable.
+// Validates a call's arguments before it is queued, so that a bad call leaves the group usable.
 #pragma once
 
 #include <torch/csrc/distributed/c10d/Types.hpp>
@@ -45,7 +45,7 @@ class Checks {
                                 " takes dense tensors only; all_reduce also takes sparse COO ones. Convert it first.");
   }
 
-  // `tensor` is dense, of the type and device of `like`, and `times` as long.
+  // Requires `tensor` to be dense, of the type and device of `like`, and `times` as long.
   void matches(const at::Tensor& tensor, const at::Tensor& like, std::int64_t times = 1) const {
     alike(tensor, like);
     TORCH_CHECK_VALUE(tensor.numel() == times * like.numel(), title_, ": a tensor has ", tensor.numel(),
@@ -60,7 +60,7 @@ class Checks {
     matches(list[own_rank], like);
   }
 
-  // Of a call on these tensors, which are alike on all ranks.
+  // The signature of a call on these tensors, which must have the same sizes and types on all ranks.
   [[nodiscard]] CallSignature signature(const Tensors& tensors, const char* operation = "", int root = -1) const {
     constexpr std::string_view kPrefix = "lockstep:";
     CallSignature call{.name = title_ + kPrefix.size(), .operation = operation, .root = root};

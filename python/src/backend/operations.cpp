@@ -18,8 +18,8 @@ std::span<std::byte> bytes_of(const at::Tensor& plain) {
 // The tensor itself if its memory holds just its values, in order. Otherwise a copy whose memory does.
 at::Tensor plain(const at::Tensor& tensor) { return tensor.resolve_conj().resolve_neg().contiguous(); }
 
-// The same for a tensor whose values are about to be overwritten.
-at::Tensor plain_room(const at::Tensor& tensor) {
+// Like plain(), but without copying the values, for a tensor that is about to be overwritten.
+at::Tensor plain_output(const at::Tensor& tensor) {
   const bool is_plain = tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg();
   return is_plain ? tensor : at::empty(tensor.sizes(), tensor.options());
 }
@@ -86,7 +86,7 @@ std::optional<NativeCollectives::Rule> native_rule(Communicator& communicator, a
   return std::nullopt;
 }
 
-// One block with a row for each of the tensors, if they are equally long.
+// Allocates a matrix with a row for each of the tensors, if they are equally long.
 std::optional<at::Tensor> block_for(const Tensors& tensors) {
   const std::int64_t length = tensors.front().numel();
   if (std::ranges::any_of(tensors, [&](const at::Tensor& tensor) { return tensor.numel() != length; })) return {};
@@ -103,7 +103,7 @@ Tensors only_for(int rank, const at::Tensor& tensor) {
 
 void broadcast(Communicator& communicator, const at::Tensor& tensor, int root) {
   const bool is_root = communicator.rank() == root;
-  const at::Tensor values = is_root ? plain(tensor) : plain_room(tensor);
+  const at::Tensor values = is_root ? plain(tensor) : plain_output(tensor);
   communicator.broadcast(bytes_of(values), root);
   if (!is_root) write_back(tensor, values);
 }
@@ -120,7 +120,7 @@ void all_to_all(Communicator& communicator, const Tensors& outputs, const Tensor
   }
   for (int rank = 0; rank < std::ssize(outputs); ++rank) {
     if (!outputs[rank].defined()) continue;
-    received[rank] = plain_room(outputs[rank]);
+    received[rank] = plain_output(outputs[rank]);
     receives.push_back({rank, bytes_of(received[rank])});
   }
   communicator.exchange(sends, receives);
@@ -135,7 +135,7 @@ void all_gather(Communicator& communicator, const Tensors& outputs, const at::Te
 }
 
 void all_gather(Communicator& communicator, const at::Tensor& joined, const at::Tensor& input) {
-  const at::Tensor values = plain_room(joined);
+  const at::Tensor values = plain_output(joined);
   if (NativeCollectives* const native = communicator.native()) {
     native->all_gather(values.data_ptr(), plain(input).data_ptr(), input.nbytes());
   } else {
@@ -176,7 +176,7 @@ void reduce_scatter(Communicator& communicator, const at::Tensor& output, const 
     for (int rank = 0; const at::Tensor& input : inputs) (*block)[rank++].view(input.sizes()).copy_(input);
     return reduce_scatter(communicator, output, *block, reduction);
   }
-  // Terms are taken in rank order. Those of 16 bits are combined as floats, and rounded once.
+  // Terms are combined in rank order. 16-bit floats are combined as float32, and rounded once.
   const Tensors terms = at::empty({communicator.size(), output.numel()}, output.options()).unbind();
   all_to_all(communicator, terms, inputs);
   at::Tensor total =
@@ -190,7 +190,7 @@ void reduce_scatter(Communicator& communicator, const at::Tensor& output, const 
                     Reduction reduction) {
   const auto rule = native_rule(communicator, output.scalar_type(), reduction);
   if (!rule) return reduce_scatter(communicator, output, part_for_each_rank(communicator, plain(joined)), reduction);
-  const at::Tensor values = plain_room(output);
+  const at::Tensor values = plain_output(output);
   communicator.native()->reduce_scatter(values.data_ptr(), plain(joined).data_ptr(), values.numel(), *rule);
   write_back(output, values);
 }

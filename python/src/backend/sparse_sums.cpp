@@ -13,7 +13,7 @@
 namespace lockstep::backend {
 namespace {
 
-// PyTorch does not check indices unless asked to, and the row kernels trust them.
+// Flattens the indices and checks them, since PyTorch does not by default, and the row kernels trust them.
 at::Tensor ids_of(const at::Tensor& tensor) {
   const at::Tensor indices = tensor._indices();
   if (tensor.sparse_dim() == 0) return indices.new_zeros({tensor._nnz()});
@@ -45,12 +45,6 @@ at::Tensor borrow(const void* data, at::IntArrayRef sizes, const at::Tensor& lik
   return at::from_blob(const_cast<void*>(data), sizes, like.options());  // NOLINT(*-const-cast): it is only read.
 }
 
-// Small enough for a core's cache, unless the link's latency would then show.
-std::size_t piece_bytes(Link link) {
-  return static_cast<std::size_t>(
-      std::clamp<double>(20 * link.latency_seconds * link.bytes_per_second, 1 << 18, 1 << 24));
-}
-
 }  // namespace
 
 void SparseSums::all_reduce(const at::Tensor& tensor, bool average) {
@@ -70,7 +64,7 @@ void SparseSums::all_reduce(const at::Tensor& tensor, bool average) {
 
   std::vector<std::int64_t> shape{sums.ids.numel()};
   shape.insert(shape.end(), dense_sizes.begin(), dense_sizes.end());
-  // copy_() would make yet another copy of the values.
+  // Set the storage directly, since copy_() would make yet another copy of the values.
   auto& storage = dynamic_cast<at::SparseTensorImpl&>(*tensor.unsafeGetTensorImpl());
   storage.set_indices_and_values_unsafe(indices_of(sums.ids, sparse_sizes), sums.values.to(type).view(shape));
   storage.set_coalesced(true);
@@ -90,50 +84,22 @@ void SparseSums::require_agreement(const at::Tensor& tensor) {
 }
 
 SparseSums::Entries SparseSums::sum_as_rows(const Entries& mine, std::int64_t rows) {
-  Table& table = table_for({.rows = rows, .width = mine.values.size(1)});
-  std::optional<Entries> sums = sum_in_order(mine, table);
-  if (!sums) sums = sum_then_order(mine, table);
-  table.estimator.learn(sums->ids.numel());
-  return *sums;
-}
-
-// Nothing, on all ranks alike, unless all-gather among CPUs is the scheme to use.
-std::optional<SparseSums::Entries> SparseSums::sum_in_order(const Entries& mine, Table& table) {
-  if (!mine.ids.is_cpu() || table.shape.rows > OrderedGather::kLimit) return std::nullopt;
-  const std::span counts = ordered_.count(
-      {mine.ids.const_data_ptr<std::int64_t>(), static_cast<std::size_t>(mine.ids.numel())}, table.shape.rows);
-  const SparseLoad load{.table = table.shape,
-                        .ranks = communicator_.size(),
-                        .most_rows = static_cast<double>(std::ranges::max(counts)),
-                        .union_rows = table.estimator.estimate(counts)};
-  if (choose_scheme(load, link_) != SparseScheme::kAllGather) return std::nullopt;
-
-  const std::span ids = ordered_.unite();
-  Entries sums{mine.ids.new_empty({std::ssize(ids)}), mine.values.new_empty({std::ssize(ids), table.shape.width})};
-  std::ranges::copy(ids, sums.ids.data_ptr<std::int64_t>());
-  ordered_.sum(sums.values.data_ptr<float>(), mine.values.const_data_ptr<float>(), table.shape.width,
-               piece_bytes(link_));
-  return sums;
-}
-
-SparseSums::Entries SparseSums::sum_then_order(const Entries& mine, Table& table) {
-  Rows merged;
-  if (mine.ids.numel() != 0) {
-    table.merger->clear();
-    table.merger->add(mine.ids.const_data_ptr<std::int64_t>(), mine.values.const_data_ptr(), mine.ids.numel());
-    merged = table.merger->finish();
-  }
-  const Rows sums = (*table.all_reduce)({&merged, 1}).front();
-  communicator_.wait();
-  const std::int64_t count = sums.capacity == 0 ? 0 : borrow(sums.count, {1}, mine.ids).item<std::int64_t>();
+  const std::int64_t width = mine.values.size(1);
+  Entries sorted;
+  const auto allocate = [&](std::int64_t count) {
+    sorted = {mine.ids.new_empty({count}), mine.values.new_empty({count, width})};
+    return RowSpan{sorted.ids.data_ptr<std::int64_t>(), static_cast<std::byte*>(sorted.values.data_ptr())};
+  };
+  const std::span own_ids{mine.ids.const_data_ptr<std::int64_t>(), static_cast<std::size_t>(mine.ids.numel())};
+  const std::optional<Rows> unsorted = floats_({rows, width}, own_ids, mine.values.const_data_ptr<float>(), allocate);
+  if (!unsorted) return sorted;
+  const auto count = static_cast<std::int64_t>(unsorted->capacity);
   if (count == 0) return mine;
-
-  // Each rank may have the rows in an order of its own.
-  auto [ids, order] = borrow(sums.ids, {count}, mine.ids).sort();
-  return {std::move(ids), borrow(sums.values, {count, table.shape.width}, mine.values).index_select(0, order)};
+  auto [ids, order] = borrow(unsorted->ids, {count}, mine.ids).sort();
+  return {std::move(ids), borrow(unsorted->values, {count, width}, mine.values).index_select(0, order)};
 }
 
-// For the types that the row kernels do not sum.
+// Sums with LibTorch's coalesce(), for the types that the row kernels do not handle.
 SparseSums::Entries SparseSums::sum_by_gathering(const Entries& mine, std::int64_t rows) {
   const std::int64_t width = mine.values.size(1);
   const auto merged = [&](const Entries& entries) {
@@ -152,17 +118,6 @@ SparseSums::Entries SparseSums::sum_by_gathering(const Entries& mine, std::int64
   all_gather(communicator_, all.values.split_with_sizes(counts), own.values);
   communicator_.wait();
   return merged(all);
-}
-
-SparseSums::Table& SparseSums::table_for(TableShape shape) {
-  constexpr std::size_t kMostShapes = 256;  // More than a model has tables. Shapes that keep changing must not pile up.
-  const std::pair key{shape.rows, shape.width};
-  if (const auto found = tables_.find(key); found != tables_.end()) return found->second;
-  if (tables_.size() == kMostShapes) tables_.clear();
-  if (link_.bytes_per_second == 0) link_ = measure_link(communicator_);
-  Table table{shape, UnionEstimator{shape.rows}, communicator_.device().rows().make_merger(shape),
-              std::make_unique<SparseAllReduce>(communicator_, std::vector{shape}, link_)};
-  return tables_.emplace(key, std::move(table)).first->second;
 }
 
 }  // namespace lockstep::backend

@@ -2,17 +2,11 @@
 
 #include <ATen/core/Tensor.h>
 
-#include <map>
-#include <optional>
-
-#include "collectives/host_values.h"
-#include "collectives/sparse/cost_model.h"
-#include "collectives/sparse/sparse_all_reduce.h"
-#include "python/src/backend/ordered_gather.h"
+#include "collectives/sparse/coo_all_reduce.h"
 
 namespace lockstep::backend {
 
-// Sums sparse COO tensors over all ranks, and keeps the working memory of each shape for the next call.
+// Sums sparse COO tensors over all ranks.
 class SparseSums {
  public:
   SparseSums(Communicator& communicator, HostValues& values) : communicator_(communicator), values_(values) {}
@@ -26,25 +20,13 @@ class SparseSums {
     at::Tensor values;  // [entries, width]
   };
 
-  struct Table {
-    TableShape shape;
-    UnionEstimator estimator;
-    std::unique_ptr<RowMerger> merger;
-    std::unique_ptr<SparseAllReduce> all_reduce;
-  };
-
   void require_agreement(const at::Tensor& tensor);
   Entries sum_as_rows(const Entries& mine, std::int64_t rows);
-  std::optional<Entries> sum_in_order(const Entries& mine, Table& table);
-  Entries sum_then_order(const Entries& mine, Table& table);
   Entries sum_by_gathering(const Entries& mine, std::int64_t rows);
-  Table& table_for(TableShape shape);
 
   Communicator& communicator_;
   HostValues& values_;
-  OrderedGather ordered_{communicator_, values_};
-  Link link_;  // Measured when first needed.
-  std::map<std::pair<std::int64_t, std::int64_t>, Table> tables_;
+  CooAllReduce floats_{communicator_, values_};
 };
 
 }  // namespace lockstep::backend

@@ -9,12 +9,12 @@ inline c10::Stream current_stream(c10::Device device) {
   return c10::impl::VirtualGuardImpl{device.type()}.getStream(device);
 }
 
-// An urgent stream overtakes the compute queued beside it.
-inline c10::Stream side_stream(c10::Device device, bool urgent) {
-  return c10::impl::VirtualGuardImpl{device.type()}.getStreamFromGlobalPool(device, urgent);
+// A high-priority stream overtakes the compute queued beside it.
+inline c10::Stream side_stream(c10::Device device, bool high_priority) {
+  return c10::impl::VirtualGuardImpl{device.type()}.getStreamFromGlobalPool(device, high_priority);
 }
 
-// A thread of ours calls this first. It would otherwise make its CUDA calls on card 0, and take memory there.
+// Each thread of ours calls this first. It would otherwise make its CUDA calls on GPU 0, and take memory there.
 inline void select_device(c10::Device device) { c10::impl::VirtualGuardImpl{device.type()}.setDevice(device); }
 
 }  // namespace lockstep::backend

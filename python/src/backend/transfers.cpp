@@ -27,8 +27,14 @@ void carry(Channel& channel, const at::Tensor& tensor) {
   if (tensor.numel() != 0) broadcast(*channel.communicator, tensor, 0);
 }
 
-template <class More>
-bool receive_while(More more, Channel& channel, const at::Tensor& tensor, int tag) {
+}  // namespace
+
+void send(Channel& channel, const at::Tensor& tensor, int tag) {
+  announce(channel, {tag, tensor.nbytes()});
+  carry(channel, tensor);
+}
+
+bool receive(Channel& channel, const at::Tensor& tensor, int tag, Blocking blocking) {
   const auto require_fit = [&](std::size_t bytes) {
     if (bytes == tensor.nbytes()) return;
     throw GroupError{text(bytes, " bytes were sent with tag ", tag, " for a tensor of ", tensor.nbytes(), " bytes")};
@@ -39,7 +45,7 @@ bool receive_while(More more, Channel& channel, const at::Tensor& tensor, int ta
     if (bytes.numel() != 0) tensor.copy_(bytes.view(tensor.scalar_type()).view(tensor.sizes()));
     return true;
   }
-  while (more()) {
+  while (blocking == Blocking::kYes || channel.communicator->is_awaited()) {
     const Envelope next = announce(channel, {});
     if (next.tag == tag) {
       require_fit(next.bytes);
@@ -53,21 +59,6 @@ bool receive_while(More more, Channel& channel, const at::Tensor& tensor, int ta
   return false;
 }
 
-}  // namespace
-
-void send(Channel& channel, const at::Tensor& tensor, int tag) {
-  announce(channel, {tag, tensor.nbytes()});
-  carry(channel, tensor);
-}
-
-void receive(Channel& channel, const at::Tensor& tensor, int tag) {
-  receive_while([] { return true; }, channel, tensor, tag);
-}
-
-bool receive_if_sent(Channel& channel, const at::Tensor& tensor, int tag) {
-  return receive_while([&] { return channel.communicator->is_awaited(); }, channel, tensor, tag);
-}
-
 std::function<void(Channel&)> on_host(const at::Tensor& tensor, Direction direction,
                                       std::function<void(Channel&, const at::Tensor&)> transfer) {
   if (tensor.is_cpu()) return [tensor, transfer = std::move(transfer)](Channel& channel) { transfer(channel, tensor); };
@@ -75,8 +66,8 @@ std::function<void(Channel&)> on_host(const at::Tensor& tensor, Direction direct
   ready->record(current_stream(tensor.device()));
   return [tensor, direction, ready, transfer = std::move(transfer)](Channel& channel) {
     select_device(tensor.device());
-    // The urgent streams are few, and one of them may hold a collective that waits for this transfer.
-    const c10::Stream stream = side_stream(tensor.device(), /*urgent=*/false);
+    // High-priority streams are few, and one of them may hold a collective that waits for this transfer.
+    const c10::Stream stream = side_stream(tensor.device(), /*high_priority=*/false);
     const c10::StreamGuard on_stream{stream};
     ready->block(stream);
     const at::Tensor copy = at::empty(tensor.sizes(), tensor.options().device(at::kCPU));

@@ -23,8 +23,8 @@ auto fails_with(const Matcher& message) {
   return testing::ThrowsMessage<GroupError>(message);
 }
 
-std::unique_ptr<Communicator> connect(Bootstrap& bootstrap, Patience patience = {.timeout = Seconds{60}}) {
-  return connect_nccl(bootstrap, make_cpu_device(), patience);
+std::unique_ptr<Communicator> connect(Bootstrap& bootstrap, Patience limits = {.timeout = Seconds{60}}) {
+  return connect_nccl(bootstrap, make_cpu_device(), limits);
 }
 
 void sum_some(Communicator& communicator, std::size_t count = 1) {
@@ -84,12 +84,12 @@ TEST_F(Nccl, CountsTheBytesOfARing) {
   });
 }
 
-TEST_F(Nccl, ASumToWhichARankGaveStaleDataIsALoss) {
+TEST_F(Nccl, ASumWithStaleDataThrowsGroupError) {
   run_bootstrapped(3, [](Bootstrap& bootstrap) {
     const auto communicator = connect(bootstrap);
     HostValues values{*communicator};
     std::int64_t vote = 1;
-    if (bootstrap.rank() == 2) {  // Gives the same twice, as an aborted kernel does.
+    if (bootstrap.rank() == 2) {  // Sends the same values twice, as an aborted kernel does.
       const std::array<std::int64_t, 2> first{vote, communicator->next_seal()};
       for (std::array words : {first, first}) {
         communicator->all_reduce(words.data(), words.size(), DType::kInt64);
@@ -155,7 +155,7 @@ TEST_F(Nccl, AbortsWhileItsOwnerIsStuckElsewhere) {
   });
 }
 
-TEST_F(Nccl, EachOfItsThreadsSelectsTheCard) {
+TEST_F(Nccl, EachOfItsThreadsSelectsTheGpu) {
   std::atomic<int> selections = 0;
   run_bootstrapped(1, [&](Bootstrap& bootstrap) {
     const auto communicator = connect_nccl(bootstrap, std::make_unique<SelectionsDevice>(selections), {});
@@ -163,7 +163,7 @@ TEST_F(Nccl, EachOfItsThreadsSelectsTheCard) {
   EXPECT_EQ(selections, 3) << "the caller's, the watcher and the one that ends the communicator";
 }
 
-TEST_F(Nccl, LeavesAnEndThatHangsBehind) {
+TEST_F(Nccl, DetachesADestroyOrAbortThatHangs) {
   for (const bool healthy : {true, false}) {
     const int ended = destroyed() + aborted();
     nccl_stand_in::hold_ends(true);

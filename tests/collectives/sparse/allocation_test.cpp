@@ -1,4 +1,4 @@
-// A program of its own, since it replaces the global allocator in order to count.
+// This is a program of its own, since it replaces the global allocator to count allocations.
 #include <gtest/gtest.h>
 
 #include <cstdlib>
@@ -28,7 +28,7 @@ void operator delete(void* data, std::size_t, std::align_val_t) noexcept { std::
 namespace lockstep {
 namespace {
 
-// Leaves out what the transport allocates: its queues reach their full depth whenever timing first asks for it.
+// Excludes the transport's allocations, since timing decides when its queues reach their full depth.
 class Uncounted final : public Communicator {
  public:
   explicit Uncounted(Communicator& real) : real_(real) {}
@@ -60,7 +60,7 @@ class Uncounted final : public Communicator {
 
 class SteadyStep : public testing::TestWithParam<int> {};
 
-TEST_P(SteadyStep, LeavesTheHeapAlone) {
+TEST_P(SteadyStep, AllocatesNoHeapMemory) {
   run_ranks(GetParam(), [](Communicator& real) {
     Uncounted group{real};
     const TableShape table{20'000, 4};

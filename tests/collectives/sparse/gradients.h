@@ -1,4 +1,4 @@
-// Made-up row gradients, and the plain sums that the real ones are held against.
+// Synthetic row gradients, and the reference sums that the results are compared with.
 #pragma once
 
 #include <cstring>
@@ -13,7 +13,7 @@ namespace lockstep {
 // Small whole numbers, which every type sums exactly in any order.
 using RowSums = std::map<std::int64_t, std::vector<std::int64_t>>;
 
-// What backward leaves: a row for each lookup, with ids repeated.
+// A gradient as the backward pass leaves it: a row for each lookup, with ids repeated.
 struct Lookups {
   std::vector<std::int64_t> ids;
   std::vector<std::int64_t> values;
@@ -41,7 +41,7 @@ inline std::vector<std::int64_t> uniform_ids(std::int64_t count, std::int64_t be
   return ids;
 }
 
-// An id that came out twice gets a row of twice the width, which equals nothing.
+// An id that appears twice gets a row of twice the width, so that any comparison fails.
 inline RowSums sums_of(const Rows& rows, TableShape table) {
   RowSums sums;
   for (std::int64_t at = 0; at < *rows.count * table.width; ++at) {
@@ -52,7 +52,7 @@ inline RowSums sums_of(const Rows& rows, TableShape table) {
   return sums;
 }
 
-// One rank's way from lookups to reduced rows, as the trainer goes it.
+// Takes one rank's lookups to reduced rows, as the trainer does.
 class Reduction {
  public:
   Reduction(Communicator& communicator, const std::vector<TableShape>& tables, SparseScheme scheme, Link link)

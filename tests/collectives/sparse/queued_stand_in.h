@@ -1,5 +1,5 @@
 // Stands in for a GPU and its communicator: calls only queue their work, and nothing runs before wait(). Code that
-// reads device memory from the host, or reuses a buffer too early, gets wrong answers here as it would on a card.
+// reads device memory from the host, or reuses a buffer too early, gets wrong answers here as it would on a GPU.
 #pragma once
 
 #include <cstring>
@@ -70,7 +70,7 @@ class QueuedStandIn final : public Communicator, Device, RowKernels {
   [[nodiscard]] std::string algorithm(std::size_t bytes) const override { return real_.algorithm(bytes); }
   [[nodiscard]] std::uint64_t bytes_sent() const override { return real_.bytes_sent(); }
 
-  // Serves as the device's too.
+  // The communicator's queue, which the device shares.
   Buffer allocate(std::size_t bytes) override {
     ++tally_.allocations;
     tally_.bytes_allocated += bytes;

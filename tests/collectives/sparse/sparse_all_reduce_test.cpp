@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "base/text.h"
+#include "collectives/sparse/coo_all_reduce.h"
 #include "collectives/sparse/cost_model.h"
 #include "tests/collectives/sparse/gradients.h"
 #include "tests/collectives/sparse/queued_stand_in.h"
@@ -204,14 +205,14 @@ class StaleStandIn final : public Communicator {
 void reduce_stale(SparseScheme scheme, StaleStandIn::Fault fault, const std::function<void(const Rows&)>& inspect) {
   run_ranks(2, [&](Communicator& group) {
     StaleStandIn stale{group, fault};
-    QueuedStandIn card{stale};
+    QueuedStandIn gpu{stale};
     const TableShape table{1000, 2};
-    Reduction reduction{card, {table}, scheme, kEthernet};
+    Reduction reduction{gpu, {table}, scheme, kEthernet};
     inspect(reduction.step({Lookups{overlapping(5, 5)(group.rank()), table, 1}})[0]);
   });
 }
 
-TEST(SparseAllReduce, AStaleCountIsALossAndSizesNothing) {
+TEST(SparseAllReduce, AStaleCountThrowsGroupErrorBeforeItSizesABuffer) {
   // A peer's rows, those of them that this rank owns, and those that the peer owns after merging.
   for (const StaleStandIn::Fault fault : {StaleStandIn::Fault{0, true, 1001},
                                           {0, true, -1},
@@ -310,6 +311,30 @@ TEST(SparseAllReduce, TablesShareRoundsAndASteadyStepAllocatesNoDeviceMemory) {
     EXPECT_EQ(reduction.traffic(1).scheme, kAllGather);
     EXPECT_EQ(reduction.traffic(3).scheme, kHashedOwners);
     EXPECT_EQ(reduction.traffic(5).scheme, kDense);
+  });
+}
+
+TEST(CooAllReduce, SortsAFewRowsOfALargeTableAndSumsAFullTableDensely) {
+  run_ranks(2, [](Communicator& communicator) {
+    HostValues host_values{communicator};
+    CooAllReduce all_reduce{communicator, host_values};
+    const Ids ids{2, communicator.rank(), 2};
+    const std::vector<float> values{1, 10, 100};
+    Ids sum_ids;
+    std::vector<float> sums;
+    const auto allocate = [&](std::int64_t rows) {
+      sum_ids.resize(rows);
+      sums.resize(rows);
+      return RowSpan{sum_ids.data(), reinterpret_cast<std::byte*>(sums.data())};
+    };
+    EXPECT_FALSE(all_reduce({1000, 1}, ids, values.data(), allocate).has_value());
+    EXPECT_EQ(sum_ids, (Ids{0, 1, 2}));
+    EXPECT_THAT(sums, testing::ElementsAre(10.F, 10.F, 202.F));
+
+    const std::optional<Rows> dense = all_reduce({3, 1}, ids, values.data(), allocate);
+    ASSERT_TRUE(dense.has_value());
+    const auto* dense_sums = static_cast<const float*>(dense->values);
+    EXPECT_EQ(std::vector<float>(dense_sums, dense_sums + dense->capacity), sums);
   });
 }
 

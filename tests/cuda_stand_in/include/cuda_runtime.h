@@ -1,5 +1,5 @@
 // A stand-in for CUDA C++, with which the host compiler builds our kernels and the CPU runs them, a block at a time. It
-// checks their indices, barriers and shuffles. It says nothing of nvcc, of races or of a card's arithmetic.
+// checks their indices, barriers and shuffles. It says nothing of nvcc, of races or of a GPU's arithmetic.
 #pragma once
 
 #include <cuda_runtime_api.h>

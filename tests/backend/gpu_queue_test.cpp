@@ -1,4 +1,4 @@
-#include "python/src/backend/card_queue.h"
+#include "python/src/backend/gpu_queue.h"
 
 #include <gmock/gmock.h>
 
@@ -18,8 +18,8 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::ThrowsMessage;
 
-// Its stream gets as far as the test says.
-class CardStandIn final : public Card {
+// A fake stream, which advances only as far as the test says.
+class FakeGpuStream final : public GpuStream {
  public:
   void use_on_this_thread() override { selected_on = std::this_thread::get_id(); }
   void follow_caller() override { calls.emplace_back("follow"); }
@@ -37,11 +37,11 @@ class CardStandIn final : public Card {
 
  private:
   struct Point final : Mark {
-    Point(CardStandIn& on, int at) : card(on), number(at) {}
-    bool reached() override { return card.has_reached(number); }
-    void hold_caller() override { card.calls.emplace_back("hold"); }
+    Point(FakeGpuStream& on, int at) : gpu(on), number(at) {}
+    bool reached() override { return gpu.has_reached(number); }
+    void block_caller() override { gpu.calls.emplace_back("hold"); }
 
-    CardStandIn& card;
+    FakeGpuStream& gpu;
     int number;
   };
 
@@ -51,30 +51,30 @@ class CardStandIn final : public Card {
   }
 };
 
-class CardQueueTest : public testing::Test {
+class GpuQueueTest : public testing::Test {
  protected:
   void start(Seconds timeout = Seconds{600}, Seconds grace = Seconds{0.01}) {
-    queue.emplace(card, abort,
-                  CardQueue::Options{
-                      .timeout = timeout,
-                      .grace = grace,
-                      .blame = [](const char* title, const std::string& problem) { return title + (": " + problem); },
-                      .end_process =
-                          [this](const std::string& why) {
-                            aborted_at_end = nccl_stand_in::tally().aborted;
-                            ending_.set_value(why);
-                          }});
+    queue.emplace(gpu, abort,
+                  GpuQueue::Options{.timeout = timeout,
+                                    .grace = grace,
+                                    .format_error = [](const char* title,
+                                                       const std::string& problem) { return title + (": " + problem); },
+                                    .end_process =
+                                        [this](const std::string& why) {
+                                          aborted_at_end = nccl_stand_in::tally().aborted;
+                                          ending_.set_value(why);
+                                        }});
   }
 
-  std::shared_ptr<Launch> launch(std::function<void()> work = [] {}, std::function<void()> compare = [] {}) {
+  std::shared_ptr<PendingCollective> launch(std::function<void()> work = [] {}, std::function<void()> compare = [] {}) {
     return queue->launch({"sum", std::move(work), std::move(compare)});
   }
 
-  std::string end_of_process(Seconds patience = Seconds{60}) {
-    return end_.wait_for(patience) == std::future_status::ready ? end_.get() : "it goes on";
+  std::string end_of_process(Seconds timeout = Seconds{60}) {
+    return end_.wait_for(timeout) == std::future_status::ready ? end_.get() : "it goes on";
   }
 
-  CardStandIn card;
+  FakeGpuStream gpu;
   AbortSignal abort;
   std::atomic<int> aborted_at_end = 0;
 
@@ -83,10 +83,10 @@ class CardQueueTest : public testing::Test {
   std::future<std::string> end_ = ending_.get_future();
 
  protected:
-  std::optional<CardQueue> queue;
+  std::optional<GpuQueue> queue;
 };
 
-TEST_F(CardQueueTest, TheCallerLaunchesAndWaitsNeitherForTheCardNorForTheComparison) {
+TEST_F(GpuQueueTest, TheCallerLaunchesAndWaitsNeitherForTheGpuNorForTheComparison) {
   start();
   std::latch returned{1};
   std::thread::id launcher;
@@ -94,54 +94,54 @@ TEST_F(CardQueueTest, TheCallerLaunchesAndWaitsNeitherForTheCardNorForTheCompari
   const auto sum = launch(
       [&] {
         launcher = std::this_thread::get_id();
-        card.calls.emplace_back("sum");
+        gpu.calls.emplace_back("sum");
       },
       [&] {
         returned.wait();
         comparer = std::this_thread::get_id();
       });
-  sum->hand_over();
-  EXPECT_THAT(card.calls, ElementsAre("follow", "sum", "mark", "hold"));
+  sum->join_caller();
+  EXPECT_THAT(gpu.calls, ElementsAre("follow", "sum", "mark", "hold"));
   EXPECT_FALSE(sum->finished());
   returned.count_down();
-  card.reached = 1;
+  gpu.reached = 1;
   queue->close();
   EXPECT_EQ(launcher, std::this_thread::get_id());
   EXPECT_NE(comparer, launcher);
-  EXPECT_EQ(comparer, card.selected_on);
+  EXPECT_EQ(comparer, gpu.selected_on);
   EXPECT_EQ(end_of_process(Seconds{0}), "it goes on");
 }
 
-TEST_F(CardQueueTest, MemoryIsKeptUntilTheCardOrTheCallersStreamHasPassedIt) {
+TEST_F(GpuQueueTest, MemoryIsKeptUntilTheGpuOrTheCallersStreamHasPassedIt) {
   start();
   const auto memory = std::make_shared<int>();
   const auto awaited = launch([memory] {});
   const auto forgotten = launch([memory] {});
   launch();
   EXPECT_EQ(memory.use_count(), 3);
-  awaited->hand_over();
+  awaited->join_caller();
   EXPECT_EQ(memory.use_count(), 2);
-  card.reached = 3;
+  gpu.reached = 3;
   queue->close();
   EXPECT_EQ(memory.use_count(), 1);
 }
 
-TEST_F(CardQueueTest, ACollectiveThatMissesItsDeadlineFailsAndEndsTheProcess) {
+TEST_F(GpuQueueTest, ACollectiveThatMissesItsDeadlineFailsAndEndsTheProcess) {
   start(Seconds{0.01});
   const auto sum = launch();
   EXPECT_THAT(end_of_process(), AllOf(HasSubstr("sum: it did not finish in 0.01 s"), HasSubstr("this process ends")));
-  card.reached = 1;  // As after an abort.
-  EXPECT_THAT([&] { sum->hand_over(); }, ThrowsMessage<GroupError>(HasSubstr("did not finish")));
+  gpu.reached = 1;  // As after an abort.
+  EXPECT_THAT([&] { sum->join_caller(); }, ThrowsMessage<GroupError>(HasSubstr("did not finish")));
   EXPECT_THROW(launch(), GroupError);
 }
 
-TEST_F(CardQueueTest, TheProcessEndsBeforeNcclIsAbortedUnderAnUnfinishedCollective) {
+TEST_F(GpuQueueTest, TheProcessEndsBeforeNcclIsAbortedUnderAnUnfinishedCollective) {
   start();
   const int aborted = nccl_stand_in::tally().aborted;
   run_bootstrapped(1, [&](Bootstrap& bootstrap) {
     const auto nccl = connect_nccl(bootstrap, make_cpu_device(), {.abort = &abort},
-                                   [&](const std::string& why) { queue->give_up(why); });
-    launch()->hand_over();
+                                   [&](const std::string& why) { queue->fail_group(why); });
+    launch()->join_caller();
     abort.raise("rank 1 is lost");
     EXPECT_THROW(nccl->wait(), GroupError);
     EXPECT_THAT(end_of_process(Seconds{0}), HasSubstr("rank 1 is lost"));
@@ -150,7 +150,7 @@ TEST_F(CardQueueTest, TheProcessEndsBeforeNcclIsAbortedUnderAnUnfinishedCollecti
   EXPECT_EQ(nccl_stand_in::tally().aborted, aborted + 1);
 }
 
-TEST_F(CardQueueTest, AFailureIsAnOrdinaryErrorIfTheStreamDrains) {
+TEST_F(GpuQueueTest, AFailureIsAnOrdinaryErrorIfTheStreamDrains) {
   start(Seconds{600}, Seconds{600});
   std::latch launched{1};
   const auto sum = launch([] {},
@@ -160,14 +160,14 @@ TEST_F(CardQueueTest, AFailureIsAnOrdinaryErrorIfTheStreamDrains) {
                           });
   launched.count_down();
   while (!abort.raised()) std::this_thread::yield();
-  card.reached = 1;
+  gpu.reached = 1;
   EXPECT_THAT([&] { launch(); }, ThrowsMessage<GroupError>(HasSubstr("sum: rank 1 is lost")));
   queue->close();
-  EXPECT_NO_THROW(sum->hand_over());
+  EXPECT_NO_THROW(sum->join_caller());
   EXPECT_EQ(end_of_process(Seconds{0}), "it goes on");
 }
 
-TEST_F(CardQueueTest, ALaunchThatFailsThrows) {
+TEST_F(GpuQueueTest, ALaunchThatFailsThrows) {
   start();
   EXPECT_THAT([&] { launch([] { throw InputError{"a bad index"}; }); },
               ThrowsMessage<GroupError>(HasSubstr("sum: a bad index")));
@@ -175,9 +175,9 @@ TEST_F(CardQueueTest, ALaunchThatFailsThrows) {
   EXPECT_EQ(end_of_process(Seconds{0}), "it goes on");
 }
 
-TEST_F(CardQueueTest, CallsThatDifferEndTheProcessAlthoughTheCardHasFinished) {
+TEST_F(GpuQueueTest, CallsThatDifferEndTheProcessAlthoughTheGpuHasFinished) {
   start();
-  card.reached = 1;
+  gpu.reached = 1;
   std::latch launched{1};
   launch([] {},
          [&] {
@@ -188,12 +188,12 @@ TEST_F(CardQueueTest, CallsThatDifferEndTheProcessAlthoughTheCardHasFinished) {
   EXPECT_THAT(end_of_process(), AllOf(HasSubstr("differ in operation"), HasSubstr("MIN"), HasSubstr("MAX")));
 }
 
-TEST_F(CardQueueTest, ACardThatHasFailedIsLeftToTheCaller) {
+TEST_F(GpuQueueTest, AGpuThatHasFailedIsLeftToTheCaller) {
   start();
   const auto sum = launch();
-  card.broken = true;
+  gpu.broken = true;
   queue->close();
-  EXPECT_THAT([&] { sum->hand_over(); }, ThrowsMessage<GroupError>(HasSubstr("device-side assert")));
+  EXPECT_THAT([&] { sum->join_caller(); }, ThrowsMessage<GroupError>(HasSubstr("device-side assert")));
   EXPECT_EQ(end_of_process(Seconds{0}), "it goes on");
 }
 

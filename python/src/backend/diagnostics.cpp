@@ -1,25 +1,16 @@
-#include "python/src/backend/roll_call.h"
+#include "python/src/backend/diagnostics.h"
 
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
 #include "base/text.h"
 
 namespace lockstep::backend {
-namespace {
 
-std::vector<std::string> key_for_each_rank(const Group& group, std::string_view topic) {
-  std::vector<std::string> keys(group.size);
-  for (int rank = 0; rank < group.size; ++rank) keys[rank] = text(group.prefix, topic, '/', rank);
-  return keys;
-}
-
-}  // namespace
-
-std::optional<CallsDiffer> collect_calls(Group& group, std::string_view lane, const CallSignature& mine,
+std::optional<CallsDiffer> collect_calls(GroupContext& group, std::string_view topic, const CallSignature& mine,
                                          const std::exception& error, const std::function<void()>& disconnect) {
   constexpr Seconds kTimeToAnswer{2};
-  const std::vector<std::string> keys = key_for_each_rank(group, text("calls/", lane));
-  const std::string how = text(group.prefix, "calls/", lane, "/how");
+  const std::vector<std::string> keys = group.keys_for(text("calls/", topic), group.size);
+  const std::string how = text(group.prefix, "calls/", topic, "/how");
   c10d::Store& store = *group.store;
   std::optional<CallsDiffer> differ;
   if (const auto* seen = dynamic_cast<const CallsDiffer*>(&error)) differ = *seen;
@@ -28,7 +19,7 @@ std::optional<CallsDiffer> collect_calls(Group& group, std::string_view lane, co
       for (const auto& [rank, call] : differ->calls) store.set(keys[rank], call);
       store.set(how, differ->how);
     }
-    if (store.check({how})) {  // Its answer also shows that the store has what was set.
+    if (store.check({how})) {  // This round trip also ensures that the store has the values set above.
       if (!store.check({keys[group.rank]})) store.set(keys[group.rank], mine.described());
       differ = CallsDiffer{store.get_to_str(how), differ ? differ->calls : std::map<int, std::string>{}};
       disconnect();
@@ -39,19 +30,19 @@ std::optional<CallsDiffer> collect_calls(Group& group, std::string_view lane, co
       }
       differ = CallsDiffer{differ->how, std::move(calls)};
     }
-  } catch (const std::exception& lost) {  // The store may have gone with a rank.
+  } catch (const std::exception& lost) {  // The rank that served the store may have exited.
     if (differ) group.console.detail(text("the other ranks' calls are not known: ", message_of(lost)));
   }
   disconnect();
   return differ;
 }
 
-void require_everyone(const Group& group, std::uint64_t barrier, Seconds timeout) {
-  const std::vector<std::string> keys = key_for_each_rank(group, text("barrier/", barrier));
+void require_all_arrived(const GroupContext& group, std::uint64_t barrier, Seconds timeout) {
+  const std::vector<std::string> keys = group.keys_for(text("barrier/", barrier), group.size);
   group.store->set(keys[group.rank], "here");
   const std::vector<int> missing = group.await(keys, timeout);
   if (missing.empty()) return;
-  // It begins as Gloo's does, for the scripts and people that search logs for it.
+  // The message begins as Gloo's does, for the scripts and people that search logs for it.
   throw GroupError{text(missing.size() == 1 ? "Rank " : "Ranks ", joined(missing),
                         " failed to pass monitoredBarrier in ", timeout.count(),
                         " s. Look there for a hang, or for a branch that skips a collective.")};

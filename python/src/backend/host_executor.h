@@ -10,19 +10,19 @@
 
 namespace lockstep::backend {
 
-// Runs the operations of one route between hosts, in the order given. The first one connects it.
+// Runs the operations of one route on host memory, in the order given. The first one connects the route.
 //
-// Its thread runs the asynchronous ones. A caller that would only wait runs its own, which saves two wake-ups. Any
-// failure ends the whole group.
-class Lane {
+// Its thread runs the asynchronous operations. A synchronous one runs on the caller's thread, which saves two wake-ups.
+// Any failure aborts the whole group.
+class HostExecutor {
  public:
-  Lane(Group& group, Route route);
-  ~Lane();
+  HostExecutor(GroupContext& group, Route route);
+  ~HostExecutor();
 
   WorkPtr submit(Operation operation);
 
-  // Runs `look` now, if the lane is idle and its sender has ever sent. Otherwise returns false.
-  bool glance(const std::function<bool(Channel&)>& look);
+  // Returns `body(channel)` if this executor is idle and its sender has ever sent. Otherwise returns false.
+  bool run_if_idle(const std::function<bool(Channel&)>& body);
 
   void close();  // Finishes what was submitted, and disconnects.
 
@@ -32,9 +32,8 @@ class Lane {
   void serve();
   bool run_next();  // False if nothing was waiting.
   std::exception_ptr attempt(Operation& operation);
-  [[nodiscard]] std::string with_group_ranks(std::string problem) const;
 
-  Group& group_;
+  GroupContext& group_;
   Route route_;
 
   std::mutex running_;  // Held while the channel is in use. Taken before mutex_.

@@ -1,11 +1,11 @@
-#include "python/src/backend/lane.h"
+#include "python/src/backend/host_executor.h"
 
 #include "collectives/solo.h"
-#include "python/src/backend/roll_call.h"
+#include "python/src/backend/diagnostics.h"
 
 namespace lockstep::backend {
 
-class Lane::Work final : public c10d::Work {
+class HostExecutor::Work final : public c10d::Work {
  public:
   Work(int rank, Operation from)
       : c10d::Work(rank, from.type, from.title, std::exchange(from.inputs, std::nullopt)), operation(std::move(from)) {}
@@ -39,18 +39,18 @@ class Lane::Work final : public c10d::Work {
       c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors());
 };
 
-Lane::Lane(Group& group, Route route)
+HostExecutor::HostExecutor(GroupContext& group, Route route)
     : group_(group), route_(route), thread_([this] { serve(); }), thread_id_(thread_.get_id()) {}
 
-Lane::~Lane() { close(); }
+HostExecutor::~HostExecutor() { close(); }
 
-WorkPtr Lane::submit(Operation operation) {
-  // A future's callback that waited for this thread would wait for itself.
+WorkPtr HostExecutor::submit(Operation operation) {
+  // A future's callback runs on the executor's thread, and would deadlock if it waited for that thread.
   const bool runs_here = !operation.asynchronous || std::this_thread::get_id() == thread_id_;
   auto work = c10::make_intrusive<Work>(group_.rank, std::move(operation));
   {
     const std::scoped_lock lock{mutex_};
-    TORCH_CHECK_WITH(DistBackendError, !closed_, "lockstep: this process group has been destroyed");
+    TORCH_CHECK_WITH(DistBackendError, !closed_, kDestroyed);
     waiting_.push_back(work);
   }
   if (!runs_here) changed_.notify_one();
@@ -59,21 +59,21 @@ WorkPtr Lane::submit(Operation operation) {
   return work;
 }
 
-bool Lane::glance(const std::function<bool(Channel&)>& look) {
+bool HostExecutor::run_if_idle(const std::function<bool(Channel&)>& body) {
   const std::unique_lock running{running_, std::try_to_lock};
   if (!running) return false;
   if (const std::scoped_lock lock{mutex_}; closed_ || !waiting_.empty()) return false;
   group_.abort.throw_if_raised();
   try {
     if (!channel_ && is_connecting(group_, route_)) channel_.emplace(connect_hosts(group_, route_));
-    return channel_ && look(*channel_);
+    return channel_ && body(*channel_);
   } catch (const std::exception& error) {
     channel_.reset();
-    throw GroupError{with_group_ranks(message_of(error))};
+    throw GroupError{message_of(error, route_)};
   }
 }
 
-void Lane::close() {
+void HostExecutor::close() {
   {
     const std::scoped_lock lock{mutex_};
     if (std::exchange(closed_, true)) return;
@@ -84,7 +84,7 @@ void Lane::close() {
   channel_.reset();
 }
 
-void Lane::serve() {
+void HostExecutor::serve() {
   while (true) {
     if (run_next()) continue;
     std::unique_lock lock{mutex_};
@@ -93,8 +93,8 @@ void Lane::serve() {
   }
 }
 
-// Callbacks and the release of a tensor may both need Python's lock, so neither happens under one of ours.
-bool Lane::run_next() {
+// Callbacks and the release of a tensor may both need the GIL, so neither happens under one of our locks.
+bool HostExecutor::run_next() {
   c10::intrusive_ptr<Work> work;
   std::unique_lock running{running_};
   {
@@ -110,7 +110,7 @@ bool Lane::run_next() {
   return true;
 }
 
-std::exception_ptr Lane::attempt(Operation& operation) {
+std::exception_ptr HostExecutor::attempt(Operation& operation) {
   const Deadline deadline = Deadline::after(group_.timeout);
   try {
     group_.abort.throw_if_raised();
@@ -127,34 +127,21 @@ std::exception_ptr Lane::attempt(Operation& operation) {
     if (operation.call) channel_->communicator->end_call();
     return nullptr;
   } catch (const std::exception& error) {
-    const auto disconnect = [&] { channel_.reset(); };  // So that the peers fail now, rather than at their deadline.
-    std::string message = message_of(error);
+    const auto disconnect = [&] { channel_.reset(); };  // Peers then fail now, rather than at their deadline.
+    std::string message = message_of(error, route_);
     if (!group_.abort.raised()) {
-      // A rank that has been silent for so long may be the one that serves the store.
+      // After a timeout, leave the store alone: the unresponsive rank may be the one that serves it.
       if (operation.call && !deadline.passed()) {
         if (const auto differ = collect_calls(group_, "hosts", *operation.call, error, disconnect)) {
           message = differ->what();
         }
       }
-      message = group_.blame(operation.title, with_group_ranks(std::move(message)));
+      message = group_.format_error(operation.title, message);
     }
     group_.abort.raise(message);
     disconnect();
     return std::make_exception_ptr(C10_BUILD_ERROR(DistBackendError, message));
   }
-}
-
-// The communicator of two ranks knows them as 0 and 1.
-std::string Lane::with_group_ranks(std::string problem) const {
-  if (route_.from == route_.to) return problem;
-  constexpr std::string_view kRank = "rank ";
-  for (std::size_t at = 0; (at = problem.find(kRank, at)) != std::string::npos;) {
-    at += kRank.size();
-    if (problem[at] == '0' || problem[at] == '1') {
-      problem.replace(at, 1, std::to_string(problem[at] == '0' ? route_.from : route_.to));
-    }
-  }
-  return problem;
 }
 
 }  // namespace lockstep::backend

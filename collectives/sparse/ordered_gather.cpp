@@ -1,4 +1,4 @@
-#include "python/src/backend/ordered_gather.h"
+#include "collectives/sparse/ordered_gather.h"
 
 #include <algorithm>
 #include <array>
@@ -7,22 +7,18 @@
 #include <numeric>
 #include <utility>
 
+#include "base/error.h"
 #include "base/text.h"
+#include "kernels/cpu/memory.h"
 
-namespace lockstep::backend {
+namespace lockstep {
 namespace {
 
 constexpr int kHalf = 32;
 constexpr std::size_t kRowsAhead = 16;
 
 std::int64_t id_of(std::uint64_t lookup) { return static_cast<std::int64_t>(lookup >> kHalf); }
-std::size_t place_of(std::uint64_t lookup) { return static_cast<std::uint32_t>(lookup); }
-
-// The hardware's own prefetching stops at each page. Inlined by force, as a compiler may drop a call that only does
-// this.
-[[gnu::always_inline]] inline void prefetch_row(const float* row, std::size_t width) {
-  for (std::size_t at = 0; at < width; at += 64 / sizeof(float)) __builtin_prefetch(row + at);
-}
+std::size_t position_of(std::uint64_t lookup) { return static_cast<std::uint32_t>(lookup); }
 
 void put_row(float* __restrict into, const float* __restrict from, std::size_t width, bool first) {
   if (first) {
@@ -51,8 +47,8 @@ std::span<const std::int64_t> OrderedGather::count(std::span<const std::int64_t>
   if (std::ssize(ids) >= kLimit)
     throw InputError{text(ids.size(), " entries are too many. Coalesce the tensor first.")};
   lookups_.resize(ids.size());
-  for (std::size_t place = 0; place < ids.size(); ++place) {
-    lookups_[place] = static_cast<std::uint64_t>(ids[place]) << kHalf | place;
+  for (std::size_t position = 0; position < ids.size(); ++position) {
+    lookups_[position] = static_cast<std::uint64_t>(ids[position]) << kHalf | position;
   }
   sort_lookups(rows);
 
@@ -61,7 +57,7 @@ std::span<const std::int64_t> OrderedGather::count(std::span<const std::int64_t>
   own.resize(lookups_.size());
   std::size_t distinct = 0;
   std::int64_t last = -1;
-  for (const std::uint64_t lookup : lookups_) {  // std::unique would branch on what no CPU can predict.
+  for (const std::uint64_t lookup : lookups_) {  // Branch-free, as std::unique's branch would be unpredictable.
     own[distinct] = id_of(lookup);
     distinct += static_cast<std::size_t>(std::exchange(last, id_of(lookup)) != id_of(lookup));
   }
@@ -114,7 +110,10 @@ void OrderedGather::sum(float* sums, const float* values, std::size_t width, std
       share.next_row = &share == &own ? own_rows_.as<float>() : share.received.data();
     }
     lookup = merge_own(lookup, values, width);
-    swap_rows(width);
+    all_gather(communicator_, [&](int rank) {
+      Share& share = shares_[rank];
+      return std::as_writable_bytes(std::span{share.next_row, (share.end - share.next) * width});
+    });
     add_shares(sums + first * width, ids, width);
   }
 }
@@ -126,22 +125,18 @@ std::size_t OrderedGather::merge_own(std::size_t lookup, const float* values, st
   for (std::size_t row = own.next; row < own.end; ++row, into += width) {
     const std::size_t first = lookup;
     for (; lookup < lookups_.size() && id_of(lookups_[lookup]) == own.ids[row]; ++lookup) {
-      const float* ahead = values + place_of(lookups_[std::min(lookup + kRowsAhead, lookups_.size() - 1)]) * width;
+      const float* ahead = values + position_of(lookups_[std::min(lookup + kRowsAhead, lookups_.size() - 1)]) * width;
       prefetch_row(ahead, width);
-      put_row(into, values + place_of(lookups_[lookup]) * width, width, lookup == first);
+      put_row(into, values + position_of(lookups_[lookup]) * width, width, lookup == first);
     }
   }
   return lookup;
 }
 
-void OrderedGather::swap_rows(std::size_t width) {
-  all_gather(communicator_, [&](int rank) {
-    Share& share = shares_[rank];
-    return std::as_writable_bytes(std::span{share.next_row, (share.end - share.next) * width});
-  });
+);
 }
 
-// Rank order makes a sum the same on every rank.
+// Adding in rank order makes a sum the same on every rank.
 void OrderedGather::add_shares(float* sums, std::span<const std::int64_t> ids, std::size_t width) {
   const float* const end = sums + ids.size() * width;
   for (const std::int64_t id : ids) {
@@ -157,4 +152,4 @@ void OrderedGather::add_shares(float* sums, std::span<const std::int64_t> ids, s
   }
 }
 
-}  // namespace lockstep::backend
+}  // namespace lockstep

@@ -1,10 +1,10 @@
-#include "python/src/backend/card_lane.h"
+#include "python/src/backend/gpu_executor.h"
 
 #include <c10/core/DeviceGuard.h>
 
 #include <cstdlib>
 
-#include "python/src/backend/roll_call.h"
+#include "python/src/backend/diagnostics.h"
 #include "python/src/backend/streams.h"
 
 #ifdef LOCKSTEP_WITH_CUDA
@@ -14,26 +14,26 @@
 namespace lockstep::backend {
 namespace {
 
-class EventMark final : public Card::Mark {
+class EventMark final : public GpuStream::Mark {
  public:
   explicit EventMark(c10::Stream stream) : device_(stream.device()), event_(device_.type()) { event_.record(stream); }
 
   [[nodiscard]] bool reached() override { return event_.query(); }
-  void hold_caller() override { event_.block(current_stream(device_)); }
+  void block_caller() override { event_.block(current_stream(device_)); }
 
  private:
   c10::Device device_;
   c10::Event event_;
 };
 
-class TorchCard final : public Card {
+class TorchStream final : public GpuStream {
  public:
-  explicit TorchCard(c10::Stream stream) : stream_(stream), caller_(stream.device_type()) {}
+  explicit TorchStream(c10::Stream stream) : stream_(stream), caller_(stream.device_type()) {}
 
   void use_on_this_thread() override {
     select_device(stream_.device());
 #ifdef LOCKSTEP_WITH_CUDA
-    // Or asking about an event here would spoil a CUDA graph that the script is recording.
+    // Otherwise querying an event on this thread would invalidate a CUDA graph that the script is capturing.
     cudaStreamCaptureMode mode = cudaStreamCaptureModeThreadLocal;
     C10_CUDA_CHECK(cudaThreadExchangeStreamCaptureMode(&mode));
 #endif
@@ -50,21 +50,21 @@ class TorchCard final : public Card {
   c10::Event caller_;
 };
 
-class CardWork final : public c10d::Work {
+class GpuWork final : public c10d::Work {
  public:
-  CardWork(int rank, Operation& operation, c10::Stream stream)
+  GpuWork(int rank, Operation& operation, c10::Stream stream)
       : c10d::Work(rank, operation.type, operation.title, operation.inputs),
         results_(std::move(operation.results)),
         stream_(stream) {}
 
-  void launched(std::shared_ptr<Launch> launch) {
+  void launched(std::shared_ptr<PendingCollective> launch) {
     launch_ = std::move(launch);
     finish();
   }
 
   bool isCompleted() override { return launch_->finished(); }
 
-  // Made on demand: a future tells the allocator of each stream that waits, which delays the reuse of its tensors.
+  // The future is made on demand, as it records each waiting stream with the allocator, which delays memory reuse.
   c10::intrusive_ptr<c10::ivalue::Future> getFuture() override {
     std::call_once(future_made_, [&] {
       const c10::StreamGuard on_stream{stream_};
@@ -81,11 +81,11 @@ class CardWork final : public c10d::Work {
 
   void synchronize() override {
     try {
-      launch_->hand_over();
+      launch_->join_caller();
     } catch (const GroupError& error) {
       C10_THROW_ERROR(DistBackendError, error.what());
     }
-    // A sparse sum lies in new memory, of the lane's stream.
+    // A sparse sum is in new memory that belongs to the executor's stream. The future records the caller's use of it.
     if (std::ranges::any_of(results_, [](const at::Tensor& tensor) { return tensor.is_sparse(); })) getFuture()->wait();
     c10d::Work::synchronize();
   }
@@ -93,46 +93,47 @@ class CardWork final : public c10d::Work {
  private:
   std::vector<at::Tensor> results_;
   c10::Stream stream_;
-  std::shared_ptr<Launch> launch_;
+  std::shared_ptr<PendingCollective> launch_;
   std::once_flag future_made_;
   c10::intrusive_ptr<c10::ivalue::Future> future_;
 };
 
 }  // namespace
 
-CardLane::CardLane(Group& group, c10::Device device)
+GpuExecutor::GpuExecutor(GroupContext& group, c10::Device device)
     : group_(group),
-      stream_(side_stream(device, /*urgent=*/true)),
-      card_(std::make_unique<TorchCard>(stream_)),
-      queue_(*card_, group.abort,
+      stream_(side_stream(device, /*high_priority=*/true)),
+      gpu_(std::make_unique<TorchStream>(stream_)),
+      queue_(*gpu_, group.abort,
              {.timeout = group.timeout,
-              .blame = [&group](const char* title, const std::string& problem) { return group.blame(title, problem); },
+              .format_error = [&group](const char* title,
+                                       const std::string& problem) { return group.format_error(title, problem); },
               .end_process =
                   [&group](const std::string& why) {
                     group.console.error(why);
-                    std::_Exit(kExitFailed);  // Destructors would wait for the card.
+                    std::_Exit(kExitFailed);  // Destructors would wait for the GPU.
                   }}) {}
 
-WorkPtr CardLane::submit(Operation operation) {
+WorkPtr GpuExecutor::submit(Operation operation) {
   const std::scoped_lock lock{launching_};
-  TORCH_CHECK_WITH(DistBackendError, !closed_, "lockstep: this process group has been destroyed");
+  TORCH_CHECK_WITH(DistBackendError, !closed_, kDestroyed);
 #ifdef LOCKSTEP_WITH_CUDA
   TORCH_CHECK_NOT_IMPLEMENTED(
       c10::cuda::currentStreamCaptureStatusMayInitCtx() == c10::cuda::CaptureStatus::None, operation.title,
       " cannot be recorded in a CUDA graph, whose replays nothing would watch. Call it outside the graph.");
 #endif
-  auto work = c10::make_intrusive<CardWork>(group_.rank, operation, stream_);
+  auto work = c10::make_intrusive<GpuWork>(group_.rank, operation, stream_);
   operation.call->number = ++calls_;
   auto queue = [this, run = std::move(operation.run)] {
     const c10::StreamGuard on_stream{stream_};
     try {
-      run_plainly(run, *cards_);
-    } catch (const c10::Error& error) {
+      run_plainly(run, *gpus_);
+    } catch (const std::exception& error) {
       throw GroupError{message_of(error)};
     }
   };
   try {
-    if (!cards_) connect(operation.title);
+    if (!gpus_) connect(operation.title);
     work->launched(
         queue_.launch({operation.title, std::move(queue),
                        [this, call = *operation.call, balance = operation.balance] { compare(call, balance); }}));
@@ -142,31 +143,31 @@ WorkPtr CardLane::submit(Operation operation) {
   return work;
 }
 
-void CardLane::close() {
+void GpuExecutor::close() {
   const std::scoped_lock lock{launching_};
   if (std::exchange(closed_, true)) return;
   queue_.close();
-  if (!cards_) return;
-  const c10::DeviceGuard on_card{device()};
-  cards_.reset();
+  if (!gpus_) return;
+  const c10::DeviceGuard on_gpu{device()};
+  gpus_.reset();
   hosts_.reset();
 }
 
-void CardLane::connect(const char* title) {
+void GpuExecutor::connect(const char* title) {
   group_.abort.throw_if_raised();
   try {
     const c10::StreamGuard on_stream{stream_};
-    CardLinks links = connect_cards(group_, stream_,
-                                    [this](const std::string& why) { queue_.give_up(group_.blame("lockstep", why)); });
-    hosts_ = std::move(links.hosts);
-    cards_.emplace(std::move(links.cards));
+    GpuCommunicators made = connect_gpus(
+        group_, stream_, [this](const std::string& why) { queue_.fail_group(group_.format_error("lockstep", why)); });
+    hosts_ = std::move(made.hosts);
+    gpus_.emplace(std::move(made.gpus));
   } catch (const std::exception& error) {
-    group_.abort.raise(group_.blame(title, message_of(error)));
+    group_.abort.raise(group_.format_error(title, message_of(error)));
     group_.abort.throw_if_raised();
   }
 }
 
-void CardLane::compare(const CallSignature& call, std::uint64_t balance) {
+void GpuExecutor::compare(const CallSignature& call, std::uint64_t balance) {
   const Deadline deadline = Deadline::after(group_.timeout);
   try {
     hosts_->begin_call(call);
@@ -174,11 +175,13 @@ void CardLane::compare(const CallSignature& call, std::uint64_t balance) {
     hosts_->end_call();
     if (balance != 0) throw CallsDiffer{"the ranks' calls differ in size: one sends what another does not expect", {}};
   } catch (const GroupError& error) {
-    if (group_.abort.raised() || deadline.passed()) throw;
-    if (const auto differ = collect_calls(group_, "cards", call, error, [&] { hosts_.reset(); })) {
-      throw CallsDiffer{differ->how, differ->calls};
+    if (!group_.abort.raised() && !deadline.passed()) {
+      if (const auto differ = collect_calls(group_, "cards", call, error, [&] { hosts_.reset(); })) {
+        throw CallsDiffer{differ->how, differ->calls};
+      }
     }
-    throw;
+    if (dynamic_cast<const CallsDiffer*>(&error) != nullptr) throw;
+    throw GroupError{message_of(error)};
   }
 }
 

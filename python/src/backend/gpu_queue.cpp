@@ -1,4 +1,4 @@
-#include "python/src/backend/card_queue.h"
+#include "python/src/backend/gpu_queue.h"
 
 #include <utility>
 
@@ -8,51 +8,51 @@
 namespace lockstep::backend {
 namespace {
 
-constexpr Seconds kCardPause{0.005};
+constexpr Seconds kPollInterval{0.005};
 
 }  // namespace
 
-void Launch::hand_over() {
+void PendingCollective::join_caller() {
   if (const std::scoped_lock lock{mutex_}; !failure_.empty()) throw GroupError{failure_};
-  end_->hold_caller();
+  end_->block_caller();
   release();
 }
 
-void Launch::fail(const std::string& why) {
+void PendingCollective::fail(const std::string& why) {
   const std::scoped_lock lock{mutex_};
   failure_ = why;
 }
 
-void Launch::release() {
-  std::function<void()> owner;  // Outlives the lock.
+void PendingCollective::release() {
+  std::function<void()> owner;  // Declared first, so that it is destroyed after the lock is released.
   const std::scoped_lock lock{mutex_};
   owner.swap(owner_);
 }
 
-CardQueue::CardQueue(Card& card, AbortSignal& abort, Options options)
-    : card_(card), abort_(abort), options_(std::move(options)) {}
+GpuQueue::GpuQueue(GpuStream& gpu, AbortSignal& abort, Options options)
+    : gpu_(gpu), abort_(abort), options_(std::move(options)) {}
 
-std::shared_ptr<Launch> CardQueue::launch(Collective collective) {
+std::shared_ptr<PendingCollective> GpuQueue::launch(Collective collective) {
   abort_.throw_if_raised();
-  std::vector<std::shared_ptr<Launch>> retired;
+  std::vector<std::shared_ptr<PendingCollective>> retired;
   {
     const std::scoped_lock lock{mutex_};
     retired.swap(retired_);
-    // First, since a launch that the peers do not match may itself wait for them.
-    comparisons_.push_back({collective.title, std::move(collective.compare)});
+    // Queue the comparison first, since a launch that the peers do not match may itself block.
+    comparisons_.push_back({.title = collective.title, .compare = std::move(collective.compare)});
   }
   changed_.notify_all();
   for (const auto& launch : retired) launch->release();
 
-  std::unique_ptr<Card::Mark> end;
+  std::unique_ptr<GpuStream::Mark> end;
   try {
-    card_.follow_caller();
+    gpu_.follow_caller();
     collective.queue();
-    end = card_.mark();
+    end = gpu_.mark();
   } catch (const std::exception& error) {
-    give_up(options_.blame(collective.title, error.what()));
+    fail_group(options_.format_error(collective.title, error.what()));
   }
-  auto launch = std::make_shared<Launch>(std::move(end), std::move(collective.queue));
+  auto launch = std::make_shared<PendingCollective>(std::move(end), std::move(collective.queue));
   {
     const std::scoped_lock lock{mutex_};
     if (!abort_.raised()) {
@@ -61,44 +61,44 @@ std::shared_ptr<Launch> CardQueue::launch(Collective collective) {
       return launch;
     }
   }
-  give_up({});
+  fail_group({});
   throw GroupError{fail_launches({})};
 }
 
-void CardQueue::give_up(const std::string& why) {
+void GpuQueue::fail_group(const std::string& why) {
   abort_.raise(why);
   try {
-    for (const Deadline deadline = Deadline::after(options_.grace); !card_.idle();) {
+    for (const Deadline deadline = Deadline::after(options_.grace); !gpu_.idle();) {
       if (deadline.passed()) return end_process(why);
-      std::this_thread::sleep_for(kCardPause);
+      std::this_thread::sleep_for(kPollInterval);
     }
   } catch (const std::exception&) {
-    fail_launches(why);  // A card that has failed runs nothing more, and its next use says so.
+    fail_launches(why);  // A GPU that has failed runs nothing more, and its next use reports the error.
   }
 }
 
-void CardQueue::settle() {
+void GpuQueue::wait_for_comparisons() {
   std::unique_lock lock{mutex_};
   changed_.wait_for(lock, options_.grace, [&] { return comparisons_.empty(); });
 }
 
-void CardQueue::close() {
+void GpuQueue::close() {
   if (const std::scoped_lock lock{mutex_}; std::exchange(closed_, true)) return;
   changed_.notify_all();
   thread_.join();
   for (const auto& launch : std::exchange(retired_, {})) launch->release();
 }
 
-void CardQueue::watch() {
+void GpuQueue::watch() {
   try {
-    card_.use_on_this_thread();
+    gpu_.use_on_this_thread();
   } catch (const std::exception& error) {
-    abort_.raise(options_.blame("lockstep:connect", error.what()));
+    abort_.raise(options_.format_error("lockstep:connect", error.what()));
   }
   std::unique_lock lock{mutex_};
   while (!closed_ || !comparisons_.empty() || !running_.empty()) {
     if (!comparisons_.empty()) {
-      const Comparison next = comparisons_.front();
+      const Collective next = comparisons_.front();
       lock.unlock();
       compare(next);
       lock.lock();
@@ -107,7 +107,7 @@ void CardQueue::watch() {
     } else if (running_.empty()) {
       changed_.wait(lock);
     } else {
-      changed_.wait_for(lock, kCardPause);
+      changed_.wait_for(lock, kPollInterval);
     }
     lock.unlock();
     retire();
@@ -115,17 +115,18 @@ void CardQueue::watch() {
   }
 }
 
-void CardQueue::compare(const Comparison& comparison) {
+void GpuQueue::compare(const Collective& comparison) {
   try {
     if (!abort_.raised()) comparison.compare();
   } catch (const CallsDiffer& differ) {
-    end_process(options_.blame(comparison.title, differ.what()));  // Even if it has finished, its result is wrong.
+    end_process(
+        options_.format_error(comparison.title, differ.what()));  // Even if it has finished, its result is wrong.
   } catch (const std::exception& error) {
-    give_up(options_.blame(comparison.title, error.what()));
+    fail_group(options_.format_error(comparison.title, error.what()));
   }
 }
 
-void CardQueue::retire() {
+void GpuQueue::retire() {
   std::unique_lock lock{mutex_};
   const char* title = "";
   try {
@@ -136,24 +137,20 @@ void CardQueue::retire() {
     }
   } catch (const std::exception& error) {
     lock.unlock();
-    fail_launches(options_.blame(title, error.what()));
+    fail_launches(options_.format_error(title, error.what()));
     return;
   }
   if (running_.empty() || (!abort_.raised() && !running_.front().deadline.passed())) return;
   lock.unlock();
-  give_up(options_.blame(title, text("it did not finish in ", options_.timeout.count(),
-                                     " s. Read the other ranks' logs first; if one is only slow, raise the group's "
-                                     "timeout.")));
+  fail_group(
+      options_.format_error(title, text("it did not finish in ", options_.timeout.count(),
+                                        " s. Read the other ranks' logs first; if one is only slow, raise the group's "
+                                        "timeout.")));
 }
 
-std::string CardQueue::fail_launches(const std::string& why) {
-  std::string first;
-  try {
-    abort_.raise(why);
-    abort_.throw_if_raised();
-  } catch (const GroupError& error) {
-    first = error.what();
-  }
+std::string GpuQueue::fail_launches(const std::string& why) {
+  abort_.raise(why);
+  std::string first = abort_.reason();
   const std::scoped_lock lock{mutex_};
   for (; !running_.empty(); running_.pop_front()) {
     running_.front().launch->fail(first);
@@ -162,7 +159,7 @@ std::string CardQueue::fail_launches(const std::string& why) {
   return first;
 }
 
-void CardQueue::end_process(const std::string& why) {
+void GpuQueue::end_process(const std::string& why) {
   const std::string first = fail_launches(why);
   std::call_once(ended_, options_.end_process,
                  first + "\nThe GPU has been given work that would use a wrong result, so this process ends.");

@@ -1,4 +1,4 @@
-// Callers that are not of the job, at the listener of a group that the test has made on loopback.
+// Clients that are not part of the job connect to the listener of a group that the test has made on loopback.
 #include <arpa/inet.h>
 #include <gmock/gmock.h>
 #include <sys/stat.h>
@@ -20,10 +20,10 @@ namespace {
 
 constexpr std::string_view kToken = "0123456789abcdef";
 
-// Keeps the last thing that this rank told the others, which is its card.
-class Overheard final : public Bootstrap {
+// Keeps the last value that this rank sent to the others, which is its PeerAddress.
+class RecordingBootstrap final : public Bootstrap {
  public:
-  explicit Overheard(Bootstrap& real) : real_(real) {}
+  explicit RecordingBootstrap(Bootstrap& real) : real_(real) {}
 
   [[nodiscard]] int rank() const override { return real_.rank(); }
   [[nodiscard]] int size() const override { return real_.size(); }
@@ -44,17 +44,17 @@ FileDescriptor call(std::uint16_t port, const std::string& words) {
   return socket;
 }
 
-// Rank 0 is called by `strangers` while it waits for its peers, as a host's backlog may be too short to hold them all.
-// Returns the log.
-std::string sum_despite(const std::function<std::vector<FileDescriptor>(std::uint16_t port)>& strangers) {
+// `outsiders` connects to rank 0 while that waits for its peers, as a host's backlog may be too short to hold all the
+// connections. Returns the log.
+std::string sum_despite(const std::function<std::vector<FileDescriptor>(std::uint16_t port)>& outsiders) {
   RecordingLog log;
   std::latch called{2};
   run_bootstrapped(3, [&](Bootstrap& real) {
-    Overheard bootstrap{real};
+    RecordingBootstrap bootstrap{real};
     const auto group = connect_tcp(bootstrap, {.patience = {Seconds{60}}, .token = std::string{kToken}}, log);
     const std::uint16_t port = PeerAddress::decode(real.broadcast(bootstrap.last)).port;
     std::vector<FileDescriptor> held;
-    if (real.rank() == 1) held = strangers(port);
+    if (real.rank() == 1) held = outsiders(port);
     if (real.rank() > 0) called.arrive_and_wait();
     EXPECT_THAT(HostValues{*group}.all_gather(text(real.rank())), testing::ElementsAre("0", "1", "2"));
     real.all_gather("");
@@ -62,7 +62,7 @@ std::string sum_despite(const std::function<std::vector<FileDescriptor>(std::uin
   return log.lines();
 }
 
-TEST(Strangers, ThatAreSilentSlowOrEndlessDoNotKeepPeersOut) {
+TEST(Outsiders, SilentSlowOrEndlessClientsDoNotBlockPeers) {
   sum_despite([](std::uint16_t port) {
     std::vector<FileDescriptor> held;
     held.push_back(call(port, std::string(4 << 20, 'x')));
@@ -72,7 +72,7 @@ TEST(Strangers, ThatAreSilentSlowOrEndlessDoNotKeepPeersOut) {
   });
 }
 
-TEST(Strangers, WithNearlyTheRightWordsAreDroppedAndFillNoLog) {
+TEST(Outsiders, WrongHandshakesAreDroppedWithFewWarnings) {
   const std::string log = sum_despite([](std::uint16_t port) {
     Random random{8};
     std::vector<FileDescriptor> held;
@@ -91,7 +91,7 @@ TEST(Strangers, WithNearlyTheRightWordsAreDroppedAndFillNoLog) {
   EXPECT_THAT(log, testing::Not(testing::HasSubstr(std::string{kToken})));
 }
 
-TEST(Strangers, CannotOpenSharedMemory) {
+TEST(Outsiders, CannotOpenSharedMemory) {
   const mode_t before = ::umask(0);
   const shm::Segment segment = shm::Segment::create(4096);
   ::umask(before);
