@@ -3,7 +3,7 @@ if(LOCKSTEP_HAS_CUDA)
   target_link_libraries(lockstep_card PRIVATE lockstep_cuda_kernels lockstep::cudart)
 endif()
 
-target_sources(lockstep_trainer PRIVATE compute.cpp host_memory.cpp replayer.cpp)
+target_sources(lockstep_trainer PRIVATE compute.cpp host_memory.cpp graph_replayer.cpp)
 target_link_libraries(lockstep_trainer PUBLIC lockstep_card)
 if(LOCKSTEP_HAS_TORCH_CUDA)
   target_sources(lockstep_trainer PRIVATE cuda_compute.cpp)

@@ -4,8 +4,6 @@
 
 #include <array>
 #include <condition_variable>
-#include <mutex>
-#include <thread>
 
 #ifdef LOCKSTEP_WITH_CUDA
 #include <cuda_runtime_api.h>
@@ -14,7 +12,7 @@
 namespace lockstep {
 namespace {
 
-constexpr std::chrono::milliseconds kPeriod{250};  // The driver averages over 1/6 s to 1 s, by the make of card.
+constexpr std::chrono::milliseconds kPeriod{250};  // The driver averages over 1/6 s to 1 s, depending on the GPU.
 
 // nvmlUtilization_t and nvmlMemory_t. Their header is not among those that come with torch.
 struct Utilisation {
@@ -31,9 +29,11 @@ struct CloseLibrary {
   void operator()(void* library) const noexcept { ::dlclose(library); }
 };
 
-class Nvml {
+}  // namespace
+
+class CardGauge::Nvml {
  public:
-  // It stays mapped, since CUDA and NCCL may hold it too.
+  // The library stays mapped, since CUDA and NCCL may hold it too.
   explicit Nvml(const std::string& library) : library_(::dlopen(library.c_str(), RTLD_NOW | RTLD_NODELETE)) {
     started_ = call("nvmlInit_v2");
   }
@@ -43,7 +43,7 @@ class Nvml {
     if (started_) call("nvmlShutdown");
   }
 
-  // Whether it succeeded.
+  // Returns whether the call succeeded.
   template <class... Arguments>
   bool call(const char* name, Arguments... arguments) {
     void* const function = library_ ? ::dlsym(library_.get(), name) : nullptr;
@@ -55,57 +55,40 @@ class Nvml {
   bool started_ = false;
 };
 
-}  // namespace
-
-class CardGauge::Sampler {
- public:
-  Sampler(const std::string& pci_bus_id, const std::string& library) : nvml_(library) {
-    if (!nvml_.call("nvmlDeviceGetHandleByPciBusId_v2", pci_bus_id.c_str(), &card_)) return;
-    sample();
-    thread_ = std::jthread{[this](const std::stop_token& stop) {
-      std::mutex unshared;
-      std::unique_lock lock{unshared};
-      std::condition_variable_any pause;
-      while (!pause.wait_for(lock, stop, kPeriod, [&] { return stop.stop_requested(); })) sample();
-    }};
-  }
-
-  std::optional<status::CardUse> read() {
-    const std::scoped_lock lock{mutex_};
-    samples_ = 0;
-    return use_;
-  }
-
- private:
-  void sample() {
-    Utilisation utilisation;
-    Memory memory;
-    const bool told = nvml_.call("nvmlDeviceGetUtilizationRates", card_, &utilisation) &&
-                      nvml_.call("nvmlDeviceGetMemoryInfo", card_, &memory);
-    const std::scoped_lock lock{mutex_};
-    if (!told) {
-      use_.reset();
-      samples_ = 0;
-      return;
-    }
-    const double sum = (use_ ? use_->utilisation * samples_ : 0) + (utilisation.gpu / 100.0);
-    use_ = {.utilisation = sum / ++samples_, .memory_used_bytes = memory.used, .memory_total_bytes = memory.total};
-  }
-
-  Nvml nvml_;
-  void* card_ = nullptr;
-  std::mutex mutex_;
-  std::optional<status::CardUse> use_;
-  int samples_ = 0;
-  std::jthread thread_;
-};
-
 CardGauge::CardGauge(const std::string& pci_bus_id, const std::string& library)
-    : sampler_(std::make_unique<Sampler>(pci_bus_id, library)) {}
+    : nvml_(std::make_unique<Nvml>(library)) {
+  if (!nvml_->call("nvmlDeviceGetHandleByPciBusId_v2", pci_bus_id.c_str(), &card_)) return;
+  sample();
+  thread_ = std::jthread{[this](const std::stop_token& stop) {
+    std::mutex unshared;
+    std::unique_lock lock{unshared};
+    std::condition_variable_any pause;
+    while (!pause.wait_for(lock, stop, kPeriod, [&] { return stop.stop_requested(); })) sample();
+  }};
+}
 
 CardGauge::~CardGauge() = default;
 
-std::optional<status::CardUse> CardGauge::read() { return sampler_->read(); }
+std::optional<status::CardUse> CardGauge::read() {
+  const std::scoped_lock lock{mutex_};
+  samples_ = 0;
+  return use_;
+}
+
+void CardGauge::sample() {
+  Utilisation utilisation;
+  Memory memory;
+  const bool ok = nvml_->call("nvmlDeviceGetUtilizationRates", card_, &utilisation) &&
+                  nvml_->call("nvmlDeviceGetMemoryInfo", card_, &memory);
+  const std::scoped_lock lock{mutex_};
+  if (!ok) {
+    use_.reset();
+    samples_ = 0;
+    return;
+  }
+  const double sum = (use_ ? use_->utilisation * samples_ : 0) + (utilisation.gpu / 100.0);
+  use_ = {.utilisation = sum / ++samples_, .memory_used_bytes = memory.used, .memory_total_bytes = memory.total};
+}
 
 std::string pci_bus_id_of([[maybe_unused]] int gpu) {
 #ifdef LOCKSTEP_WITH_CUDA

@@ -45,7 +45,7 @@ class CudaTimer final : public CardTimer {
     float milliseconds = 0;
     const cudaError_t result = cudaEventElapsedTime(&milliseconds, marks_[0].get(), marks_[1].get());
     if (result == cudaErrorNotReady) {
-      cudaGetLastError();  // Or LibTorch would take it for its next kernel's.
+      cudaGetLastError();  // Clears the error, which LibTorch would blame on its next kernel.
       return std::nullopt;
     }
     gpu::check(result, "time a phase");

@@ -7,7 +7,7 @@ namespace lockstep {
 
 class Device;
 
-// Times the stretches between marks in a card's queue, without ever waiting for the card.
+// Times the intervals between marks in a GPU's stream, without ever waiting for the GPU.
 class CardTimer {
  public:
   virtual ~CardTimer() = default;
@@ -15,8 +15,7 @@ class CardTimer {
   virtual bool mark() = 0;  // False if none was made, as while a CUDA graph is being recorded.
   virtual void forget() = 0;
 
-  // The seconds between the two oldest marks, of which the first is then forgotten. None until the card has passed
-  // both.
+  // Returns the seconds between the two oldest marks, and drops the first. Empty until the GPU has passed both.
   virtual std::optional<double> take_interval() = 0;
 };
 

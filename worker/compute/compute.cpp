@@ -46,7 +46,7 @@ class CpuCompute final : public Compute {
 
   void charge(std::int64_t bytes) override { memory_.charge(bytes); }
   [[nodiscard]] MemoryUse memory() const override { return memory_.use(); }
-  void release_cache() override {}  // All share one heap.
+  void release_cache() override {}  // LibTorch has no cache on the CPU.
 
  private:
   HostMemory& memory_;
@@ -61,7 +61,7 @@ void apply_process_settings(const Settings& settings) {
   if (settings.exact) {
     context.setDeterministicAlgorithms(true, /*warn_only=*/false);
     context.setDeterministicCuDNN(true);
-    // Determinism would otherwise cost a pass over every new tensor, for the sake of code that reads it unwritten.
+    // Otherwise LibTorch fills every new tensor, which only helps code that reads uninitialized memory.
     context.setDeterministicFillUninitializedMemory(false);
   }
   if (settings.tf32 || settings.tf32_is_named) {
@@ -87,18 +87,18 @@ Autocast::Autocast(c10::DeviceType device, Precision precision) {
 Autocast::~Autocast() {
   if (!enabled_on_) return;
   at::autocast::set_autocast_enabled(*enabled_on_, false);
-  at::autocast::clear_cache();  // It holds casts of weights that are about to change.
+  at::autocast::clear_cache();  // The cache holds casts of weights that are about to change.
 }
 
 bool is_out_of_memory(const std::exception& error) {
   if (dynamic_cast<const c10::OutOfMemoryError*>(&error) != nullptr) return true;
   if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) return true;
-  // LibTorch's own CPU allocator, CUDA, cuDNN and cuBLAS have no type of their own for it.
+  // LibTorch's own CPU allocator, CUDA, cuDNN and cuBLAS have no exception type for running out of memory.
   const std::string message = message_of(error);
   constexpr std::array kSigns{"can't allocate memory", "CUDA error: out of memory", "_STATUS_ALLOC_FAILED",
                               "_ALLOCATION_FAILED"};
   const auto says = [&](const char* sign) { return message.find(sign) != std::string::npos; };
-  // LibTorch passes over each cuDNN plan whose workspace does not fit, and then says the same as when it has none.
+  // LibTorch skips each cuDNN plan whose workspace does not fit, and then reports the same error as if none existed.
   if (says("was unable to find an engine") && at::accelerator::deviceCount() > 0) {
     return at::accelerator::getDeviceStats(at::accelerator::getDeviceIndex()).num_ooms > 0;
   }

@@ -12,15 +12,15 @@
 
 namespace lockstep {
 
-// The kernels of a pass, which run again with one launch.
+// A CUDA graph: the recorded kernels of a pass, which can be replayed with one launch.
 class Graph {
  public:
   virtual ~Graph() = default;
   virtual void replay() = 0;
 };
 
-// What a seed does to the dropout between the layers of cuDNN's RNNs, whose generators take milliseconds to set up.
-enum class RnnDropout : std::uint8_t { kReseeded, kGoesOn };
+// Whether a seed also resets the dropout between the layers of cuDNN's RNNs, which takes milliseconds.
+enum class RnnDropout : std::uint8_t { kReseeded, kContinued };
 
 class Compute {
  public:
@@ -30,9 +30,9 @@ class Compute {
   [[nodiscard]] virtual Device& kernels() = 0;  // In the same queue as LibTorch's operations.
   [[nodiscard]] virtual bool has_hardware_for(Precision precision) const = 0;
 
-  virtual void seed(std::uint64_t seed, RnnDropout rnn_dropout = RnnDropout::kGoesOn) = 0;
+  virtual void seed(std::uint64_t seed, RnnDropout rnn_dropout = RnnDropout::kContinued) = 0;
 
-  // From any thread, and without holding up the model. What is pinned uploads faster.
+  // Any thread may call these, and they do not block the model's stream. A pinned batch uploads faster.
   [[nodiscard]] virtual Batch pin(Batch batch) = 0;
   [[nodiscard]] virtual Batch upload(Batch batch) = 0;
 
@@ -41,12 +41,10 @@ class Compute {
 
   virtual void charge(std::int64_t bytes) = 0;  // Counts memory that is not LibTorch's against the limit.
   [[nodiscard]] virtual MemoryUse memory() const = 0;
-  virtual void release_cache() = 0;  // Lets others have the memory that LibTorch keeps for reuse.
+  virtual void release_cache() = 0;  // Frees the memory that LibTorch caches for reuse.
 };
 
-// Both also apply the settings that LibTorch keeps for the whole process: threads, and those of determinism, TF32 and
-// autotuning that the settings name.
-// The thread that calls them is the one that trains.
+// Both call apply_process_settings(). The thread that calls them must be the one that trains.
 std::unique_ptr<Compute> make_cpu_compute(const Settings& settings, HostMemory& memory);
 #ifdef LOCKSTEP_WITH_CUDA
 std::unique_ptr<Compute> make_cuda_compute(const Settings& settings, int gpu);
@@ -64,9 +62,8 @@ class Autocast {
   std::optional<c10::DeviceType> enabled_on_;
 };
 
-// What LibTorch may have of a card, of which it holds `held` bytes already. Its cache would grow until the card is
-// full, but NCCL, kernels that load on first use and sparse rows allocate beside it, when a step can no longer be
-// redone.
+// The GPU memory that LibTorch may use, given that it holds `held` bytes already. Its cache would fill the GPU, so a
+// share is left for NCCL, lazily loaded kernels and sparse rows, which allocate when a step can no longer be redone.
 constexpr std::uint64_t card_memory_limit(std::uint64_t asked, std::uint64_t held, std::uint64_t free) {
   const std::uint64_t most = held + free - (free / 16);
   return asked == 0 || asked > most ? most : asked;
@@ -77,9 +74,10 @@ bool is_out_of_memory(const std::exception& error);
 // The error's text, without the C++ stack that LibTorch appends.
 std::string message_of(const std::exception& error);
 
-// The make of processor and the LibTorch kernels that it selects: what exact mode's bits depend on.
+// Names the processor and the LibTorch kernels that it selects, on which the bits of --exact depend.
 std::string hardware_and_build(Compute& compute);
 
+// Sets LibTorch's process-wide threads, and its determinism, TF32 and autotuning where the settings name them.
 void apply_process_settings(const Settings& settings);
 
 }  // namespace lockstep

@@ -22,7 +22,7 @@ cudaDeviceProp properties_of(int gpu) {
 
 constexpr auto kAllPools = static_cast<std::size_t>(c10::CachingAllocator::StatType::AGGREGATE);
 
-std::int64_t limit_with_room_to_spare(c10::DeviceIndex gpu, std::uint64_t asked) {
+std::int64_t limit_with_headroom(c10::DeviceIndex gpu, std::uint64_t asked) {
   const c10::cuda::CUDAGuard on_card{gpu};
   c10::cuda::CUDACachingAllocator::emptyCache();
   std::size_t free = 0;
@@ -56,18 +56,18 @@ class CudaGraph final : public Graph {
   at::cuda::CUDAGraph graph_;
 };
 
-// Gives a script back its own share of the card, and its generator.
-class CardStateKept {
+// Restores the GPU's memory fraction and random generator, for a script that continues after training.
+class CudaStateGuard {
  public:
-  explicit CardStateKept(c10::DeviceIndex gpu)
+  explicit CudaStateGuard(c10::DeviceIndex gpu)
       : gpu_(gpu),
         share_(c10::cuda::CUDACachingAllocator::getMemoryFraction(gpu)),
         generator_(at::cuda::detail::getDefaultCUDAGenerator(gpu)),
         random_state_(generator_.get_state()) {}
-  CardStateKept(const CardStateKept&) = delete;
-  CardStateKept& operator=(const CardStateKept&) = delete;
+  CudaStateGuard(const CudaStateGuard&) = delete;
+  CudaStateGuard& operator=(const CudaStateGuard&) = delete;
 
-  ~CardStateKept() {
+  ~CudaStateGuard() {
     try {
       c10::cuda::CUDACachingAllocator::setMemoryFraction(share_, gpu_);
       const std::scoped_lock lock{generator_.mutex()};
@@ -87,9 +87,9 @@ class CudaCompute final : public Compute {
  public:
   // The model runs on a stream of its own, since the default one can neither be recorded nor overlap with the others.
   CudaCompute(c10::DeviceIndex gpu, std::uint64_t memory_limit)
-      : kept_(gpu),
+      : state_guard_(gpu),
         properties_(properties_of(gpu)),
-        memory_limit_(limit_with_room_to_spare(gpu, memory_limit)),
+        memory_limit_(limit_with_headroom(gpu, memory_limit)),
         stream_(c10::cuda::getStreamFromPool(/*isHighPriority=*/false, gpu)),
         upload_stream_(c10::cuda::getStreamFromPool(/*isHighPriority=*/false, gpu)),
         on_our_stream_(stream_),
@@ -113,8 +113,8 @@ class CudaCompute final : public Compute {
       const std::scoped_lock lock{generator.mutex()};
       generator.set_current_seed(seed);
     }
-    // A new seed leaves a flag, on which cuDNN's RNNs set their dropout up again. Reading the flag takes it down.
-    if (rnn_dropout == RnnDropout::kGoesOn) of_card.get<at::CUDAGeneratorImpl>()->reset_rnn_state();
+    // A new seed sets a flag that makes cuDNN's RNNs set up their dropout again. reset_rnn_state() clears that flag.
+    if (rnn_dropout == RnnDropout::kContinued) of_card.get<at::CUDAGeneratorImpl>()->reset_rnn_state();
   }
 
   Batch pin(Batch batch) override {
@@ -122,8 +122,8 @@ class CudaCompute final : public Compute {
     return batch;
   }
 
-  // The loader's thread waits for the copies, so the model's stream never has to. Until they are all done, no allocator
-  // has a stream to mark when a tensor is freed, which on a card that has failed would end the process unexplained.
+  // The loader's thread waits for the copies, so the model's stream never has to. record_stream() comes only after all
+  // copies have succeeded, since freeing a tensor so marked on a failed GPU would abort the process with no message.
   Batch upload(Batch batch) override {
     const c10::cuda::CUDAStreamGuard on_upload_stream{upload_stream_};
     for (at::Tensor& tensor : batch.tensors) tensor = tensor.to(device());
@@ -156,7 +156,7 @@ class CudaCompute final : public Compute {
     c10::cuda::CUDACachingAllocator::setMemoryFraction(std::clamp(share, 0.0, 1.0), stream_.device_index());
   }
 
-  CardStateKept kept_;
+  CudaStateGuard state_guard_;
   cudaDeviceProp properties_;
   std::int64_t memory_limit_;
   std::int64_t charged_ = 0;
@@ -173,7 +173,7 @@ std::unique_ptr<Compute> make_cuda_compute(const Settings& settings, int gpu) {
   if (settings.exact) setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", /*replace=*/0);
   apply_process_settings(settings);
   at::globalContext().lazyInitDevice(c10::DeviceType::CUDA);
-  // For good, so that nothing later makes a context on card 0.
+  // The device stays selected, so that nothing later creates a context on GPU 0.
   c10::cuda::set_device(static_cast<c10::DeviceIndex>(gpu));
   return std::make_unique<CudaCompute>(static_cast<c10::DeviceIndex>(gpu), settings.memory_limit);
 }

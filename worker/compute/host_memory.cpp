@@ -18,7 +18,7 @@ constexpr std::size_t kAlignment = 64;
 constexpr std::uintptr_t kHugePage = 2 << 20;
 constexpr std::uint8_t kPriority = 1;
 
-// Scalars and the like may use the last of the limit, so that closing a step cannot fail for want of a few bytes.
+// Only tiny tensors may use the last bytes of the limit, so that the end of a step cannot fail for lack of a few bytes.
 constexpr std::int64_t kSmallBytes = 256;
 constexpr std::int64_t kReservedForSmall = 16 << 10;
 
@@ -37,20 +37,20 @@ void prefer_huge_pages(std::byte* data, std::size_t bytes) {
 
 }  // namespace
 
-class HostMemory::Ledger final : public c10::Allocator {
+class HostMemory::CountingAllocator final : public c10::Allocator {
  public:
   // Never destroyed: LibTorch's caches free tensors as late as the process's exit.
-  static Ledger& instance() {
-    static auto* const ledger = new Ledger;
-    return *ledger;
+  static CountingAllocator& instance() {
+    static auto* const allocator = new CountingAllocator;
+    return *allocator;
   }
 
   c10::DataPtr allocate(std::size_t bytes) override {
     std::byte* const data = bytes == 0 ? nullptr : take(bytes);
-    return {data, data, &give_back, c10::Device{c10::DeviceType::CPU}};
+    return {data, data, &deallocate, c10::Device{c10::DeviceType::CPU}};
   }
 
-  [[nodiscard]] c10::DeleterFnPtr raw_deleter() const override { return &give_back; }
+  [[nodiscard]] c10::DeleterFnPtr raw_deleter() const override { return &deallocate; }
   void copy_data(void* to, const void* from, std::size_t bytes) const override { default_copy_data(to, from, bytes); }
 
   void note_peak(std::int64_t total) {
@@ -85,7 +85,7 @@ class HostMemory::Ledger final : public c10::Allocator {
                                            byte_size(used), " of tensors in use"));
   }
 
-  static void give_back(void* data) {
+  static void deallocate(void* data) {
     if (data == nullptr) return;
     void* const block = static_cast<std::byte*>(data) - kAlignment;
     instance().in_use -= *static_cast<std::int64_t*>(block);
@@ -93,21 +93,22 @@ class HostMemory::Ledger final : public c10::Allocator {
   }
 };
 
-HostMemory::HostMemory(std::uint64_t limit) : ledger_(Ledger::instance()), replaced_(c10::GetCPUAllocator()) {
-  TORCH_CHECK(replaced_ != &ledger_, "a process has one HostMemory at a time");
-  ledger_.limit = limit == 0 ? std::numeric_limits<std::int64_t>::max() : static_cast<std::int64_t>(limit);
-  ledger_.peak = ledger_.in_use.load();
+HostMemory::HostMemory(std::uint64_t limit)
+    : allocator_(CountingAllocator::instance()), replaced_(c10::GetCPUAllocator()) {
+  TORCH_CHECK(replaced_ != &allocator_, "a process has one HostMemory at a time");
+  allocator_.limit = limit == 0 ? std::numeric_limits<std::int64_t>::max() : static_cast<std::int64_t>(limit);
+  allocator_.peak = allocator_.in_use.load();
   keep_freed_memory();
-  c10::SetCPUAllocator(&ledger_, kPriority);
+  c10::SetCPUAllocator(&allocator_, kPriority);
 }
 
 HostMemory::~HostMemory() {
   c10::SetCPUAllocator(replaced_, kPriority);
-  ledger_.limit = std::numeric_limits<std::int64_t>::max();
+  allocator_.limit = std::numeric_limits<std::int64_t>::max();
 }
 
-void HostMemory::charge(std::int64_t bytes) { ledger_.note_peak(ledger_.in_use += bytes); }
+void HostMemory::charge(std::int64_t bytes) { allocator_.note_peak(allocator_.in_use += bytes); }
 
-MemoryUse HostMemory::use() const { return {.now = ledger_.in_use, .peak = ledger_.peak}; }
+MemoryUse HostMemory::use() const { return {.now = allocator_.in_use, .peak = allocator_.peak}; }
 
 }  // namespace lockstep

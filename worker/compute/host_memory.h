@@ -17,17 +17,17 @@ struct MemoryUse {
 // steady step takes no page faults. LibTorch has one allocator a process, so there is one of these at a time.
 class HostMemory {
  public:
-  explicit HostMemory(std::uint64_t limit);  // Zero is no limit.
+  explicit HostMemory(std::uint64_t limit);  // Zero means no limit.
   HostMemory(const HostMemory&) = delete;
   HostMemory& operator=(const HostMemory&) = delete;
   ~HostMemory();
 
-  void charge(std::int64_t bytes);  // For memory from elsewhere; negative to give it back.
+  void charge(std::int64_t bytes);  // Counts memory from other allocators. A negative size releases it.
   [[nodiscard]] MemoryUse use() const;
 
  private:
-  class Ledger;
-  Ledger& ledger_;
+  class CountingAllocator;
+  CountingAllocator& allocator_;
   c10::Allocator* replaced_;
 };
 

@@ -31,7 +31,4 @@ CoreSet cores_near_card(const CoreSet& allowed, std::string_view pci_bus_id, con
 // Each core, and the quota, is split evenly among the ranks that may use it. `on_host` includes `mine`. At least 1.
 int fair_share(const CoreAllowance& mine, std::span<const CoreAllowance> on_host);
 
-// On a CPU the model needs the cores. With a GPU, all but the one that drives it are free to load input.
-constexpr int loader_threads_for(int cores, bool has_card) { return has_card && cores > 1 ? cores - 1 : 1; }
-
 }  // namespace lockstep

@@ -67,17 +67,10 @@ class Registry {
   [[nodiscard]] std::vector<NamedTensor> fixed_entries() const;
   [[nodiscard]] const std::vector<Varying>& varying_entries() const { return varying_; }
   [[nodiscard]] std::uint64_t layout_hash() const;  // Covers the fixed entries' names, types and shapes.
-                                                    // TEMP
-  void check_replicas(HostValues& host, Device& compute, std::int64_t step) const;
-  // END
 
  private:
   std::vector<NamedTensor> entries_;
   std::vector<Varying> varying_;
 };
-// TEMP
-std::vector<std::uint64_t> checksums(const std::vector<NamedTensor>& tensors, Device& compute);
-std::string first_difference(const std::vector<NamedTensor>& tensors, HostValues& host, Device& compute);
-// END
 
 }  // namespace lockstep

@@ -28,16 +28,12 @@ class FloatAccumulator final : public Accumulator {
     return static_cast<const float*>(sums);
   }
 
-  void report_faults(std::int64_t* /*word*/) override {}
-  void widen() override {}
-  void end_step() override {}
-
  private:
   Device& device_;
 };
 
-// Each micro-batch's gradient is rounded to a 64-bit integer on its own, and integers add up the same in any order. The
-// scale changes only when a micro-batch overflows it, which does not depend on the number of workers either.
+// Each micro-batch's gradient is rounded to 64-bit integers, whose sum is the same in any order. The scale coarsens
+// only when a single micro-batch overflows it, so the scale does not depend on the number of workers either.
 class FixedPointAccumulator final : public Accumulator {
  public:
   FixedPointAccumulator(Device& device, Counters& counters)
@@ -45,7 +41,7 @@ class FixedPointAccumulator final : public Accumulator {
 
   [[nodiscard]] DType type() const override { return DType::kInt64; }
 
-  // Addends are kept so small that their sum cannot overflow, even if a parameter gets several from each micro-batch.
+  // Bounds each addend so that the sum cannot overflow, even if a parameter gets several gradients per micro-batch.
   double begin_attempt(std::size_t micro_batches, double divisor) override {
     constexpr int kBitsLessHeadroom = 56;
     format_ = {static_cast<int>(exponent_), kBitsLessHeadroom - static_cast<int>(std::bit_width(micro_batches))};
@@ -60,7 +56,7 @@ class FixedPointAccumulator final : public Accumulator {
     add_in({format_.exponent + gain_, format_.magnitude_bits}, sums, values, count);
   }
 
-  // Repeats within one micro-batch are first summed as floats, in their fixed order, which bounds the addends.
+  // Repeated ids of one micro-batch are first summed as floats, in a fixed order, so each row gets just one addend.
   void add_rows(RowMerger& sums, TableShape table, const std::int64_t* ids, const float* values,
                 std::size_t count) override {
     std::unique_ptr<RowMerger>& repeats = repeat_mergers_[{table.rows, table.width}];
@@ -86,7 +82,7 @@ class FixedPointAccumulator final : public Accumulator {
 
   void widen() override { exponent_ -= 8; }
 
-  // Returns to the finest scale, so that one spike does not cost the rest of the run its precision.
+  // Moves back towards the finest scale, so that one spike does not cost the rest of the run its precision.
   void end_step() override {
     constexpr std::int64_t kCoarsestKept = 20;
     exponent_ = std::clamp(exponent_ + 1, kCoarsestKept, Counters::kFinestFixedPoint);

@@ -14,8 +14,8 @@ class Accumulator {
 
   [[nodiscard]] virtual DType type() const = 0;  // Of the sums.
 
-  // Gradients come from a loss that was divided by `divisor`. Returns the factor by which their totals will be too
-  // large, so that the division costs them no precision.
+  // The loss is divided by `divisor`, which would cost fixed-point gradients their precision, so they are scaled up
+  // again as they are added. Returns that scale factor.
   virtual double begin_attempt(std::size_t micro_batches, double divisor) = 0;
 
   virtual void add(void* sums, const float* values, std::size_t count) = 0;
@@ -23,12 +23,12 @@ class Accumulator {
   virtual void add_rows(RowMerger& sums, TableShape table, const std::int64_t* ids, const float* values,
                         std::size_t count) = 0;
 
-  // The sums as floats: themselves, or a conversion in `scratch`, which grows as needed.
+  // Returns the sums as floats. Fixed-point sums are converted into `scratch`, which grows as needed.
   virtual const float* totals(const void* sums, std::size_t count, Buffer& scratch) = 0;
 
-  virtual void report_faults(std::int64_t* word) = 0;  // This attempt's FixedPointFault bits, to the device's memory.
-  virtual void widen() = 0;                            // After an overflow on any rank, before the redo.
-  virtual void end_step() = 0;
+  virtual void report_faults(std::int64_t* /*word*/) {}  // Copies this attempt's FixedPointFault bits to device memory.
+  virtual void widen() {}  // Coarsens the scale for the redo, after an overflow on any rank.
+  virtual void end_step() {}
 };
 
 std::unique_ptr<Accumulator> make_float_accumulator(Device& device);

@@ -14,51 +14,51 @@ Attempt::Attempt(Replica& replica, Group& group, Loader& loader, Vote& vote)
       vote_(vote),
       loss_gradient_(at::ones({}, at::TensorOptions{at::kFloat}.device(replica.compute.device()))) {}
 
-void Attempt::begin(const StepWork& work, const Terms& terms) {
+void Attempt::begin(const StepWork& work, const Options& options) {
   work_ = &work;
-  terms_ = &terms;
-  mishap_.reset();
+  options_ = &options;
+  local_fault_.reset();
   bad_samples_.clear();
   thawed_.clear();
-  mine_.clear();
+  own_micro_batches_.clear();
   const std::size_t count = work.micro_batches.size();
   for (std::size_t at = 0; at < count; ++at) {
-    if (work.micro_batches[at].rank == group_.rank()) mine_.push_back(at);
+    if (work.micro_batches[at].rank == group_.rank()) own_micro_batches_.push_back(at);
   }
   vote_.open(group_.rank(), group_.size(), count, replica_.model.dense().size());
   Device& device = replica_.compute.kernels();
   reserve(slots_, vote_.slots_on_device() * sizeof(std::int64_t), device);
   device.zero(slots_.data(), slots_.size());
 
-  const auto gradient = static_cast<float>(terms.loss_scale / terms.divisor);
+  const auto gradient = static_cast<float>(options.loss_scale / options.divisor);
   loss_gradient_.fill_(gradient);
-  unit_ = gradient * replica_.accumulator->begin_attempt(count, terms.divisor);
+  totals_scale_ = gradient * replica_.accumulator->begin_attempt(count, options.divisor);
   group_.clear_gradients();
 }
 
-void Attempt::for_each_of_mine(const std::function<void(std::size_t)>& pass) {
+void Attempt::for_each_own_micro_batch(const std::function<void(std::size_t)>& pass) {
   replica_.clock.enter(Phase::kForward);
-  for (const std::size_t micro_batch : mine_) {
-    if (mishap_) return;
+  for (const std::size_t micro_batch : own_micro_batches_) {
+    if (local_fault_) return;
     try {
       pass(micro_batch);
     } catch (const std::exception& error) {
-      if (!replica_.compute.kernels().fault().empty()) throw;  // Then no vote can pass through it.
-      mishap_ = {micro_batch, is_out_of_memory(error), problem_of(error)};
-      mishap_->problem.message = text("in step ", work_->step, ": ", mishap_->problem.message);
+      if (!replica_.compute.kernels().fault().empty()) throw;  // A failed GPU cannot take part in the vote.
+      local_fault_ = {micro_batch, is_out_of_memory(error), problem_of(error)};
+      local_fault_->problem.message = text("in step ", work_->step, ": ", local_fault_->problem.message);
       drop_input();
       try {
-        replica_.watch.take_back();
+        replica_.watch.revert_writes();
       } catch (const InputError& refusal) {
-        if (mishap_->out_of_memory) mishap_ = {micro_batch, false, problem_of(refusal)};
+        if (local_fault_->out_of_memory) local_fault_ = {micro_batch, false, problem_of(refusal)};
       }
-      replica_.model.statistics().restore();
-      if (mishap_->out_of_memory) replica_.compute.release_cache();
+      replica_.model.running_stats().restore();
+      if (local_fault_->out_of_memory) replica_.compute.release_cache();
     }
   }
 }
 
-// On a card that has failed, LibTorch ends the process when an uploaded tensor is freed, before anything could be said.
+// On a failed GPU, freeing an uploaded tensor makes LibTorch abort before we can report the error, so check first.
 void Attempt::drop_input() {
   if (input_.tensors.empty()) return;
   const std::string fault = replica_.compute.kernels().fault();
@@ -79,23 +79,23 @@ Batch Attempt::load(std::size_t micro_batch) {
   try {
     return loader_.take(work_->micro_batches[micro_batch]);
   } catch (const BadSample& first) {
-    // Looks through the later micro-batches too, so that one redo is enough.
+    // Check this rank's later micro-batches too, so that one redo is enough.
     std::vector<Sample> untried;
-    for (const std::size_t at : mine_) {
+    for (const std::size_t at : own_micro_batches_) {
       const std::vector<Sample>& samples = work_->micro_batches[at].samples;
       if (at >= micro_batch) untried.insert(untried.end(), samples.begin(), samples.end());
     }
-    bad_samples_ = bad_among(replica_.task.train_data(), untried, first);
+    bad_samples_ = find_bad_samples(replica_.task.train_data(), untried, first);
     throw;
   }
 }
 
-// Only a fixed micro-batch promises the same masks on any number of workers. Otherwise the first seed is enough to give
-// each rank its own.
+// Reseeding cuDNN's RNN dropout is slow, and only a fixed --micro-batch promises the same masks on any number of
+// workers. Without that flag it is seeded once, which gives each rank its own masks.
 void Attempt::seed(std::size_t micro_batch, std::uint64_t use) {
   const bool reseeds = !std::exchange(has_seeded_, true) || replica_.settings.micro_batch > 0;
   replica_.compute.seed(derive_seed(work_->seed_of(work_->micro_batches[micro_batch]), use),
-                        reseeds ? RnnDropout::kReseeded : RnnDropout::kGoesOn);
+                        reseeds ? RnnDropout::kReseeded : RnnDropout::kContinued);
 }
 
 Loss Attempt::backward(std::size_t micro_batch, const Loss& loss) {
@@ -107,9 +107,9 @@ Loss Attempt::backward(std::size_t micro_batch, const Loss& loss) {
       replica_.interfaces.script != nullptr ? replica_.interfaces.script->take_weight_on_device() : at::Tensor{};
   if (weight_on_device_.defined() && !loss.sum.requires_grad())
     weight = std::exchange(weight_on_device_, {}).item<double>();
-  if (terms_->weightless.contains(micro_batch) || (weight == 0 && !weight_on_device_.defined())) {
+  if (options_->zero_weight.contains(micro_batch) || (weight == 0 && !weight_on_device_.defined())) {
     weight_on_device_.reset();
-    if (replica_.interfaces.script != nullptr) group_.forget_grads();
+    if (script != nullptr) group_.reset_grads();
     return {};
   }
   if (!loss.sum.requires_grad()) {
@@ -117,7 +117,8 @@ Loss Attempt::backward(std::size_t micro_batch, const Loss& loss) {
   }
   const bool weighs_samples =
       !weight_on_device_.defined() && weight == static_cast<double>(work_->micro_batches[micro_batch].size());
-  if (terms_->divisor_is_a_guess && !weighs_samples && graph_has_hooks(loss.sum)) vote_.raise(VoteFlag::kHooked);
+  if (options_->divisor_is_a_guess && !weighs_samples && graph_has_hooks(loss.sum))
+    vote_.raise(VoteFlag::kHookSawGuess);
   begin_backward();
   group_.backward({loss.sum}, {loss_gradient_});
   for (const Parameter& frozen : replica_.model.frozen()) {
@@ -126,36 +127,36 @@ Loss Attempt::backward(std::size_t micro_batch, const Loss& loss) {
   return {loss.sum.detach(), weight};
 }
 
-void Attempt::collect_statistics(std::size_t micro_batch) {
-  group_.dense->collect_statistics(work_->micro_batches[micro_batch].size());
+void Attempt::collect_running_stats(std::size_t micro_batch) {
+  group_.dense->collect_running_stats(work_->micro_batches[micro_batch].size());
 }
 
-void Attempt::put(std::size_t slot, const at::Tensor& number) {
+void Attempt::copy_to_slot(std::size_t slot, const at::Tensor& number) {
   const at::Tensor value = number.to(at::kDouble);
   replica_.compute.kernels().copy(slots_.as<double>() + slot, value.const_data_ptr(), sizeof(double));
 }
 
 void Attempt::record(std::size_t micro_batch, const Loss& loss) {
   if (!loss.sum.defined()) return;
-  put(Vote::loss_slot(micro_batch), loss.sum);
+  copy_to_slot(Vote::loss_slot(micro_batch), loss.sum);
   if (weight_on_device_.defined()) {
-    put(Vote::weight_slot(micro_batch), std::exchange(weight_on_device_, {}));
+    copy_to_slot(Vote::weight_slot(micro_batch), std::exchange(weight_on_device_, {}));
   } else {
     vote_.set_weight(micro_batch, loss.weight);
   }
 }
 
 void Attempt::before_final_backward(std::size_t micro_batch) {
-  if (micro_batch == mine_.back()) group_.dense->send_during_next_backward();
+  if (micro_batch == own_micro_batches_.back()) group_.dense->send_during_next_backward();
 }
 
 void Attempt::end() {
-  group_.dense->send_the_rest();
-  if (mishap_) return;
+  group_.dense->send_remaining();
+  if (local_fault_) return;
   replica_.accumulator->report_faults(slots_.as<std::int64_t>() + vote_.faults_slot(group_.rank()));
   group_.dense->report(vote_);
   if (!thawed_.empty()) vote_.raise(VoteFlag::kThawed);
-  if (replica_.watch.wrote()) vote_.raise(VoteFlag::kWrote);
+  if (replica_.watch.wrote()) vote_.raise(VoteFlag::kWroteWeights);
   if (replica_.interfaces.script != nullptr &&
       std::ranges::any_of(replica_.model.dense(), has_hooks, &Parameter::tensor)) {
     vote_.raise(VoteFlag::kParameterHooks);

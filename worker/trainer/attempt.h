@@ -1,5 +1,5 @@
-// One rank's try at its share of a step: the moves that a loss stage is made of. Whatever a task throws is caught and
-// kept for the vote, so that a rank in trouble still joins every collective.
+// One rank's attempt at its share of a step, with the operations that a LossStage is built from. An exception from the
+// task is caught and reported in the vote, so that a failing rank still joins every collective.
 #pragma once
 
 #include "worker/agreement/agreement.h"
@@ -21,62 +21,63 @@ class Attempt {
  public:
   Attempt(Replica& replica, Group& group, Loader& loader, Vote& vote);
 
-  struct Terms {
+  struct Options {
     double loss_scale = 1;
-    double divisor = 1;                // Of the loss, so that hooks in the model see the gradient of the batch's mean.
-    bool divisor_is_a_guess = false;   // It is right if each sample has the weight 1.
-    std::set<std::size_t> weightless;  // Micro-batches that an earlier attempt found to have the weight 0.
+    double divisor = 1;                 // Divides the loss, so that the model's hooks see the gradient of the mean.
+    bool divisor_is_a_guess = false;    // The batch's total weight is known only after the vote.
+    std::set<std::size_t> zero_weight;  // Micro-batches that an earlier attempt found to have weight 0.
   };
 
-  void begin(const StepWork& work, const Terms& terms);
+  void begin(const StepWork& work, const Options& options);
 
-  [[nodiscard]] double unit() const { return unit_; }  // The totals are this times the summed loss's gradient.
+  // The reduced gradients are this many times the gradient of the summed loss.
+  [[nodiscard]] double totals_scale() const { return totals_scale_; }
 
   [[nodiscard]] const StepWork& work() const { return *work_; }
-  [[nodiscard]] const std::vector<std::size_t>& mine() const { return mine_; }  // Indices of micro-batches.
-  [[nodiscard]] const std::optional<LocalFault>& mishap() const { return mishap_; }
-  [[nodiscard]] const std::vector<BadSample>& bad_samples() const { return bad_samples_; }  // If they are the mishap.
+  [[nodiscard]] const std::vector<std::size_t>& own_micro_batches() const { return own_micro_batches_; }
+  [[nodiscard]] const std::optional<LocalFault>& local_fault() const { return local_fault_; }
+  [[nodiscard]] const std::vector<BadSample>& bad_samples() const { return bad_samples_; }  // If they caused the fault.
 
-  // Does `pass(micro_batch)` for each of this rank's micro-batches, unless or until one goes wrong.
-  void for_each_of_mine(const std::function<void(std::size_t)>& pass);
+  // Calls `pass` with each one's index in work(). Stops at the first fault, and does nothing after an earlier one.
+  void for_each_own_micro_batch(const std::function<void(std::size_t)>& pass);
 
-  // The micro-batch's input, until the next call. Also seeds the generator for it.
+  // Loads the micro-batch and seeds the generator for it. The result is valid until the next call.
   const Batch& input(std::size_t micro_batch);
   void seed(std::size_t micro_batch, std::uint64_t use = 0);
   [[nodiscard]] Autocast autocast() const { return {replica_.compute.device().type(), replica_.settings.precision}; }
 
-  // Checks a loss that the task has just returned, and goes backward unless it has no weight. Returns what to record().
+  // Checks the task's loss and runs backward, unless its weight is 0. Returns the loss to pass to record().
   Loss backward(std::size_t micro_batch, const Loss& loss);
   void begin_backward() const { replica_.clock.enter(Phase::kBackward); }
-  void before_final_backward(std::size_t micro_batch);  // No gradient of the micro-batch comes after that one.
-  void collect_statistics(std::size_t micro_batch);
+  void before_final_backward(std::size_t micro_batch);  // Call before the micro-batch's last backward pass.
+  void collect_running_stats(std::size_t micro_batch);
   void record(std::size_t micro_batch, const Loss& loss);
 
-  void end();  // Puts what this rank found into the vote. The host does not wait.
+  void end();  // Writes this rank's results into the vote, without waiting for the device.
   [[nodiscard]] const std::int64_t* slots_on_device() const { return slots_.as<std::int64_t>(); }
   [[nodiscard]] const std::set<std::string>& thawed() const { return thawed_; }
   void drop_input();
 
  private:
   Batch load(std::size_t micro_batch);
-  void put(std::size_t slot, const at::Tensor& number);
+  void copy_to_slot(std::size_t slot, const at::Tensor& number);
 
   Replica& replica_;
   Group& group_;
   Loader& loader_;
   Vote& vote_;
   const StepWork* work_ = nullptr;
-  std::vector<std::size_t> mine_;
-  std::optional<LocalFault> mishap_;
+  std::vector<std::size_t> own_micro_batches_;
+  std::optional<LocalFault> local_fault_;
   std::vector<BadSample> bad_samples_;
-  const Terms* terms_ = nullptr;
+  const Options* options_ = nullptr;
   std::set<std::string> thawed_;
   Batch input_;
   bool has_seeded_ = false;
-  at::Tensor loss_gradient_;  // On the device, at a fixed address.
-  double unit_ = 1;
+  at::Tensor loss_gradient_;  // Stays at one device address, so that a CUDA graph can read it.
+  double totals_scale_ = 1;
   at::Tensor weight_on_device_;  // Of the latest loss.
-  Buffer slots_;
+  Buffer slots_;                 // The part of the vote that is filled on the device.
 };
 
 }  // namespace lockstep

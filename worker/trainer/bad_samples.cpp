@@ -1,15 +1,15 @@
 #include "worker/trainer/bad_samples.h"
 
 #include <algorithm>
-#include <iomanip>
 #include <map>
 
 #include "base/text.h"
 #include "worker/agreement/agreement.h"
+#include "worker/agreement/string_lists.h"
 
 namespace lockstep {
 
-std::vector<BadSample> bad_among(const Dataset& data, std::span<const Sample> samples, const BadSample& first) {
+std::vector<BadSample> find_bad_samples(const Dataset& data, std::span<const Sample> samples, const BadSample& first) {
   if (std::ranges::find(samples, first.index(), &Sample::index) == samples.end()) {
     throw InputError{text("the data set calls sample ", first.index(), " bad (", first.what(),
                           "), but was not asked for it; give BadSample the index from its Sample")};
@@ -27,12 +27,11 @@ std::vector<BadSample> bad_among(const Dataset& data, std::span<const Sample> sa
 
 std::vector<std::int64_t> BadSamples::share(std::span<const BadSample> mine) {
   constexpr std::size_t kMostNamed = 10;
-  std::string spelled;
-  for (const BadSample& bad : mine) spelled += text(bad.index(), " ", std::quoted(bad.what()), " ");
+  std::vector<std::string> pairs;
+  for (const BadSample& bad : mine) pairs.insert(pairs.end(), {std::to_string(bad.index()), bad.what()});
   std::map<std::int64_t, std::string> faults;
-  for (const std::string& theirs : group_.host.all_gather(spelled)) {
-    std::istringstream words{theirs};
-    for (std::int64_t index = 0; words >> index;) words >> std::quoted(faults[index]);
+  for (const std::vector<std::string>& theirs : all_gather_strings(group_.host, pairs)) {
+    for (std::size_t at = 0; at + 1 < theirs.size(); at += 2) faults[std::stoll(theirs[at])] = theirs[at + 1];
   }
 
   std::vector<std::int64_t> indices;

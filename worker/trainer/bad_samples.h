@@ -1,4 +1,4 @@
-// What the group knows of one data set's samples that proved bad as they were loaded. All ranks know the same.
+// Tracks the samples of one data set that failed to load. All ranks hold the same list.
 #pragma once
 
 #include <set>
@@ -9,8 +9,8 @@
 
 namespace lockstep {
 
-// Those of `samples` that are bad, found by loading each alone. `first` has been thrown already, and is among them.
-std::vector<BadSample> bad_among(const Dataset& data, std::span<const Sample> samples, const BadSample& first);
+// Finds the bad ones among `samples` by loading each alone. `first` was thrown by loading them together.
+std::vector<BadSample> find_bad_samples(const Dataset& data, std::span<const Sample> samples, const BadSample& first);
 
 class BadSamples {
  public:
@@ -18,10 +18,10 @@ class BadSamples {
   BadSamples(const Dataset& data, Replica& replica, Group& group, Log& log)
       : data_(data), replica_(replica), group_(group), log_(log) {}
 
-  // Collective. Returns the indices that any rank has found, and names those that are news.
+  // Collective. Returns the indices that any rank has found, and logs the new ones.
   std::vector<std::int64_t> share(std::span<const BadSample> mine);
 
-  // Throws AgreedFailure if the run's count, with `uncounted` more, is past --max-bad-share.
+  // Throws AgreedFailure if the run's count of bad samples, plus `uncounted`, exceeds --max-bad-share.
   void check_limit(std::int64_t uncounted) const;
 
  private:

@@ -1,7 +1,5 @@
-// A loss over the whole batch, in three rounds with a collective between each: emit, score in blocks, and go backward.
+// A loss over the whole batch, in three rounds with a collective between each: emit, score in blocks, and backward.
 // The model itself never communicates, and the largest tensor is a micro-batch by the batch, never the batch squared.
-#include <ATen/ops/from_blob.h>
-
 #include "base/text.h"
 #include "worker/trainer/loss_stage.h"
 
@@ -24,28 +22,28 @@ class BatchWideStage final : public LossStage {
   void run(Attempt& attempt) override {
     const StepWork& work = attempt.work();
     const auto count = static_cast<std::size_t>(work.samples * width_);
-    make_room(count);
+    prepare_buffers(count);
     held_.assign(work.micro_batches.size(), {});
 
     const std::int64_t before = replica_.compute.memory().now;
-    attempt.for_each_of_mine([&](std::size_t micro_batch) { emit(attempt, micro_batch); });
+    attempt.for_each_own_micro_batch([&](std::size_t micro_batch) { emit(attempt, micro_batch); });
     const MemoryUse after = replica_.compute.memory();
     gather(work);
 
-    attempt.for_each_of_mine([&](std::size_t micro_batch) { score(attempt, micro_batch); });
+    attempt.for_each_own_micro_batch([&](std::size_t micro_batch) { score(attempt, micro_batch); });
     communicate([&](Communicator& all) { all.all_reduce(sums_.data(), count, replica_.accumulator->type()); });
 
     const float* const totals = replica_.accumulator->totals(sums_.data(), count, totals_);
-    attempt.for_each_of_mine([&](std::size_t micro_batch) { backward(attempt, micro_batch, totals); });
+    attempt.for_each_own_micro_batch([&](std::size_t micro_batch) { backward(attempt, micro_batch, totals); });
     held_.clear();
-    if (attempt.mishap()) replica_.compute.release_cache();  // The kept graphs went only now.
+    if (attempt.local_fault()) replica_.compute.release_cache();  // The autograd graphs were freed only just now.
 
-    could_replay_ = keeps_graphs_ && attempt.mine().size() > 1;
-    graphs_weigh_ = 2 * (after.now - before) > replica_.compute.memory().peak - before;
+    can_recompute_ = keeps_graphs_ && attempt.own_micro_batches().size() > 1;
+    graphs_dominate_ = 2 * (after.now - before) > replica_.compute.memory().peak - before;
   }
 
-  bool lighten(bool last_resort) override {
-    if (!could_replay_ || !(graphs_weigh_ || last_resort)) return false;
+  bool reduce_memory(bool last_resort) override {
+    if (!can_recompute_ || !(graphs_dominate_ || last_resort)) return false;
     keeps_graphs_ = false;
     return true;
   }
@@ -61,13 +59,13 @@ class BatchWideStage final : public LossStage {
     at::Tensor own_gradient;
   };
 
-  void make_room(std::size_t count) {
+  void prepare_buffers(std::size_t count) {
     const std::size_t sum_bytes = count * size_of(replica_.accumulator->type());
     if (sums_.size() < sum_bytes) {
       sums_ = group_.communicator->allocate(sum_bytes);
       group_.communicator->wait();
       shared_ = device_.allocate(count * sizeof(float));
-      device_.zero(shared_.data(), shared_.size());  // A rank that fails sends its rows unwritten.
+      device_.zero(shared_.data(), shared_.size());  // A rank that fails still sends its rows.
       const auto held = static_cast<std::int64_t>(sums_.size() + shared_.size());
       replica_.compute.charge(held - std::exchange(charged_, held));
     }
@@ -75,9 +73,8 @@ class BatchWideStage final : public LossStage {
   }
 
   [[nodiscard]] at::Tensor rows_of(const float* all, std::int64_t first, std::int64_t count) const {
-    // from_blob wants a mutable pointer even for a tensor that is only read.
-    return at::from_blob(const_cast<float*>(all) + (first * width_), {count, width_},
-                         at::TensorOptions{at::kFloat}.device(replica_.compute.device()));
+    return borrowed(all + (first * width_), {count, width_},
+                    at::TensorOptions{at::kFloat}.device(replica_.compute.device()));
   }
 
   Emitted forward(Attempt& attempt, std::size_t micro_batch) {
@@ -93,8 +90,8 @@ class BatchWideStage final : public LossStage {
       throw InputError{text("the task shares a tensor of shape ", emitted.shared.sizes(), " for ",
                             counted(part.size(), "sample"), ", but its shared_width() is ", width_)};
     }
-    replica_.model.statistics().follow();
-    attempt.collect_statistics(micro_batch);
+    replica_.model.running_stats().reclaim_moved();
+    attempt.collect_running_stats(micro_batch);
     rows_of(shared_.as<float>(), part.first, part.size()).copy_(emitted.shared.detach());
     held_[micro_batch].emitted = keeps_graphs_ ? std::move(emitted) : Emitted{emitted.own.detach(), {}};
   }
@@ -135,7 +132,7 @@ class BatchWideStage final : public LossStage {
   void backward(Attempt& attempt, std::size_t micro_batch, const float* totals) {
     const MicroBatch& part = attempt.work().micro_batches[micro_batch];
     const Held held = std::move(held_[micro_batch]);
-    // The same seed and statistics give the same forward again.
+    // A recomputed forward gives the same result, since it has the same seed and running statistics.
     const Emitted emitted = keeps_graphs_ ? held.emitted : forward(attempt, micro_batch);
 
     std::vector<at::Tensor> outputs;
@@ -150,7 +147,7 @@ class BatchWideStage final : public LossStage {
     attempt.begin_backward();
     attempt.before_final_backward(micro_batch);
     if (!outputs.empty()) group_.backward(outputs, gradients);
-    replica_.model.statistics().restore();
+    replica_.model.running_stats().restore();
   }
 
   template <class Collective>
@@ -167,15 +164,15 @@ class BatchWideStage final : public LossStage {
   Device& device_;
   std::int64_t width_;
   Buffer shared_;  // Every sample's shared row.
-  Buffer sums_;    // Their gradients.
+  Buffer sums_;    // The sums of those rows' gradients.
   Buffer totals_;
   std::int64_t charged_ = 0;
   std::vector<Held> held_;  // By micro-batch.
   std::vector<Send> sends_;
   std::vector<Receive> receives_;
   bool keeps_graphs_ = true;
-  bool could_replay_ = false;
-  bool graphs_weigh_ = false;  // Whether they, rather than a block of the loss, took most of the memory.
+  bool can_recompute_ = false;
+  bool graphs_dominate_ = false;  // Whether the kept autograd graphs took most of the memory.
 };
 
 }  // namespace

@@ -7,9 +7,9 @@ BucketSender::BucketSender(Communicator& communicator, Device& compute, std::vec
     : communicator_(communicator), compute_(compute), buckets_(std::move(buckets)), sums_(sums), type_(type) {
   if (communicator.size() == 1) buckets_.clear();
   if (buckets_.empty()) return;
-  if (wire == WireFormat::kBf16 && type == DType::kFloat32) halved_.emplace(communicator);
+  if (wire == WireFormat::kBf16 && type == DType::kFloat32) bf16_all_reduce_.emplace(communicator);
   for (std::size_t bucket = 0; bucket < buckets_.size(); ++bucket) filled_.push_back(compute.make_event());
-  thread_ = std::jthread{[this](const std::stop_token& stop) { serve(stop); }};
+  thread_ = std::jthread{[this](const std::stop_token& stop) { run_thread(stop); }};
 }
 
 void BucketSender::release_up_to(std::size_t end) {
@@ -26,13 +26,13 @@ void BucketSender::release_up_to(std::size_t end) {
 void BucketSender::finish() {
   release_all();
   std::unique_lock lock{mutex_};
-  // Needs no deadline of its own: each of the thread's waits has one.
+  // This wait needs no timeout, because each of the sender thread's waits has one.
   changed_.wait(lock, [this] { return sent_ == released_ || error_; });
   if (error_) std::rethrow_exception(error_);
   sent_ = released_ = 0;
 }
 
-void BucketSender::serve(const std::stop_token& stop) {
+void BucketSender::run_thread(const std::stop_token& stop) {
   try {
     communicator_.device().use_on_this_thread();
     std::unique_lock lock{mutex_};
@@ -54,8 +54,8 @@ void BucketSender::send(std::size_t bucket) {
   const Bucket& range = buckets_[bucket];
   void* const data = sums_ + (range.offset * size_of(type_));
   communicator_.device().wait_for(*filled_[bucket]);
-  if (halved_ && range.may_round) {
-    (*halved_)(static_cast<float*>(data), range.count);
+  if (bf16_all_reduce_ && range.allows_bf16) {
+    (*bf16_all_reduce_)(static_cast<float*>(data), range.count);
   } else {
     communicator_.all_reduce(data, range.count, type_);
   }

@@ -1,4 +1,4 @@
-// All-reduces buckets on a thread of its own, in order, while backward goes on.
+// All-reduces buckets on a thread of its own, in order, while backward continues.
 #pragma once
 
 #include <condition_variable>
@@ -15,8 +15,8 @@ namespace lockstep {
 
 class BucketSender {
  public:
-  // `compute` is the queue in which the sums are written. From the first release until finish() returns, the
-  // communicator is this object's alone.
+  // `compute` is the queue in which the sums are written. Nothing else may use the communicator from the first
+  // release until finish() returns.
   BucketSender(Communicator& communicator, Device& compute, std::vector<Bucket> buckets, std::byte* sums, DType type,
                WireFormat wire);
 
@@ -24,11 +24,11 @@ class BucketSender {
   void release_up_to(std::size_t end);
   void release_all() { release_up_to(buckets_.size()); }
 
-  // Returns when every bucket is in the communicator's queue, ready for the next round. Rethrows the thread's error.
+  // Returns when all buckets are in the communicator's queue, and resets for reuse. Rethrows the thread's error.
   void finish();
 
  private:
-  void serve(const std::stop_token& stop);
+  void run_thread(const std::stop_token& stop);
   void send(std::size_t bucket);
 
   Communicator& communicator_;
@@ -36,7 +36,7 @@ class BucketSender {
   std::vector<Bucket> buckets_;
   std::byte* sums_;
   DType type_;
-  std::optional<Bfloat16AllReduce> halved_;
+  std::optional<Bfloat16AllReduce> bf16_all_reduce_;
   std::vector<std::unique_ptr<Event>> filled_;  // By bucket.
 
   std::mutex mutex_;

@@ -8,13 +8,13 @@
 
 namespace lockstep {
 
-// Keeps whatever follows on a cache line's edge.
+// Rounds a count of elements up, so that the next tensor starts on a cache line.
 constexpr std::size_t padded_count(std::size_t count) { return (count + 15) / 16 * 16; }
 
 struct Bucket {
   std::size_t offset = 0;  // In elements.
   std::size_t count = 0;
-  bool may_round = true;  // Whether it may travel as bfloat16.
+  bool allows_bf16 = true;  // On the wire.
 };
 
 struct Slot {
@@ -28,7 +28,7 @@ struct BucketLayout {
   std::size_t count = 0;
 };
 
-// The last parameter comes first, as its gradient does. A bucket closes once it holds `bucket_count` elements.
+// Parameters go in reverse, as backward reaches them. A bucket closes once it holds `bucket_count` elements.
 inline BucketLayout lay_out_buckets(std::span<const std::size_t> counts, std::size_t bucket_count) {
   BucketLayout layout{.slots = std::vector<Slot>(counts.size())};
   for (std::size_t parameter = counts.size(); parameter-- > 0;) {

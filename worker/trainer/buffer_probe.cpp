@@ -17,9 +17,9 @@ constexpr std::size_t kMostProbedMicroBatches = 8;
 constexpr std::int64_t kMostProbedSamples = 8;
 constexpr double kRoundingError = 1e-3;
 
-// What these passes do to the buffers, one after the other.
+// Runs these forward passes in turn, and returns their combined change to each buffer.
 Changes changes_by(Replica& replica, const std::vector<Samples>& passes, std::uint64_t seed = 1) {
-  const auto undo = c10::make_scope_exit([&] { replica.model.statistics().restore(); });
+  const auto undo = c10::make_scope_exit([&] { replica.model.running_stats().restore(); });
   for (const Samples& samples : passes) {
     const Batch batch = replica.compute.upload(replica.task.train_data().load(samples));
     replica.compute.seed(seed);
@@ -27,24 +27,24 @@ Changes changes_by(Replica& replica, const std::vector<Samples>& passes, std::ui
       const Autocast autocast{replica.compute.device().type(), replica.settings.precision};
       replica.interfaces.sample_loss->loss(batch);
     } catch (const std::exception&) {
-      replica.watch.take_back();
+      replica.watch.revert_writes();
       throw;
     }
-    replica.watch.take_back();
+    replica.watch.revert_writes();
   }
-  return replica.model.statistics().unproven_changes();
+  return replica.model.running_stats().unproven_changes();
 }
 
-Samples both_of(Samples first, const Samples& second) {
+Samples concatenated(Samples first, const Samples& second) {
   first.insert(first.end(), second.begin(), second.end());
   return first;
 }
 
-double size_of_change(const at::Tensor& change) { return change.norm().item<double>(); }
-double distance(const at::Tensor& one, const at::Tensor& other) { return size_of_change(one.sub(other)); }
-double elements_in(const at::Tensor& change) { return change.count_nonzero().item<double>(); }
+double norm_of(const at::Tensor& change) { return change.norm().item<double>(); }
+double distance(const at::Tensor& one, const at::Tensor& other) { return norm_of(one.sub(other)); }
+double nonzeros_in(const at::Tensor& change) { return change.count_nonzero().item<double>(); }
 
-// In whichever order micro-batches come, a maximum ends as the largest that any of them gives alone.
+// Names a buffer that keeps a maximum or minimum: in either order of passes, it ends at one pass's own result.
 std::string find_extreme(Replica& replica, std::vector<Samples> passes) {
   Changes least = changes_by(replica, {passes.front()});
   Changes most = least;
@@ -68,27 +68,28 @@ std::string find_extreme(Replica& replica, std::vector<Samples> passes) {
   return "";
 }
 
-// A mean of two sets of samples is the mean of their means, and stays as it is if each sample comes twice.
+// Names a buffer that keeps a total or a queue. A mean differs from those in two ways: for two sets of samples it is
+// the mean of their means, and it does not change if each sample comes twice.
 std::string find_growing(Replica& replica, const Samples& first, const Samples& second) {
   constexpr double kManyElements = 16;  // Fewer could pass for a queue by chance.
   const Changes of_first = changes_by(replica, {first});
   const Changes reseeded = changes_by(replica, {first}, /*seed=*/2);
   const Changes of_second = changes_by(replica, {second});
-  const Changes of_both = changes_by(replica, {both_of(first, second)});
-  const Changes of_first_twice = changes_by(replica, {both_of(first, first)});
+  const Changes of_both = changes_by(replica, {concatenated(first, second)});
+  const Changes of_first_twice = changes_by(replica, {concatenated(first, first)});
   for (std::size_t at = 0; at < of_first.size(); ++at) {
     const at::Tensor& one = of_first[at].tensor;
     const at::Tensor& other = of_second[at].tensor;
     const at::Tensor& both = of_both[at].tensor;
     const at::Tensor& twice = of_first_twice[at].tensor;
-    const double size = size_of_change(both);
+    const double size = norm_of(both);
     if (distance(both, one.add(other).div(2)) <= size / 10) continue;
 
-    const double noise = 3 * distance(one, reseeded[at].tensor);  // Dropout's.
+    const double noise = 3 * distance(one, reseeded[at].tensor);  // From dropout.
     const bool adds_up = distance(both, one.add(other)) <= std::min((kRoundingError * size) + noise, size / 4);
-    const bool spreads = elements_in(both) >= 1.5 * std::max({elements_in(one), elements_in(other), 2.0});
-    const bool shifts = elements_in(one) >= kManyElements &&
-                        distance(one, twice) > noise + (std::max(size_of_change(one), distance(one, other)) / 2);
+    const bool spreads = nonzeros_in(both) >= 1.5 * std::max({nonzeros_in(one), nonzeros_in(other), 2.0});
+    const bool shifts = nonzeros_in(one) >= kManyElements &&
+                        distance(one, twice) > noise + (std::max(norm_of(one), distance(one, other)) / 2);
     if (adds_up || spreads || shifts) return of_first[at].name;
   }
   return "";
@@ -104,13 +105,13 @@ void refuse_buffer(const std::string& name) {
 
 }  // namespace
 
-void require_buffers_to_bear_averaging(Replica& replica, const StepWork& work, Log& log) {
+void require_averageable_buffers(Replica& replica, const StepWork& work, Log& log) {
   std::vector<Samples> passes;
   Samples all;
   for (const MicroBatch& each : work.micro_batches) {
-    if (passes.size() < kMostProbedMicroBatches) all = both_of(std::move(all), passes.emplace_back(each.samples));
+    if (passes.size() < kMostProbedMicroBatches) all = concatenated(std::move(all), passes.emplace_back(each.samples));
   }
-  // Two is the fewest that have a variance.
+  // BatchNorm needs at least two samples to have a variance.
   const std::int64_t half = std::clamp<std::int64_t>(std::ssize(passes.front()) / 2, 2, kMostProbedSamples);
   const std::int64_t count = std::min(half, std::ssize(all) / 2);
   refuse_buffer(find_extreme(replica, passes));

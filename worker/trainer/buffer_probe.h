@@ -5,9 +5,9 @@
 
 namespace lockstep {
 
-// An average over micro-batches is right for a running mean or a count of calls. For a queue, a total or a maximum it
-// is a value that no sample gave. This tells them apart by forward passes on some of the step's samples, and throws
-// InputError for the second kind. The step has several micro-batches.
-void require_buffers_to_bear_averaging(Replica& replica, const StepWork& work, Log& log);
+// Averaging a buffer's changes over micro-batches is right for a running mean or a count of calls, but wrong for a
+// queue, a total or a maximum. This tells the two kinds apart by forward passes on some of the step's samples, and
+// throws InputError for the second kind. `work` must have several micro-batches.
+void require_averageable_buffers(Replica& replica, const StepWork& work, Log& log);
 
 }  // namespace lockstep

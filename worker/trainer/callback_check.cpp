@@ -5,36 +5,34 @@
 
 #include "base/text.h"
 #include "worker/agreement/agreement.h"
+#include "worker/agreement/string_lists.h"
+#include "worker/state/replica_check.h"
 
 namespace lockstep {
-
 namespace {
 
-std::set<std::string> lines_of(const std::string& all) {
+std::set<std::string> switches_of(Script* script) {
   std::set<std::string> lines;
-  std::istringstream in{all};
+  std::istringstream in{script != nullptr ? script->switches() : ""};
   for (std::string line; in >> std::ws && std::getline(in, line);) lines.insert(line);
   return lines;
 }
 
-std::set<std::string> switches_of(Script* script) { return lines_of(script != nullptr ? script->switches() : ""); }
-
 }  // namespace
 
 void CallbackCheck::before() {
-  replica_.watch.mark();
+  replica_.watch.changed();  // Discards earlier changes.
   switches_ = switches_of(replica_.interfaces.script);
 }
 
-// Numbers are all equal if their variance is zero, which every rank can tell from their sum and that of their squares.
+// The ranks' hashes are equal if their variance is zero, which shows in the sums of the hashes and of their squares.
 CallbackCheck::Votes CallbackCheck::after() {
-  constexpr std::size_t kHashes = 1 << 23;  // Small enough for the squares of 65,536 ranks.
+  constexpr std::size_t kHashes = 1 << 23;  // Small enough that the squares of 65,536 ranks cannot overflow.
   changed_ = replica_.watch.changed();
   const std::set<std::string> before = std::exchange(switches_, switches_of(replica_.interfaces.script));
-  std::vector<std::string> lines;
-  std::ranges::set_symmetric_difference(before, switches_, std::back_inserter(lines));
-  switched_ = joined(lines, "\n");
-  const auto hash = static_cast<std::int64_t>(std::hash<std::string>{}(switched_) % kHashes);
+  switched_.clear();
+  std::ranges::set_symmetric_difference(before, switches_, std::back_inserter(switched_));
+  const auto hash = static_cast<std::int64_t>(std::hash<std::string>{}(joined(switched_, "\n")) % kHashes);
   return {std::ssize(changed_), hash, hash * hash};
 }
 
@@ -46,7 +44,9 @@ void CallbackCheck::require_alike(const Votes& sums, HostValues& host, int ranks
                              ". A callback must change the model and the optimizer alike on every rank.")};
   };
   if (hashes % ranks != 0 || squares != hashes / ranks * hashes) {
-    for (const std::string& line : lines_of(joined(host.all_gather(switched_), "\n"))) {
+    std::set<std::string> lines;
+    for (const auto& theirs : all_gather_strings(host, switched_)) lines.insert(theirs.begin(), theirs.end());
+    for (const std::string& line : lines) {
       std::vector<RankGroup> sides = group_by_value(host.all_gather(switches_.contains(line) ? "has it" : ""));
       if (sides.size() == 1) continue;
       if (sides[0].value.empty()) std::swap(sides[0], sides[1]);
@@ -55,12 +55,13 @@ void CallbackCheck::require_alike(const Votes& sums, HostValues& host, int ranks
   }
   if (changes == 0 || ranks == 1) return;
 
-  std::set<std::size_t> numbers;
-  std::istringstream words{joined(host.all_gather(joined(changed_, " ")), " ")};
-  for (std::size_t number = 0; words >> number;) numbers.insert(number);
+  std::vector<std::int64_t> changed_by(replica_.watch.size());  // How many ranks changed each tensor.
+  for (const std::size_t index : changed_) changed_by[index] = 1;
+  host.sum(changed_by);
   std::vector<NamedTensor> tensors;
-  tensors.reserve(numbers.size());
-  for (const std::size_t number : numbers) tensors.push_back(replica_.watch.tensor(number));
+  for (std::size_t index = 0; index < changed_by.size(); ++index) {
+    if (changed_by[index] > 0) tensors.push_back(replica_.watch.tensor(index));
+  }
   const std::string difference = first_difference(tensors, host, replica_.compute.kernels());
   if (!difference.empty()) refuse(difference);
 }

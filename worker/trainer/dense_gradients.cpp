@@ -14,10 +14,10 @@ BucketLayout lay_out(const Model& model, std::size_t bucket_count) {
   return lay_out_buckets(counts, bucket_count);
 }
 
-// Statistics are complete only when the last forward is, and would not bear rounding, so they get the last bucket.
-std::vector<Bucket> with_statistics(const BucketLayout& layout, std::size_t statistics) {
+// Running statistics get the last bucket: they are complete only after the last forward, and must not travel as bf16.
+std::vector<Bucket> with_running_stats(const BucketLayout& layout, std::size_t statistics) {
   std::vector<Bucket> buckets = layout.buckets;
-  if (statistics > 0) buckets.push_back({.offset = layout.count, .count = statistics, .may_round = false});
+  if (statistics > 0) buckets.push_back({.offset = layout.count, .count = statistics, .allows_bf16 = false});
   return buckets;
 }
 
@@ -29,13 +29,13 @@ DenseGradients::DenseGradients(Model& model, Accumulator& accumulator, Compute& 
       accumulator_(accumulator),
       compute_(compute),
       layout_(lay_out(model, bucket_bytes / size_of(accumulator.type()))),
-      bytes_((layout_.count + model.statistics().count()) * size_of(accumulator.type())),
+      bytes_((layout_.count + model.running_stats().count()) * size_of(accumulator.type())),
       sums_(bytes_ > 0 ? communicator.allocate(bytes_) : Buffer{}),
-      sender_(communicator, compute.kernels(), with_statistics(layout_, model.statistics().count()), sums_.data(),
+      sender_(communicator, compute.kernels(), with_running_stats(layout_, model.running_stats().count()), sums_.data(),
               accumulator.type(), wire),
       touched_(model.dense().size()),
       ever_touched_(model.dense().size()),
-      awaited_(model.dense().size()) {
+      pending_(model.dense().size()) {
   communicator.wait();
   for (std::size_t parameter = 0; parameter < model.dense().size(); ++parameter) {
     const at::Tensor& tensor = model.dense()[parameter].tensor;
@@ -45,7 +45,7 @@ DenseGradients::DenseGradients(Model& model, Accumulator& accumulator, Compute& 
                         [this, parameter](const at::Tensor& gradient) { on_gradient(parameter, gradient); });
   }
   compute.charge(static_cast<std::int64_t>(bytes_));
-  totals();  // Makes its scratch now, while memory is not yet short.
+  totals();  // Allocates its scratch buffer now, before memory gets short.
 }
 
 DenseGradients::~DenseGradients() { compute_.charge(-static_cast<std::int64_t>(bytes_)); }
@@ -57,11 +57,11 @@ std::byte* DenseGradients::sums_at(std::size_t offset) const {
 void DenseGradients::clear() {
   if (bytes_ > 0) compute_.kernels().zero(sums_.data(), bytes_);
   touched_.assign(touched_.size(), false);
-  awaited_in_bucket_.clear();
+  pending_in_bucket_.clear();
   sending_ = came_late_ = false;
 }
 
-// Nothing says when a gradient arrives that has lost its hook, so no bucket may leave before the end.
+// If a parameter has lost its hook, we cannot tell when its gradient arrives, so no bucket is sent during backward.
 void DenseGradients::begin_backward() {
   for (std::size_t at = 0; at < views_.size(); ++at) {
     const bool lost = hooks_[at].is_lost();
@@ -81,18 +81,18 @@ void DenseGradients::end_backward() {
   }
 }
 
-void DenseGradients::collect_statistics(std::int64_t samples) {
-  model_.statistics().collect(accumulator_, sums_at(layout_.count), samples);
+void DenseGradients::collect_running_stats(std::int64_t samples) {
+  model_.running_stats().collect(accumulator_, sums_at(layout_.count), samples);
 }
 
-void DenseGradients::touch_as_before() { touched_ = ever_touched_; }
+void DenseGradients::touch_as_recorded() { touched_ = ever_touched_; }
 
 // A parameter that this pass does not use must not hold back its bucket and all after it.
-void DenseGradients::await_those_in_the_graph() {
-  awaited_in_bucket_.assign(layout_.buckets.size(), 0);
+void DenseGradients::count_pending_gradients() {
+  pending_in_bucket_.assign(layout_.buckets.size(), 0);
   for (std::size_t parameter = 0; parameter < hooks_.size(); ++parameter) {
-    awaited_[parameter] = hooks_[parameter].in_running_graph();
-    if (awaited_[parameter]) ++awaited_in_bucket_[layout_.slots[parameter].bucket];
+    pending_[parameter] = hooks_[parameter].in_running_graph();
+    if (pending_[parameter]) ++pending_in_bucket_[layout_.slots[parameter].bucket];
   }
 }
 
@@ -110,18 +110,18 @@ void DenseGradients::on_gradient(std::size_t parameter, const at::Tensor& gradie
   if (owner.tensor.requires_grad()) touched_[parameter] = ever_touched_[parameter] = true;
   if (!sending_) return;
 
-  if (awaited_in_bucket_.empty()) await_those_in_the_graph();
-  // A backward nested in another, as in activation checkpointing, can bring gradients that the graph did not show.
+  if (pending_in_bucket_.empty()) count_pending_gradients();
+  // A backward nested in another, as in activation checkpointing, can bring gradients that the outer graph lacks.
   if (slot.bucket < sender_.released()) came_late_ = true;
-  if (awaited_[parameter]) --awaited_in_bucket_[slot.bucket];
-  awaited_[parameter] = false;
+  if (pending_[parameter]) --pending_in_bucket_[slot.bucket];
+  pending_[parameter] = false;
 
   std::size_t full = sender_.released();
-  while (full < awaited_in_bucket_.size() && awaited_in_bucket_[full] == 0) ++full;
+  while (full < pending_in_bucket_.size() && pending_in_bucket_[full] == 0) ++full;
   sender_.release_up_to(full);
 }
 
-void DenseGradients::send_the_rest() {
+void DenseGradients::send_remaining() {
   sending_ = false;
   sender_.release_all();
 }
@@ -134,7 +134,7 @@ void DenseGradients::report(Vote& vote) const {
 }
 
 const float* DenseGradients::totals() {
-  return accumulator_.totals(sums_.data(), layout_.count + model_.statistics().count(), totals_);
+  return accumulator_.totals(sums_.data(), layout_.count + model_.running_stats().count(), totals_);
 }
 
 }  // namespace lockstep

@@ -1,4 +1,4 @@
-// The sums of the dense parameters' gradients and of the statistics, in memory that the communicator allocated.
+// The sums of the dense parameters' gradients and of the running statistics, in memory that the communicator allocated.
 #pragma once
 
 #include "worker/compute/compute.h"
@@ -19,24 +19,23 @@ class DenseGradients {
   ~DenseGradients();
 
   void clear();
-  void collect_statistics(std::int64_t samples);
+  void collect_running_stats(std::int64_t samples);
 
-  // Around each backward pass. In it, float sums are the parameters' .grad, so autograd itself adds there and nothing
-  // is copied.
+  // Call these around each backward pass. In between, each parameter's .grad is a view of its sums if those are
+  // floats, so autograd adds to them directly and nothing is copied.
   void begin_backward();
   void end_backward();
 
-  // The next backward is this rank's last of the step, so each bucket may leave as soon as it is full.
+  // The next backward is this rank's last of the step, so each bucket may be sent as soon as it is full.
   void send_during_next_backward() { sending_ = may_overlap_; }
   void stop_overlapping() { may_overlap_ = false; }
-  void touch_as_before();  // A replayed pass runs no hooks.
+  void touch_as_recorded();  // For a replayed CUDA graph, which runs no hooks.
 
-  void send_the_rest();
+  void send_remaining();
   void report(Vote& vote) const;
   void finish() { sender_.finish(); }
 
-  // Once the communicator's queue has passed them: the totals of all ranks as floats, gradients first and then
-  // statistics.
+  // The sums over all ranks as floats: gradients, then running statistics. Valid once the all-reduces have run.
   const float* totals();
   [[nodiscard]] std::size_t offset_of(std::size_t parameter) const { return layout_.slots[parameter].offset; }
   [[nodiscard]] std::size_t gradient_count() const { return layout_.count; }
@@ -44,7 +43,7 @@ class DenseGradients {
  private:
   [[nodiscard]] std::byte* sums_at(std::size_t offset) const;
   void on_gradient(std::size_t parameter, const at::Tensor& gradient);
-  void await_those_in_the_graph();
+  void count_pending_gradients();
 
   Model& model_;
   Accumulator& accumulator_;
@@ -58,10 +57,10 @@ class DenseGradients {
   std::vector<at::Tensor> views_;  // Of each parameter's sums. Undefined unless those are floats.
   std::vector<GradientHook> hooks_;
 
-  std::vector<bool> touched_;
+  std::vector<bool> touched_;  // By parameter: whether it got a gradient in this attempt.
   std::vector<bool> ever_touched_;
-  std::vector<bool> awaited_;
-  std::vector<int> awaited_in_bucket_;  // Empty until the last backward's first gradient.
+  std::vector<bool> pending_;
+  std::vector<int> pending_in_bucket_;  // Empty until the last backward's first gradient.
   bool may_overlap_ = true;
   bool sending_ = false;
   bool came_late_ = false;

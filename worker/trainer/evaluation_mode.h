@@ -6,20 +6,20 @@
 
 namespace lockstep {
 
-// Leaves the model as it found it.
+// Switches the model to evaluation, with its averaged weights and no gradients, and restores it at the end.
 class EvaluationMode {
  public:
   explicit EvaluationMode(Replica& replica)
       : replica_(replica), averaged_(*replica.updater, replica.model, replica.counters.updates) {
-    replica.watch.begin(WeightWatch::Passes::kOfAnEvaluation);
-    replica.model.statistics().remember();
+    replica.watch.begin(WeightWatch::Mode::kEvaluation);
+    replica.model.running_stats().snapshot();
     replica.task.set_training(false);
   }
   EvaluationMode(const EvaluationMode&) = delete;
   EvaluationMode& operator=(const EvaluationMode&) = delete;
   ~EvaluationMode() {
     replica_.task.set_training(true);
-    replica_.model.statistics().restore();
+    replica_.model.running_stats().restore();
   }
 
  private:

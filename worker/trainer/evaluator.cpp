@@ -1,10 +1,9 @@
 #include "worker/trainer/evaluator.h"
 
-#include <iomanip>
+#include <bit>
 #include <set>
-#include <sstream>
 
-#include "base/text.h"
+#include "worker/agreement/string_lists.h"
 #include "worker/agreement/together.h"
 #include "worker/trainer/evaluation_mode.h"
 
@@ -50,6 +49,7 @@ std::optional<Evaluation> Evaluator::run(const std::function<bool()>& stop_wante
   std::vector<Tallies> by_chunk(chunks.size());
   std::vector<BadSample> bad;
   gathered_.clear();
+  gathered_index_.clear();
   const std::size_t round = kChunksBetweenVotes * group_.size();
   for (std::size_t first = 0; first < chunks.size(); first += round) {
     together(group_.host, [&] {
@@ -64,7 +64,13 @@ std::optional<Evaluation> Evaluator::run(const std::function<bool()>& stop_wante
   }
   Evaluation evaluation = total(by_chunk);
   if (replica_.interfaces.script != nullptr) measure_gathered(evaluation);
-  evaluation.samples -= settle(bad);
+  if (const std::int64_t left_out = std::ssize(bad_samples_.share(bad)); left_out > 0) {
+    // Every evaluation meets the same bad samples, so only the run's first one counts them.
+    const std::int64_t uncounted = replica_.counters.evaluated_at == 0 ? left_out : 0;
+    bad_samples_.check_limit(uncounted);
+    replica_.counters.skipped_samples += uncounted;
+    evaluation.samples -= left_out;
+  }
   return evaluation;
 }
 
@@ -75,22 +81,12 @@ Tallies Evaluator::evaluate_good_samples(const MicroBatch& chunk, std::vector<Ba
       return evaluate(rest ? *rest : chunk);
     } catch (const BadSample& first) {
       if (!rest) rest = chunk;
-      for (const BadSample& each : bad_among(data_, rest->samples, first)) {
+      for (const BadSample& each : find_bad_samples(data_, rest->samples, first)) {
         std::erase_if(rest->samples, [&](const Sample& sample) { return sample.index == each.index(); });
         bad.push_back(each);
       }
     }
   }
-}
-
-// Returns how many samples all ranks have left out. Every evaluation meets them, and the run's first counts them.
-std::int64_t Evaluator::settle(std::span<const BadSample> mine) {
-  const std::int64_t left_out = std::ssize(bad_samples_.share(mine));
-  if (left_out == 0) return 0;
-  const std::int64_t uncounted = replica_.counters.evaluated_at == 0 ? left_out : 0;
-  bad_samples_.check_limit(uncounted);
-  replica_.counters.skipped_samples += uncounted;
-  return left_out;
 }
 
 Tallies Evaluator::evaluate(const MicroBatch& chunk) {
@@ -105,15 +101,16 @@ Tallies Evaluator::evaluate(const MicroBatch& chunk) {
         tallies[name].sum += tally.sum;
         tallies[name].weight += tally.weight;
       }
-      replica_.watch.take_back();
-      if (const std::string kept =
-              replica_.interfaces.script != nullptr ? replica_.interfaces.script->take_gathered() : "";
-          !kept.empty()) {
-        gathered_ += text(chunk.first + chunk.size() - std::ssize(rest), " ", kept.size(), ":", kept);
+      replica_.watch.revert_writes();
+      Script* const script = replica_.interfaces.script;
+      if (const std::string kept = script != nullptr ? script->take_gathered() : ""; !kept.empty()) {
+        gathered_ += kept;
+        gathered_index_.push_back(std::to_string(chunk.first + chunk.size() - std::ssize(rest)));
+        gathered_index_.push_back(std::to_string(kept.size()));
       }
       rest = rest.subspan(part.size());
     } catch (const std::exception& error) {
-      replica_.watch.take_back();
+      replica_.watch.revert_writes();
       if (!is_out_of_memory(error) || part.size() == 1) throw;
       fitting_size_ = std::ssize(part) / 2;
       loader_.expect({});
@@ -122,45 +119,46 @@ Tallies Evaluator::evaluate(const MicroBatch& chunk) {
   return tallies;
 }
 
-// The first rank that kept anything has met the metrics' functions, so it is the one that calls them.
+// A rank learns a metric's function only by evaluating a batch, so the first rank that gathered anything calls them.
 void Evaluator::measure_gathered(Evaluation& evaluation) {
   const std::vector<std::string> by_rank = group_.host.all_gather(std::exchange(gathered_, {}));
   const auto first = std::ranges::find_if(by_rank, [](const std::string& kept) { return !kept.empty(); });
   if (first == by_rank.end()) return;
   const auto measurer = static_cast<int>(first - by_rank.begin());
+  const auto indices = all_gather_strings(group_.host, gathered_index_);
 
-  std::string results;
+  std::vector<std::string> results;  // Each metric's name, then the bits of its value.
   together(group_.host, [&] {
     if (group_.rank() != measurer) return;
-    std::map<std::int64_t, std::string> by_place;
-    std::istringstream in{joined(by_rank, "")};
-    std::size_t bytes = 0;
-    for (std::int64_t place = 0; in >> place >> bytes && in.ignore();) {
-      by_place[place].resize(bytes);
-      in.read(by_place[place].data(), static_cast<std::streamsize>(bytes));
+    std::map<std::int64_t, std::string> by_position;
+    for (std::size_t rank = 0; rank < by_rank.size(); ++rank) {
+      for (std::size_t at = 0, offset = 0; at + 1 < indices[rank].size(); at += 2) {
+        const std::size_t length = std::stoull(indices[rank][at + 1]);
+        by_position[std::stoll(indices[rank][at])] = by_rank[rank].substr(offset, length);
+        offset += length;
+      }
     }
     std::vector<std::string> in_order;
-    in_order.reserve(by_place.size());
-    for (auto& [place, kept] : by_place) in_order.push_back(std::move(kept));
+    in_order.reserve(by_position.size());
+    for (auto& [position, kept] : by_position) in_order.push_back(std::move(kept));
     for (const auto& [name, value] : replica_.interfaces.script->measure_gathered(in_order)) {
-      results += text(std::quoted(name), std::bit_cast<std::uint64_t>(value));
+      results.insert(results.end(), {name, std::to_string(std::bit_cast<std::uint64_t>(value))});
     }
   });
-  std::istringstream in{group_.host.broadcast(results, measurer)};
-  std::uint64_t bits = 0;
-  for (std::string name; in >> std::quoted(name) >> bits;) evaluation.metrics[name] = std::bit_cast<double>(bits);
+  results = unpack_strings(group_.host.broadcast(pack_strings(results), measurer));
+  for (std::size_t at = 0; at + 1 < results.size(); at += 2) {
+    evaluation.metrics[results[at]] = std::bit_cast<double>(std::stoull(results[at + 1]));
+  }
 }
 
 Evaluation Evaluator::total(const std::vector<Tallies>& by_chunk) {
-  // A rank that got no chunk has yet to learn the metrics' names.
+  // The names are shared first, because a rank that got no chunk does not know them.
   std::set<std::string> names;
   for (const Tallies& tallies : by_chunk) {
     for (const auto& [name, tally] : tallies) names.insert(name);
   }
-  for (const std::string& theirs : group_.host.all_gather(joined(names, "\n"))) {
-    std::istringstream lines{theirs};
-    for (std::string name; std::getline(lines, name);) names.insert(name);
-  }
+  const std::vector<std::string> mine(names.begin(), names.end());
+  for (const auto& theirs : all_gather_strings(group_.host, mine)) names.insert(theirs.begin(), theirs.end());
 
   Evaluation evaluation{.samples = chunks_->back().first + chunks_->back().size()};
   for (const std::string& name : names) {

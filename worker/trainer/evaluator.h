@@ -15,14 +15,13 @@ class Evaluator {
   // `log` is silent on all ranks but one.
   Evaluator(Replica& replica, Group& group, const Dataset& data, Log& log);
 
-  // Collective. Uses the averaged weights, if there are any. None if a rank asked to stop meanwhile.
+  // Collective. Uses the averaged weights, if there are any. Returns nothing if a rank asked to stop meanwhile.
   std::optional<Evaluation> run(const std::function<bool()>& stop_wanted);
 
  private:
   Tallies evaluate(const MicroBatch& chunk);
   Tallies evaluate_good_samples(const MicroBatch& chunk, std::vector<BadSample>& bad);
   void measure_gathered(Evaluation& evaluation);
-  std::int64_t settle(std::span<const BadSample> mine);
   Evaluation total(const std::vector<Tallies>& by_chunk);
 
   Replica& replica_;
@@ -31,8 +30,11 @@ class Evaluator {
   BadSamples bad_samples_;
   Loader loader_;
   std::shared_ptr<const std::vector<MicroBatch>> chunks_;
-  std::string gathered_;       // What this rank has kept for metrics of the whole set: "PLACE BYTES:" before each part.
-  std::int64_t fitting_size_;  // Lowered when memory runs out.
+  // This rank's parts for Script::measure_gathered(), end to end, and each one's position in the set and length. The
+  // parts are not packed into a string list, since together they may exceed protobuf's limit of 2 GiB.
+  std::string gathered_;
+  std::vector<std::string> gathered_index_;
+  std::int64_t fitting_size_;  // Samples per pass. Lowered when memory runs out.
 };
 
 }  // namespace lockstep

@@ -10,7 +10,7 @@ namespace lockstep {
 namespace {
 
 using torch::autograd::variable_list;
-using Node = decltype(torch::autograd::impl::grad_accumulator(std::declval<at::Tensor>()));  // It varies by version.
+using Node = decltype(torch::autograd::impl::grad_accumulator(std::declval<at::Tensor>()));  // Varies by version.
 
 struct TakeGradient final : torch::autograd::FunctionPreHook {
   TakeGradient(const bool& is_ours, GradientHook::Callback taker) : ours(is_ours), take(std::move(taker)) {}
@@ -37,7 +37,7 @@ struct NoticeGradient final : torch::autograd::FunctionPostHook {
   GradientHook::Callback notice;
 };
 
-// A parameter that is frozen for now has none, and keeps this one when it is thawed.
+// A frozen parameter has no AccumulateGrad node, so this makes the one that it will use once it is thawed.
 Node accumulator_of(const at::Tensor& parameter) {
   const bool was_required = parameter.requires_grad();
   Node node = torch::autograd::impl::grad_accumulator(parameter.requires_grad_());
@@ -52,7 +52,7 @@ struct GradientHook::State {
   Mode mode;
   const bool& ours;
   Callback callback;
-  Node node;  // The parameter holds it weakly, so without us it would vanish with its hooks.
+  Node node;  // The parameter holds only a weak reference, so this one keeps the node and its hooks alive.
   const void* hook = nullptr;
 };
 
@@ -98,7 +98,7 @@ bool GradientHook::in_running_graph() const {
   return torch::autograd::get_current_graph_task_nodes_in_graph()->contains(state_->node.get());
 }
 
-struct HooksSetAside::Hooks {
+struct HooksDisabledGuard::Hooks {
   at::Tensor parameter;
   std::vector<std::unique_ptr<torch::autograd::FunctionPreHook>> before;
   std::unique_ptr<torch::autograd::PostAccumulateGradHook> after;
@@ -109,13 +109,13 @@ struct HooksSetAside::Hooks {
   }
 };
 
-HooksSetAside::HooksSetAside(const std::vector<Parameter>& parameters) {
+HooksDisabledGuard::HooksDisabledGuard(const std::vector<Parameter>& parameters) {
   for (const Parameter& parameter : parameters) {
     if (has_hooks(parameter.tensor)) hooks_.emplace_back(Hooks{parameter.tensor}).swap();
   }
 }
 
-HooksSetAside::~HooksSetAside() {
+HooksDisabledGuard::~HooksDisabledGuard() {
   for (Hooks& hooks : hooks_) hooks.swap();
 }
 

@@ -10,8 +10,8 @@
 
 namespace lockstep {
 
-// Calls back from within backward when a parameter's gradient arrives, while `ours` is set. In any other backward pass,
-// such as one that a loss runs for itself, it does nothing.
+// Calls back from within backward when a parameter's gradient arrives. It is active only while `ours` is true, so that
+// it ignores other backward passes, such as one that a loss runs for itself.
 class GradientHook {
  public:
   using Callback = std::function<void(const at::Tensor& gradient)>;
@@ -25,7 +25,7 @@ class GradientHook {
   GradientHook(GradientHook&& from) noexcept;
   ~GradientHook();
 
-  // From within a backward pass: whether that pass reaches this parameter at all.
+  // Whether the running backward pass reaches this parameter. Call it only from within that pass.
   [[nodiscard]] bool in_running_graph() const;
 
   // Giving a parameter other memory with set_(), as an RNN's flatten_parameters() does, also gives it a new node in
@@ -42,10 +42,10 @@ class GradientHook {
 };
 
 // While it lives, the hooks that a script has put on these parameters do not run.
-class HooksSetAside {
+class HooksDisabledGuard {
  public:
-  explicit HooksSetAside(const std::vector<Parameter>& parameters);
-  ~HooksSetAside();
+  explicit HooksDisabledGuard(const std::vector<Parameter>& parameters);
+  ~HooksDisabledGuard();
 
  private:
   struct Hooks;
@@ -53,9 +53,9 @@ class HooksSetAside {
 };
 
 bool has_hooks(const at::Tensor& parameter);
-bool graph_has_hooks(const at::Tensor& output);  // On anything but its parameters.
+bool graph_has_hooks(const at::Tensor& output);  // Hooks on parameters do not count.
 
-// A graph that the user still holds keeps the parameter's node alive, with the hooks and the stream that it had then.
+// Gives the parameter a new autograd node. A graph that the user still holds keeps the old one, its hooks and stream.
 void detach_from_earlier_graphs(const at::Tensor& parameter);
 
 void run_backward(const std::vector<at::Tensor>& outputs, const std::vector<at::Tensor>& their_gradients);

@@ -8,7 +8,7 @@
 namespace lockstep {
 namespace {
 
-// PyTorch would add such a gradient to the step's. We cannot, since nothing says how many samples it is the mean of.
+// PyTorch would add a leftover gradient to the step's. We cannot, since we do not know how many samples it stands for.
 void refuse_gradients_left_in(const std::vector<Parameter>& parameters) {
   for (const Parameter& parameter : parameters) {
     at::Tensor& left = parameter.tensor.mutable_grad();
@@ -32,12 +32,12 @@ Group::Group(std::unique_ptr<Communicator> connected, Replica& replica)
       replica_(replica),
       computed_(replica.compute.kernels().make_event()),
       communicated_(communicator->device().make_event()) {
-  make_room_for_gradients();
+  allocate_gradients();
 }
 
-Group::~Group() { forget_grads(); }
+Group::~Group() { reset_grads(); }
 
-void Group::make_room_for_gradients() {
+void Group::allocate_gradients() {
   Replica& own = replica_;
   dense.emplace(own.model, *own.accumulator, own.compute, *communicator, bucket_bytes, own.settings.wire,
                 in_our_backward_);
@@ -45,28 +45,28 @@ void Group::make_room_for_gradients() {
                  in_our_backward_);
 }
 
-void Group::forget_grads() {
+void Group::reset_grads() {
   const Model& model = replica_.model;
   for (const auto* kind : {&model.dense(), &model.tables(), &model.frozen()}) {
     for (const Parameter& parameter : *kind) parameter.tensor.mutable_grad().reset();
   }
 }
 
-// A script finds no .grad in forward, so that nothing it does there can reach the sums. A C++ task's loss is a sum by
-// contract, so any backward pass of its own may add to them.
+// A script sees no .grad during forward, so nothing that it does there can change the sums. A C++ task's loss is a sum
+// by contract, so a backward pass that the task runs itself may add to them.
 void Group::clear_gradients() {
-  forget_grads();
+  reset_grads();
   dense->clear();
   tables->clear();
   in_our_backward_ = replica_.interfaces.script == nullptr;
 }
 
 void Group::backward(const std::vector<at::Tensor>& outputs, const std::vector<at::Tensor>& their_gradients) {
-  std::optional<HooksSetAside> for_the_totals;
+  std::optional<HooksDisabledGuard> hooks_disabled;  // They run later, on the reduced gradients.
   if (replica_.interfaces.script != nullptr) {
     refuse_gradients_left_in(replica_.model.dense());
     refuse_gradients_left_in(replica_.model.tables());
-    for_the_totals.emplace(replica_.model.dense());
+    hooks_disabled.emplace(replica_.model.dense());
   }
   const auto end =
       c10::make_scope_exit([this, before = std::exchange(in_our_backward_, true)] { in_our_backward_ = before; });

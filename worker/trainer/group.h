@@ -7,7 +7,7 @@
 
 namespace lockstep {
 
-// All that depends on who the workers are. No state of the run lives here, so a new group can take an old one's place.
+// Everything that depends on the set of workers. It holds no training state, so a new group can replace an old one.
 class Group {
  public:
   Group(std::unique_ptr<Communicator> connected, Replica& replica);  // Collective.
@@ -18,14 +18,14 @@ class Group {
   [[nodiscard]] int rank() const { return communicator->rank(); }
   [[nodiscard]] int size() const { return communicator->size(); }
 
-  void make_room_for_gradients();  // Collective. Again whenever the model trains more parameters.
+  void allocate_gradients();  // Collective. Call it again after parameters are thawed.
   void clear_gradients();
-  void forget_grads();  // Leaves no parameter with a .grad.
+  void reset_grads();  // Sets every parameter's .grad to undefined.
 
   // Sums the gradients into `dense` and `tables`. Throws InputError if a script's own backward pass has left any.
   void backward(const std::vector<at::Tensor>& outputs, const std::vector<at::Tensor>& their_gradients);
 
-  // Each makes one queue wait for what the other has so far. The host waits for neither.
+  // Each makes one queue wait for the work now in the other. Neither blocks the host.
   void communicate_after_compute();
   void compute_after_communication();
 

@@ -11,7 +11,7 @@ constexpr std::size_t kUploadedAhead = 2;
 Loader::Loader(const Dataset& data, Compute& compute, std::int64_t threads)
     : data_(data), compute_(compute), depth_(threads + 1) {
   for (std::int64_t thread = 0; thread < threads; ++thread) {
-    threads_.emplace_back([this](const std::stop_token& stop) { serve(stop); });
+    threads_.emplace_back([this](const std::stop_token& stop) { run_thread(stop); });
   }
 }
 
@@ -63,7 +63,7 @@ std::shared_ptr<Loader::Entry> Loader::next_to_work_on() {
   return nullptr;
 }
 
-void Loader::serve(const std::stop_token& stop) {
+void Loader::run_thread(const std::stop_token& stop) {
   std::unique_lock lock{mutex_};
   while (wanted_.wait(lock, stop, [this] { return next_to_work_on() != nullptr; }) && !stop.stop_requested()) {
     const std::shared_ptr<Entry> entry = next_to_work_on();
@@ -71,12 +71,12 @@ void Loader::serve(const std::stop_token& stop) {
     entry->uploaded = std::exchange(entry->begun, true);
     std::optional<Batch> batch = std::exchange(entry->batch, std::nullopt);
     lock.unlock();
-    wanted_.notify_one();  // There may be work for one more.
+    wanted_.notify_one();  // There may be work for another thread.
     try {
       compute_.kernels().use_on_this_thread();
       batch = batch ? compute_.upload(std::move(*batch)) : load(entry->request->samples);
     } catch (const std::exception&) {
-      // take() loads it again. If memory was only short during a backward pass, that works; if not, it throws there.
+      // take() loads it again, which succeeds if memory was only briefly short, and otherwise throws to its caller.
       batch.reset();
     }
     lock.lock();

@@ -1,5 +1,5 @@
-// Loads, augments and uploads micro-batches on background threads. There is no queue to fill first: what is wanted and
-// not yet begun, the caller loads itself. Only the next few wait on the card, and the rest in pinned memory.
+// Loads, augments and uploads micro-batches on background threads. If no thread has begun the one that the caller
+// takes, the caller loads it itself. Only the next few are uploaded to the GPU; the rest wait in pinned memory.
 #pragma once
 
 #include <atomic>
@@ -19,16 +19,16 @@ class Loader {
 
   Loader(const Dataset& data, Compute& compute, std::int64_t threads);
 
-  // How many micro-batches it holds or works on at most.
+  // The most micro-batches that it prefetches.
   [[nodiscard]] std::size_t depth() const { return depth_; }
 
-  // What will be taken next, in order. Whatever was read ahead and is not among them is dropped.
+  // Sets the micro-batches that will be taken next, in order. Prefetched ones that are not among them are dropped.
   void expect(std::span<const Request> requests);
 
   Batch take(const MicroBatch& micro_batch);
   Batch load_now(std::span<const Sample> samples);
 
-  [[nodiscard]] double seconds_spent() const { return seconds_spent_; }  // By all its threads, waited for or not.
+  [[nodiscard]] double seconds_spent() const { return seconds_spent_; }  // In loading, over all threads.
 
  private:
   struct Entry {
@@ -36,10 +36,10 @@ class Loader {
     bool begun = false;
     bool busy = false;
     bool uploaded = false;
-    std::optional<Batch> batch;  // None if loading threw.
+    std::optional<Batch> batch;  // Empty if loading threw.
   };
 
-  void serve(const std::stop_token& stop);
+  void run_thread(const std::stop_token& stop);
   std::shared_ptr<Entry> next_to_work_on();
   Batch load(std::span<const Sample> samples);
 

@@ -11,11 +11,11 @@ class LossStage {
 
   virtual void run(Attempt& attempt) = 0;  // Collective.
 
-  // After this rank ran out of memory: changes to a way that needs less, if there is one that is worth its cost, or if
-  // this is the last resort.
-  virtual bool lighten(bool last_resort) = 0;
+  // Called after this rank ran out of memory. Switches to a slower method that needs less memory, if there is one and
+  // it is either worth its cost or the last resort. Returns whether it switched.
+  virtual bool reduce_memory(bool last_resort) = 0;
 
-  // Whether the model's output for a batch is finite, to find the sample that spoiled a step.
+  // Whether the model's output for a batch is finite, to find the sample that caused a skipped step.
   virtual bool is_finite(const Batch& batch) = 0;
 };
 

@@ -8,11 +8,8 @@
 
 namespace lockstep {
 
-MemoryFitter::MemoryFitter(Planner& planner, Describe describe, bool exact, Log& log)
-    : planner_(planner), describe_(std::move(describe)), exact_(exact), log_(log) {}
-
 void MemoryFitter::shrink(const StepWork& work, const Vote& vote) {
-  if (!before_this_step_) before_this_step_ = planner_.rule();
+  if (!rule_before_step_) rule_before_step_ = planner_.rule();
   CutRule rule = planner_.rule();
   for (int rank = 0; rank < std::ssize(rule.ranks); ++rank) {
     if (!vote.raised_by(rank, VoteFlag::kOutOfMemory)) continue;
@@ -29,33 +26,34 @@ void MemoryFitter::shrink(const StepWork& work, const Vote& vote) {
       rule.ranks[rank].cost_limit =
           failed.cost / static_cast<double>(failed.size()) * static_cast<double>(failed.size() - half);
     }
-    if (std::ranges::find(short_ranks_, rank) == short_ranks_.end()) short_ranks_.push_back(rank);
+    if (std::ranges::find(ranks_out_of_memory_, rank) == ranks_out_of_memory_.end())
+      ranks_out_of_memory_.push_back(rank);
   }
   planner_.set_rule(std::move(rule));
 }
 
 void MemoryFitter::leave_out_costliest(const StepWork& work, const MicroBatch& micro_batch) {
   const std::int64_t index = micro_batch.samples.front().index;
-  const std::string what = text(describe_(index), " does not fit in the memory of rank ", micro_batch.rank,
+  const std::string what = text(data_.describe(index), " does not fit in the memory of rank ", micro_batch.rank,
                                 " even in the smallest pass (step ", work.step, ")");
   const char* const remedy = " Raise --memory-limit if it is set, or use a smaller model or a device with more memory.";
   if (exact_) {
     throw AgreedFailure{kExitBadInput, text(what, ", and --exact never leaves a sample out.", remedy)};
   }
-  // Past a few, it is not the samples that are too large.
+  // If more than a few samples do not fit, the model is too large rather than the samples.
   if (++left_out_ > std::max<std::int64_t>(2, work.samples / 16) || work.samples <= planner_.rule().least) {
     throw AgreedFailure{kExitBadInput, text(what, ", and too few others do.", remedy)};
   }
   log_.warn(what + "; it is skipped");
   planner_.leave_out(work.step, index);
-  // The sizes tried so far failed for this sample's sake, and say nothing of the others.
-  planner_.set_rule(*before_this_step_);
-  short_ranks_.clear();
+  // Restore the sizes: they failed because of this sample, and may fit the others.
+  planner_.set_rule(*rule_before_step_);
+  ranks_out_of_memory_.clear();
 }
 
-std::int64_t MemoryFitter::settle(const StepWork& work) {
-  const std::optional<CutRule> before = std::exchange(before_this_step_, std::nullopt);
-  std::vector<int> ranks = std::exchange(short_ranks_, {});
+std::int64_t MemoryFitter::end_step(const StepWork& work) {
+  const std::optional<CutRule> before = std::exchange(rule_before_step_, std::nullopt);
+  std::vector<int> ranks = std::exchange(ranks_out_of_memory_, {});
   if (ranks.empty()) return std::exchange(left_out_, 0);
 
   std::ranges::sort(ranks);
@@ -68,7 +66,7 @@ std::int64_t MemoryFitter::settle(const StepWork& work) {
   }
   const auto passes = std::ranges::count(work.micro_batches, ranks.front(), &MicroBatch::rank);
   log_.write(
-      std::exchange(told_, true) ? Severity::kDetail : Severity::kWarning,
+      std::exchange(warned_, true) ? Severity::kDetail : Severity::kWarning,
       text(name_ranks(ranks), " ran out of memory in step ", work.step, ", which was redone in smaller passes (",
            passes, " on rank ", ranks.front(), "). The batch is unchanged, and later steps keep the size that fits."));
   return std::exchange(left_out_, 0);

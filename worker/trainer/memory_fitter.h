@@ -5,34 +5,34 @@
 
 #include "base/log.h"
 #include "worker/plan/planner.h"
+#include "worker/task/task.h"
 #include "worker/trainer/vote.h"
 
 namespace lockstep {
 
 class MemoryFitter {
  public:
-  using Describe = std::function<std::string(std::int64_t index)>;
-
-  MemoryFitter(Planner& planner, Describe describe, bool exact, Log& log);
+  MemoryFitter(Planner& planner, const Dataset& data, bool exact, Log& log)
+      : planner_(planner), data_(data), exact_(exact), log_(log) {}
 
   // Changes the plan for the redo. Throws AgreedFailure if nothing can make the step fit.
   void shrink(const StepWork& work, const Vote& vote);
 
-  // After an attempt that fitted. Returns how many samples the step has lost. Throws AgreedFailure if a fixed
-  // micro-batch had to be cut, naming the size that fits.
-  std::int64_t settle(const StepWork& work);
+  // Call after an attempt that fitted. Returns how many samples were left out. Throws AgreedFailure if a fixed
+  // --micro-batch had to be cut, naming the size that fits.
+  std::int64_t end_step(const StepWork& work);
 
  private:
   void leave_out_costliest(const StepWork& work, const MicroBatch& micro_batch);
 
   Planner& planner_;
-  Describe describe_;
+  const Dataset& data_;
   bool exact_;
   Log& log_;
-  std::optional<CutRule> before_this_step_;
-  std::vector<int> short_ranks_;
+  std::optional<CutRule> rule_before_step_;
+  std::vector<int> ranks_out_of_memory_;
   std::int64_t left_out_ = 0;
-  bool told_ = false;
+  bool warned_ = false;
 };
 
 }  // namespace lockstep

@@ -10,7 +10,7 @@ namespace lockstep {
 namespace {
 
 template <class Named>
-std::vector<Named> each_once(const std::vector<Named>& all) {
+std::vector<Named> deduplicated(const std::vector<Named>& all) {
   TensorSet seen;
   std::vector<Named> once;
   for (const Named& named : all) {
@@ -33,10 +33,10 @@ std::vector<NamedTensor> checked_state_dict(const ModelTensors& tensors, c10::De
   for (const Parameter& parameter : tensors.parameters) add(parameter.name, parameter.tensor);
   for (const ModelBuffer& buffer : tensors.buffers) add(buffer.name, buffer.tensor);
 
-  const TensorSet sharing = overlapping(each_once(all));
+  const TensorSet sharing = overlapping(deduplicated(all));
   for (const auto& [name, tensor] : all) {
     if (tensor.is_non_overlapping_and_dense()) continue;
-    // Slices of one matrix's columns lie among each other and share nothing, but one cannot be sure of that.
+    // Column slices of a matrix interleave without sharing elements, so refuse one only if it has a dense alias.
     const auto is_whole_of_it = [&part = tensor](const NamedTensor& other) {
       return other.tensor.is_alias_of(part) && other.tensor.is_non_overlapping_and_dense();
     };
@@ -67,10 +67,10 @@ void require_trainable(const Parameter& parameter) {
 
 Model::Model(const ModelTensors& tensors, c10::Device device, std::span<const std::string> unproven_buffers)
     : state_dict_(checked_state_dict(tensors, device)),
-      distinct_(each_once(state_dict_)),
+      distinct_(deduplicated(state_dict_)),
       sharing_(overlapping(distinct_)),
-      statistics_(choose_averaged(tensors), unproven_buffers),
-      parameters_(each_once(tensors.parameters)) {
+      running_stats_(choose_running_stats(tensors), unproven_buffers),
+      parameters_(deduplicated(tensors.parameters)) {
   std::erase_if(parameters_, [](const Parameter& each) { return !each.tensor.defined() || each.tensor.numel() == 0; });
   for (const Parameter& parameter : parameters_) {
     if (!parameter.tensor.requires_grad()) continue;
@@ -81,19 +81,19 @@ Model::Model(const ModelTensors& tensors, c10::Device device, std::span<const st
   sort_parameters();
 }
 
-// Masks, of booleans or of infinities, have no average. A view of another tensor follows that one.
-std::vector<NamedTensor> Model::choose_averaged(const ModelTensors& tensors) {
+// Masks of booleans or infinities cannot be averaged, and a view of another tensor changes with that tensor.
+std::vector<NamedTensor> Model::choose_running_stats(const ModelTensors& tensors) {
   std::vector<NamedTensor> buffers;
-  for (const auto& [name, tensor, constant] : each_once(tensors.buffers)) {
+  for (const auto& [name, tensor, constant] : deduplicated(tensors.buffers)) {
     if (constant || !tensor.defined() || shares_memory(tensor)) continue;
     if (tensor.scalar_type() == at::kBool || !tensor.isfinite().all().item<bool>()) continue;
     buffers.push_back({name, tensor});
-    averaged_.insert(tensor.unsafeGetTensorImpl());
+    running_stat_tensors_.insert(tensor.unsafeGetTensorImpl());
   }
   return buffers;
 }
 
-// A thawed table comes last, so that the others keep their numbers.
+// A thawed table comes last, so that the others keep their indices.
 void Model::sort_parameters() {
   dense_.clear();
   tables_.clear();
@@ -115,7 +115,7 @@ bool Model::thaw(const std::set<std::string>& names) {
   return !thawing.empty();
 }
 
-// By the name that LibTorch and PyTorch give the recurrent weights of every RNN.
+// LibTorch and PyTorch name the recurrent weights of every RNN weight_hh.
 bool Model::is_recurrent() const {
   return std::ranges::any_of(parameters_,
                              [](const Parameter& each) { return each.name.find("weight_hh") != std::string::npos; });

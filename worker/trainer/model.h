@@ -1,7 +1,7 @@
 #pragma once
 
 #include "worker/task/task.h"
-#include "worker/trainer/statistics.h"
+#include "worker/trainer/running_stats.h"
 
 namespace lockstep {
 
@@ -16,20 +16,20 @@ class Model {
   [[nodiscard]] const std::vector<Parameter>& tables() const { return tables_; }
   [[nodiscard]] const std::vector<Parameter>& frozen() const { return frozen_; }
 
-  // Of those that were frozen at the start. The order of dense() and tables() does not depend on that of the calls.
+  // The trained parameters that began frozen. The order of thaw() calls does not affect dense() or tables().
   [[nodiscard]] const std::set<std::string>& thawed() const { return thawed_; }
-  bool thaw(const std::set<std::string>& names);  // Whether any of them was frozen. Throws InputError.
+  bool thaw(const std::set<std::string>& names);  // Returns whether any was frozen. Throws InputError.
 
-  [[nodiscard]] Statistics& statistics() { return statistics_; }
-  [[nodiscard]] bool is_averaged(const at::Tensor& tensor) const {
-    return averaged_.contains(tensor.unsafeGetTensorImpl());
+  [[nodiscard]] RunningStats& running_stats() { return running_stats_; }
+  [[nodiscard]] bool is_running_stat(const at::Tensor& tensor) const {
+    return running_stat_tensors_.contains(tensor.unsafeGetTensorImpl());
   }
 
-  // All of them, frozen ones and each name of a tied one included.
+  // Every tensor, frozen ones included. A tied tensor is in state_dict() under each name, and in distinct() once.
   [[nodiscard]] const std::vector<NamedTensor>& state_dict() const { return state_dict_; }
   [[nodiscard]] const std::vector<NamedTensor>& distinct() const { return distinct_; }
 
-  // Whether it is a view of another tensor's memory, or the reverse, as a decoder's weight may be of its encoder's.
+  // Whether its memory overlaps another tensor's, as a decoder's weight may overlap its encoder's.
   [[nodiscard]] bool shares_memory(const at::Tensor& tensor) const {
     return sharing_.contains(tensor.unsafeGetTensorImpl());
   }
@@ -40,14 +40,14 @@ class Model {
   void register_in(Registry& registry) const;
 
  private:
-  [[nodiscard]] std::vector<NamedTensor> choose_averaged(const ModelTensors& tensors);
+  [[nodiscard]] std::vector<NamedTensor> choose_running_stats(const ModelTensors& tensors);
   void sort_parameters();
 
   std::vector<NamedTensor> state_dict_;
   std::vector<NamedTensor> distinct_;
   TensorSet sharing_;
-  TensorSet averaged_;
-  Statistics statistics_;
+  TensorSet running_stat_tensors_;
+  RunningStats running_stats_;
   std::vector<Parameter> parameters_;
   TensorSet trained_from_the_start_;
   std::set<std::string> thawed_;

@@ -17,29 +17,29 @@ double PhaseSeconds::total() const { return std::accumulate(by_phase.begin(), by
 
 double steady_seconds() { return Seconds{Clock::now().time_since_epoch()}.count(); }
 
-PhaseClock::PhaseClock(std::function<double()> now) : now_(std::move(now)), booked_until_(now_()) {}
+PhaseClock::PhaseClock(std::function<double()> now) : now_(std::move(now)), recorded_until_(now_()) {}
 
 void PhaseClock::follow(std::unique_ptr<CardTimer> card) {
   card_ = std::move(card);
   marks_.clear();
 }
 
-void PhaseClock::book() {
-  const double begin = std::exchange(booked_until_, now_());
-  on_host_[phase_] += booked_until_ - begin;
+void PhaseClock::record_elapsed() {
+  const double begin = std::exchange(recorded_until_, now_());
+  on_host_[phase_] += recorded_until_ - begin;
   if (!keeps_spans_) return;
   if (spans_.size() > spans_settled_ && spans_.back().phase == phase_ && !spans_.back().on_card) {
-    spans_.back().end = booked_until_;
+    spans_.back().end = recorded_until_;
   } else {
-    spans_.push_back({begin, booked_until_, phase_});
+    spans_.push_back({begin, recorded_until_, phase_});
   }
 }
 
 void PhaseClock::enter(Phase phase) {
-  book();
+  record_elapsed();
   phase_ = phase;
   if (card_ && (marks_.empty() || marks_.back().phase != phase) && card_->mark()) {
-    marks_.push_back({phase, booked_until_});
+    marks_.push_back({phase, recorded_until_});
   }
   if (listener_) listener_(kPhaseNames[static_cast<std::size_t>(phase)]);
 }
@@ -59,7 +59,7 @@ void PhaseClock::read_card() {
     const Mark mark = marks_.front();
     marks_.pop_front();
     on_card_[mark.phase] += *seconds;
-    // The card cannot pass a mark before it is queued, which ties the two clocks together whenever it has caught up.
+    // The GPU cannot pass a mark before it is queued, which aligns its clock with the host's whenever it catches up.
     const double begin = std::max(card_reached_, mark.queued_at);
     card_reached_ = begin + *seconds;
     if (keeps_spans_) spans_.push_back({begin, card_reached_, mark.phase, /*on_card=*/true});
@@ -67,7 +67,7 @@ void PhaseClock::read_card() {
 }
 
 PhaseSeconds PhaseClock::seconds() {
-  book();
+  record_elapsed();
   read_card();
   PhaseSeconds seconds = card_ ? on_card_ : on_host_;
   seconds[Phase::kWaiting] = std::min(waited_, seconds[Phase::kCommunication]);
@@ -81,13 +81,13 @@ double PhaseClock::working_seconds() const {
 }
 
 Lap PhaseClock::lap() {
-  book();
+  record_elapsed();
   own_lap_ = {on_host_.total() - at_last_vote_.total(), card_ ? card_was_busy_ : busy(on_host_) - busy(at_last_vote_)};
   return own_lap_;
 }
 
 void PhaseClock::settle(Lap longest) {
-  book();
+  record_elapsed();
   const double in_collectives = on_host_[Phase::kCommunication] - at_last_vote_[Phase::kCommunication];
   const double waited = std::clamp(longest.busy - own_lap_.busy, 0.0, in_collectives);
   waited_ += waited;
@@ -98,7 +98,7 @@ void PhaseClock::settle(Lap longest) {
   card_was_busy_ = busy(on_card_) - busy(std::exchange(on_card_at_last_vote_, on_card_));
 }
 
-// The wait comes first: nothing can be summed until the slowest rank is there.
+// The wait is put at the start of the communication, since nothing can be summed until the slowest rank arrives.
 void PhaseClock::relabel_as_waiting(double seconds) {
   for (std::size_t at = spans_settled_; at < spans_.size() && seconds > 0; ++at) {
     const PhaseSpan span = spans_[at];
@@ -113,7 +113,7 @@ void PhaseClock::relabel_as_waiting(double seconds) {
 double PhaseClock::take_agreed_seconds() { return std::exchange(agreed_seconds_, 0); }
 
 std::vector<PhaseSpan> PhaseClock::take_spans() {
-  book();
+  record_elapsed();
   read_card();
   keeps_spans_ = false;
   spans_settled_ = 0;

@@ -11,7 +11,7 @@
 
 namespace lockstep {
 
-// kWaiting, for a slower rank, is never entered: it is the part of kCommunication that settle() finds to be so.
+// kWaiting is never entered. It is the part of kCommunication that settle() attributes to waiting for a slower rank.
 enum class Phase : std::uint8_t {
   kInput,
   kForward,
@@ -50,10 +50,10 @@ struct PhaseSpan {
 
 double steady_seconds();
 
-// Gives every moment of the training thread to exactly one phase, so the phases add up to the wall time.
+// Assigns every moment of the training thread to exactly one phase, so the phases add up to the wall time.
 //
-// With a card, the thread runs ahead of the work that it queues, so a phase lasts from when the card reaches its start
-// until the card reaches its end. Those times are read later, and nothing ever waits for them.
+// With a GPU, the thread runs ahead of the work that it queues, so a phase lasts from when the GPU reaches its start
+// until the GPU reaches its end. Those times are read later, and nothing ever waits for them.
 class PhaseClock {
  public:
   using Listener = std::function<void(const char* phase)>;
@@ -69,16 +69,16 @@ class PhaseClock {
   [[nodiscard]] PhaseSeconds seconds();
   [[nodiscard]] double working_seconds() const;  // In input, forward and backward, up to the last settle().
 
-  // Ranks leave a vote together, so whoever was busy for less than the busiest has waited the difference. lap() goes
-  // into the vote, and settle() takes the largest of each figure that came out. With a card, the busy time is the
-  // lap before's, as the card has not got to the end of this one.
+  // Ranks leave a vote together, so a rank that was busy for less time than the busiest has waited the difference.
+  // lap() goes into the vote, and settle() takes the maxima over all ranks. With a GPU, the busy time is that of the
+  // previous lap, since the GPU has not finished this one.
   [[nodiscard]] Lap lap();
   void settle(Lap longest);
   [[nodiscard]] double take_agreed_seconds();  // Of the laps since the last call. The same on all ranks.
 
   void keep_spans() { keeps_spans_ = true; }
   [[nodiscard]] bool keeps_spans() const { return keeps_spans_; }
-  [[nodiscard]] std::vector<PhaseSpan> take_spans();  // And keeps no more.
+  [[nodiscard]] std::vector<PhaseSpan> take_spans();  // Also stops keeping them.
 
  private:
   struct Mark {
@@ -86,14 +86,14 @@ class PhaseClock {
     double queued_at;
   };
 
-  void book();
+  void record_elapsed();
   void read_card();
   void relabel_as_waiting(double seconds);
 
   std::function<double()> now_;
   Listener listener_;
   Phase phase_ = Phase::kOther;
-  double booked_until_;
+  double recorded_until_;
   PhaseSeconds on_host_;
   double waited_ = 0;
 
@@ -103,7 +103,7 @@ class PhaseClock {
 
   std::unique_ptr<CardTimer> card_;
   std::deque<Mark> marks_;
-  double card_reached_ = 0;  // When it passed the first of them, by the host's clock.
+  double card_reached_ = 0;  // When the GPU passed the first mark, by the host's clock.
   PhaseSeconds on_card_;
   PhaseSeconds on_card_at_last_vote_;
   double card_was_busy_ = 0;

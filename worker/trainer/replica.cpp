@@ -1,11 +1,7 @@
 #include "worker/trainer/replica.h"
 
-#include <iomanip>
-#include <sstream>
-
-#include "base/text.h"
+#include "worker/agreement/string_lists.h"
 #include "worker/agreement/together.h"
-#include "worker/trainer/loss_scale.h"
 
 namespace lockstep {
 
@@ -20,18 +16,16 @@ Replica::Replica(const Settings& run_settings, Task& run_task, Compute& own_comp
       accumulator(settings.exact ? make_fixed_point_accumulator(compute.kernels(), counters)
                                  : make_float_accumulator(compute.kernels())),
       updater(interfaces.updater != nullptr ? interfaces.updater->make_updater(settings, model, compute.kernels())
-                                            : make_fused_updater(settings, model, compute.kernels())) {
+                                            : make_fused_updater(settings, model, compute.kernels())),
+      loss_scale(needs_loss_scale(settings.precision, compute.device().type(), model.is_recurrent()), counters) {
   if (interfaces.script != nullptr) compute.charge(interfaces.script->uncounted_bytes());
-  if (needs_loss_scale(settings.precision, compute.device().type(), model.is_recurrent())) {
-    counters.loss_scale_exponent = LossScale::kFirstExponent;
-  }
   fill_registry();
   first_layout = registry.layout_hash();
   clock.follow(make_card_timer(compute.kernels()));
 }
 
 void Replica::fill_registry() {
-  updater->follow_model();
+  updater->init_missing_state();
   registry = {};
   registry.add(counters);
   model.register_in(registry);
@@ -44,13 +38,10 @@ void Replica::thaw(const std::set<std::string>& names) {
 }
 
 void Replica::thaw_together(HostValues& host, const std::set<std::string>& names) {
-  std::string mine;
-  for (const auto* set : {&model.thawed(), &names}) {
-    for (const std::string& name : *set) mine += text(std::quoted(name));
-  }
+  std::vector<std::string> mine;
+  std::ranges::set_union(model.thawed(), names, std::back_inserter(mine));
   std::set<std::string> all;
-  std::istringstream words{joined(host.all_gather(mine), "")};
-  for (std::string name; words >> std::quoted(name);) all.insert(name);
+  for (const auto& theirs : all_gather_strings(host, mine)) all.insert(theirs.begin(), theirs.end());
   if (!all.empty()) together(host, [&] { thaw(all); });
 }
 

@@ -3,21 +3,23 @@
 #include "base/log.h"
 #include "worker/compute/compute.h"
 #include "worker/trainer/accumulator.h"
+#include "worker/trainer/loss_scale.h"
 #include "worker/trainer/phases.h"
 #include "worker/trainer/task_interfaces.h"
 #include "worker/trainer/weight_watch.h"
 
 namespace lockstep {
 
-// One worker's whole copy of the run, with the seams that its settings choose. It outlives any group.
+// One worker's full copy of the training state, and the strategies that its settings select. It outlives any group.
 struct Replica {
   Replica(const Settings& run_settings, Task& run_task, Compute& own_compute);
   Replica(const Replica&) = delete;
   Replica& operator=(const Replica&) = delete;
 
-  // Trains these parameters from now on, if they were frozen. Other names are passed over. Throws InputError.
+  // Trains these parameters from now on, if they were frozen. Other names are ignored. Throws InputError.
   void thaw(const std::set<std::string>& names);
-  void thaw_together(HostValues& host, const std::set<std::string>& names);  // Collective. What any rank has or names.
+  // Collective. Thaws every parameter that any rank has thawed already or gives in `names`.
+  void thaw_together(HostValues& host, const std::set<std::string>& names);
 
   const Settings& settings;
   Task& task;
@@ -28,6 +30,7 @@ struct Replica {
   WeightWatch watch;
   std::unique_ptr<Accumulator> accumulator;
   std::unique_ptr<Updater> updater;
+  LossScale loss_scale;
   Registry registry;
   std::uint64_t first_layout = 0;  // The registry's hash before anything was thawed.
   PhaseClock clock;

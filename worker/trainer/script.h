@@ -1,5 +1,5 @@
-// A task that derives from this too runs a script's code, in each pass and between steps. That code may do to the model
-// whatever PyTorch allows, so the trainer follows it more closely than a model that was written for it.
+// An optional base for a task that runs a user's Python, in each pass and between steps. That code may do anything to
+// the model that PyTorch allows, so the trainer checks it more closely than a C++ task.
 #pragma once
 
 #include <functional>
@@ -14,25 +14,25 @@ class Script {
   virtual ~Script() = default;
 
   // Asked once, at the start.
-  [[nodiscard]] virtual std::int64_t uncounted_bytes() const = 0;  // Of weights that are older than the memory limit.
-  [[nodiscard]] virtual std::vector<std::string> unproven_buffers() const = 0;  // Not known to bear averaging.
+  [[nodiscard]] virtual std::int64_t uncounted_bytes() const = 0;  // Of weights allocated before counting began.
+  [[nodiscard]] virtual std::vector<std::string> unproven_buffers() const = 0;  // Not known to be safe to average.
   [[nodiscard]] virtual std::string code()
-      const = 0;  // Changes when the model or the loss is edited, where that shows.
-  virtual void show_gradients_with(std::function<void()> show) = 0;  // Which sets each .grad, for a callback.
+      const = 0;  // A digest of the model's and the loss's source, where available.
+  virtual void show_gradients_with(std::function<void()> show) = 0;  // `show` sets each .grad, for a callback.
 
   virtual VaryingState& own_state() = 0;  // Ranks may differ in it. Rank 0's is the one that is saved.
 
-  // After any of its code has run. Returns the tensors that it could have written to without changing their version.
-  // Throws InputError if it has changed the model in a way that cannot be followed.
+  // Called after the script has run. Returns the tensors that it may have written without bumping their version.
+  // Throws InputError if it has changed the model in a way that the trainer cannot track.
   virtual std::vector<at::Tensor> inspect() = 0;
 
-  // What callbacks have switched, such as a layer's mode or a learning rate: a line each. Ranks must agree on it.
+  // A line for each setting that a callback can change, such as a layer's mode or a learning rate. Ranks must agree.
   virtual std::string switches() = 0;
 
-  // If defined, it takes the place of the last loss's weight, which the host would have had to wait for.
+  // If defined, this replaces the last loss's weight, so that the host need not wait for the device to read it.
   virtual at::Tensor take_weight_on_device() = 0;
 
-  // Metrics of the whole evaluation set: what the last call of Task::evaluate() kept for them, and their values.
+  // For metrics of the whole evaluation set: the data that the last Task::evaluate() kept, and the metrics' values.
   virtual std::string take_gathered() = 0;
   virtual std::map<std::string, double> measure_gathered(const std::vector<std::string>& in_order) = 0;
 };

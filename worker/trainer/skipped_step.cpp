@@ -1,45 +1,44 @@
-#include "worker/trainer/skipped_step.h"
-
 #include <c10/core/GradMode.h>
 
 #include <cmath>
 
 #include "base/text.h"
 #include "worker/agreement/together.h"
+#include "worker/trainer/step.h"
 
 namespace lockstep {
 
-std::string explain_skipped_step(const StepWork& work, const Vote& vote, LossStage& stage, Replica& replica,
-                                 Group& group) {
+std::string Step::explain_skip() {
+  const StepWork& work = *work_;
   if (work.samples == 0) return "too few of its samples can be loaded";
-  if (vote.weight() == 0) return "its loss has no weight";
+  if (vote_.weight() == 0) return "its loss has no weight";
   constexpr std::size_t kMostNamed = 8;
-  const Dataset& data = replica.task.train_data();
-  const bool by_loss = !std::isfinite(vote.loss());
+  const Dataset& data = replica_.task.train_data();
+  const bool by_loss = !std::isfinite(vote_.loss());
   std::vector<std::string> culprits;
   std::vector<std::string> suspects;
-  together(group.host, [&] {
+  together(group_.host, [&] {
     const c10::NoGradGuard no_gradients;
-    replica.watch.begin(WeightWatch::Passes::kOfAnEvaluation);
-    replica.task.set_training(false);
+    replica_.watch.begin(WeightWatch::Mode::kEvaluation);
+    replica_.task.set_training(false);
     for (std::size_t at = 0; at < work.micro_batches.size(); ++at) {
       const MicroBatch& micro_batch = work.micro_batches[at];
-      if (micro_batch.rank != group.rank() || (by_loss && std::isfinite(vote.loss_of(at)))) continue;
+      if (micro_batch.rank != group_.rank() || (by_loss && std::isfinite(vote_.loss_of(at)))) continue;
       for (const Sample& sample : micro_batch.samples) {
         std::vector<std::string>& list =
-            stage.is_finite(replica.compute.upload(data.load({&sample, 1}))) ? suspects : culprits;
-        replica.watch.take_back();
+            stage_->is_finite(replica_.compute.upload(data.load({&sample, 1}))) ? suspects : culprits;
+        replica_.watch.revert_writes();
         if (list.size() < kMostNamed) list.push_back(data.describe(sample.index));
         if (culprits.size() == kMostNamed) break;
       }
     }
-    replica.task.set_training(true);
-    replica.model.statistics().restore();
+    replica_.task.set_training(true);
+    replica_.model.running_stats().restore();
   });
 
   const auto by_rank = [&](const std::vector<std::string>& mine) {
     std::vector<std::string> parts;
-    for (const RankGroup& group : group_by_value(group.host.all_gather(joined(mine)))) {
+    for (const RankGroup& group : group_by_value(group_.host.all_gather(joined(mine)))) {
       if (!group.value.empty() && parts.size() < kMostNamed) {
         parts.push_back(text(group.value, " on ", name_ranks(group.ranks)));
       }

@@ -29,14 +29,9 @@ Step::Step(Replica& replica, Group& group, Planner& planner, Log& log)
       loader_(replica.task.train_data(), replica.compute, replica.settings.loader_threads),
       attempt_(replica, group, loader_, vote_),
       stage_(make_stage(replica, group, log)),
-      fitter_(
-          planner, [&replica](std::int64_t index) { return replica.task.train_data().describe(index); },
-          replica.settings.exact, log),
+      fitter_(planner, replica.task.train_data(), replica.settings.exact, log),
       bad_samples_(replica.task.train_data(), replica, group, log),
       first_step_(replica.counters.step + 1),
-      loss_scale_(
-          needs_loss_scale(replica.settings.precision, replica.compute.device().type(), replica.model.is_recurrent()),
-          replica.counters),
       totals_(replica, group) {}
 
 StepOutcome Step::run(double learning_rate, const StopWanted& stop_wanted) {
@@ -44,27 +39,27 @@ StepOutcome Step::run(double learning_rate, const StopWanted& stop_wanted) {
   const std::int64_t step = counters.step + 1;
   const std::int64_t loss_scale_before = counters.loss_scale_exponent;
   planner_.forget_before(step);
-  replica_.watch.begin(WeightWatch::Passes::kOfAStep);
-  replica_.model.statistics().remember();
-  committed_ = divisor_is_settled_ = false;
-  terms_ = {.divisor_is_a_guess = replica_.interfaces.script != nullptr && !loss_scale_.in_use()};
+  replica_.watch.begin(WeightWatch::Mode::kTraining);
+  replica_.model.running_stats().snapshot();
+  committed_ = divisor_checked_ = false;
+  options_ = {.divisor_is_a_guess = replica_.interfaces.script != nullptr && !replica_.loss_scale.in_use()};
 
-  Verdict verdict = Verdict::kRedo;
+  Decision decision = Decision::kRedo;
   double worked_before = 0;
-  while (verdict == Verdict::kRedo) {
+  while (decision == Decision::kRedo) {
     std::shared_ptr<const StepWork> work = planner_.work(step);
-    if (std::exchange(work_, work) != work) terms_.weightless.clear();
+    if (std::exchange(work_, work) != work) options_.zero_weight.clear();
     worked_before = replica_.clock.working_seconds();
     attempt(*work_, stop_wanted);
-    verdict = judge(*work_);
+    decision = decide(*work_);
   }
-  counters.skipped_samples += fitter_.settle(*work_) + std::exchange(uncounted_, 0);
+  counters.skipped_samples += fitter_.end_step(*work_) + std::exchange(uncounted_, 0);
   last_effort_ = {.seconds = replica_.clock.working_seconds() - worked_before};
-  for (const std::size_t mine : attempt_.mine()) last_effort_.cost += work_->micro_batches[mine].cost;
+  for (const std::size_t mine : attempt_.own_micro_batches()) last_effort_.cost += work_->micro_batches[mine].cost;
 
-  if (verdict == Verdict::kCommit) verdict = follow_script(*work_);
-  if (vote_.raised(VoteFlag::kWrote)) replica_.watch.settle(*group_.communicator, group_.host);
-  if (verdict == Verdict::kCommit) {
+  if (decision == Decision::kCommit) decision = check_buffers_and_run_hooks(*work_);
+  if (vote_.raised(VoteFlag::kWroteWeights)) replica_.watch.apply_writes(*group_.communicator, group_.host);
+  if (decision == Decision::kCommit) {
     commit(*work_, learning_rate);
   } else {
     ++counters.skipped_in_a_row;
@@ -73,7 +68,7 @@ StepOutcome Step::run(double learning_rate, const StopWanted& stop_wanted) {
   replica_.accumulator->end_step();
   counters.step = step;
   replica_.clock.enter(Phase::kOther);
-  return {.work = work_, .loss = vote_.loss() / vote_.weight(), .skipped = verdict == Verdict::kSkip};
+  return {.work = work_, .loss = vote_.loss() / vote_.weight(), .skipped = decision == Decision::kSkip};
 }
 
 void Step::read_ahead(std::int64_t step) {
@@ -84,7 +79,7 @@ void Step::read_ahead(std::int64_t step) {
     try {
       work = planner_.work(step + ahead);
     } catch (const InputError&) {
-      break;  // Ranks look unequally far ahead. They all meet this again, together, when that step comes.
+      break;  // Ranks prefetch unequally far, so leave the error until all of them reach that step.
     }
     for (const MicroBatch& micro_batch : work->micro_batches) {
       if (micro_batch.rank == group_.rank()) upcoming_.emplace_back(work, &micro_batch);
@@ -100,12 +95,12 @@ void Step::attempt(const StepWork& work, const StopWanted& stop_wanted) {
   clock.enter(Phase::kInput);
   read_ahead(work.step);
   clock.enter(Phase::kForward);
-  terms_.loss_scale = loss_scale_.value();
-  if (terms_.divisor_is_a_guess) terms_.divisor = hooked_weight_ > 0 ? hooked_weight_ : samples_in(work);
-  attempt_.begin(work, terms_);
+  options_.loss_scale = replica_.loss_scale.value();
+  if (options_.divisor_is_a_guess) options_.divisor = hooked_weight_ > 0 ? hooked_weight_ : samples_in(work);
+  attempt_.begin(work, options_);
   stage_->run(attempt_);
   attempt_.end();
-  if (attempt_.mishap()) move_for(*attempt_.mishap(), work);
+  if (attempt_.local_fault()) report_fault(*attempt_.local_fault(), work);
 
   clock.enter(Phase::kCommunication);
   group_.tables->merge();
@@ -121,7 +116,7 @@ void Step::attempt(const StepWork& work, const StopWanted& stop_wanted) {
   clock.enter(Phase::kUpdate);
   totals_.measure();
   clock.enter(Phase::kCommunication);
-  group_.communicate_after_compute();  // So that the wait for the vote, which has a deadline, covers both queues.
+  group_.communicate_after_compute();  // Makes the vote's wait, which has a timeout, cover both queues.
   vote_.await(group_.host);
   clock.settle(vote_.longest_lap());
   clock.enter(Phase::kUpdate);
@@ -129,42 +124,42 @@ void Step::attempt(const StepWork& work, const StopWanted& stop_wanted) {
   totals_.read(vote_);
 }
 
-void Step::move_for(const LocalFault& mishap, const StepWork& work) {
-  vote_.blame(mishap.micro_batch);
-  if (!mishap.out_of_memory) {
+void Step::report_fault(const LocalFault& fault, const StepWork& work) {
+  vote_.blame(fault.micro_batch);
+  if (!fault.out_of_memory) {
     vote_.raise(attempt_.bad_samples().empty() ? VoteFlag::kFailed : VoteFlag::kBadSample);
     return;
   }
-  const bool may_cut = planner_.rule().fixed_size == 0 && planner_.can_split(work.micro_batches[mishap.micro_batch]);
-  vote_.raise(stage_->lighten(/*last_resort=*/!may_cut) ? VoteFlag::kRedo : VoteFlag::kOutOfMemory);
+  const bool may_cut = planner_.rule().fixed_size == 0 && planner_.can_split(work.micro_batches[fault.micro_batch]);
+  vote_.raise(stage_->reduce_memory(/*last_resort=*/!may_cut) ? VoteFlag::kRetry : VoteFlag::kOutOfMemory);
 }
 
-Step::Verdict Step::judge(const StepWork& work) {
-  if (must_redo_for_the_group(work) || must_redo_for_the_weights(work)) return Verdict::kRedo;
-  if (!std::isfinite(vote_.loss() / vote_.weight())) return Verdict::kSkip;
+Step::Decision Step::decide(const StepWork& work) {
+  if (handle_flags(work) || handle_loss_weights(work)) return Decision::kRedo;
+  if (!std::isfinite(vote_.loss() / vote_.weight())) return Decision::kSkip;
   if (vote_.has_fault(kFixedPointOverflow) && !vote_.has_fault(kFixedPointNotFinite)) {
     replica_.accumulator->widen();
-    return Verdict::kRedo;
+    return Decision::kRedo;
   }
-  if (!vote_.has_fault(kFixedPointNotFinite) && totals_.finite()) return Verdict::kCommit;
-  return loss_scale_.back_off() ? Verdict::kRedo : Verdict::kSkip;
+  if (!vote_.has_fault(kFixedPointNotFinite) && totals_.finite()) return Decision::kCommit;
+  return replica_.loss_scale.back_off() ? Decision::kRedo : Decision::kSkip;
 }
 
-// Acts on what ranks have asked for.
-bool Step::must_redo_for_the_group(const StepWork& work) {
+// Acts on the flags that ranks raised in the vote. Returns whether the step must be redone.
+bool Step::handle_flags(const StepWork& work) {
   if (vote_.raised(VoteFlag::kFailed)) {
     const bool mine = vote_.raised_by(group_.rank(), VoteFlag::kFailed);
-    agree_on(group_.host, mine ? std::optional{attempt_.mishap()->problem} : std::nullopt);
+    agree_on(group_.host, mine ? std::optional{attempt_.local_fault()->problem} : std::nullopt);
   }
   if (vote_.raised(VoteFlag::kBadSample)) {
     leave_out_bad_samples(work.step);
   } else if (vote_.raised(VoteFlag::kOutOfMemory)) {
     fitter_.shrink(work, vote_);
-  } else if (vote_.raised(VoteFlag::kRedo)) {
+  } else if (vote_.raised(VoteFlag::kRetry)) {
     log_.info(text("Memory was short in step ", work.step, ", so forward is now run again rather than kept."));
   } else if (vote_.raised(VoteFlag::kThawed)) {
     replica_.thaw_together(group_.host, attempt_.thawed());
-    group_.make_room_for_gradients();
+    group_.allocate_gradients();
     log_.info(text("From step ", work.step, ", ", counted(std::ssize(replica_.model.thawed()), "tensor"),
                    " that began frozen will be trained."));
   } else if (vote_.raised(VoteFlag::kLateGradient)) {
@@ -177,23 +172,23 @@ bool Step::must_redo_for_the_group(const StepWork& work) {
   return true;
 }
 
-// Acts on the losses' weights, which an attempt does not know while it goes backward.
-bool Step::must_redo_for_the_weights(const StepWork& work) {
-  const std::size_t known = terms_.weightless.size();
+// Checks the losses' weights, which may be unknown during backward. Returns whether the step must be redone.
+bool Step::handle_loss_weights(const StepWork& work) {
+  const std::size_t known = options_.zero_weight.size();
   const bool spoiled = !totals_.finite() || vote_.has_fault(kFixedPointNotFinite);
   for (std::size_t at = 0; at < work.micro_batches.size(); ++at) {
     if (!(vote_.weight_of(at) >= 0)) {
       throw AgreedFailure{kExitBadInput, text("in step ", work.step, ": the task's loss has the weight ",
                                               vote_.weight_of(at), "; give the number of samples or tokens in it")};
     }
-    if (vote_.weight_of(at) == 0 && (vote_.loss_of(at) != 0 || spoiled)) terms_.weightless.insert(at);
+    if (vote_.weight_of(at) == 0 && (vote_.loss_of(at) != 0 || spoiled)) options_.zero_weight.insert(at);
   }
-  if (terms_.weightless.size() > known) return true;
-  if (!terms_.divisor_is_a_guess || std::exchange(divisor_is_settled_, true)) return false;
+  if (options_.zero_weight.size() > known) return true;
+  if (!options_.divisor_is_a_guess || std::exchange(divisor_checked_, true)) return false;
 
-  hooked_weight_ = vote_.raised(VoteFlag::kHooked) && std::isfinite(vote_.weight()) ? vote_.weight() : 0;
-  if (terms_.divisor == (hooked_weight_ > 0 ? hooked_weight_ : samples_in(work))) return false;
-  if (!std::exchange(told_of_hooks_, true)) {
+  hooked_weight_ = vote_.raised(VoteFlag::kHookSawGuess) && std::isfinite(vote_.weight()) ? vote_.weight() : 0;
+  if (options_.divisor == (hooked_weight_ > 0 ? hooked_weight_ : samples_in(work))) return false;
+  if (!std::exchange(warned_of_hooks_, true)) {
     log_.warn(
         "a hook in the model must see the gradient of the batch's mean loss, so a step is run twice whenever the total "
         "weight of its Sum differs from the last step's");
@@ -202,7 +197,8 @@ bool Step::must_redo_for_the_weights(const StepWork& work) {
 }
 
 // A step is the same whether its bad samples were known before or found in it, so no checkpoint needs to list them.
-// An epoch holds each sample once. So unless this group saw all of the last one, those who did have counted these.
+// Each epoch holds every sample, so new finds are counted only in the first epoch or if this group ran all of the
+// previous one. Otherwise an earlier group may have counted them.
 void Step::leave_out_bad_samples(std::int64_t step) {
   const std::vector<std::int64_t> indices = bad_samples_.share(attempt_.bad_samples());
   planner_.exclude(indices);
@@ -212,16 +208,16 @@ void Step::leave_out_bad_samples(std::int64_t step) {
   bad_samples_.check_limit(uncounted_);
 }
 
-// What only a script can need, between an attempt that went well and its update.
-Step::Verdict Step::follow_script(const StepWork& work) {
-  if (replica_.interfaces.script == nullptr) return Verdict::kCommit;
+// Runs between a successful attempt and its update. Only a script needs it.
+Step::Decision Step::check_buffers_and_run_hooks(const StepWork& work) {
+  if (replica_.interfaces.script == nullptr) return Decision::kCommit;
   if (work.micro_batches.size() > 1 && totals_.unproven_buffers_changed() && !std::exchange(buffers_probed_, true)) {
     together(group_.host, [&] {
-      if (group_.rank() == 0) require_buffers_to_bear_averaging(replica_, work, log_);
+      if (group_.rank() == 0) require_averageable_buffers(replica_, work, log_);
     });
-    group_.forget_grads();
+    group_.reset_grads();
   }
-  if (!vote_.raised(VoteFlag::kParameterHooks)) return Verdict::kCommit;
+  if (!vote_.raised(VoteFlag::kParameterHooks)) return Decision::kCommit;
   replica_.compute.seed(work.seed);  // A hook that adds noise must add the same on every rank.
   together(group_.host, [&] {
     try {
@@ -234,7 +230,7 @@ Step::Verdict Step::follow_script(const StepWork& work) {
   require_alike(group_.host, text("what their hooks leave of the gradient in step ", work.step),
                 text("a norm of ", std::setprecision(17), totals_.norm() * mean_scale()),
                 "Register a parameter's hooks before training or in a callback, on every rank.");
-  return totals_.finite() ? Verdict::kCommit : Verdict::kSkip;
+  return totals_.finite() ? Decision::kCommit : Decision::kSkip;
 }
 
 void Step::commit(const StepWork& work, double learning_rate) {
@@ -247,9 +243,9 @@ void Step::commit(const StepWork& work, double learning_rate) {
   update.learning_rate = learning_rate;
   update.number = ++replica_.counters.updates;
   replica_.updater->apply(update);
-  replica_.model.statistics().commit(totals_.statistics(), work.samples);
+  replica_.model.running_stats().commit(totals_.running_stats(), work.samples);
   replica_.counters.skipped_in_a_row = 0;
-  loss_scale_.after_good_step();
+  replica_.loss_scale.after_good_step();
   committed_ = true;
 }
 

@@ -1,8 +1,7 @@
 // A step is a transaction. Ranks attempt their shares, reduce, and vote; only then does any state change, so an attempt
-// that goes wrong anywhere is simply made again.
+// that fails on any rank can be redone.
 #pragma once
 
-#include "worker/trainer/loss_scale.h"
 #include "worker/trainer/loss_stage.h"
 #include "worker/trainer/memory_fitter.h"
 #include "worker/trainer/totals.h"
@@ -22,28 +21,30 @@ class Step {
   // `log` is silent on all ranks but one.
   Step(Replica& replica, Group& group, Planner& planner, Log& log);
 
-  // Collective. Makes the step after counters.step.
+  // Collective. Runs step number counters.step + 1.
   StepOutcome run(double learning_rate, const StopWanted& stop_wanted);
 
   void show_gradients();  // Sets each .grad to what the last step's update used, if it made one.
   [[nodiscard]] std::string describe_own_samples() const;
 
+  // Collective. Says why the last step was skipped, and runs its suspect samples one by one to name those at fault.
+  std::string explain_skip();
+
   [[nodiscard]] const Vote& vote() const { return vote_; }  // Of the last attempt.
   [[nodiscard]] const Loader& loader() const { return loader_; }
-  [[nodiscard]] LossStage& stage() { return *stage_; }
 
  private:
-  enum class Verdict : std::uint8_t { kCommit, kRedo, kSkip };
+  enum class Decision : std::uint8_t { kCommit, kRedo, kSkip };
 
   void read_ahead(std::int64_t step);
   void attempt(const StepWork& work, const StopWanted& stop_wanted);
-  void move_for(const LocalFault& mishap, const StepWork& work);
-  Verdict judge(const StepWork& work);
-  bool must_redo_for_the_group(const StepWork& work);
-  bool must_redo_for_the_weights(const StepWork& work);
+  void report_fault(const LocalFault& fault, const StepWork& work);
+  Decision decide(const StepWork& work);
+  bool handle_flags(const StepWork& work);
+  bool handle_loss_weights(const StepWork& work);
   void leave_out_bad_samples(std::int64_t step);
-  Verdict follow_script(const StepWork& work);
-  [[nodiscard]] double mean_scale() const { return 1 / (vote_.weight() * attempt_.unit()); }
+  Decision check_buffers_and_run_hooks(const StepWork& work);
+  [[nodiscard]] double mean_scale() const { return 1 / (vote_.weight() * attempt_.totals_scale()); }
   void commit(const StepWork& work, double learning_rate);
 
   Replica& replica_;
@@ -58,17 +59,16 @@ class Step {
   BadSamples bad_samples_;
   std::int64_t uncounted_ = 0;  // Bad samples that the present step was the first to meet.
   std::int64_t first_step_;     // Of this group.
-  LossScale loss_scale_;
   std::vector<Loader::Request> upcoming_;
 
   std::shared_ptr<const StepWork> work_;
-  Attempt::Terms terms_;
+  Attempt::Options options_;
   double hooked_weight_ = 0;  // The last step's total weight, if a hook needed it.
-  bool divisor_is_settled_ = false;
-  bool told_of_hooks_ = false;
+  bool divisor_checked_ = false;
+  bool warned_of_hooks_ = false;
   bool buffers_probed_ = false;
   bool committed_ = false;
-  Effort last_effort_;  // It goes into the next step's vote, since a card's times are known only after this one.
+  Effort last_effort_;  // Sent in the next step's vote, since GPU times are known only after this step's.
   Totals totals_;
 };
 

@@ -19,7 +19,7 @@ TableGradients::TableGradients(const Model& model, Accumulator& accumulator, Dev
       accumulator_(accumulator),
       shapes_(shapes_of(model, accumulator.type())),
       all_reduce_(communicator, shapes_, link, scheme),
-      mine_(shapes_.size()),
+      own_rows_(shapes_.size()),
       totals_(shapes_.size()),
       scratch_(shapes_.size()) {
   for (std::size_t table = 0; table < shapes_.size(); ++table) {
@@ -54,10 +54,10 @@ void TableGradients::end_backward() {
 }
 
 void TableGradients::merge() {
-  for (std::size_t table = 0; table < shapes_.size(); ++table) mine_[table] = mergers_[table]->finish();
+  for (std::size_t table = 0; table < shapes_.size(); ++table) own_rows_[table] = mergers_[table]->finish();
 }
 
-void TableGradients::reduce() { reduced_ = all_reduce_(mine_); }
+void TableGradients::reduce() { reduced_ = all_reduce_(own_rows_); }
 
 std::span<const Rows> TableGradients::totals() {
   for (std::size_t table = 0; table < shapes_.size(); ++table) {

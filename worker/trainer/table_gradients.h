@@ -17,9 +17,9 @@ class TableGradients {
   void clear();
   void end_backward();
   void merge();
-  void reduce();  // Collective, once the communicator's queue waits for merge().
+  void reduce();  // Collective. The communicator's queue must first wait for merge().
 
-  // Once the communicator's queue has passed reduce(): each table's rows from all ranks, as floats.
+  // Each table's rows, summed over all ranks, as floats. Valid once the communicator's queue has run reduce().
   std::span<const Rows> totals();
   [[nodiscard]] bool touched(std::size_t table) const { return all_reduce_.traffic()[table].rows_of_all_ranks > 0; }
   [[nodiscard]] std::span<const SparseTraffic> traffic() const { return all_reduce_.traffic(); }
@@ -32,7 +32,7 @@ class TableGradients {
   std::vector<TableShape> shapes_;
   std::vector<std::unique_ptr<RowMerger>> mergers_;
   SparseAllReduce all_reduce_;
-  std::vector<Rows> mine_;
+  std::vector<Rows> own_rows_;
   std::span<const Rows> reduced_;
   std::vector<Rows> totals_;
   std::vector<Buffer> scratch_;

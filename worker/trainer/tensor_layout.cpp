@@ -20,27 +20,31 @@ at::Tensor TensorLayout::of(const at::Tensor& values, const std::string& name) c
   return values.new_empty_strided(sizes_, strides_).copy_(values.detach());
 }
 
-// from_blob wants a mutable pointer even for a tensor that is only read.
+// from_blob needs a mutable pointer even for a tensor that is only read.
 at::Tensor TensorLayout::over(const void* memory) const {
   return at::from_blob(const_cast<void*>(memory), sizes_, strides_, at::TensorOptions{type_}.device(device_));
 }
 
+at::Tensor borrowed(const void* memory, at::IntArrayRef sizes, at::TensorOptions options) {
+  return at::from_blob(const_cast<void*>(memory), sizes, options);
+}
+
 TensorSet overlapping(std::span<const NamedTensor> tensors) {
-  struct Stretch {
+  struct Extent {
     std::uintptr_t begin;
     std::uintptr_t end;
     const c10::TensorImpl* tensor;
   };
-  std::vector<Stretch> stretches;
+  std::vector<Extent> extents;
   for (const auto& [name, tensor] : tensors) {
     const auto begin = reinterpret_cast<std::uintptr_t>(tensor.const_data_ptr());
     const std::size_t bytes = at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize());
-    if (bytes > 0) stretches.push_back({begin, begin + bytes, tensor.unsafeGetTensorImpl()});
+    if (bytes > 0) extents.push_back({begin, begin + bytes, tensor.unsafeGetTensorImpl()});
   }
-  std::ranges::sort(stretches, {}, &Stretch::begin);
+  std::ranges::sort(extents, {}, &Extent::begin);
   TensorSet found;
-  const Stretch* furthest = nullptr;
-  for (const Stretch& next : stretches) {
+  const Extent* furthest = nullptr;
+  for (const Extent& next : extents) {
     if (furthest != nullptr && next.begin < furthest->end) found.insert({furthest->tensor, next.tensor});
     if (furthest == nullptr || next.end > furthest->end) furthest = &next;
   }

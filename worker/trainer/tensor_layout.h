@@ -1,4 +1,4 @@
-// Where a tensor's elements lie. A script may give a tensor other memory at any time, as by assigning to its `.data`.
+// A tensor's shape, strides, type and device, kept because a script may replace its memory, as by assigning `.data`.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -18,10 +18,10 @@ class TensorLayout {
         type_(tensor.scalar_type()),
         device_(tensor.device()) {}
 
-  // The same values with these strides, copied if need be. Throws InputError if the shape, type or device is another.
+  // Returns `values` with these strides, copying if necessary. Throws InputError if its shape, type or device differs.
   [[nodiscard]] at::Tensor of(const at::Tensor& values, const std::string& name) const;
 
-  [[nodiscard]] at::Tensor over(const void* memory) const;  // A view that does not own it.
+  [[nodiscard]] at::Tensor over(const void* memory) const;  // A tensor with this layout that borrows `memory`.
 
  private:
   std::vector<std::int64_t> sizes_;
@@ -29,6 +29,9 @@ class TensorLayout {
   at::ScalarType type_;
   c10::Device device_;
 };
+
+// A contiguous tensor that borrows `memory`.
+at::Tensor borrowed(const void* memory, at::IntArrayRef sizes, at::TensorOptions options);
 
 using TensorSet = std::set<const c10::TensorImpl*>;
 

@@ -4,8 +4,8 @@
 #include "base/text.h"
 #include "worker/plan/schedule.h"
 #include "worker/plan/speed_gauge.h"
+#include "worker/state/replica_check.h"
 #include "worker/trainer/evaluator.h"
-#include "worker/trainer/skipped_step.h"
 #include "worker/trainer/step.h"
 
 namespace lockstep {
@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::int64_t kMostSkippedInARow = 20;
 constexpr std::int64_t kSkipsExplained = 10;  // Finding the samples costs a forward pass for each.
-constexpr std::int64_t kStepsToShowAGradient = 100;
+constexpr std::int64_t kUnusedParameterCheckStep = 100;
 
 BatchPlan checked_plan(const Settings& settings, const Task& task, const TaskInterfaces& interfaces) {
   if (interfaces.sample_loss == nullptr && interfaces.batch_wide_loss == nullptr) {
@@ -31,8 +31,8 @@ BatchPlan checked_plan(const Settings& settings, const Task& task, const TaskInt
 
 }  // namespace
 
-struct Trainer::InGroup {
-  InGroup(std::unique_ptr<Communicator> communicator, Replica& replica, const BatchPlan& plan, Log& own_log)
+struct Trainer::GroupState {
+  GroupState(std::unique_ptr<Communicator> communicator, Replica& replica, const BatchPlan& plan, Log& own_log)
       : group(std::move(communicator), replica),
         log(group.rank() == 0 ? own_log : silent),
         planner(plan,
@@ -45,14 +45,14 @@ struct Trainer::InGroup {
 
   Group group;
   SilentLog silent;
-  Log& log;  // For what all ranks would say alike.
+  Log& log;  // Silent except on rank 0, for messages that are the same on all ranks.
   Planner planner;
   SpeedGauge speeds;
   Step step;
   std::optional<Evaluator> evaluator;
   std::int64_t steps = 0;
   std::int64_t skips = 0;
-  bool told_of_speeds = false;
+  bool logged_speeds = false;
 };
 
 Trainer::Trainer(const Settings& settings, Task& task, Compute& compute, Log& log)
@@ -62,21 +62,21 @@ Trainer::Trainer(const Settings& settings, Task& task, Compute& compute, Log& lo
       last_step_(settings.steps > 0 ? settings.steps : settings.epochs * plan_.steps_per_epoch()) {
   task.set_training(true);
   if (replica_.interfaces.script != nullptr)
-    replica_.interfaces.script->show_gradients_with([this] { in_group_->step.show_gradients(); });
+    replica_.interfaces.script->show_gradients_with([this] { state_->step.show_gradients(); });
 }
 
 Trainer::~Trainer() = default;
 
-void Trainer::leave() { in_group_.reset(); }
+void Trainer::leave() { state_.reset(); }
 
 void Trainer::join(std::unique_ptr<Communicator> communicator) {
   leave();
-  in_group_ = std::make_unique<InGroup>(std::move(communicator), replica_, plan_, log_);
-  const Group& group = in_group_->group;
+  state_ = std::make_unique<GroupState>(std::move(communicator), replica_, plan_, log_);
+  const Group& group = state_->group;
   if (group.size() == 1) return;
-  in_group_->log.detail(text("A link takes ", decimal(group.link.latency_seconds * 1e6, 1), " us and carries ",
-                             byte_size(static_cast<std::uint64_t>(group.link.bytes_per_second)),
-                             " a second; buckets hold ", byte_size(group.bucket_bytes), "."));
+  state_->log.detail(text("A link takes ", decimal(group.link.latency_seconds * 1e6, 1), " us and carries ",
+                          byte_size(static_cast<std::uint64_t>(group.link.bytes_per_second)),
+                          " a second; buckets hold ", byte_size(group.bucket_bytes), "."));
 }
 
 StepRecord Trainer::step(const StopWanted& stop_wanted) {
@@ -86,13 +86,13 @@ StepRecord Trainer::step(const StopWanted& stop_wanted) {
   const Counters before = replica_.counters;
   StepOutcome outcome;
   try {
-    outcome = in_group_->step.run(rate, stop_wanted);
+    outcome = state_->step.run(rate, stop_wanted);
   } catch (const std::exception&) {
-    replica_.counters = before;  // A redo may have moved the scales.
+    replica_.counters = before;  // A redo may have changed the loss scale or the fixed-point scale.
     if (const std::string fault = replica_.compute.kernels().fault(); !fault.empty()) {
       throw std::runtime_error{text("its card failed in step ", step, ": ", fault,
                                     ". If that is an assertion, a label or an id ",
-                                    "is likely out of range in one of these: ", in_group_->step.describe_own_samples(),
+                                    "is likely out of range in one of these: ", state_->step.describe_own_samples(),
                                     ". With --device cpu, the error names the value.")};
     }
     throw;
@@ -111,87 +111,86 @@ StepRecord Trainer::step(const StopWanted& stop_wanted) {
                   .step_ms = stopwatch.seconds() * 1e3,
                   .skipped = outcome.skipped};
 
-  if (++in_group_->steps == 1) note_idle_ranks(work);
-  if (step == std::min(kStepsToShowAGradient, last_step_)) note_unused_parameters();
+  if (++state_->steps == 1) note_idle_ranks(work);
+  if (step == std::min(kUnusedParameterCheckStep, last_step_)) note_unused_parameters();
   if (outcome.skipped) note_skip(work);
   if (replica_.settings.balance) balance(work);
   return last_record_;
 }
 
-bool Trainer::stop_agreed() const { return in_group_->steps > 0 && in_group_->step.vote().raised(VoteFlag::kStop); }
+bool Trainer::stop_agreed() const { return state_->steps > 0 && state_->step.vote().raised(VoteFlag::kStop); }
 
 void Trainer::note_idle_ranks(const StepWork& work) {
   const std::int64_t idle = communicator().size() - std::ssize(work.micro_batches);
   if (idle <= 0 || work.samples < std::min(plan_.batch, plan_.samples)) return;
   const bool fixed = replica_.settings.micro_batch > 0;
   const std::int64_t enough = communicator().size() * (fixed ? replica_.settings.micro_batch : plan_.least);
-  // An even cut may leave a rank out although there is enough for all, when that would end no sooner.
+  // An even cut may leave a rank idle on purpose, when using it would not make the step shorter.
   if (!fixed && plan_.batch >= enough) return;
-  in_group_->log.warn(text("a step has ", counted(std::ssize(work.micro_batches), "micro-batch"), ", which leaves ",
-                           idle, " of ", communicator().size(), " workers idle. To use them all, raise --batch to ",
-                           enough, fixed ? ", or lower --micro-batch." : "."));
+  state_->log.warn(text("a step has ", counted(std::ssize(work.micro_batches), "micro-batch"), ", which leaves ", idle,
+                        " of ", communicator().size(), " workers idle. To use them all, raise --batch to ", enough,
+                        fixed ? ", or lower --micro-batch." : "."));
 }
 
 void Trainer::note_unused_parameters() {
   std::vector<std::string> names = replica_.updater->never_updated();
   if (names.empty() || replica_.counters.updates == 0) return;
   for (std::string& name : names) name = in_quotes(name);
-  in_group_->log.warn(text("no gradient has reached ", joined(names), " in ", counted(replica_.counters.step, "step"),
-                           ". What gets none is left as it is."));
+  state_->log.warn(text("no gradient has reached ", joined(names), " in ", counted(replica_.counters.step, "step"),
+                        ". What gets none is left as it is."));
 }
 
 void Trainer::note_skip(const StepWork& work) {
-  InGroup& in = *in_group_;
-  const bool hopeless = replica_.counters.skipped_in_a_row >= kMostSkippedInARow;
-  if (++in.skips > kSkipsExplained && !hopeless) return;
-  const std::string why = explain_skipped_step(work, in.step.vote(), in.step.stage(), replica_, in.group);
-  if (hopeless) {
+  GroupState& state = *state_;
+  const bool give_up = replica_.counters.skipped_in_a_row >= kMostSkippedInARow;
+  if (++state.skips > kSkipsExplained && !give_up) return;
+  const std::string why = state.step.explain_skip();
+  if (give_up) {
     throw AgreedFailure{kExitFailed, text(kMostSkippedInARow, " steps in a row were skipped. In step ", work.step, ", ",
                                           why, ". Check those samples, lower --lr, or set --clip-norm.")};
   }
-  in.log.warn(text("step ", work.step, " is skipped: ", why, ".",
-                   in.skips == kSkipsExplained ? " Later ones are only marked in metrics.jsonl." : ""));
+  state.log.warn(text("step ", work.step, " is skipped: ", why, ".",
+                      state.skips == kSkipsExplained ? " Later ones are only marked in metrics.jsonl." : ""));
 }
 
 void Trainer::balance(const StepWork& work) {
-  InGroup& in = *in_group_;
-  if (in.group.size() == 1 || in.steps == 1) return;  // A vote has the efforts of the step before.
-  std::vector<Effort> efforts(in.group.size());
-  for (int rank = 0; rank < in.group.size(); ++rank) efforts[rank] = in.step.vote().effort_of(rank);
-  const std::optional<std::vector<double>> speeds = in.speeds.observe(efforts);
+  GroupState& state = *state_;
+  if (state.group.size() == 1 || state.steps == 1) return;  // A vote carries the previous step's efforts.
+  std::vector<Effort> efforts(state.group.size());
+  for (int rank = 0; rank < state.group.size(); ++rank) efforts[rank] = state.step.vote().effort_of(rank);
+  const std::optional<std::vector<double>> speeds = state.speeds.observe(efforts);
   if (!speeds) return;
 
-  CutRule rule = in.planner.rule();
+  CutRule rule = state.planner.rule();
   for (std::size_t rank = 0; rank < speeds->size(); ++rank) rule.ranks[rank].speed = (*speeds)[rank];
-  in.planner.set_rule(std::move(rule));
+  state.planner.set_rule(std::move(rule));
   const auto slowest = std::ranges::min_element(*speeds);
-  in.log.write(std::exchange(in.told_of_speeds, true) ? Severity::kDetail : Severity::kInfo,
-               text("Rank ", slowest - speeds->begin(), " works at ", decimal(*slowest * 100, 0),
-                    "% of the fastest rank's speed, so from step ", work.step + 1, " the work is shared by speed."));
+  state.log.write(std::exchange(state.logged_speeds, true) ? Severity::kDetail : Severity::kInfo,
+                  text("Rank ", slowest - speeds->begin(), " works at ", decimal(*slowest * 100, 0),
+                       "% of the fastest rank's speed, so from step ", work.step + 1, " the work is shared by speed."));
 }
 
 std::optional<Evaluation> Trainer::evaluate(const StopWanted& stop_wanted) {
   replica_.clock.enter(Phase::kEvaluation);
-  if (!in_group_->evaluator)
-    in_group_->evaluator.emplace(replica_, in_group_->group, *replica_.task.eval_data(), in_group_->log);
-  std::optional<Evaluation> evaluation = in_group_->evaluator->run(stop_wanted);
+  if (!state_->evaluator) state_->evaluator.emplace(replica_, state_->group, *replica_.task.eval_data(), state_->log);
+  std::optional<Evaluation> evaluation = state_->evaluator->run(stop_wanted);
   replica_.clock.enter(Phase::kOther);
   return evaluation;
 }
 
 void Trainer::check_replicas() {
   if (communicator().size() == 1) return;
-  replica_.registry.check_replicas(host(), replica_.compute.kernels(), replica_.counters.step);
+  lockstep::check_replicas(replica_.registry, host(), replica_.compute.kernels(), replica_.counters.step);
 }
 
-Communicator& Trainer::communicator() { return *in_group_->group.communicator; }
+Communicator& Trainer::communicator() { return *state_->group.communicator; }
 
-HostValues& Trainer::host() { return in_group_->group.host; }
+HostValues& Trainer::host() { return state_->group.host; }
 
-const Group& Trainer::group() const { return in_group_->group; }
+const Group& Trainer::group() const { return state_->group; }
 
-double Trainer::loading_seconds() const { return in_group_->step.loader().seconds_spent(); }
+double Trainer::loading_seconds() const { return state_->step.loader().seconds_spent(); }
 
-double Trainer::own_speed() const { return in_group_->planner.rule().ranks[in_group_->group.rank()].speed; }
+double Trainer::own_speed() const { return state_->planner.rule().ranks[state_->group.rank()].speed; }
 
 }  // namespace lockstep

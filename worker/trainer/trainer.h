@@ -14,7 +14,7 @@ class Trainer {
  public:
   using StopWanted = std::function<bool()>;
 
-  // Makes the replica, alone. Throws InputError.
+  // Builds the replica, without communicating. Throws InputError.
   Trainer(const Settings& settings, Task& task, Compute& compute, Log& log);
   ~Trainer();
 
@@ -22,19 +22,19 @@ class Trainer {
   [[nodiscard]] const BatchPlan& plan() const { return plan_; }
   [[nodiscard]] std::int64_t last_step() const { return last_step_; }
 
-  // Of the last step that this rank made, even if the group broke before step() could return it.
+  // Describes the last step that this rank completed, even if the group broke before step() could return it.
   [[nodiscard]] const StepRecord& last_record() const { return last_record_; }
 
   void leave();  // Tears the group down. Its waits must have been aborted.
 
-  // All that follows is collective, and needs a group. This one replaces any earlier. All ranks hold the same state.
+  // Collective, as are the calls below, which need a group. Replaces any earlier one. Ranks must hold equal states.
   void join(std::unique_ptr<Communicator> communicator);
 
-  // After a GroupError, the state is that of a whole step: this one or the last.
+  // After a GroupError, the state is consistent: this step was applied either fully or not at all.
   StepRecord step(const StopWanted& stop_wanted);
   [[nodiscard]] bool stop_agreed() const;  // Whether any rank wanted to stop in the last step.
 
-  // The task must have evaluation data. None if a rank wanted to stop before the end.
+  // The task must have evaluation data. Returns nothing if a rank wanted to stop before the end.
   std::optional<Evaluation> evaluate(const StopWanted& stop_wanted);
 
   void check_replicas();
@@ -42,12 +42,12 @@ class Trainer {
   [[nodiscard]] Communicator& communicator();
   [[nodiscard]] HostValues& host();
   [[nodiscard]] const Group& group() const;
-  [[nodiscard]] double own_speed() const;        // By which work is shared; the fastest rank's is 1.
+  [[nodiscard]] double own_speed() const;        // Decides its share of work. The fastest rank's is 1.
   [[nodiscard]] double loading_seconds() const;  // In this group.
   [[nodiscard]] std::int64_t own_samples() const { return own_samples_; }
 
  private:
-  struct InGroup;
+  struct GroupState;
 
   void note_idle_ranks(const StepWork& work);
   void note_unused_parameters();
@@ -60,7 +60,7 @@ class Trainer {
   std::int64_t last_step_;
   std::int64_t own_samples_ = 0;
   StepRecord last_record_;
-  std::unique_ptr<InGroup> in_group_;
+  std::unique_ptr<GroupState> state_;
 };
 
 }  // namespace lockstep

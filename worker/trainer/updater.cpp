@@ -1,7 +1,6 @@
 #include "worker/trainer/updater.h"
 
 #include <ATen/ops/empty_like.h>
-#include <ATen/ops/from_blob.h>
 
 #include "base/text.h"
 
@@ -11,11 +10,6 @@ namespace {
 template <class T>
 T* data_or_null(const at::Tensor& tensor) {
   return tensor.defined() ? tensor.data_ptr<T>() : nullptr;
-}
-
-// from_blob wants a mutable pointer even for a tensor that is only read.
-at::Tensor borrowed(const void* data, at::IntArrayRef sizes, at::TensorOptions options) {
-  return at::from_blob(const_cast<void*>(data), sizes, options);
 }
 
 }  // namespace
@@ -53,7 +47,7 @@ DenseUpdate Updater::Trained::averaging(Averaging how) const {
   return {.target = target(), .count = static_cast<std::size_t>(average.numel()), .rule = {.averaging = how}};
 }
 
-void Updater::follow_model() {
+void Updater::init_missing_state() {
   trained_.clear();
   for (const auto* kind : {&model_.dense(), &model_.tables()}) {
     for (const Parameter& parameter : *kind) {
@@ -61,7 +55,7 @@ void Updater::follow_model() {
       Trained& each = *trained_.emplace_back(&place->second);
       if (!is_new) continue;
       if (settings_.ema > 0) each.average = parameter.tensor.variable_data().clone();
-      add_own_state(each);
+      init_optimizer_state(each);
     }
   }
 }
@@ -83,7 +77,7 @@ std::vector<Updater::Average> Updater::averages(std::int64_t updates) {
   std::vector<Average> averages;
   for (const Trained* each : trained_) {
     if (!each->average.defined()) continue;
-    // A table's rows catch up in a copy. In place, when and how often a run evaluates would change its rounding.
+    // Lazy averages are brought up to date in a copy. In place, their rounding would depend on when a run evaluates.
     const at::Tensor average = averages_lazily(*each) ? at::empty_like(each->average) : each->average;
     if (averages_lazily(*each)) {
       kernels_.read_row_averages(average.data_ptr<float>(), each->target(), {average.size(0), average.size(1)},

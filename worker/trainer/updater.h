@@ -1,4 +1,4 @@
-// What turns a step's gradients into new weights.
+// The optimizer step, which turns gradients into new weights. The built-in optimizers are in fused_optimizers.cpp.
 #pragma once
 
 #include <map>
@@ -12,7 +12,7 @@ namespace lockstep {
 struct Update {
   std::span<const float> all_dense;  // What `dense` points into.
   std::vector<const float*> dense;   // By dense parameter, in its layout; null if no rank gave it a gradient.
-  std::vector<const Rows*> tables;   // Likewise. Each one's capacity is its count.
+  std::vector<const Rows*> tables;   // Likewise by table. Each capacity is the exact count of rows.
   double gradient_scale = 1;
   double learning_rate = 0;
   std::int64_t number = 0;  // From 1.
@@ -24,11 +24,10 @@ struct Gradient {
   at::Tensor ids;     // For a table: distinct, in any order.
 };
 
-// Copies of the update's gradients as PyTorch would have them: of the mean loss, and clipped. One launch for all the
-// dense.
+// Copies the gradients as PyTorch would have them: of the mean loss, and clipped. One kernel copies all dense ones.
 std::vector<Gradient> scaled_gradients(const Model& model, const Update& update);
 
-// Keeps each trained parameter's state and its moving average. What derives from it makes the step.
+// Keeps each trained parameter's optimizer state and moving average. A subclass implements the step in apply().
 class Updater {
  public:
   struct Average {
@@ -38,13 +37,13 @@ class Updater {
 
   virtual ~Updater() = default;
 
-  void follow_model();  // Gives a state to each trained parameter that has none yet.
+  void init_missing_state();  // For each trained parameter that has none yet.
   virtual void register_in(Registry& registry);
 
   virtual void apply(const Update& update) = 0;
   [[nodiscard]] virtual double learning_rate(double scheduled) const { return scheduled; }  // Of the next update.
 
-  std::vector<Average> averages(std::int64_t updates);  // After that many. Empty if none is kept.
+  std::vector<Average> averages(std::int64_t updates);  // As of that many updates. Empty without --ema.
   void restart_averages();                              // From the present weights.
 
   [[nodiscard]] std::vector<std::string> never_updated() const;
@@ -65,9 +64,9 @@ class Updater {
   Updater(const Settings& settings, const Model& model, Device& device)
       : settings_(settings), model_(model), kernels_(device.updates()) {}
 
-  virtual void add_own_state(Trained& /*trained*/) {}
+  virtual void init_optimizer_state(Trained& /*trained*/) {}
 
-  // A table's rows catch up when they are next touched, unless they can move without that.
+  // A row's average is updated only when the row is next touched, unless the table can change through shared memory.
   [[nodiscard]] bool averages_lazily(const Trained& each) const {
     return each.averaged_until.defined() && !model_.shares_memory(each.parameter.tensor);
   }
@@ -84,7 +83,7 @@ class Updater {
 // SGD, AdamW or Adagrad, by our own kernels.
 std::unique_ptr<Updater> make_fused_updater(const Settings& settings, const Model& model, Device& device);
 
-// A task that derives from this too may bring its own optimizer.
+// An optional base for a task that brings its own optimizer.
 class UpdaterSource {
  public:
   virtual ~UpdaterSource() = default;
@@ -103,7 +102,7 @@ class AveragedWeights {
   struct Raw {
     at::Tensor parameter;
     at::Tensor memory;
-    at::Tensor values;  // If the average was written over them, because other tensors share that memory.
+    at::Tensor values;  // A backup, if other tensors share the memory so that the average had to overwrite it.
   };
 
   std::vector<Raw> raw_;

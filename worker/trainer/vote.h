@@ -1,6 +1,6 @@
-// The one exchange that closes a step, and the one time that the host waits for its device. Each figure has a slot that
-// a single rank fills, so summing the slots' bits is exact, and totals are then taken in micro-batch order whoever did
-// the work. The first slots are filled on the device.
+// The all-reduce that closes a step, and the only time that the host waits for its device. Each value has a slot that
+// only one rank fills, so an integer sum delivers its exact bits. Totals are then taken in micro-batch order, whichever
+// rank did the work. The first slots are filled on the device.
 #pragma once
 
 #include <algorithm>
@@ -15,16 +15,16 @@
 namespace lockstep {
 
 enum class VoteFlag : std::uint8_t {
-  kStop,            // Please save and stop.
-  kFailed,          // An exception that a redo cannot mend.
+  kStop,            // Save and stop after this step.
+  kFailed,          // An exception that a redo cannot fix.
   kOutOfMemory,     // Redo with a smaller micro-batch than the blamed one.
-  kRedo,            // Redo as it is: this rank has found another way to save memory.
-  kLateGradient,    // A gradient came after its bucket had left.
+  kRetry,           // Redo with the same plan: this rank has found another way to save memory.
+  kLateGradient,    // A gradient came after its bucket was sent.
   kBadSample,       // Redo without the samples that this rank could not load.
   kThawed,          // Redo with room for the gradient of a parameter that was frozen until now.
-  kWrote,           // Forward changed a weight.
-  kHooked,          // A hook saw the gradient of a loss whose total weight was only a guess.
-  kParameterHooks,  // Parameters have hooks, which have yet to run on the totals.
+  kWroteWeights,    // Forward changed a weight.
+  kHookSawGuess,    // A hook saw the gradient of a loss whose total weight was only a guess.
+  kParameterHooks,  // Parameters have hooks, which must still run on the reduced gradients.
 };
 
 class Vote {
@@ -33,7 +33,7 @@ class Vote {
     rank_ = rank;
     ranks_ = ranks;
     micro_batches_ = micro_batches;
-    slots_.assign(of(ranks, kMotions) + parameters, 0);
+    slots_.assign(of(ranks, kFlags) + parameters, 0);
   }
 
   // Losses and weights are doubles. Faults are FixedPointFault bits.
@@ -42,7 +42,7 @@ class Vote {
   [[nodiscard]] std::size_t faults_slot(int rank) const { return loss_slot(micro_batches_) + rank; }
   [[nodiscard]] std::size_t slots_on_device() const { return faults_slot(ranks_); }
 
-  void raise(VoteFlag motion) { slots_[of(rank_, kMotions)] |= bit(motion); }
+  void raise(VoteFlag flag) { slots_[of(rank_, kFlags)] |= bit(flag); }
   void blame(std::size_t micro_batch) { slots_[of(rank_, kBlamed)] = static_cast<std::int64_t>(micro_batch); }
   void set_effort(Effort effort) {
     set(of(rank_, kCost), effort.cost);
@@ -53,16 +53,14 @@ class Vote {
     set(of(rank_, kBusy), lap.busy);
   }
   void set_weight(std::size_t micro_batch, double weight) { set(weight_slot(micro_batch), weight); }
-  void touch(std::size_t parameter) { slots_[of(ranks_, kMotions) + parameter] = 1; }
+  void touch(std::size_t parameter) { slots_[of(ranks_, kFlags) + parameter] = 1; }
 
   void cast(HostValues& host, const std::int64_t* on_device) { host.begin_sum(slots_, {on_device, slots_on_device()}); }
   void await(HostValues& host) { host.end_sum(slots_); }
 
-  [[nodiscard]] bool raised_by(int rank, VoteFlag motion) const {
-    return (slots_[of(rank, kMotions)] & bit(motion)) != 0;
-  }
-  [[nodiscard]] bool raised(VoteFlag motion) const {
-    return any_rank([&](int rank) { return raised_by(rank, motion); });
+  [[nodiscard]] bool raised_by(int rank, VoteFlag flag) const { return (slots_[of(rank, kFlags)] & bit(flag)) != 0; }
+  [[nodiscard]] bool raised(VoteFlag flag) const {
+    return any_rank([&](int rank) { return raised_by(rank, flag); });
   }
   [[nodiscard]] bool has_fault(FixedPointFault fault) const {
     return any_rank([&](int rank) { return (slots_[faults_slot(rank)] & fault) != 0; });
@@ -80,12 +78,12 @@ class Vote {
   [[nodiscard]] double weight_of(std::size_t micro_batch) const { return get(weight_slot(micro_batch)); }
   [[nodiscard]] double loss() const { return total_of(loss_slot); }
   [[nodiscard]] double weight() const { return total_of(weight_slot); }
-  [[nodiscard]] bool touched(std::size_t parameter) const { return slots_[of(ranks_, kMotions) + parameter] != 0; }
+  [[nodiscard]] bool touched(std::size_t parameter) const { return slots_[of(ranks_, kFlags) + parameter] != 0; }
 
  private:
-  enum Field : std::uint8_t { kMotions, kBlamed, kCost, kSeconds, kLap, kBusy, kPerRank };
+  enum Field : std::uint8_t { kFlags, kBlamed, kCost, kSeconds, kLap, kBusy, kPerRank };
 
-  static std::int64_t bit(VoteFlag motion) { return std::int64_t{1} << static_cast<unsigned>(motion); }
+  static std::int64_t bit(VoteFlag flag) { return std::int64_t{1} << static_cast<unsigned>(flag); }
   [[nodiscard]] std::size_t of(int rank, Field field) const {
     return slots_on_device() + (static_cast<std::size_t>(rank) * kPerRank) + field;
   }

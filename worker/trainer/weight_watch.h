@@ -1,7 +1,7 @@
-// Notices what a task's own code does to the weights, as a max-norm layer does in forward.
+// Detects writes to the weights by a task's own code, such as a max-norm layer makes in forward.
 //
 // Plain PyTorch runs forward once a step, so such a write is made once. Here each pass starts from the step's weights
-// and its write is taken back. If all micro-batches made the same one, every rank makes it before the update.
+// and its write is reverted. If all micro-batches made the same one, every rank makes it before the update.
 #pragma once
 
 #include "worker/trainer/model.h"
@@ -11,51 +11,51 @@ namespace lockstep {
 
 class WeightWatch {
  public:
-  enum class Passes : std::uint8_t { kOfAStep, kOfAnEvaluation };
+  enum class Mode : std::uint8_t { kTraining, kEvaluation };
 
   WeightWatch(Model& model, Device& device, Script* script);
 
-  void begin(Passes passes);
-  void after_pass();  // Throws InputError if it wrote other values than the pass before.
-  void take_back();   // After a pass that does not count.
+  void begin(Mode mode);
+  void after_pass();     // Throws InputError if it wrote other values than the pass before.
+  void revert_writes();  // After a pass whose writes must be discarded.
 
   [[nodiscard]] bool wrote() const;
 
-  // Collective, if any rank wrote. Throws AgreedFailure if they wrote different values.
-  void settle(Communicator& communicator, HostValues& host);
+  // Collective; call it if any rank wrote. Throws AgreedFailure if ranks wrote different values.
+  void apply_writes(Communicator& communicator, HostValues& host);
 
-  // Around a callback, whose writes stay. changed() gives the tensors' numbers.
-  void mark();
-  [[nodiscard]] std::vector<std::size_t> changed();
-  [[nodiscard]] const NamedTensor& tensor(std::size_t number) const { return tensors_[number].named; }
+  // The indices of the tensors written since the last check. The writes are kept, as a callback's must be.
+  std::vector<std::size_t> changed();
+  [[nodiscard]] std::size_t size() const { return tensors_.size(); }
+  [[nodiscard]] const NamedTensor& tensor(std::size_t index) const { return tensors_[index].named; }
 
  private:
   struct Watched {
     NamedTensor named;
     TensorLayout layout;
-    bool averaged = false;  // Statistics looks after it in passes.
-    bool habitual = false;  // A pass has been seen to write to it, so its values are compared from then on.
-    at::Tensor memory;      // As of the last look, as is the version.
+    bool running_stat = false;  // If so, RunningStats handles what passes write to it.
+    bool ever_written = false;  // A pass has been seen to write to it, so its values are compared from then on.
+    at::Tensor memory;          // As of the last check, as is `version`.
     std::int64_t version = 0;
-    at::Tensor start;
-    at::Tensor written;
+    at::Tensor start;    // The values to revert to, if known.
+    at::Tensor written;  // The values that this step's passes left, if they wrote.
   };
 
-  enum class Sign : std::uint8_t { kNone, kMoved, kWrittenInPlace };
+  enum class Write : std::uint8_t { kNone, kMoved, kInPlace };
 
   [[nodiscard]] TensorSet inspect();
-  Sign look_at(Watched& each, const TensorSet& reached);
+  Write detect_write(Watched& each, const TensorSet& exposed);
   std::vector<Watched*> find_writes();
   void restore(const std::vector<Watched*>& written);
-  void survey();
+  void back_up_weights();
 
   Model& model_;
   Device& device_;
   Script* script_;
   std::vector<Watched> tensors_;
-  std::set<Passes> surveyed_;
+  std::set<Mode> backed_up_;
   std::int64_t passes_ = 0;
-  bool moved_ = false;  // Since the model last looked for shared memory.
+  bool moved_ = false;  // Since the model last checked for shared memory.
 };
 
 }  // namespace lockstep

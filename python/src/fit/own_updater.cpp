@@ -10,7 +10,7 @@ class OwnUpdater final : public Updater {
 
   void register_in(Registry& registry) override {
     Updater::register_in(registry);
-    registry.add("varying", optimizer_.state(), /*replicated=*/true);
+    registry.add("varying", optimizer_.state(), Placement::kReplicated);
   }
 
   void apply(const Update& update) override {

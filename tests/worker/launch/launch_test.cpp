@@ -134,12 +134,6 @@ TEST(DistinctProblems, EachOnce) {
 
 int share_among(const std::vector<CoreAllowance>& ranks) { return fair_share(ranks.front(), ranks); }
 
-TEST(Cores, LoadersHaveAllThatDoNotFeedTheCard) {
-  EXPECT_EQ(loader_threads_for(24, /*has_card=*/true), 23);
-  EXPECT_EQ(loader_threads_for(1, true), 1);
-  EXPECT_EQ(loader_threads_for(24, false), 1);
-}
-
 TEST(Cores, AreSharedAmongThoseWhoMayUseThem) {
   const CoreAllowance six{parse_core_list("0-3,8-9")};
   EXPECT_EQ(share_among({six}), 6);

@@ -117,7 +117,7 @@ TEST_F(TrainerTest, AdagradAgreesWithLibTorch) {
   expect_to_follow<torch::optim::Adagrad>(torch::optim::AdagradOptions{0.2}.weight_decay(0.1).eps(settings.epsilon));
 }
 
-// The worker asks for hardware first. Here the CPU emulates what it lacks.
+// A real worker checks for hardware support first. Here the CPU emulates the types that it lacks.
 TEST_F(TrainerTest, MixedPrecisionFollowsFullPrecision) {
   Toy full;
   const std::vector<double> expected = train(full);
@@ -141,7 +141,8 @@ TEST_F(TrainerTest, AnOverflowInFp16LowersTheScaleAndLosesNoStep) {
   EXPECT_LT(losses.back(), losses.front());
 }
 
-// Or each step would fault its activations in anew. By default glibc unmaps a block of this size when it is freed.
+// Otherwise each step would fault its activations in anew. By default glibc unmaps a block of this size when it is
+// freed.
 TEST_F(TrainerTest, AFreedTensorsMemoryStaysWithTheProcess) {
   constexpr std::size_t kBytes = 128 << 20;
   const auto stays_mapped = [](c10::DataPtr block) {
@@ -150,15 +151,15 @@ TEST_F(TrainerTest, AFreedTensorsMemoryStaysWithTheProcess) {
     block.clear();
     return ::msync(page, 1, MS_ASYNC) == 0;
   };
-  void* const top_of_heap = std::malloc(kBytes);  // A tensor's alignment may leave a scrap that keeps it from the top.
+  void* const top_of_heap = std::malloc(kBytes);  // An aligned tensor may not end at the top of the heap.
   EXPECT_TRUE(stays_mapped({top_of_heap, top_of_heap, &std::free, at::kCPU}));
   EXPECT_TRUE(stays_mapped(c10::GetCPUAllocator()->allocate(kBytes)));
 }
 
 // Passes everything on, and notes the memory of each all-reduce of floats.
-class Watched final : public Communicator {
+class RecordingCommunicator final : public Communicator {
  public:
-  Watched(Communicator& inner, std::atomic<void*>& reduced) : inner_(inner), reduced_(reduced) {}
+  RecordingCommunicator(Communicator& inner, std::atomic<void*>& reduced) : inner_(inner), reduced_(reduced) {}
 
   [[nodiscard]] int rank() const override { return inner_.rank(); }
   [[nodiscard]] int size() const override { return inner_.size(); }
@@ -182,7 +183,7 @@ class Watched final : public Communicator {
   std::atomic<void*>& reduced_;
 };
 
-TEST_F(TrainerTest, TheLastLayersGradientIsReducedWhereItLiesWhileBackwardGoesOn) {
+TEST_F(TrainerTest, TheLastLayersGradientIsReducedInPlaceDuringBackward) {
   settings.steps = 1;
   settings.bucket_size = 4;
   std::atomic<int> overlapped{0};
@@ -194,7 +195,7 @@ TEST_F(TrainerTest, TheLastLayersGradientIsReducedWhereItLiesWhileBackwardGoesOn
       while (reduced != toy.last.grad().data_ptr() && !deadline.passed()) std::this_thread::yield();
       if (!deadline.passed()) ++overlapped;
     };
-    train(toy, std::make_unique<Watched>(communicator, reduced));
+    train(toy, std::make_unique<RecordingCommunicator>(communicator, reduced));
   });
   EXPECT_EQ(overlapped, 2);
 }

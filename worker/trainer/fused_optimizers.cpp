@@ -1,3 +1,5 @@
+// The built-in optimizers. To add one, name it in `Optimizer` (kernels/update.h) and in the key `optimizer`
+// (worker/settings/keys.cpp), write its formula in kernels/formulas-inl.h, and allocate its state here.
 #include <ATen/ops/zeros_like.h>
 
 #include "worker/trainer/updater.h"
@@ -11,7 +13,7 @@ class FusedUpdater final : public Updater {
 
   // Parameters that share memory are stepped one after the other, as in PyTorch, and averaged once all have been.
   void apply(const Update& update) override {
-    list_.clear();
+    queued_.clear();
     auto next = trained_.begin();
     for (const float* gradient : update.dense) {
       Trained& each = **next++;
@@ -23,25 +25,25 @@ class FusedUpdater final : public Updater {
           step.target.average = nullptr;
           kernels_.update_all({&step, 1});
         } else {
-          list_.push_back(step);
+          queued_.push_back(step);
         }
       }
-      if (shares || gradient == nullptr) list_average(each, update);
+      if (shares || gradient == nullptr) queue_average(each, update);
     }
     for (const Rows* rows : update.tables) {
       Trained& each = **next++;
       UpdateTarget target = each.target();
       if (!averages_lazily(each)) {
         target.average = nullptr;
-        list_average(each, update);
+        queue_average(each, update);
       }
       if (rows != nullptr) kernels_.update_rows(target, *rows, each.parameter.tensor.size(1), next_rule(each, update));
     }
-    kernels_.update_all(list_);
+    kernels_.update_all(queued_);
   }
 
  private:
-  void add_own_state(Trained& each) override {
+  void init_optimizer_state(Trained& each) override {
     const at::Tensor weights = each.parameter.tensor.variable_data();
     const bool has_momentum = settings_.optimizer == Optimizer::kSgd && settings_.momentum != 0;
     if (has_momentum || settings_.optimizer == Optimizer::kAdamW) each.first_moment = at::zeros_like(weights);
@@ -50,8 +52,8 @@ class FusedUpdater final : public Updater {
       each.averaged_until = weights.new_zeros({weights.size(0)}, at::kLong);
   }
 
-  void list_average(const Trained& each, const Update& update) {
-    if (each.average.defined()) list_.push_back(each.averaging({settings_.ema, update.number}));
+  void queue_average(const Trained& each, const Update& update) {
+    if (each.average.defined()) queued_.push_back(each.averaging({settings_.ema, update.number}));
   }
 
   UpdateRule next_rule(Trained& each, const Update& update) const {
@@ -66,7 +68,7 @@ class FusedUpdater final : public Updater {
             .averaging = {settings_.ema, update.number}};
   }
 
-  std::vector<DenseUpdate> list_;
+  std::vector<DenseUpdate> queued_;
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-// What keeps a card fed, counted on its stand-in.
+// Counts the waits, allocations and launches that would leave a GPU idle, on a stand-in for one.
 #include <ATen/ops/embedding.h>
 #include <ATen/ops/ones.h>
 #include <ATen/ops/tensor.h>
@@ -9,9 +9,9 @@
 #include "base/text.h"
 #include "collectives/solo.h"
 #include "tests/support/ranks.h"
-#include "tests/worker/trainer/card_stand_in.h"
+#include "tests/worker/trainer/gpu_stand_in.h"
 #include "worker/agreement/agreement.h"
-#include "worker/compute/replayer.h"
+#include "worker/compute/graph_replayer.h"
 #include "worker/trainer/loader.h"
 #include "worker/trainer/loss_scale.h"
 #include "worker/trainer/trainer.h"
@@ -79,7 +79,7 @@ class ChainByBatch final : public Chain, public BatchWideLoss {
   }
 };
 
-// A script whose weights stay on the device. A micro-batch with sample 0 has the weight 0, and no number for a loss.
+// A script whose weights stay on the device. A micro-batch with sample 0 has the weight 0, and a NaN loss.
 class ChainOfAScript final : public ChainBySample, public Script, VaryingState {
  public:
   using ChainBySample::ChainBySample;
@@ -112,7 +112,7 @@ class ChainOfAScript final : public ChainBySample, public Script, VaryingState {
   at::Tensor weight_;
 };
 
-// LibTorch's callbacks are plain functions, so they have nowhere else to count.
+// LibTorch's callbacks are plain functions, so their counters must be global.
 thread_local int operations = 0;
 thread_local int reads_by_the_host = 0;
 
@@ -130,7 +130,7 @@ struct StepCost {
   int update_operations = 0;  // LibTorch's.
 };
 
-class FeedingTest : public testing::Test {
+class GpuStandInTest : public testing::Test {
  protected:
   template <class Kind>
   StepCost steady_step(int ranks, int dense, bool with_table) {
@@ -166,7 +166,7 @@ class FeedingTest : public testing::Test {
   CountingCompute alone{counts_alone};
 };
 
-TEST_F(FeedingTest, ADenseStepWaitsOnceAndAllocatesNothing) {
+TEST_F(GpuStandInTest, ADenseStepWaitsOnceAndAllocatesNothing) {
   for (const bool exact : {false, true}) {
     settings.exact = exact;
     for (const int ranks : {1, 3}) {
@@ -179,7 +179,7 @@ TEST_F(FeedingTest, ADenseStepWaitsOnceAndAllocatesNothing) {
   }
 }
 
-TEST_F(FeedingTest, TablesAddAWaitForEachRoundOfCounts) {
+TEST_F(GpuStandInTest, TablesAddAWaitForEachRoundOfCounts) {
   for (const bool exact : {false, true}) {
     settings.exact = exact;
     for (const auto& [scheme, waits] :
@@ -192,7 +192,7 @@ TEST_F(FeedingTest, TablesAddAWaitForEachRoundOfCounts) {
   }
 }
 
-TEST_F(FeedingTest, TheUpdatesLaunchesDoNotFollowTheNumberOfParameters) {
+TEST_F(GpuStandInTest, TheUpdatesLaunchCountDoesNotGrowWithTheNumberOfParameters) {
   const StepCost few = steady_step<ChainBySample>(1, 10, false);
   const StepCost many = steady_step<ChainBySample>(1, 300, false);
   EXPECT_EQ(std::pair(few.update_launches, many.update_launches), std::pair(1, 1));
@@ -200,7 +200,7 @@ TEST_F(FeedingTest, TheUpdatesLaunchesDoNotFollowTheNumberOfParameters) {
   EXPECT_GT(few.update_operations, 0);  // For the buffer.
 }
 
-TEST_F(FeedingTest, AMicroBatchFoundToBeWeightlessAfterItsBackwardAddsNothing) {
+TEST_F(GpuStandInTest, AMicroBatchFoundToBeWeightlessAfterItsBackwardAddsNothing) {
   const auto change = [&](bool has_empty) {
     ChainOfAScript model{1, false};
     model.has_empty = has_empty;
@@ -215,7 +215,7 @@ TEST_F(FeedingTest, AMicroBatchFoundToBeWeightlessAfterItsBackwardAddsNothing) {
   EXPECT_LT(change(true), -1e-3);
 }
 
-TEST_F(FeedingTest, WeightsThatForwardMovesStillTrain) {
+TEST_F(GpuStandInTest, WeightsThatForwardGivesNewMemoryStillTrain) {
   const auto trained = [&](bool moves) {
     ChainBySample model{1, false};
     const at::Tensor weights = model.all.parameters[1].tensor;
@@ -232,7 +232,7 @@ TEST_F(FeedingTest, WeightsThatForwardMovesStillTrain) {
   EXPECT_LT(trained(true), 4);
 }
 
-TEST_F(FeedingTest, ARankWhoseCardFailsNamesItsSamplesAndCastsNoVote) {
+TEST_F(GpuStandInTest, ARankWhoseCardFailsNamesItsSamplesAndCastsNoVote) {
   settings.batch = 4;
   ChainBySample model{1, false};
   Trainer trainer{settings, model, alone, log};
@@ -253,7 +253,7 @@ TEST_F(FeedingTest, ARankWhoseCardFailsNamesItsSamplesAndCastsNoVote) {
   EXPECT_EQ(trainer.replica().counters.step, 1);
 }
 
-TEST_F(FeedingTest, RnnDropoutIsSetUpAgainOnlyWhereMasksArePromised) {
+TEST_F(GpuStandInTest, RnnDropoutIsReseededEachPassOnlyWithAFixedMicroBatch) {
   for (const auto& [micro_batch, reseeds] : {std::pair{0, 1}, {4, 18}}) {
     settings.micro_batch = micro_batch;
     ChainBySample model{1, false};
@@ -264,7 +264,7 @@ TEST_F(FeedingTest, RnnDropoutIsSetUpAgainOnlyWhereMasksArePromised) {
   }
 }
 
-TEST_F(FeedingTest, OnACardAnRnnUnderBf16GetsALossScale) {
+TEST_F(GpuStandInTest, OnACardAnRnnUnderBf16GetsALossScale) {
   ChainBySample model{1, false};
   EXPECT_FALSE(Model(model.tensors(), c10::kCPU, {}).is_recurrent());
   model.all.parameters[1].name = "encoder.weight_hh_l0";
@@ -274,7 +274,7 @@ TEST_F(FeedingTest, OnACardAnRnnUnderBf16GetsALossScale) {
   EXPECT_FALSE(needs_loss_scale(Precision::kBf16, c10::kCPU, true));
 }
 
-TEST_F(FeedingTest, ManyLoadersFillPinnedMemoryAndPutOnlyTheNextTwoOnTheCard) {
+TEST_F(GpuStandInTest, ManyLoadersFillPinnedMemoryAndPutOnlyTheNextTwoOnTheCard) {
   const ChainBySample data{1, false};
   std::vector<Loader::Request> requests(20);
   for (Loader::Request& request : requests) request = std::make_shared<MicroBatch>(MicroBatch{.samples = {{1, 1}}});
@@ -293,10 +293,12 @@ TEST_F(FeedingTest, ManyLoadersFillPinnedMemoryAndPutOnlyTheNextTwoOnTheCard) {
   EXPECT_EQ(alone.calls_without_the_card, 0);
 }
 
-TEST_F(FeedingTest, APassIsRecordedAfterThreeOfItsShapeAndThenGetsEachNewInput) {
-  Replayer replayer{alone};
+TEST_F(GpuStandInTest, APassIsRecordedAfterThreeOfItsShapeAndThenGetsEachNewInput) {
+  GraphReplayer replayer{alone};
   int passes = 0;
-  const Replayer::Pass pass = [&](const Batch& batch) { return Loss{batch.tensors[0], static_cast<double>(++passes)}; };
+  const GraphReplayer::Pass pass = [&](const Batch& batch) {
+    return Loss{batch.tensors[0], static_cast<double>(++passes)};
+  };
   for (int value = 1; value <= 6; ++value)
     EXPECT_EQ(replayer.run({{at::ones({1}).mul(value)}}, pass).sum.item<int>(), value);
   EXPECT_EQ(std::pair(passes, alone.replays), std::pair(4, 3));
@@ -304,7 +306,7 @@ TEST_F(FeedingTest, APassIsRecordedAfterThreeOfItsShapeAndThenGetsEachNewInput) 
   EXPECT_EQ(alone.replays, 3) << "what stays on the host could change the kernels";
 }
 
-TEST(CardMemory, ASixteenthOfWhatIsFreeStaysSo) {
+TEST(CardMemory, TheLimitLeavesASixteenthOfFreeMemoryUnused) {
   EXPECT_EQ(card_memory_limit(/*asked=*/0, /*held=*/100, /*free=*/1600), 1600);
   EXPECT_EQ(card_memory_limit(2000, 100, 1600), 1600);
   EXPECT_EQ(card_memory_limit(500, 100, 1600), 500);

@@ -10,24 +10,24 @@
 
 namespace lockstep {
 
-class Statistics {
+class RunningStats {
  public:
   // Moves the buffers into one block for each type, so that each operation here is one kernel rather than one a layer.
-  // Those named `unproven` come last.
-  Statistics(std::span<const NamedTensor> buffers, std::span<const std::string> unproven);
+  // The buffers named in `unproven` come last.
+  RunningStats(std::span<const NamedTensor> buffers, std::span<const std::string> unproven);
 
   [[nodiscard]] std::size_t count() const { return count_; }
   [[nodiscard]] std::size_t proven_count() const { return proven_count_; }
 
-  void follow();    // Brings back any buffer that was given other memory. Throws InputError.
-  void remember();  // The values that the step starts from.
+  void follow();    // Moves a buffer that was given other memory back into its block. Throws InputError.
+  void snapshot();  // Saves the values that the step starts from.
   void restore();
 
-  // Adds the change since remember(), weighted by `samples`, to count() sums; then restores.
+  // Adds the change since snapshot(), weighted by `samples`, to count() sums; then restores.
   void collect(Accumulator& accumulator, std::byte* sums, std::int64_t samples);
-  void commit(const float* totals, std::int64_t samples);
+  void commit(const float* totals, std::int64_t samples);  // Applies the mean change.
 
-  [[nodiscard]] std::vector<NamedTensor> unproven_changes() const;  // Since remember(), as doubles on the CPU.
+  [[nodiscard]] std::vector<NamedTensor> unproven_changes() const;  // Since snapshot(), as doubles on the CPU.
 
  private:
   struct Block {

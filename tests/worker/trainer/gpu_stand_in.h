@@ -1,5 +1,5 @@
-// Stands in for a card around the trainer's own code. LibTorch and the kernels run on the CPU, and this counts the
-// calls that a card would be slow at.
+// A stand-in for a GPU, for the trainer's own code. LibTorch and the kernels run on the CPU, and this counts the
+// calls that would be slow on a GPU.
 #pragma once
 
 #include <atomic>

@@ -8,11 +8,11 @@ namespace lockstep {
 
 // Runs a forward and backward pass, or replays a recording of it that was made for a batch of the same shapes. It is
 // for models so small that a GPU would otherwise wait for the host.
-class Replayer {
+class GraphReplayer {
  public:
   using Pass = std::function<Loss(const Batch&)>;
 
-  explicit Replayer(Compute& compute) : compute_(compute) {}
+  explicit GraphReplayer(Compute& compute) : compute_(compute) {}
 
   Loss run(const Batch& batch, const Pass& pass);  // The loss is valid until the next call.
 

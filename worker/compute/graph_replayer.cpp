@@ -1,4 +1,4 @@
-#include "worker/compute/replayer.h"
+#include "worker/compute/graph_replayer.h"
 
 namespace lockstep {
 namespace {
@@ -17,7 +17,7 @@ std::vector<std::int64_t> shapes_in(const Batch& batch) {
 
 }  // namespace
 
-Loss Replayer::run(const Batch& batch, const Pass& pass) {
+Loss GraphReplayer::run(const Batch& batch, const Pass& pass) {
   std::vector<std::int64_t> shapes = shapes_in(batch);
   const bool no_room = recordings_.size() >= kMostShapes && !recordings_.contains(shapes);
   if (no_room || !batch.on_host.empty()) return pass(batch);

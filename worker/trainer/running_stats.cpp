@@ -1,6 +1,4 @@
-#include "worker/trainer/statistics.h"
-
-#include <ATen/ops/from_blob.h>
+#include "worker/trainer/running_stats.h"
 
 #include <algorithm>
 #include <map>
@@ -9,7 +7,7 @@
 
 namespace lockstep {
 
-Statistics::Statistics(std::span<const NamedTensor> buffers, std::span<const std::string> unproven) {
+RunningStats::RunningStats(std::span<const NamedTensor> buffers, std::span<const std::string> unproven) {
   std::map<std::pair<bool, at::ScalarType>, std::vector<NamedTensor>> by_kind;
   for (const NamedTensor& buffer : buffers) {
     by_kind[{std::ranges::count(unproven, buffer.name) > 0, buffer.tensor.scalar_type()}].push_back(buffer);
@@ -32,7 +30,7 @@ Statistics::Statistics(std::span<const NamedTensor> buffers, std::span<const std
   }
 }
 
-void Statistics::follow() {
+void RunningStats::reclaim_moved() {
   for (const Member& member : members_) {
     const auto& [name, tensor] = member.buffer;
     if (tensor.const_data_ptr() == member.place.const_data_ptr() && tensor.sizes() == member.place.sizes() &&
@@ -45,7 +43,7 @@ void Statistics::follow() {
   }
 }
 
-std::vector<NamedTensor> Statistics::unproven_changes() const {
+std::vector<NamedTensor> RunningStats::unproven_changes() const {
   std::vector<NamedTensor> changes;
   for (const auto& [buffer, place, block] : members_) {
     if (blocks_[block].offset < proven_count_) continue;
@@ -55,15 +53,15 @@ std::vector<NamedTensor> Statistics::unproven_changes() const {
   return changes;
 }
 
-void Statistics::remember() {
+void RunningStats::snapshot() {
   for (const Block& block : blocks_) block.start.copy_(block.live);
 }
 
-void Statistics::restore() {
+void RunningStats::restore() {
   for (const Block& block : blocks_) block.live.copy_(block.start);
 }
 
-void Statistics::collect(Accumulator& accumulator, std::byte* sums, std::int64_t samples) {
+void RunningStats::collect(Accumulator& accumulator, std::byte* sums, std::int64_t samples) {
   for (const Block& block : blocks_) {
     block.change.copy_(block.live.sub_(block.start)).mul_(samples);
     accumulator.add(sums + (block.offset * size_of(accumulator.type())), block.change.const_data_ptr<float>(),
@@ -72,11 +70,9 @@ void Statistics::collect(Accumulator& accumulator, std::byte* sums, std::int64_t
   restore();
 }
 
-void Statistics::commit(const float* totals, std::int64_t samples) {
+void RunningStats::commit(const float* totals, std::int64_t samples) {
   for (const Block& block : blocks_) {
-    // from_blob wants a mutable pointer, though this tensor is only read.
-    block.change.copy_(
-        at::from_blob(const_cast<float*>(totals) + block.offset, block.change.sizes(), block.change.options()));
+    block.change.copy_(borrowed(totals + block.offset, block.change.sizes(), block.change.options()));
     block.change.mul_(1 / static_cast<double>(samples));
     if (!block.live.is_floating_point()) block.change.round_();
     block.live.copy_(block.change).add_(block.start);
