@@ -11,7 +11,7 @@
 namespace lockstep {
 
 struct ConnectOptions {
-  Patience limits;
+  Patience patience;
   std::string token;  // The job's secret. A connection that lacks it is dropped.
 };
 

@@ -133,9 +133,6 @@ std::size_t OrderedGather::merge_own(std::size_t lookup, const float* values, st
   return lookup;
 }
 
-);
-}
-
 // Adding in rank order makes a sum the same on every rank.
 void OrderedGather::add_shares(float* sums, std::span<const std::int64_t> ids, std::size_t width) {
   const float* const end = sums + ids.size() * width;

@@ -103,8 +103,8 @@ Loss Attempt::backward(std::size_t micro_batch, const Loss& loss) {
     throw InputError{"the task's loss must be one number: sum it over the micro-batch"};
   }
   double weight = loss.weight;
-  weight_on_device_ =
-      replica_.interfaces.script != nullptr ? replica_.interfaces.script->take_weight_on_device() : at::Tensor{};
+  Script* const script = replica_.interfaces.script;
+  weight_on_device_ = script != nullptr ? script->take_weight_on_device() : at::Tensor{};
   if (weight_on_device_.defined() && !loss.sum.requires_grad())
     weight = std::exchange(weight_on_device_, {}).item<double>();
   if (options_->zero_weight.contains(micro_batch) || (weight == 0 && !weight_on_device_.defined())) {

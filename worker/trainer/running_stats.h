@@ -19,8 +19,8 @@ class RunningStats {
   [[nodiscard]] std::size_t count() const { return count_; }
   [[nodiscard]] std::size_t proven_count() const { return proven_count_; }
 
-  void follow();    // Moves a buffer that was given other memory back into its block. Throws InputError.
-  void snapshot();  // Saves the values that the step starts from.
+  void reclaim_moved();  // Moves a buffer that was given other memory back into its block. Throws InputError.
+  void snapshot();       // Saves the values that the step starts from.
   void restore();
 
   // Adds the change since snapshot(), weighted by `samples`, to count() sums; then restores.

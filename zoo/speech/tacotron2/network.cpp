@@ -154,7 +154,7 @@ Decoded Network::generate(const at::Tensor& letters, std::int64_t max_steps, boo
   std::vector<at::Tensor> all_stops;
   for (std::int64_t step = 0; step < max_steps; ++step) {
     gates[step].copy_(gates_from(frame, prenet_dropout));
-    const at::Tensor state = attention.take(step);
+    const at::Tensor state = attention.run(step);
     const Lstm& lstm = decoder_lstm_;
     std::tie(output, cell) =
         at::lstm_cell(state, {output, cell}, lstm.input, lstm.recurrent, lstm.input_bias, lstm.recurrent_bias);
