@@ -15,12 +15,11 @@ fail() {
 # Prints the comment that opens the calling script.
 usage() { sed -n '2,/^[^#]/s/^# \{0,1\}//p' "$0"; }
 
-# For scripts whose only option is --tests.
-read_tests_option() {
-  tests=false
-  case $* in
-    '') ;;
-    --tests) tests=true ;;
+# read_option NAME ARGUMENT...: for a script whose only option is --NAME. Sets $NAME to true or false.
+read_option() {
+  case ${*:2} in
+    '') printf -v "$1" false ;;
+    "--$1") printf -v "$1" true ;;
     -h | --help) usage && exit 0 ;;
     *) usage >&2 && exit 2 ;;
   esac

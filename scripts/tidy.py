@@ -1,7 +1,7 @@
 """Runs clang-tidy on C++ and CUDA sources, with the flags of build/ turned into ones that clang accepts.
 
-Most of a file's time goes into parsing headers, so the files of one folder with the same flags are first checked as one
-text. If that fails, they are checked singly, which gives the verdict: two of them may merely share a private name.
+Most of a file's time goes into parsing headers, so the files that the build compiles as one text are first checked as
+one text. If that fails, they are checked singly, so that each finding is reported at its own file and line.
 """
 
 import argparse
@@ -11,7 +11,6 @@ import shlex
 import subprocess
 import sys
 import tempfile
-from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -80,7 +79,8 @@ def pass_together(sources: list[Path], flags: list[str]) -> bool:
     with tempfile.NamedTemporaryFile("w", suffix=sources[0].suffix) as joined:
         joined.write(SEPARATOR.join(source.read_text() for source in sources))
         joined.flush()
-        return tidy(Path(joined.name), [*flags, f"-iquote{sources[0].parent}"]).returncode == 0
+        folders = sorted({f"-iquote{source.parent}" for source in sources})
+        return tidy(Path(joined.name), [*flags, *folders]).returncode == 0
 
 
 def count_passes(sources: list[Path], flags: list[str]) -> int:
@@ -92,6 +92,11 @@ def count_passes(sources: list[Path], flags: list[str]) -> int:
     return len(sources) - len(failures)
 
 
+def cost(sources: list[Path], flags: list[str]) -> tuple[bool, int]:
+    """A rough order of the time that a batch takes. Parsing LibTorch's headers outweighs all else."""
+    return any("/torch/include" in flag for flag in flags), sum(source.stat().st_size for source in sources)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=2)
@@ -99,23 +104,22 @@ def main() -> int:
     arguments = parser.parse_args()
 
     entries = json.loads((BUILD / "compile_commands.json").read_text())
-    commands = {
-        source: shlex.split(entry["command"]) for entry in entries for source in sources_in(Path(entry["file"]))
-    }
-    has_cuda = any(path.suffix == ".cu" for path in commands)
-    sources = [path.resolve() for path in arguments.files if path.suffix in (".cpp", ".cu")]
-    if not has_cuda:
-        print("This build has no CUDA, so only the files that it compiles are checked.")
-        sources = [source for source in sources if source in commands]
+    entry_of = {source: entry for entry in entries for source in sources_in(Path(entry["file"]))}
+    sources = sorted(path.resolve() for path in arguments.files if path.suffix in (".cpp", ".cu"))
+    if not any(path.suffix == ".cu" for path in entry_of) or not (ROOT / "zoo").exists():
+        print("This build lacks CUDA or zoo/, so only the files that it compiles are checked.")
+        sources = [source for source in sources if source in entry_of]
 
-    compiler = next(word for command in commands.values() for word in command if word.endswith("++"))
-    batches: dict[tuple[Path, tuple[str, ...]], list[Path]] = defaultdict(list)
-    for source in sorted(sources):
-        command = commands.get(source) or commands[nearest(source, list(commands))]
-        batches[source.parent, (*standard_headers(compiler), *clang_flags(source, command))].append(source)
+    compiler = next(word for entry in entries for word in shlex.split(entry["command"]) if word.endswith("++"))
+    batches: dict[str, tuple[list[Path], list[str]]] = {}
+    for source in sources:
+        entry = entry_of.get(source) or entry_of[nearest(source, list(entry_of))]
+        flags = [*standard_headers(compiler), *clang_flags(source, shlex.split(entry["command"]))]
+        batches.setdefault(entry["file"] if source in entry_of else str(source), ([], flags))[0].append(source)
 
+    longest_first = sorted(batches.values(), key=lambda batch: cost(*batch), reverse=True)
     with ThreadPoolExecutor(arguments.jobs) as pool:
-        passed = sum(pool.map(count_passes, batches.values(), (list(flags) for _, flags in batches)))
+        passed = sum(pool.map(lambda batch: count_passes(*batch), longest_first))
     print(f"clang-tidy passed {passed} of {len(sources)} files")
     return 0 if passed == len(sources) else 1
 

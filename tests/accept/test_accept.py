@@ -10,8 +10,10 @@ import sys
 from pathlib import Path
 
 import jobs
+import needs
 import pytest
 import torch
+from processes import is_running
 
 from lockstep.accept import __main__ as command_line
 from lockstep.accept import trace
@@ -35,7 +37,6 @@ def environment(monkeypatch, tmp_path):
     monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))
     monkeypatch.setenv("PYTHONPATH", str(jobs.BUILD / "python"))
     monkeypatch.setenv("LOCKSTEP_PYTHON", sys.executable)
-    monkeypatch.setenv("OMP_WAIT_POLICY", "passive")  # Spinning threads are very slow on a busy machine.
 
 
 @pytest.fixture
@@ -62,6 +63,7 @@ def accept(*command, status):
     return cases
 
 
+@needs.zoo
 def test_the_programs_pass_with_nothing_but_torch(tmp_path, monkeypatch):
     for name in ("numpy", "safetensors", "torchvision", "PIL"):
         (tmp_path / f"{name}.py").write_text(f"raise ModuleNotFoundError('hidden', name='{name}')")
@@ -76,6 +78,7 @@ def test_the_programs_pass_with_nothing_but_torch(tmp_path, monkeypatch):
         assert cases[name]["samples_per_second"] > 0 < cases[name]["pytorch_samples_per_second"]
 
 
+@needs.zoo
 def test_a_wrong_sum_and_a_frozen_layer_are_caught_and_the_rest_go_on(wrap):
     faulty = shlex.quote(str(Path(__file__).with_name("faulty_script.py")))
     wrap(
@@ -103,6 +106,7 @@ def test_a_wrong_sum_and_a_frozen_layer_are_caught_and_the_rest_go_on(wrap):
     assert cases["fit-sparse"]["samples_per_second"] is None
 
 
+@needs.zoo
 def test_a_run_that_starts_over_or_depends_on_its_workers_is_caught(wrap):
     wrap(
         "worker",
@@ -137,13 +141,6 @@ def test_a_trace_is_counted_between_updates_and_without_the_loaders():
     assert trace.count(events) == {"waits": 1, "launches": 3, "allocations": 0, "updates": 3}
 
 
-def is_alive(pid):
-    try:
-        return "\nState:\tZ" not in Path(f"/proc/{pid}/status").read_text()
-    except OSError:
-        return False
-
-
 def test_cases_that_hang_are_ended_and_those_without_time_are_not_called_right(wrap):
     wrap("worker", "exec sleep 3600")
     cases = accept(*MODULE, "two-tower", "resume", "--case-limit=1", "--time-limit=3000", "--device=cpu", status=1)
@@ -161,12 +158,12 @@ def test_a_signal_leaves_no_worker_behind(wrap):
         finally:
             process.terminate()
     assert process.returncode == 128 + signal.SIGTERM
-    jobs.wait_until(lambda: not any(map(is_alive, Path("pids").read_text().split())))
+    jobs.wait_until(lambda: not any(map(is_running, Path("pids").read_text().split())))
 
 
 def test_a_crash_is_a_wrong_case(tmp_path):
     with pytest.raises(Wrong, match="signal 9"):
-        isolated(lambda: os.kill(os.getpid(), signal.SIGKILL), jobs.PATIENCE, tmp_path / "log")
+        isolated(lambda: os.kill(os.getpid(), signal.SIGKILL), jobs.TIMEOUT, tmp_path / "log")
 
 
 @pytest.mark.parametrize("refuses", [False, True])
@@ -175,7 +172,7 @@ def test_two_ranks_share_the_only_card_over_nccl_unless_it_refuses(wrap, monkeyp
     wrap("trial", "echo $NCCL_HOSTID >>hosts; " + ("echo 'error: Duplicate GPU'; exit 1" if refuses else ""))
     monkeypatch.setattr(command_line, "visible_cards", lambda: ("a card",))
     monkeypatch.setattr(command_line.jobs, "script", lambda *_: [str(trial)])
-    machine = command_line.survey("auto", jobs.PATIENCE, tmp_path)
+    machine = command_line.survey("auto", jobs.TIMEOUT, tmp_path)
     assert len(set(Path("hosts").read_text().split())) == machine.workers == 2
     assert machine.settings()["transport"] == ("shm" if refuses else "nccl")
     assert ("Duplicate GPU" in str(machine)) == refuses

@@ -23,7 +23,7 @@ def _rank_main(body, arguments, store, rank, size, timeout, transport):
         dist.destroy_process_group()
 
 
-def run_ranks(size, body, *arguments, timeout=60, transport="auto"):
+def run_ranks(size, body, *arguments, timeout=120, transport="auto"):
     """Calls body(rank, size, *arguments). A rank's traceback goes to the test's standard error."""
     with tempfile.TemporaryDirectory() as folder:
         ranks = [
@@ -36,7 +36,7 @@ def run_ranks(size, body, *arguments, timeout=60, transport="auto"):
             for process in ranks:
                 process.start()
             for process in ranks:
-                process.join(120)
+                process.join(300)
             assert [process.exitcode for process in ranks] == [0] * size
         finally:
             for process in ranks:

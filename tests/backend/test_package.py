@@ -7,13 +7,13 @@ import sys
 from pathlib import Path
 
 import pytest
+import released
 import torch.distributed as dist
-from jobs import BUILD, ROOT
+from jobs import BUILD, LOCKSTEP, ROOT, TIMEOUT
 
 import lockstep
 
 PACKAGE = Path(lockstep.__file__).parent
-EXAMPLE = ROOT / "examples/ddp_backend.py"
 SUM_OF_RANKS = """
 import torch, torch.distributed as dist
 dist.init_process_group("lockstep")
@@ -27,14 +27,15 @@ def losses_of(script):
     command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--standalone"]
     variables = {"PYTHONPATH": str(PACKAGE.parent), "GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
     command += ["--local-addr=127.0.0.1", script]
-    output = subprocess.check_output(command, env=os.environ | variables, text=True, timeout=120)
+    output = subprocess.check_output(command, env=os.environ | variables, text=True, timeout=TIMEOUT)
     return [float(line.split()[-1]) for line in output.splitlines()]
 
 
-def test_the_example_learns_as_it_does_on_gloo(tmp_path):
+@released.each_version_of("ddp_backend.py")
+def test_the_example_learns_as_it_does_on_gloo(tmp_path, example):
     stock = tmp_path / "stock.py"
-    stock.write_text(EXAMPLE.read_text().replace("import lockstep", "").replace('"lockstep"', '"gloo"'))
-    losses = losses_of(EXAMPLE)
+    stock.write_text(example.read_text().replace("import lockstep", "").replace('"lockstep"', '"gloo"'))
+    losses = losses_of(example)
     assert losses[-1] < losses[0] / 10
     assert losses == pytest.approx(losses_of(stock), abs=3e-6)
 
@@ -42,8 +43,8 @@ def test_the_example_learns_as_it_does_on_gloo(tmp_path):
 def run_two(folder, source, **variables):
     (folder / "script.py").write_text(source)
     variables |= {"PYTHONPATH": f"{folder}:{PACKAGE.parent}", "LOCKSTEP_PYTHON": sys.executable}
-    command = [BUILD / "bin/lockstep", "run", "-n", "2", folder / "script.py"]
-    return subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, timeout=180)
+    command = [LOCKSTEP, "run", "-n", "2", folder / "script.py"]
+    return subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, timeout=TIMEOUT)
 
 
 def test_a_script_starts_under_lockstep_run(tmp_path):

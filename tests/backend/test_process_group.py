@@ -9,6 +9,8 @@ import torch.distributed as dist
 from forked_ranks import run_ranks
 from torch.distributed import ReduceOp
 
+pytestmark = pytest.mark.quick
+
 
 def asynchronous_work(rank, size):
     tensors = [torch.full((50_000,), float(rank + index)) for index in range(20)]
@@ -197,14 +199,14 @@ def test_a_receive_from_any_rank_over_tcp():
 
 
 def a_silent_rank_is_named(rank, size):
-    hasty, lonely = (dist.new_group(timeout=timedelta(seconds=2)) for _ in range(2))
+    for_collective, for_receive = (dist.new_group(timeout=timedelta(seconds=2)) for _ in range(2))
     if rank == 0:
-        receiving = dist.irecv(torch.ones(1), 1, lonely)
+        receiving = dist.irecv(torch.ones(1), 1, for_receive)
         for _ in range(2):
             with pytest.raises(
                 dist.DistBackendError, match="all_reduce on rank 0 of 2.*2 s for rank 1.*group's timeout"
             ):
-                dist.all_reduce(torch.ones(1), group=hasty)
+                dist.all_reduce(torch.ones(1), group=for_collective)
         with pytest.raises(dist.DistBackendError, match="2 s for rank 1 to connect"):
             receiving.wait()
     dist.barrier()
@@ -231,6 +233,11 @@ def unequal_tensors_fail_on_both_ranks(rank, size):
             dist.recv(torch.ones(1), 0)
 
 
-@pytest.mark.parametrize("case", [a_silent_rank_is_named, a_dead_rank_is_named, unequal_tensors_fail_on_both_ranks])
+@pytest.mark.timing
+def test_a_silent_rank_is_named():
+    run_ranks(2, a_silent_rank_is_named)
+
+
+@pytest.mark.parametrize("case", [a_dead_rank_is_named, unequal_tensors_fail_on_both_ranks])
 def test_failures(case):
     run_ranks(2, case)

@@ -6,6 +6,8 @@ from forked_ranks import run_ranks
 from torch import ones
 from torch.distributed import ReduceOp
 
+pytestmark = pytest.mark.quick
+
 
 def all_to_all_sending(count, group):
     """To rank 0, which expects 2 from each."""

@@ -7,10 +7,11 @@ from pathlib import Path
 import needs
 import pytest
 from comparison.hosts import bridged_hosts
-from comparison.lab import ROOT, Lab, RunFailed, mpirun, run_json, run_together
+from comparison.lab import Lab, RunFailed, mpirun, run_json, run_together
 from comparison.results import Comparison, Figure
+from jobs import BUILD, TIMEOUT
 
-LAB = Lab(ROOT / "build", rounds=1, seconds=0.01)
+LAB = Lab(BUILD, rounds=1, seconds=0.01)
 MIB = 1 << 20
 
 
@@ -37,7 +38,7 @@ def test_without_mpi_and_in_bfloat16():
 
 @pytest.mark.parametrize("flag", ["--bytes=3", "--transport=pigeon"])
 def test_a_bad_flag_is_named_once(flag):
-    done = subprocess.run([*mpirun(2), *LAB.bench("dense", flag)], capture_output=True, text=True, timeout=60)
+    done = subprocess.run([*mpirun(2), *LAB.bench("dense", flag)], capture_output=True, text=True, timeout=TIMEOUT)
     assert done.returncode == 2
     assert done.stderr.count(flag.split("=")[0]) == 1
 

@@ -5,14 +5,17 @@ import subprocess
 import numpy as np
 import pytest
 from comparison.gloo_sparse import skewed_ids
-from comparison.lab import ROOT, Lab, mpirun, run_json
+from comparison.lab import Lab, mpirun, run_json
+from jobs import BUILD, TIMEOUT
 
-LAB = Lab(ROOT / "build", rounds=1, seconds=0.01)
+LAB = Lab(BUILD, rounds=1, seconds=0.01)
 LOAD = ["--rows=50000", "--dim=7", "--ids=20000"]
 
 
 def bench(*arguments):
-    return subprocess.run([LAB.program("lockstep"), "bench", *arguments], capture_output=True, text=True, timeout=60)
+    return subprocess.run(
+        [LAB.program("lockstep"), "bench", *arguments], capture_output=True, text=True, timeout=TIMEOUT
+    )
 
 
 @pytest.mark.parametrize(("scheme", "transport"), [("all-gather", "mpi"), ("hashed-owners", "shm"), ("dense", "tcp")])

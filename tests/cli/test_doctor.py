@@ -1,28 +1,11 @@
-"""`lockstep doctor` as a command. Its judgement of hosts is tested in tests/doctor."""
-
-import json
+"""`lockstep doctor` as a command. Its judgement of hosts is tested in doctor_test.cpp."""
 
 import pytest
-import test_launch
-from test_launch import LOCKSTEP, PATIENCE
-from test_startup import has_the_fix, lockstep_run, mpirun, with_small_dev_shm
+from doctor import about, examine
+from jobs import LOCKSTEP, TIMEOUT
+from processes import lockstep_run, mpirun, says_how_to_enlarge_dev_shm, with_dev_shm
 
-start = test_launch.start
-isolated = test_launch.isolated
-two_hosts = test_launch.two_hosts
-
-
-def examine(start, *command, status=0, **variables):
-    job = start(*command, "doctor", "--device", "cpu", "--json", **variables)
-    output, errors = job.communicate(timeout=PATIENCE)
-    assert job.returncode == status, errors.decode()
-    report = json.loads(output)
-    assert all((finding["fix"] is None) == (finding["level"] == "ok") for finding in report["findings"])
-    return report
-
-
-def about(report, topic):
-    return " ".join(f"{each['what']} {each['fix']}" for each in report["findings"] if each["topic"] == topic)
+pytestmark = pytest.mark.quick
 
 
 @pytest.mark.parametrize(
@@ -44,13 +27,13 @@ def test_every_pair_is_measured_under_any_launcher(start, command, pairs):
 
 
 def test_the_plain_report_is_printed_once(start):
-    output = start(LOCKSTEP, "doctor", "--device", "cpu").communicate(timeout=PATIENCE)[0].decode()
+    output = start(LOCKSTEP, "doctor", "--device", "cpu").communicate(timeout=TIMEOUT)[0].decode()
     assert [output.count(words) for words in ["Lockstep 0.", "Pairs over shm", "0 problems"]] == [1, 1, 1]
 
 
 def test_a_small_dev_shm_comes_with_sizes_and_fixes(start, isolated):
-    advice = about(examine(start, *with_small_dev_shm(isolated), LOCKSTEP), "/dev/shm")
-    assert "has 1 MiB free" in advice and "needs up to" in advice and has_the_fix(advice)
+    advice = about(examine(start, *with_dev_shm(isolated), LOCKSTEP), "/dev/shm")
+    assert "has 1 MiB free" in advice and "needs up to" in advice and says_how_to_enlarge_dev_shm(advice)
 
 
 def test_two_hosts_show_their_own_interfaces(start, two_hosts):

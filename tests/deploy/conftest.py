@@ -34,7 +34,7 @@ def job(tmp_path_factory):
     jobs.write_ratings(folder / "ratings.csv")
     (folder / "job.toml").write_text(JOB)
     alone = machines.Process([jobs.WORKER, folder / "job.toml", f"--out={folder}/alone"], folder / "alone.log")
-    assert alone.wait(machines.PATIENCE) == 0, alone.output
+    assert alone.wait(jobs.TIMEOUT) == 0, alone.output
     return Job(folder / "job.toml", jobs.Run(folder / "alone").hash)
 
 

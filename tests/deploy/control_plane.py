@@ -6,14 +6,15 @@ import json
 import os
 import secrets
 import shutil
-import socket
 import ssl
 import subprocess
 import sys
 
 import jobs
 import needs
-from machines import PATIENCE, Process, wait_until
+from jobs import TIMEOUT
+from machines import Process, wait_until
+from processes import free_ports
 
 PACKAGES = ["kubernetes-server=1.34.3", "kubernetes-client=1.34.3", "etcd=3.4.16", "kustomize=5.8.1"]
 TOOLS = ["etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "kustomize"]
@@ -30,11 +31,6 @@ def find_tools():
         install = [jobs.ROOT / "scripts/conda-prefix", folder.parent, *PACKAGES]
         needs.success_of(f"{', '.join(TOOLS)} on the path, or from conda-forge", *install)
     return {tool: shutil.which(tool, path=folder) for tool in TOOLS}
-
-
-def free_ports(count):
-    with contextlib.ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
 class ControlPlane:
@@ -108,7 +104,7 @@ class ControlPlane:
         """Returns the status and the answer."""
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
         headers = {"Authorization": f"Bearer {self.token}", "Content-Type": kind}
-        connection = http.client.HTTPSConnection("127.0.0.1", self.port, context=self.trust, timeout=PATIENCE)
+        connection = http.client.HTTPSConnection("127.0.0.1", self.port, context=self.trust, timeout=TIMEOUT)
         with contextlib.closing(connection):
             connection.request(method, path, body and json.dumps(body), headers)
             answer = connection.getresponse()
@@ -122,7 +118,7 @@ class ControlPlane:
         own = [f"--kubeconfig={self.folder}/kubeconfig", f"--cache-dir={self.folder}/cache"]
         command = [self.tools["kubectl"], *own, *arguments]
         environment = {"HOME": str(self.folder)}
-        return subprocess.run(command, env=environment, input=given, capture_output=True, text=True, timeout=PATIENCE)
+        return subprocess.run(command, env=environment, input=given, capture_output=True, text=True, timeout=TIMEOUT)
 
     def render(self, kustomization):
         return subprocess.check_output([self.tools["kustomize"], "build", kustomization], text=True)

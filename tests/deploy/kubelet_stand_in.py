@@ -15,7 +15,9 @@ from pathlib import Path
 
 import jobs
 import needs
-from machines import PATIENCE, descendants, wait_until
+from jobs import TIMEOUT
+from machines import wait_until
+from processes import descendants
 
 PATH = "/opt/lockstep/build/bin:/opt/lockstep/deploy/docker:/usr/bin:/usr/sbin:/bin"
 FETCH = "import http.client as c, sys; h = c.HTTPConnection(sys.argv[1]); h.request('GET', sys.argv[2])\n"
@@ -118,7 +120,7 @@ class Pod:
 
     def execute(self, *command):
         inside = ["nsenter", f"--target={descendants(self.process.pid)[0]}", "--mount", "--root", "--net", "--pid"]
-        return subprocess.run([*inside, *command], timeout=PATIENCE).returncode
+        return subprocess.run([*inside, *command], timeout=TIMEOUT).returncode
 
     def passes(self, kind):
         probe = self.container[f"{kind}Probe"]
@@ -127,7 +129,7 @@ class Pod:
         ports = {port["name"]: port["containerPort"] for port in self.container["ports"]}
         address = f"{self.host.address}:{ports[probe['httpGet']['port']]}"
         fetch = [*self.host.prefix, sys.executable, "-c", FETCH, address, probe["httpGet"]["path"]]
-        return subprocess.run(fetch, capture_output=True, timeout=PATIENCE).returncode == 0
+        return subprocess.run(fetch, capture_output=True, timeout=TIMEOUT).returncode == 0
 
 
 class Kubelet:

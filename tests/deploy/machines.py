@@ -7,25 +7,18 @@ import time
 from pathlib import Path
 
 import needs
+from jobs import TIMEOUT
+from processes import descendants
 
-PATIENCE = 180
 THIS_SYSTEM = ["--dev-bind", "/", "/", "--ro-bind", "/sys", "/sys", "--tmpfs", "/dev/shm"]
 
 
 def wait_until(condition, explain=lambda: ""):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not (result := condition()):
         assert time.monotonic() < deadline, explain()
         time.sleep(0.05)
     return result
-
-
-def descendants(pid):
-    children = []
-    for listing in Path(f"/proc/{pid}/task").glob("*/children"):
-        with contextlib.suppress(OSError):
-            children += map(int, listing.read_text().split())
-    return children + [each for child in children for each in descendants(child)]
 
 
 class Process(subprocess.Popen):

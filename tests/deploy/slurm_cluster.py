@@ -1,6 +1,6 @@
 """A real Slurm on this machine: a controller and two nodes, each a machine of machines.py.
 
-As root, `PYTHONPATH=bench:tests/jobs python tests/deploy/slurm_cluster.py [COMMAND...]` runs a command or a shell
+As root, `PYTHONPATH=bench:tests/support python tests/deploy/slurm_cluster.py [COMMAND...]` runs a command or a shell
 beside the controller. The cluster ends with it, and touches no Slurm that the machine may have. Its GPUs are names.
 """
 
@@ -12,6 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import jobs
 import machines
 import needs
 
@@ -79,7 +80,7 @@ class Slurm:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
-            timeout=machines.PATIENCE,
+            timeout=jobs.TIMEOUT,
         )
         assert done.returncode == 0, done.stderr
         return done.stdout

@@ -7,8 +7,12 @@ import signal
 import sys
 
 import jobs
+import needs
 import pytest
-from machines import PATIENCE, wait_until
+from jobs import TIMEOUT
+from machines import wait_until
+
+pytestmark = needs.zoo
 
 NAMES = ["node-a", "node-b"]
 
@@ -22,7 +26,7 @@ def on(network):
 
 def assert_trained(processes, out, job, hosts):
     for process in processes:
-        assert process.wait(PATIENCE) == 0, process.output
+        assert process.wait(TIMEOUT) == 0, process.output
     run = jobs.Run(out)
     assert (run.hash, [rank["host"] for rank in run.summary["ranks"]]) == (job.hash, hosts)
     return run
@@ -73,6 +77,6 @@ def test_tf_config_with_a_late_chief_and_a_stranger(network, on, job, tmp_path):
     stranger = start("stranger", "node-a", "worker", token="another job's")
     wait_until(lambda: "node-b:2222" in stranger.output, lambda: stranger.output)
     chief = start("chief", "node-b", "chief")
-    assert stranger.wait(PATIENCE) == 2
+    assert stranger.wait(TIMEOUT) == 2
     assert "refused this worker's token" in stranger.output
     assert_trained([start("worker", "node-a", "worker"), chief], tmp_path / "run", job, NAMES[::-1])

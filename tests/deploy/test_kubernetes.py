@@ -8,6 +8,7 @@ import signal
 import time
 
 import jobs
+import needs
 import pytest
 from control_plane import ControlPlane, Namespace
 from kubelet_stand_in import Kubelet
@@ -33,7 +34,7 @@ def kubelet(namespace, network):
 
 
 @pytest.mark.parametrize("form", ["indexed", "indexed-cpu", "elastic", "elastic-cpu", "example"])
-def test_the_server_accepts(plane, namespace, form):
+def test_the_server_accepts_each_form(plane, namespace, form):
     manifests = plane.render(MANIFESTS / form)
     assert namespace.apply(manifests, "--dry-run=server") == ""
     assert ("nvidia.com/gpu" in manifests) == (":cuda" in manifests) == (not form.endswith("-cpu"))
@@ -43,7 +44,7 @@ def test_the_server_accepts(plane, namespace, form):
     ("right", "wrong", "complaint"),
     [("subdomain:", "subDomain:", "unknown field"), ("runAsNonRoot: true", "runAsNonRoot: false", "restricted")],
 )
-def test_the_server_would_notice(plane, namespace, right, wrong, complaint):
+def test_the_server_refuses_a_wrong_manifest(plane, namespace, right, wrong, complaint):
     manifests = plane.render(MANIFESTS / "indexed").replace(right, wrong)
     assert complaint in namespace.apply(manifests, "--dry-run=server")
 
@@ -91,7 +92,7 @@ def submit(kubelet, form, job, *patches, more=""):
     return jobs.Run(kubelet.volume / NAME)
 
 
-def verdict(kubelet):
+def final_condition(kubelet):
     def reached():
         conditions = kubelet.namespace.get(f"jobs/{NAME}")["status"].get("conditions", [])
         return next(((c["type"], c["reason"]) for c in conditions if c["type"] in ("Complete", "Failed")), None)
@@ -99,6 +100,7 @@ def verdict(kubelet):
     return kubelet.wait_until(reached)
 
 
+@needs.zoo
 def test_an_indexed_job_outlives_a_replaced_pod(kubelet, job):
     run = submit(kubelet, "indexed-cpu", job, pods_of(2, LOCAL_WORLD_SIZE=2, WORLD_SIZE=4))
     early = kubelet.start(f"{NAME}-1")
@@ -119,15 +121,16 @@ def test_an_indexed_job_outlives_a_replaced_pod(kubelet, job):
 
     kubelet.start(f"{NAME}-0")
     kubelet.start(f"{NAME}-1")
-    assert verdict(kubelet)[0] == "Complete", kubelet.logs()
+    assert final_condition(kubelet)[0] == "Complete", kubelet.logs()
     assert (run.hash, run.summary["workers"], run.summary["transport"]) == (job.hash, 4, "shm+tcp")
     assert kubelet.namespace.get(f"jobs/{NAME}")["status"]["failed"] == 1  # Status 75 was not held against it.
 
 
+@needs.zoo
 def test_a_wrong_job_file_is_not_retried(kubelet, job):
     submit(kubelet, "indexed-cpu", job, pods_of(2, WORLD_SIZE=2), more="bacth = 3\n")
     pod = kubelet.start(f"{NAME}-1")
-    assert verdict(kubelet) == ("Failed", "PodFailurePolicy")
+    assert final_condition(kubelet) == ("Failed", "PodFailurePolicy")
     assert "bacth" in pod.process.output
 
 
@@ -135,8 +138,9 @@ def last_step_had(run, workers):
     return re.findall(r'"workers": ?(\d+)', (run.out / "metrics.jsonl").read_text())[-1:] == [str(workers)]
 
 
-@pytest.mark.parametrize(("blow", "status"), [(signal.SIGKILL, 137), (signal.SIGTERM, 75)], ids=["crash", "eviction"])
-def test_an_elastic_job_trains_on_and_takes_a_replacement_in(kubelet, job, blow, status):
+@needs.zoo
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGKILL, 137), (signal.SIGTERM, 75)], ids=["crash", "eviction"])
+def test_an_elastic_job_trains_on_and_takes_a_replacement_in(kubelet, job, number, status):
     sizes = patch("Deployment", "lockstep-coordinator", "coordinator", {"WORKERS": 3, "MIN_WORKERS": 2})
     run = submit(kubelet, "elastic-cpu", job, pods_of(3), sizes)
     lost, held = kubelet.start(f"{NAME}-2"), kubelet.start(f"{NAME}-0")
@@ -145,7 +149,7 @@ def test_an_elastic_job_trains_on_and_takes_a_replacement_in(kubelet, job, blow,
     other = kubelet.start(f"{NAME}-1")
 
     run.wait_for_step(1)
-    os.kill(lost.process.workers[0], blow)
+    os.kill(lost.process.workers[0], number)
     jobs.wait_until(lambda: last_step_had(run, 2))
     [worker] = held.process.workers
     os.kill(worker, signal.SIGSTOP)  # Or so short a run would end before the controller replaces the pod.
@@ -160,6 +164,6 @@ def test_an_elastic_job_trains_on_and_takes_a_replacement_in(kubelet, job, blow,
 
     kubelet.wait_until(has_joined_after_a_nudge)
     os.kill(worker, signal.SIGCONT)
-    assert verdict(kubelet)[0] == "Complete", kubelet.logs()
-    assert [pod.process.wait(jobs.PATIENCE) for pod in (held, other, replacement)] == [0, 0, 0], kubelet.logs()
+    assert final_condition(kubelet)[0] == "Complete", kubelet.logs()
+    assert [pod.process.wait(jobs.TIMEOUT) for pod in (held, other, replacement)] == [0, 0, 0], kubelet.logs()
     assert (lost.status, run.hash) == (status, job.hash)

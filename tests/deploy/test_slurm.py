@@ -5,9 +5,12 @@ import signal
 from pathlib import Path
 
 import jobs
+import needs
 import pytest
 from machines import wait_until
 from slurm_cluster import NODES, two_node_slurm
+
+pytestmark = needs.zoo
 
 SCRIPTS = jobs.ROOT / "deploy/slurm"
 

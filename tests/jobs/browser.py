@@ -8,7 +8,7 @@ import select
 import subprocess
 import time
 
-from jobs import PATIENCE
+from jobs import TIMEOUT
 
 FLAGS = [
     "--headless",
@@ -35,7 +35,7 @@ class Browser:
 
     def receive(self):
         while b"\0" not in self.unread:
-            assert select.select([self.process.stdout], [], [], PATIENCE)[0], "Chromium does not answer"
+            assert select.select([self.process.stdout], [], [], TIMEOUT)[0], "Chromium does not answer"
             more = os.read(self.process.stdout.fileno(), 1 << 20)
             assert more, "Chromium has ended"
             self.unread += more
@@ -61,7 +61,7 @@ class Browser:
         return self.call("Runtime.evaluate", expression=expression, returnByValue=True)["result"].get("value")
 
     def wait_for(self, expression):
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while not self.value(f"Boolean({expression})"):
             assert time.monotonic() < deadline and not self.errors, (expression, self.errors)
             time.sleep(0.1)

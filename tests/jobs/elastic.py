@@ -17,7 +17,7 @@ def worker(**settings):
 def stop(cluster):
     living = [process for process in cluster.workers if process.poll() is None]
     cluster.writer().send_signal(signal.SIGUSR1)
-    statuses = [process.wait(jobs.PATIENCE) for process in [*living, cluster.coordinator]]
+    statuses = [process.wait(jobs.TIMEOUT) for process in [*living, cluster.coordinator]]
     assert set(statuses) == {75}, cluster.all_logs(12)
 
 

@@ -1,6 +1,6 @@
-// Faults that the probe brings on itself, named in the environment so that they are no part of a run's settings.
+// Faults that the probe injects into itself. The environment names them, so that they are no part of a run's settings.
 //   PROBE_FAULT  which one    PROBE_RANK  on which rank (default: all)    PROBE_AT  in which of its passes, from 1
-//   PROBE_DELAY  the milliseconds that a slow one adds to each sample (default: 2)
+//   PROBE_DELAY  the milliseconds that a slow fault adds to each sample (default: 2)
 #pragma once
 
 #include <sys/resource.h>
@@ -30,7 +30,7 @@ inline bool has_fault(const std::string& name, std::int64_t pass) {
   return has_fault(name) && pass == std::stoll(variable("PROBE_AT", "1"));
 }
 
-inline void dawdle_over(std::int64_t samples) {
+inline void sleep_for_each_of(std::int64_t samples) {
   std::this_thread::sleep_for(std::chrono::milliseconds{samples * std::stoll(variable("PROBE_DELAY", "2"))});
 }
 
@@ -48,7 +48,7 @@ inline void leave_address_space(rlim_t bytes) {
   set_limit(RLIMIT_AS, (pages * static_cast<rlim_t>(getpagesize())) + bytes);
 }
 
-inline void bring_on_process_faults(std::int64_t pass) {
+inline void inject_process_faults(std::int64_t pass) {
   if (has_fault("sigterm", pass)) kill(getpid(), SIGTERM);
   if (has_fault("sigint", pass)) kill(getpid(), SIGINT);
   if (has_fault("sigusr1", pass)) kill(getpid(), SIGUSR1);

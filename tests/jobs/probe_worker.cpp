@@ -63,8 +63,7 @@ class MadeUpData final : public Dataset {
       }
       const std::int64_t spoiled = number("nan-sample");
       if (!for_eval_ && (index == spoiled || spoiled == size())) inputs.back() = std::nanf("");
-      // With "misleading-eval", "hide-costs", "mask", the more the model learns, the worse it does on a third of the
-      // evaluation set.
+      // With "misleading-eval", the more the model learns, the worse it does on a third of the evaluation set.
       const bool reversed = for_eval_ && settings_.option<bool>("misleading-eval") && 3 * index >= 2 * size();
       targets.push_back(static_cast<float>((reversed ? -sum : sum) * settings_.option<double>("target-scale")));
       tokens.push_back(settings_.option<bool>("uneven-tokens") && index % 7 == 0 ? 1000 : 10);
@@ -73,7 +72,7 @@ class MadeUpData final : public Dataset {
       indices.push_back(index);
     }
     const auto rows = std::ssize(samples);
-    if (has_fault("slow-input")) dawdle_over(rows);
+    if (has_fault("slow-input")) sleep_for_each_of(rows);
     return {.tensors = {at::tensor(inputs).view({rows, -1}), at::tensor(targets), at::tensor(tokens),
                         at::tensor(ids).view({rows, -1}), at::tensor(indices)}};
   }
@@ -140,7 +139,7 @@ class Probe : public Task, public torch::nn::Module {
       if (flag("tied")) looked_up = looked_up.mm(table_->weight.t()).softmax(1).mm(table_->weight);
       hidden = hidden + mix_(looked_up);
     }
-    if (is_training()) weigh_down(hidden, batch);
+    if (is_training()) take_memory(hidden, batch);
     return hidden;
   }
 
@@ -162,15 +161,15 @@ class Probe : public Task, public torch::nn::Module {
  private:
   void begin_pass(const Batch& batch) {
     const at::Tensor& indices = batch.tensors[kIndices];
-    bring_on_process_faults(++passes_);
+    inject_process_faults(++passes_);
     if (has_fault("corrupt", passes_)) last_->weight.data()[0][3] += 1;
-    if (has_fault("slow")) dawdle_over(indices.numel());
+    if (has_fault("slow")) sleep_for_each_of(indices.numel());
     for (std::int64_t at = 0; trace_.is_open() && at < indices.numel(); ++at)
       trace_ << indices[at].item<std::int64_t>() << '\n' << std::flush;
   }
 
-  // Memory in proportion to the padded micro-batch: held by the graph, or taken for a moment in backward.
-  void weigh_down(const at::Tensor& hidden, const Batch& batch) const {
+  // Takes memory in proportion to the padded micro-batch. The graph holds it, or backward takes it for a moment.
+  void take_memory(const at::Tensor& hidden, const Batch& batch) const {
     const at::Tensor& indices = batch.tensors[kIndices];
     const std::int64_t frames =
         indices.numel() * (indices.eq(number("long-sample")).any().item<bool>() ? kLongFrames : 1);

@@ -5,6 +5,8 @@ import math
 import pytest
 from jobs import traced_samples, train
 
+pytestmark = pytest.mark.quick
+
 SOME_BAD = dict(exact=True, samples=100, eval_samples=45, bad_every=21, batch=16, micro_batch=4, epochs=3)
 SOME_BAD |= dict(batch_norm=True, dropout=0.2)
 

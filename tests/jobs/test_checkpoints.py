@@ -125,6 +125,7 @@ def test_training_goes_on_when_the_disk_is_full_and_the_last_checkpoint_survives
     assert again.hash == alone(**settings).hash
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize("saving", [dict(checkpoint_every=7), dict(checkpoint_seconds=3600)])
 def test_a_best_state_outlives_a_full_disk(tmp_path, saving):
     settings = saving | dict(exact=True, batch=16, micro_batch=16, steps=60, table_rows=2000)
@@ -163,13 +164,14 @@ def test_a_signal_to_mpirun_leaves_a_whole_checkpoint(tmp_path, number):
     with subprocess.Popen(command(tmp_path, 2, mpirun=True, **settings), stderr=subprocess.DEVNULL) as job:
         wait_until(lambda: Run(tmp_path).checkpoints)
         job.send_signal(number)
-        job.wait(jobs.PATIENCE)
+        job.wait(jobs.TIMEOUT)
     assert job.returncode == 75 or number == signal.SIGTERM
     wait_until(lambda: is_unlocked(tmp_path))
     step = int(load_file(Run(tmp_path).checkpoints[-1])["run/step"])
     assert f"Continuing after step {step}." in train(tmp_path, status=75, stop_at=step + 1, **settings).log
 
 
+@pytest.mark.timing
 def test_a_save_that_outlasts_the_timeout_is_not_a_death(tmp_path):
     with_slow_disk = train(tmp_path, 2, steps=3, checkpoint_every=1, timeout=1.5, env=fault("slow-disk", rank=0))
     assert with_slow_disk.summary["ranks"][0]["seconds"]["saving"] > 1.5
@@ -227,7 +229,7 @@ def test_only_rank_0_needs_the_folder(tmp_path, alone):
     train(tmp_path, status=75, stop_at=7, **JOB)
     ranks = (["-np", "1", *command(out, **JOB)] for out in (tmp_path, "/proc/no/such/folder"))
     launch = ["mpirun", "--allow-run-as-root", "--oversubscribe", *next(ranks), ":", *next(ranks)]
-    subprocess.run(launch, check=True, capture_output=True, timeout=jobs.PATIENCE)
+    subprocess.run(launch, check=True, capture_output=True, timeout=jobs.TIMEOUT)
     assert Run(tmp_path).hash == alone(**JOB).hash
 
 

@@ -3,12 +3,13 @@
 import math
 import re
 
+import needs
 import numpy as np
 import pytest
 from jobs import EVERYTHING, assert_close, fault, traced_samples, train
 
 
-@pytest.fixture(params=["batch-norm and dropout", "two-tower"])
+@pytest.fixture(params=["batch-norm and dropout", pytest.param("two-tower", marks=needs.zoo)])
 def long_run(request, models):
     if request.param == "two-tower":
         return models["two-tower"] | dict(exact=True, steps=200, micro_batch=12, ema=0.9, clip_norm=0.1)
@@ -35,6 +36,7 @@ def test_one_hash_after_stopping_on_four_and_resuming_on_three_then_one(tmp_path
         assert [line.get(key) for line in run.lines] == [line.get(key) for line in alone(**long_run).lines]
 
 
+@needs.zoo
 def test_the_classifier_is_exact_too(tmp_path, alone, models):
     settings = models["cifar-cnn"] | dict(exact=True, steps=10)
     assert train(tmp_path, 3, **settings).hash == alone(**settings).hash
@@ -159,6 +161,7 @@ def test_a_replica_that_differs_is_named_with_its_tensor(tmp_path):
     assert "after step 10, 'model/last.weight' on rank 1 differs from that on ranks 0, 2" in run.log
 
 
+@pytest.mark.timing
 def test_a_slow_worker_gets_less_and_the_result_stays(tmp_path, alone):
     settings = dict(exact=True, steps=30, batch=32, samples=320, micro_batch=2)
     run = train(tmp_path, 2, env=fault("slow", rank=1) | {"PROBE_DELAY": 10}, balance=True, **settings)

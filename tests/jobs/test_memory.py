@@ -3,6 +3,7 @@
 import re
 
 import jobs
+import needs
 import pytest
 from jobs import assert_close, fault, train
 
@@ -13,6 +14,7 @@ def peak(run):
     return max(rank["peak_memory_bytes"] for rank in run.summary["ranks"])
 
 
+@needs.zoo
 @pytest.mark.parametrize("model", ["cifar-cnn", "two-tower"])
 def test_a_batch_of_four_times_the_limit_trains_as_without_one(tmp_path, models, model):
     larger = dict(data=jobs.write_images(tmp_path / "images", 1024, side=16), batch=512, lr=0.02)

@@ -14,7 +14,9 @@ import browser as chromium
 import grpc
 import needs
 import pytest
-from jobs import BUILD, PATIENCE, Run, command, train, wait_until
+from jobs import BUILD, COORDINATOR, LOCKSTEP, TIMEOUT, Run, command, train, wait_until
+
+pytestmark = pytest.mark.quick
 
 MARKUP = '<img src=x onerror=alert(1)><!--<script>"\\ \x1b[2J'
 ENDLESS = dict(steps=10**7, samples=1000, batch=20, table_rows=1000, eval_samples=20, eval_every=20)
@@ -45,16 +47,14 @@ def announced(process, pattern=r"Status page: (\S+)"):
 
 
 def ask(url, path, method="GET", **headers):
-    with contextlib.closing(http.client.HTTPConnection(urlsplit(url).netloc, timeout=PATIENCE)) as connection:
+    with contextlib.closing(http.client.HTTPConnection(urlsplit(url).netloc, timeout=TIMEOUT)) as connection:
         connection.request(method, path, headers=headers)
         reply = connection.getresponse()
         return reply.status, reply.read().decode()
 
 
 def status(*arguments, expect=0):
-    done = subprocess.run(
-        [BUILD / "bin/lockstep", "status", *arguments], capture_output=True, text=True, timeout=PATIENCE
-    )
+    done = subprocess.run([LOCKSTEP, "status", *arguments], capture_output=True, text=True, timeout=TIMEOUT)
     assert done.returncode == expect, done.stderr
     return done.stdout if expect == 0 else done.stderr
 
@@ -85,7 +85,7 @@ def test_the_page_follows_a_run_and_outlasts_it(tmp_path, browser):
             assert json.loads(status(where, "--json"))["workers"] == 2
         assert "\x1b" not in status(url)
 
-        with running([BUILD / "bin/lockstep", "status", "--watch", "--json", out], stdout=subprocess.PIPE) as watcher:
+        with running([LOCKSTEP, "status", "--watch", "--json", out], stdout=subprocess.PIPE) as watcher:
             assert json.loads(watcher.stdout.readline())["state"] in ("training", "evaluating")
             job.send_signal(signal.SIGTERM)
             assert json.loads(watcher.stdout.readlines()[-1])["state"] == "stopped"
@@ -169,13 +169,13 @@ def simulated_report(workers, slow):
 
 
 def test_a_coordinator_is_healthy_before_any_worker_and_shows_64_simulated_ranks(browser):
-    with running([BUILD / "bin/coordinator", "--listen=127.0.0.1:0", "--workers=1"]) as coordinator:
+    with running([COORDINATOR, "--listen=127.0.0.1:0", "--workers=1"]) as coordinator:
         address = announced(coordinator, r"listening on (\S+)")
         url = announced(coordinator)
         assert ask(url, "/healthz") == (200, "ok\n")
         with grpc.insecure_channel(address, options=[("grpc.enable_http_proxy", 0)]) as channel:
             serving = b"\x08\x01"
-            assert channel.unary_unary("/grpc.health.v1.Health/Check")(b"", timeout=PATIENCE) == serving
+            assert channel.unary_unary("/grpc.health.v1.Health/Check")(b"", timeout=TIMEOUT) == serving
         assert 'lockstep_state{state="starting"} 1' in checked_metrics(url)
         browser.open(url)
         assert browser.texts("#verdict") == ["No worker has reported yet."]

@@ -34,8 +34,8 @@ def end_and_compare(cluster, **settings):
     [
         ("sigkill", 0, "died", {}),
         ("sigkill", 2, "died", dict(transport="tcp")),
-        ("sigstop", 0, "has been silent", dict(timeout=2)),
-        ("deadlock", 1, "is alive but behind", dict(timeout=5, stall_timeout=5)),
+        pytest.param("sigstop", 0, "has been silent", dict(timeout=2), marks=pytest.mark.timing),
+        pytest.param("deadlock", 1, "is alive but behind", dict(timeout=5, stall_timeout=5), marks=pytest.mark.timing),
     ],
 )
 def test_the_rest_go_on_and_redo_one_step(tmp_path, alone, name, victim, words, settings):
@@ -70,31 +70,33 @@ def test_lockstep_run_restarts_a_bounded_number_of_times(tmp_path):
     assert_undisturbed(out, log.read_text())
 
 
+@pytest.mark.timing
 def test_a_frozen_writer_that_wakes_writes_nothing_and_joins_anew(tmp_path):
     with Cluster(jobs.BUILD, tmp_path, 3, 2) as cluster:
         start(cluster, 3, timeout=2, checkpoint_every=1)
-        sleeper = cluster.writer()
-        sleeper.send_signal(signal.SIGSTOP)
+        frozen = cluster.writer()
+        frozen.send_signal(signal.SIGSTOP)
         cluster.wait_for_a_step_on(2)
         cluster.wait_for_a_step_on(2)
-        sleeper.send_signal(signal.SIGCONT)
+        frozen.send_signal(signal.SIGCONT)
         cluster.wait_for_a_step_on(3)
-        assert "was left out, and will join again with the others' state" in cluster.log_of(sleeper)
-        assert cluster.writer() is not sleeper
+        assert "was left out, and will join again with the others' state" in cluster.log_of(frozen)
+        assert cluster.writer() is not frozen
         end_and_compare(cluster)
 
 
+@pytest.mark.timing
 def test_a_worker_that_trains_alone_learns_on_waking_that_it_was_replaced(tmp_path):
     with Cluster(jobs.BUILD, tmp_path, 1, 1) as cluster:
         start(cluster, 1, timeout=2, checkpoint_every=1)
-        sleeper, spare = cluster.workers[0], cluster.start_worker(worker(timeout=2), **PACED)
+        frozen, spare = cluster.workers[0], cluster.start_worker(worker(timeout=2), **PACED)
         cluster.wait_until(
             lambda: "joins it at a step's edge" in cluster.log_of(spare) and Run(cluster.out).checkpoints
         )
-        sleeper.send_signal(signal.SIGSTOP)
+        frozen.send_signal(signal.SIGSTOP)
         cluster.wait_until(lambda: "Continuing after step" in cluster.log_of(spare))
-        sleeper.send_signal(signal.SIGCONT)
-        cluster.wait_until(lambda: "was left out" in cluster.log_of(sleeper))
+        frozen.send_signal(signal.SIGCONT)
+        cluster.wait_until(lambda: "was left out" in cluster.log_of(frozen))
         assert cluster.writer() is spare
 
 
@@ -111,9 +113,9 @@ def test_a_newcomer_that_differs_is_turned_away_and_the_job_never_notices(tmp_pa
             (worker(lr=0.5), {}, "differ in --lr: 0.5 here; 0.001 there"),
             (worker(), dict(PROBE_FAULT="other-data"), "differ in their training data"),
         ]:
-            misfit = cluster.start_worker(command, **variables)
-            assert misfit.wait(jobs.PATIENCE) == 2
-            assert words in cluster.log_of(misfit)
+            newcomer = cluster.start_worker(command, **variables)
+            assert newcomer.wait(jobs.TIMEOUT) == 2
+            assert words in cluster.log_of(newcomer)
         assert "Group 2" not in cluster.log_of(cluster.coordinator)
         end_and_compare(cluster)
 
@@ -123,6 +125,7 @@ def connections_to(address):
     return sum(len(re.findall(established, table.read_text())) for table in Path("/proc/net").glob("tcp*"))
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize("min_workers", [0, 2])
 def test_the_coordinator_is_restarted_without_stopping_training(tmp_path, min_workers):
     with Cluster(jobs.BUILD, tmp_path, 3, min_workers) as cluster:
@@ -141,14 +144,15 @@ def test_the_coordinator_is_restarted_without_stopping_training(tmp_path, min_wo
         if min_workers:
             cluster.wait_for_a_step_on(2)
             elastic.stop(cluster)
-        assert [process.wait(jobs.PATIENCE) for process in cluster.workers if process is not lost] == [75, 75]
+        assert [process.wait(jobs.TIMEOUT) for process in cluster.workers if process is not lost] == [75, 75]
         assert "died" in cluster.log_of(cluster.coordinator)
         assert_undisturbed(cluster.out, cluster.all_logs())
 
 
+@pytest.mark.timing
 def test_after_a_loss_the_rest_wait_for_a_coordinator_that_has_long_been_away(tmp_path):
     with Cluster(jobs.BUILD, tmp_path, 2, 1) as cluster:
-        start(cluster, 2, timeout=5)  # A worker dials as seldom as every 2 s, and must get through within this.
+        start(cluster, 2, timeout=5)  # This must outlast the 2 s between a worker's attempts to reconnect.
         cluster.coordinator.kill()
         time.sleep(5.5)
         cluster.workers[0].kill()
@@ -163,12 +167,12 @@ def test_sigterm_takes_workers_out_until_too_few_would_be_left(tmp_path):
         for left in (3, 2):
             leaver = cluster.writer() if left == 3 else next(p for p in cluster.workers[::-1] if p.poll() is None)
             leaver.terminate()
-            assert leaver.wait(jobs.PATIENCE) == 75
+            assert leaver.wait(jobs.TIMEOUT) == 75
             assert "The others go on" in cluster.log_of(leaver)
             cluster.wait_for_a_step_on(left)
         assert cluster.log_of(cluster.coordinator).count("left, as SIGTERM asked it to") == 2
         cluster.writer().terminate()
-        assert {process.wait(jobs.PATIENCE) for process in [*cluster.workers, cluster.coordinator]} == {75}
+        assert {process.wait(jobs.TIMEOUT) for process in [*cluster.workers, cluster.coordinator]} == {75}
         assert Run(cluster.out).summary["reason"] == "a signal asked for it"
         assert_undisturbed(cluster.out, cluster.all_logs(), eval_every=3)
 
@@ -181,10 +185,11 @@ def test_a_signal_that_cannot_take_one_worker_out_stops_all(tmp_path, why):
             cluster.coordinator.kill()
             cluster.wait_until(lambda: "is gone" in cluster.log_of(cluster.writer()))
         cluster.writer().send_signal(signal.SIGUSR1 if why == "another signal" else signal.SIGTERM)
-        assert [process.wait(jobs.PATIENCE) for process in cluster.workers] == [75, 75]
+        assert [process.wait(jobs.TIMEOUT) for process in cluster.workers] == [75, 75]
         assert Run(cluster.out).summary["reason"] == "a signal asked for it"
 
 
+@pytest.mark.timing
 def test_a_stuck_worker_that_no_launcher_would_kill_ends_itself(tmp_path):
     with Cluster(jobs.BUILD, tmp_path, 2, 1) as cluster:
         cluster.start_coordinator()
@@ -192,7 +197,7 @@ def test_a_stuck_worker_that_no_launcher_would_kill_ends_itself(tmp_path):
         cluster.wait_until(lambda: "1 of 2" in cluster.log_of(cluster.coordinator))  # Or the other might start alone.
         stuck = cluster.start_worker(worker(timeout=2, stall_timeout=5), PROBE_FAULT="deadlock", PROBE_AT="9")
         cluster.wait_for_a_step_on(1)
-        assert stuck.wait(jobs.PATIENCE) == 1
+        assert stuck.wait(jobs.TIMEOUT) == 1
         assert "is stuck, and ends itself" in cluster.log_of(stuck)
 
 
@@ -202,7 +207,7 @@ def test_a_supervisor_can_have_a_loss_count_as_a_failure(tmp_path):
         lost, survivor = (cluster.start_worker(worker(), LOCKSTEP_FAIL_AFTER_LOSS="1", **PACED) for _ in range(2))
         cluster.wait_for_a_step_on(2)
         lost.kill()
-        assert survivor.wait(jobs.PATIENCE) == 1
+        assert survivor.wait(jobs.TIMEOUT) == 1
         assert Run(cluster.out).summary["status"] == "stopped" and Run(cluster.out).checkpoints
 
 
@@ -210,7 +215,7 @@ def test_regrouping_leaves_no_descriptor_thread_or_shared_memory_behind(tmp_path
     """LOCKSTEP_TEST_REGROUPINGS=100 makes it the long run."""
     regroupings = int(os.environ.get("LOCKSTEP_TEST_REGROUPINGS", 6))
 
-    def holdings(process):
+    def resources(process):
         folder = Path(f"/proc/{process.pid}")
         threads = 0  # Ours bear the process's name. gRPC names its own, and keeps as many as the load calls for.
         for task in (folder / "task").iterdir():
@@ -220,18 +225,18 @@ def test_regrouping_leaves_no_descriptor_thread_or_shared_memory_behind(tmp_path
 
     with Cluster(jobs.BUILD, tmp_path, 3, 2) as cluster:
 
-        def have_a_visit():
-            visitor = cluster.start_worker(worker())
+        def join_and_die():
+            joiner = cluster.start_worker(worker())
             cluster.wait_for_a_step_on(3)
-            visitor.kill()
+            joiner.kill()
             for _ in range(3):  # A group starts some of its threads only in its first steps.
                 cluster.wait_for_a_step_on(2)
 
         cluster.start_coordinator()
         lasting = [cluster.coordinator, *(cluster.start_worker(worker()) for _ in range(2))]
-        have_a_visit()
-        before = np.array([holdings(process) for process in lasting])
+        join_and_die()
+        before = np.array([resources(process) for process in lasting])
         for _ in range(regroupings // 2):
-            have_a_visit()
-        # What serves to write a file goes away. A leak does not.
-        cluster.wait_until(lambda: ([holdings(process) for process in lasting] <= before + (2, 2, 0)).all())
+            join_and_die()
+        # The descriptors and threads that write a file go away in time, whereas a leak stays.
+        cluster.wait_until(lambda: ([resources(process) for process in lasting] <= before + (2, 2, 0)).all())

@@ -5,6 +5,8 @@ from jobs import train
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
+pytestmark = pytest.mark.quick
+
 
 def assert_shows(reader, run):
     reader.Reload()

@@ -12,6 +12,8 @@ import pytest
 from comparison.lab import Lab
 from jobs import assert_close, command, fault, train
 
+pytestmark = pytest.mark.quick
+
 each_model = pytest.mark.parametrize("model", ["cifar-cnn", "two-tower"])
 SGD = dict(optimizer="sgd", lr=0.003, steps=20, check_replicas_every=1)
 
@@ -24,6 +26,7 @@ def by_layer(weights):
     return {layer: np.concatenate(parts) for layer, parts in layers.items()}
 
 
+@needs.zoo
 @each_model
 @pytest.mark.parametrize("transport", ["shm", "tcp", "mpi"])
 @pytest.mark.parametrize("workers", [2, 3])
@@ -40,6 +43,7 @@ def test_twenty_steps_agree_with_one_worker_and_replicas_hold_the_same_bits(
         assert name in ("mean", "std") or np.linalg.norm(run.weights[name] - start) > 1e-3 * np.linalg.norm(start), name
 
 
+@needs.zoo
 def test_the_classifier_learns_and_the_run_leaves_its_files(tmp_path, models):
     run = train(tmp_path, 2, mpirun=True, epochs=4, **models["cifar-cnn"])
     summary = run.summary
@@ -59,6 +63,7 @@ def test_the_classifier_learns_and_the_run_leaves_its_files(tmp_path, models):
     assert "\r" not in run.log
 
 
+@needs.zoo
 def test_the_recommender_beats_the_most_popular_items(tmp_path, models):
     metrics = train(tmp_path, 2, **models["two-tower"]).summary["eval"]
     assert metrics["samples"] == 800
@@ -66,6 +71,7 @@ def test_the_recommender_beats_the_most_popular_items(tmp_path, models):
     assert 0 < metrics["recall@10"] < metrics["recall@100"]
 
 
+@needs.zoo
 def test_gradients_can_travel_as_bfloat16(tmp_path, models, alone):
     settings = models["cifar-cnn"] | SGD
     halved, whole = (train(tmp_path / wire, 2, transport="tcp", wire=wire, **settings) for wire in ("bf16", "fp32"))
@@ -75,6 +81,7 @@ def test_gradients_can_travel_as_bfloat16(tmp_path, models, alone):
     assert halved.losses == pytest.approx(alone(**settings).losses, rel=0.02)
 
 
+@needs.zoo
 def test_two_workers_on_each_of_two_hosts_train_over_a_shaped_link(tmp_path, models, alone):
     settings = models["cifar-cnn"] | SGD
     with needs.hosts(2, rate="1gbit") as hosts:
@@ -84,6 +91,7 @@ def test_two_workers_on_each_of_two_hosts_train_over_a_shaped_link(tmp_path, mod
     assert_close(by_layer(run.weights), by_layer(alone(**settings).weights))
 
 
+@needs.zoo
 @pytest.mark.parametrize("mpirun", [True, False])
 @pytest.mark.parametrize(
     ("settings", "message"),
@@ -107,20 +115,20 @@ def test_workers_with_other_data_are_refused(tmp_path):
 def test_workers_with_other_settings_are_refused(tmp_path):
     first, second = (["-np", "1", *command(tmp_path, lr=lr)] for lr in (0.5, 0.25))
     launch = ["mpirun", "--allow-run-as-root", "--oversubscribe", *first, ":", *second]
-    done = subprocess.run(launch, capture_output=True, text=True, timeout=jobs.PATIENCE)
+    done = subprocess.run(launch, capture_output=True, text=True, timeout=jobs.TIMEOUT)
     assert done.returncode == 2
     assert "differ in --lr: 0.5 on rank 0; 0.25 on rank 1" in done.stderr
 
 
 @pytest.mark.parametrize("model", ["regression", "matching"])
-def test_an_exception_in_a_task_is_told_once_with_its_rank(tmp_path, model):
+def test_an_exception_in_a_task_is_reported_once_with_its_rank(tmp_path, model):
     run = train(tmp_path, 3, status=1, model=model, env=fault("throw", rank=1, at=3))
     assert run.log.count("error: ") == 1
     assert "rank 1: in step 3: the probe was told to throw" in run.log
     assert run.summary.items() >= dict(status="failed", steps=2).items()
 
 
-def test_a_bad_cost_hint_is_told_once(tmp_path):
+def test_a_bad_cost_hint_is_reported_once(tmp_path):
     run = train(tmp_path, 2, status=2, batch=6, micro_batch=2, costless_sample=17)
     assert run.log.count("error: sample 17 has the cost 0") == run.log.count("error: ") == 1
 
@@ -131,10 +139,11 @@ def test_a_mask_of_infinities_is_no_fault(tmp_path):
     assert (run.weights["mask"] == -np.inf).all()
 
 
-def test_an_exception_in_a_loader_thread_is_told_too(tmp_path):
+def test_an_exception_in_a_loader_thread_is_reported_too(tmp_path):
     assert "cannot read sample 17" in train(tmp_path, 2, status=1, unreadable_sample=17).log
 
 
+@needs.zoo
 def test_the_worker_loads_one_nccl_and_one_cudnn(tmp_path, models):
     if not list(jobs.BUILD.glob("kernels/cuda/*.a")):
         pytest.skip("this build has no CUDA")

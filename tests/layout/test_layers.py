@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.quick
+
 ROOT = Path(__file__).resolve().parents[2]
 
 # Lowest first. Folders on one line do not include each other. A file belongs to the longest path that it starts with.

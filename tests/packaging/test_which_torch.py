@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
+pytestmark = pytest.mark.quick
+
 ROOT = Path(__file__).resolve().parents[2]
 COMMANDS = {"worker": "worker", "coordinator": "coordinator", "lockstep": "lockstep", "predict": "lockstep-predict"}
 PYTHON = f"cp{sys.version_info.major}{sys.version_info.minor}"

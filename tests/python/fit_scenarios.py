@@ -175,7 +175,7 @@ def thawing(model):
 
 
 def survivor(out):
-    """Rank 0 dies once. The rest dawdle until the worker that takes its place has joined."""
+    """Rank 0 dies once. The rest slow down until the worker that takes its place has joined."""
     first_life = not (died := out.with_name("died")).exists()
 
     class Fault(lockstep.Callback):

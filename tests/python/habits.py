@@ -82,7 +82,7 @@ def clamp_grad(parameter):
 
 class Net(nn.Module):
     def __init__(self, case, chunk=None):
-        """With `chunk`, BatchNorm follows docs/reference/training.md: over each micro-batch, and its changes averaged."""
+        """With `chunk`, BatchNorm acts as in `fit`: on each micro-batch, with the changes to it averaged."""
         super().__init__()
         torch.manual_seed(case.seed)
         self.has, self.chunk = case.habits.__contains__, chunk

@@ -30,7 +30,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 import lockstep
 
-pytestmark = pytest.mark.usefixtures("in_scratch_folder")
+pytestmark = [pytest.mark.quick, pytest.mark.usefixtures("in_scratch_folder")]
 
 
 def lines_of(result):

@@ -16,7 +16,7 @@ from lockstep._fit_batches import pack, unpack
 from lockstep._fit_loaders import Loaders
 from lockstep._fit_model import _moved
 
-pytestmark = pytest.mark.usefixtures("in_scratch_folder")
+pytestmark = [pytest.mark.quick, pytest.mark.usefixtures("in_scratch_folder")]
 
 
 def test_a_run_that_made_no_update_has_not_finished(failure):

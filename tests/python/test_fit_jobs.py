@@ -1,32 +1,29 @@
 """lockstep.fit on several processes, under each launcher. A launch holds many fits, since importing torch is slow."""
 
-import contextlib
 import json
 import os
 import signal
 import subprocess
 import sys
-import time
-from pathlib import Path
 
 import fit_scenarios
 import needs
 import pytest
+import released
 import torch
+from jobs import BUILD, LOCKSTEP, TIMEOUT, wait_until
+from processes import descendants, is_running
 from safetensors.torch import load_file
 
-ROOT = Path(__file__).resolve().parents[2]
-LOCKSTEP = ROOT / "build/bin/lockstep"
 SCENARIOS = fit_scenarios.__file__
-ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT / "build/python"), "LOCKSTEP_PYTHON": sys.executable}
-PATIENCE = 180
+FOR_SCRIPTS = {"PYTHONPATH": str(BUILD / "python"), "LOCKSTEP_PYTHON": sys.executable}
 
 
 class Launch:
     def __init__(self, folder, launcher, *scenarios):
         self.folder = folder
         command = [*map(str, launcher), SCENARIOS, str(folder), *scenarios]
-        ended = subprocess.run(command, env=ENVIRONMENT, capture_output=True, text=True, timeout=PATIENCE)
+        ended = subprocess.run(command, env=os.environ | FOR_SCRIPTS, capture_output=True, text=True, timeout=TIMEOUT)
         self.status, self.errors = ended.returncode, ended.stderr
 
     def outcomes(self, scenario):
@@ -173,39 +170,29 @@ def test_slurms_variables_are_enough(tmp_path, alone, own_network):
     launch.assert_matches("exact", alone["exact"], workers=2)
 
 
-def descendants(pid):
-    children = [int(word) for path in Path(f"/proc/{pid}/task").glob("*/children") for word in path.read_text().split()]
-    return children + [each for child in children for each in descendants(child)]
-
-
-def is_running(pid):
-    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-        return Path(f"/proc/{pid}/stat").read_text().rsplit(") ", 1)[1][0] != "Z"
-    return False
-
-
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, 75), (signal.SIGKILL, -signal.SIGKILL)])
 def test_a_signal_leaves_no_loader_behind(tmp_path, number, status):
     command = [sys.executable, SCENARIOS, tmp_path, "endless"]
-    with subprocess.Popen(command, env=ENVIRONMENT, stdout=subprocess.PIPE, start_new_session=True) as worker:
+    with subprocess.Popen(
+        command, env=os.environ | FOR_SCRIPTS, stdout=subprocess.PIPE, start_new_session=True
+    ) as worker:
         try:
             assert int(worker.stdout.readline()) == worker.pid
             loaders = descendants(worker.pid)
             assert len(loaders) == 3  # Two, and the one that forked them.
             (os.killpg if number == signal.SIGTERM else os.kill)(worker.pid, number)
-            assert worker.wait(PATIENCE) == status
+            assert worker.wait(TIMEOUT) == status
         finally:
             worker.kill()
-    deadline = time.monotonic() + PATIENCE
-    while any(map(is_running, loaders)):
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
+    wait_until(lambda: not any(map(is_running, loaders)))
 
 
-def test_the_example_learns(tmp_path):
-    example = ROOT / "examples/fit.py"
+@released.each_version_of("fit.py")
+def test_the_example_learns(tmp_path, example):
     command = [LOCKSTEP, "run", "-n", "2", example, "--exact"]
-    ended = subprocess.run(command, env=ENVIRONMENT, cwd=tmp_path, capture_output=True, text=True, timeout=PATIENCE)
+    ended = subprocess.run(
+        command, env=os.environ | FOR_SCRIPTS, cwd=tmp_path, capture_output=True, text=True, timeout=TIMEOUT
+    )
     assert ended.returncode == 0, ended.stderr
     assert "exact in micro-batches" in ended.stderr
     assert float(ended.stdout.removeprefix("accuracy ")) > 0.95

@@ -13,7 +13,7 @@ from torch.optim import lr_scheduler
 
 import lockstep
 
-pytestmark = pytest.mark.usefixtures("in_scratch_folder")
+pytestmark = [pytest.mark.quick, pytest.mark.usefixtures("in_scratch_folder")]
 
 
 def net(activation=nn.Tanh):
@@ -48,7 +48,7 @@ def test_a_scheduler_of_another_length_is_refused(schedule, failure):
     assert "of scheduler 1 was" in failure(lambda: run(8, schedule), 2)
 
 
-def test_a_run_that_stored_no_first_options_continues_with_a_warning(capfd):
+def test_a_run_stored_in_format_1_continues_with_a_warning_that_it_lacks_its_first_options(capfd):
     """The folder was made by the first release's `fit`, with stop_at=2. It must never be made again."""
     shutil.copytree(Path(__file__).with_name("fit-format-1"), "old")
     run(4, lr_scheduler.CosineAnnealingLR, out="old")

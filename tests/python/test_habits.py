@@ -15,10 +15,10 @@ def count_trained(workers, folder):
     """Runs a third of the draws, and checks that each trained or was refused for a listed habit."""
     folder.mkdir()
     seeds = range((workers - 1) * DRAWS // 3, workers * DRAWS // 3)
-    command = [jobs.BUILD / "bin/lockstep", "run", "-n", workers, habits.__file__, folder, seeds[0], seeds[-1]]
+    command = [jobs.LOCKSTEP, "run", "-n", workers, habits.__file__, folder, seeds[0], seeds[-1]]
     environment = os.environ | {"PYTHONPATH": str(jobs.BUILD / "python"), "LOCKSTEP_PYTHON": sys.executable}
     ended = subprocess.run(
-        list(map(str, command)), env=environment, capture_output=True, text=True, timeout=120 + 3 * DRAWS
+        list(map(str, command)), env=environment, capture_output=True, text=True, timeout=jobs.TIMEOUT + 3 * DRAWS
     )
     assert ended.returncode == 0, ended.stderr[-4000:]
 

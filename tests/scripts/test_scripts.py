@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.quick
+
 SCRIPTS = Path(__file__).resolve().parents[2] / "scripts"
 REAL_TOOLS = """awk bash cat chmod cp date dirname env find grep gzip mkdir mktemp mv nice nproc paste realpath rm sed
     sha256sum sort touch tr true"""
@@ -102,7 +104,7 @@ def test_demo_installs_only_what_the_programs_need_and_only_once(machine):
     assert all(name in installed for name in ("gxx=", "libhwy=", "openmpi=4", "torch==", "cmake=="))
     assert not any(name in installed for name in ("mpich", "auditwheel", "iperf3", "clang-tidy", "pytest=="))
     assert "-DLOCKSTEP_TESTS=OFF" in machine.calls("cmake --preset")
-    assert machine.calls("cmake --build").endswith("--target worker coordinator lockstep lockstep-predict")
+    assert machine.calls("cmake --build").endswith("--target programs")
     first = machine.calls("mpirun")
     assert re.search(r"-np 2 .*--allow-run-as-root .*/worker --model cifar-cnn --out .*/runs/\S+ --steps 3$", first)
 
@@ -262,3 +264,10 @@ def test_every_stage_runs_and_any_failure_counts(machine, failing):
     assert {"-DLOCKSTEP_TESTS=ON", "-DLOCKSTEP_WERROR=ON"} <= set(machine.calls("cmake --preset").split())
     for stage in ("ctest", "python -m pytest", "clang-format", "ruff check", "mypy", "python scripts/tidy.py"):
         assert machine.calls(stage)
+
+
+def test_the_quick_tier_leaves_out_only_clang_tidy_and_the_slow_python_tests(machine):
+    assert machine.run("test", "--quick").returncode == 0
+    assert all(machine.calls(stage) for stage in ("ctest", "clang-format", "ruff check", "mypy"))
+    assert re.fullmatch(".* -m quick and not timing", machine.calls("python -m pytest"))
+    assert not machine.calls("python scripts/tidy.py")

@@ -1,4 +1,4 @@
-// Catches what the product says, for a test to look at.
+// Records log lines and error messages, for a test to check.
 #pragma once
 
 #include <gtest/gtest.h>

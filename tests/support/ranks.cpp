@@ -11,7 +11,7 @@
 namespace lockstep {
 namespace {
 
-// The first error, unless a later one is more likely the cause: a GroupError is often only a reaction.
+// Keeps the first error. A GroupError is often only a reaction to another rank's error, which then replaces it.
 class Failure {
  public:
   template <class Error>

@@ -2,7 +2,7 @@
 
 namespace lockstep {
 
-// It slows each access to memory some forty times, so tests that move much data use fewer ranks.
+// ThreadSanitizer slows each access to memory some forty times, so tests that move much data use fewer ranks.
 #ifdef __SANITIZE_THREAD__
 inline constexpr bool kUnderThreadSanitizer = true;
 #else

@@ -15,6 +15,8 @@ from torch.nn import functional
 from lockstep.accept.images import CifarCnn
 from lockstep.accept.two_tower import TwoTower, collate, ratings_of
 
+pytestmark = pytest.mark.quick
+
 STEPS = 6
 ROWS = 700  # Enough for each worker's scores to span a whole tile and a part of one.
 PLAIN = dict(steps=STEPS, schedule="constant", warmup=0, eval_share=0, program=jobs.WORKER)

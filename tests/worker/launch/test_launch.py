@@ -9,85 +9,14 @@ import signal
 import socket
 import subprocess
 import time
-from pathlib import Path
 
-import needs
 import pytest
+from jobs import BUILD, COORDINATOR, LOCKSTEP, TIMEOUT, wait_until
+from processes import FOREVER, SAMPLE_WORKER, is_running, lockstep_run, mpirun, read_line, state_of
 
-BUILD = Path(__file__).resolve().parents[3] / "build"
-WORKER = BUILD / "tests/bin/sample_worker"
-LOCKSTEP = BUILD / "bin/lockstep"
-COORDINATOR = BUILD / "bin/coordinator"
-FOREVER = "steps=1e9"
-PATIENCE = 60
-
-
-def mpirun(size):
-    return ["mpirun", "--allow-run-as-root", "--oversubscribe", "-np", size, WORKER]
-
-
-def lockstep_run(size, program=WORKER):
-    return [LOCKSTEP, "run", "-n", size, "--program", program]
-
+pytestmark = pytest.mark.quick
 
 both_launchers = pytest.mark.parametrize("launcher", [mpirun, lockstep_run])
-
-
-def read_line(pipe):
-    assert select.select([pipe], [], [], PATIENCE)[0], "no output came"
-    return pipe.readline().decode()
-
-
-def state_of(pid):
-    return Path(f"/proc/{pid}/stat").read_text().rsplit(") ", 1)[1][0]
-
-
-def is_running(pid):
-    try:
-        return state_of(pid) != "Z"
-    except (FileNotFoundError, ProcessLookupError):
-        return False
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-
-
-class Process(subprocess.Popen):
-    def ranks(self, count):
-        """What the workers print after their first step, by rank."""
-        return sorted((json.loads(read_line(self.stdout)) for _ in range(count)), key=lambda report: report["rank"])
-
-    def end(self):
-        errors = self.communicate(timeout=PATIENCE)[1]
-        return self.returncode, errors.decode()
-
-
-@pytest.fixture
-def start():
-    started = []
-
-    def start_process(*command, **variables):
-        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        started.append(Process([str(word) for word in command], env=os.environ | variables, bufsize=0, **pipes))
-        return started[-1]
-
-    yield start_process
-    for process in started:
-        process.kill()
-        process.wait()
-
-
-@pytest.fixture
-def coordinator(start):
-    def start_coordinator(workers, *flags, **variables):
-        process = start(COORDINATOR, "--listen", "127.0.0.1:0", "--workers", workers, *flags, **variables)
-        return process, re.search(r"127\.0\.0\.1:\d+", read_line(process.stderr))[0]
-
-    return start_coordinator
 
 
 @pytest.mark.parametrize(
@@ -108,7 +37,7 @@ def test_a_job_forms_and_ends_in_silence(start, launcher, asked, used):
 
 
 @both_launchers
-def test_a_job_of_one(start, launcher):
+def test_a_job_of_one_worker_needs_no_transport(start, launcher):
     job = start(*launcher(1))
     assert job.ranks(1)[0]["transport"] == "none"
     assert job.end()[0] == 0
@@ -116,45 +45,47 @@ def test_a_job_of_one(start, launcher):
 
 @both_launchers
 @pytest.mark.parametrize(
-    ("order", "words"), [("problem=no such flag", "no such flag"), ("transport=nccl", "joins GPUs")]
+    ("argument", "words"), [("problem=no such flag", "no such flag"), ("transport=nccl", "joins GPUs")]
 )
-def test_bad_input_is_printed_once(start, launcher, order, words):
-    status, errors = start(*launcher(3), order).end()
+def test_bad_input_is_printed_once(start, launcher, argument, words):
+    status, errors = start(*launcher(3), argument).end()
     assert (status, errors.count(words), errors.count("error:")) == (2, 1, 1)
 
 
-def test_mpirun_does_not_kill_a_slow_speaker(start):
+def test_mpirun_does_not_kill_a_rank_that_is_slow_to_print_the_error(start):
     no_grace = {"OMPI_MCA_odls_base_sigkill_timeout": "0"}
     status, errors = start(*mpirun(2), "transport=nccl", "speak-after=1", **no_grace).end()
     assert (status, errors.count("joins GPUs")) == (2, 1)
 
 
 def test_a_problem_of_one_rank_stops_all(start):
-    status, errors = start(*mpirun(2), ":", "-np", 1, WORKER, "problem=no such file").end()
+    status, errors = start(*mpirun(2), ":", "-np", 1, SAMPLE_WORKER, "problem=no such file").end()
     assert (status, errors.count("rank 2: no such file")) == (2, 1)
 
 
 def test_ranks_that_mpi_does_not_know_never_train_separately(start):
-    status, errors = start(WORKER, OMPI_COMM_WORLD_SIZE="4", OMPI_COMM_WORLD_RANK="0").end()
+    status, errors = start(SAMPLE_WORKER, OMPI_COMM_WORLD_SIZE="4", OMPI_COMM_WORLD_RANK="0").end()
     assert status == 2
     assert "mpirun started 4 ranks, but MPI says otherwise" in errors
 
 
+@pytest.mark.timing
 @both_launchers
 @pytest.mark.parametrize("victim", [0, 2])
-@pytest.mark.parametrize(("blow", "fate"), [(signal.SIGKILL, "died"), (signal.SIGSTOP, "has been silent")])
-def test_a_lost_worker_is_named_by_the_others(start, launcher, victim, blow, fate):
-    job = start(*launcher(3), FOREVER, "timeout=1.5" if blow == signal.SIGSTOP else "timeout=600")
+@pytest.mark.parametrize(("number", "words"), [(signal.SIGKILL, "died"), (signal.SIGSTOP, "has been silent")])
+def test_a_lost_worker_is_named_by_the_others(start, launcher, victim, number, words):
+    job = start(*launcher(3), FOREVER, "timeout=1.5" if number == signal.SIGSTOP else "timeout=600")
     pids = [report["pid"] for report in job.ranks(3)]
-    os.kill(pids[victim], blow)
+    os.kill(pids[victim], number)
     status, errors = job.end()
     hosting = ", which hosts the coordinator," if launcher is mpirun and victim == 0 else ""
-    # mpirun wakes a frozen rank before killing it, and then that one may report its own fate too.
-    assert errors.count(f"rank {victim} ({socket.gethostname()}, pid {pids[victim]}){hosting} {fate}") >= 2, errors
-    assert status == 1 or (launcher is mpirun and status == 128 + blow)
+    # mpirun wakes a frozen rank before killing it, and then that one may report its own loss too.
+    assert errors.count(f"rank {victim} ({socket.gethostname()}, pid {pids[victim]}){hosting} {words}") >= 2, errors
+    assert status == 1 or (launcher is mpirun and status == 128 + number)
     wait_until(lambda: not any(map(is_running, pids)))
 
 
+@pytest.mark.timing
 @both_launchers
 def test_a_failure_is_passed_on(start, launcher):
     status, errors = start(*launcher(3), "throws=1", "transport=tcp").end()
@@ -162,6 +93,7 @@ def test_a_failure_is_passed_on(start, launcher):
     assert len(re.findall(r"rank 1 \(.*\) failed in step 2 \(compute\): the disk is full", errors)) == 2, errors
 
 
+@pytest.mark.timing
 @both_launchers
 def test_a_stall_names_who_is_behind(start, launcher):
     status, errors = start(*launcher(3), "stuck=1", "stall-timeout=2").end()
@@ -169,12 +101,13 @@ def test_a_stall_names_who_is_behind(start, launcher):
     assert re.search(r"rank 1 \(.*\) is alive but behind, in step 2 \(compute\)", errors), errors
 
 
+@pytest.mark.timing
 def test_a_busy_worker_is_not_a_dead_one(start):
     assert start(*lockstep_run(2), "busy=1", "busy-for=2.5", "timeout=1.5").end() == (0, "")
 
 
 @pytest.mark.parametrize(
-    ("launcher", "request_"),
+    ("launcher", "number"),
     [
         (lockstep_run, signal.SIGINT),
         (lockstep_run, signal.SIGTERM),
@@ -182,13 +115,14 @@ def test_a_busy_worker_is_not_a_dead_one(start):
         (mpirun, signal.SIGUSR1),
     ],
 )
-def test_signals_reach_the_workers(start, launcher, request_):
+def test_signals_reach_the_workers(start, launcher, number):
     job = start(*launcher(2), FOREVER)
     job.ranks(2)
-    job.send_signal(request_)
+    job.send_signal(number)
     assert job.end()[0] == 75
 
 
+@pytest.mark.timing
 def test_a_suspended_job_resumes(start):
     job = start(*lockstep_run(2), FOREVER, "timeout=1.5")
     pids = [job.pid, *(report["pid"] for report in job.ranks(2))]
@@ -210,13 +144,13 @@ def test_no_worker_outlives_a_killed_launcher(start):
 
 
 @pytest.mark.parametrize(("statuses", "expected"), [("0 0", 0), ("0 75", 75), ("1 75", 1), ("1 2", 2), ("75 9", 1)])
-def test_the_gravest_status_wins(start, statuses, expected):
+def test_the_job_exits_with_the_most_serious_status_of_its_workers(start, statuses, expected):
     script = f"set -- {statuses}; shift $LOCKSTEP_RANK; exit $1"
     assert start(*lockstep_run(2, "sh"), "-c", script).end()[0] == expected
 
 
 def test_a_worker_that_never_registers_is_named(start):
-    script = f'[ "$LOCKSTEP_RANK" = 1 ] && exit 3; exec "{WORKER}"'
+    script = f'[ "$LOCKSTEP_RANK" = 1 ] && exit 3; exec "{SAMPLE_WORKER}"'
     status, errors = start(*lockstep_run(2, "sh"), "-c", script).end()
     assert status == 1
     assert "rank 1 exited with status 3 before it registered" in errors
@@ -224,7 +158,7 @@ def test_a_worker_that_never_registers_is_named(start):
 
 def test_other_arguments_reach_the_worker_in_order(start):
     job = start(LOCKSTEP, "run", "[%s]", "--lr", "-1", "--a=b c", "--program", "printf", "-n", 1, "", "--", "-n", "x")
-    assert job.communicate(timeout=PATIENCE)[0] == b"[--lr][-1][--a=b c][][-n][x]"
+    assert job.communicate(timeout=TIMEOUT)[0] == b"[--lr][-1][--a=b c][][-n][x]"
 
 
 @pytest.mark.parametrize(
@@ -244,22 +178,8 @@ def test_a_wrong_command_gets_one_message(start, command, words):
     assert words in errors
 
 
-@pytest.fixture
-def isolated(tmp_path):
-    needs.programs("mount")
-    # MPI names its temporary folder after the user, and the real root's may be in the way.
-    return [*needs.own_network("--uts", "--pid", "--kill-child", "--mount-proc"), "env", f"TMPDIR={tmp_path}"]
-
-
-@pytest.fixture
-def two_hosts(isolated):
-    needs.programs("nsenter", "hostname")
-    needs.success_of("virtual links", *isolated, "sh", "-c", "ip link add type veth && ip link add type bridge")
-    return [*isolated, Path(__file__).with_name("two_hosts.sh")]
-
-
 def test_ranks_on_another_host_find_an_address_that_works(start, two_hosts):
-    job = start(*two_hosts, WORKER, "verbose=1")
+    job = start(*two_hosts, SAMPLE_WORKER, "verbose=1")
     assert [(report["sum"], report["transport"]) for report in job.ranks(3)] == [(6, "shm+tcp")] * 3
     status, errors = job.end()
     assert status == 0
@@ -274,15 +194,15 @@ def test_a_coordinator_beyond_loopback_needs_a_token(start, isolated):
 
 def test_a_standalone_coordinator_assigns_ranks_and_ignores_proxies(start, coordinator):
     secret = {"LOCKSTEP_TOKEN": "open-sesame"}
-    keeper, address = coordinator(2, **secret)
-    assert start(WORKER, f"coordinator={address}").end()[0] == 2
+    server, address = coordinator(2, **secret)
+    assert start(SAMPLE_WORKER, f"coordinator={address}").end()[0] == 2
     with socket.create_server(("127.0.0.1", 0)) as proxy:
         url = f"http://127.0.0.1:{proxy.getsockname()[1]}"
         proxies = {"http_proxy": url, "https_proxy": url, "grpc_proxy": url, "no_proxy": "", "no_grpc_proxy": ""}
-        workers = [start(WORKER, f"coordinator={address}", **secret, **proxies) for _ in range(2)]
+        workers = [start(SAMPLE_WORKER, f"coordinator={address}", **secret, **proxies) for _ in range(2)]
         assert sorted(worker.ranks(1)[0]["rank"] for worker in workers) == [0, 1]
         assert not select.select([proxy], [], [], 0)[0]
-    for process in [*workers, keeper]:
+    for process in [*workers, server]:
         status, errors = process.end()
         assert status == 0
         assert "open-sesame" not in errors
@@ -290,7 +210,7 @@ def test_a_standalone_coordinator_assigns_ranks_and_ignores_proxies(start, coord
 
 def test_another_launchers_ranks_meet_at_a_standalone_coordinator(start, coordinator):
     _, address = coordinator(2)
-    workers = [start(WORKER, f"coordinator={address}", RANK=rank, WORLD_SIZE="2") for rank in "10"]
+    workers = [start(SAMPLE_WORKER, f"coordinator={address}", RANK=rank, WORLD_SIZE="2") for rank in "10"]
     assert [worker.ranks(1)[0]["rank"] for worker in workers] == [1, 0]
 
 
@@ -299,9 +219,9 @@ def test_workers_wait_for_a_name_that_resolves_late_and_a_coordinator_that_start
     (log := tmp_path / "log").touch()
     script = f"""
         mount --bind {hosts} /etc/hosts || exit
-        for _ in 1 2; do "{WORKER}" coordinator=keeper:7000 2>>{log} & done
-        until grep -q "for the coordinator at keeper:7000" {log}; do sleep 0.1; done
-        echo 127.0.0.1 keeper >>{hosts}
+        for _ in 1 2; do "{SAMPLE_WORKER}" coordinator=head:7000 2>>{log} & done
+        until grep -q "for the coordinator at head:7000" {log}; do sleep 0.1; done
+        echo 127.0.0.1 head >>{hosts}
         sleep 1; "{COORDINATOR}" --listen 127.0.0.1:7000 --workers 2 && wait"""
     job = start(*isolated, "sh", "-c", script)
     assert [report["sum"] for report in job.ranks(2)] == [3, 3]
@@ -310,30 +230,32 @@ def test_workers_wait_for_a_name_that_resolves_late_and_a_coordinator_that_start
 
 def test_a_job_never_joins_the_one_that_has_its_port(start, coordinator):
     _, address = coordinator(1)
-    other = start(WORKER, f"coordinator={address}", FOREVER)
+    other = start(SAMPLE_WORKER, f"coordinator={address}", FOREVER)
     other.ranks(1)
     status, errors = start(COORDINATOR, "--listen", address, "--workers", 1).end()
     assert (status, "the port is taken" in errors) == (2, True)
-    status, errors = start(WORKER, f"coordinator={address}").end()
+    status, errors = start(SAMPLE_WORKER, f"coordinator={address}").end()
     assert (status, "Give each job its own coordinator" in errors) == (2, True)
     assert other.poll() is None
 
 
+@pytest.mark.timing
 def test_a_missing_worker_is_named(start, coordinator):
-    keeper, address = coordinator(2)
-    for process in [start(WORKER, f"coordinator={address}", "timeout=1"), keeper]:
+    server, address = coordinator(2)
+    for process in [start(SAMPLE_WORKER, f"coordinator={address}", "timeout=1"), server]:
         status, errors = process.end()
         assert status == 1
         assert "rank 1 never registered" in errors
 
 
-@pytest.mark.parametrize(("blow", "fate"), [(signal.SIGKILL, "is gone"), (signal.SIGSTOP, "has been silent")])
-def test_a_lost_coordinator_is_named_and_missed_only_after_a_loss(start, coordinator, blow, fate):
-    keeper, address = coordinator(2)
-    workers = [start(WORKER, f"coordinator={address}", FOREVER, "timeout=1.5") for _ in range(2)]
+@pytest.mark.timing
+@pytest.mark.parametrize(("number", "words"), [(signal.SIGKILL, "is gone"), (signal.SIGSTOP, "has been silent")])
+def test_a_lost_coordinator_is_named_and_ends_the_job_only_when_a_worker_is_lost_too(start, coordinator, number, words):
+    server, address = coordinator(2)
+    workers = [start(SAMPLE_WORKER, f"coordinator={address}", FOREVER, "timeout=1.5") for _ in range(2)]
     first, second = sorted(workers, key=lambda worker: worker.ranks(1)[0]["rank"])
-    keeper.send_signal(blow)
-    assert f"the coordinator at {address} {fate}" in read_line(first.stderr)
+    server.send_signal(number)
+    assert f"the coordinator at {address} {words}" in read_line(first.stderr)
     time.sleep(2)
     assert first.poll() is None
     second.kill()
@@ -347,7 +269,7 @@ def test_a_terminal_is_seen_through_the_launcher(start, launcher):
     assert start(*launcher(1)).ranks(1)[0]["terminal"] == 0
     screen, terminal = pty.openpty()
     command = [str(word) for word in launcher(1)]
-    output = subprocess.check_output(command, stdin=subprocess.DEVNULL, stderr=terminal, timeout=PATIENCE)
+    output = subprocess.check_output(command, stdin=subprocess.DEVNULL, stderr=terminal, timeout=TIMEOUT)
     os.close(screen)
     os.close(terminal)
     assert json.loads(output)["terminal"] == 1

@@ -13,16 +13,11 @@ from pathlib import Path
 import jobs
 import needs
 import pytest
-import test_launch
-from test_launch import BUILD, COORDINATOR, read_line
-from test_startup import children_of, lockstep_run, mpirun
+from jobs import COORDINATOR, TIMEOUT
+from processes import FOREVER, SAMPLE_WORKER, children_of, lockstep_run, mpirun, read_line
 
-start = test_launch.start
-isolated = test_launch.isolated
-two_hosts = test_launch.two_hosts
+pytestmark = pytest.mark.quick
 
-WORKER = BUILD / "tests/bin/sample_worker"
-FOREVER = "steps=1e9"
 SECRET = "5e3c0f1d-open-sesame"
 
 
@@ -50,7 +45,7 @@ def stop(job):
 
 @pytest.mark.parametrize("launcher", [mpirun, lockstep_run])
 def test_a_job_on_one_host_listens_on_loopback_alone(start, launcher):
-    job = start(*launcher(3, WORKER), FOREVER, "transport=tcp")
+    job = start(*launcher(3), FOREVER, "transport=tcp")
     pids = [rank["pid"] for rank in job.ranks(3)] + ([job.pid] if launcher is lockstep_run else [])
     addresses = [address for pid in pids for address, _ in listening(pid)]
     assert len(addresses) >= 4  # The coordinator's, and one for each rank's data.
@@ -74,7 +69,7 @@ def grpc_call(message):
 
 
 def test_stray_slow_and_oversized_messages_do_not_disturb_a_job(start):
-    job = start(*lockstep_run(3, WORKER), FOREVER, "transport=tcp")
+    job = start(*lockstep_run(3), FOREVER, "transport=tcp")
     pids = [job.pid] + [rank["pid"] for rank in job.ranks(3)]
     ports = [port for pid in pids for address, port in listening(pid) if address == "127.0.0.1"]
     assert len(ports) >= 4
@@ -88,13 +83,13 @@ def test_stray_slow_and_oversized_messages_do_not_disturb_a_job(start):
                 caller.setblocking(False)
                 with contextlib.suppress(BlockingIOError, ConnectionError):
                     caller.send(words)
-        refused = held.enter_context(socket.create_connection(("127.0.0.1", listening(job.pid)[0][1]), timeout=60))
+        refused = held.enter_context(socket.create_connection(("127.0.0.1", listening(job.pid)[0][1]), timeout=TIMEOUT))
         refused.sendall(call)
         answer = b""
         while b"wrong token" not in answer:
             answer += (more := refused.recv(4096))
             assert more, answer
-        status, errors = stop(job)  # It takes a step of all ranks, and their farewell to the coordinator.
+        status, errors = stop(job)  # This needs all ranks to make a step and to reach the coordinator.
     assert status == 75 and "error:" not in errors, errors
 
 
@@ -113,7 +108,7 @@ def private(path, contents):
 
 def test_the_token_is_in_no_log_no_file_of_the_run_and_no_command_line(start, tmp_path):
     token = private(tmp_path / "token", b"\xef\xbb\xbf" + SECRET.encode() + b"\r\n")
-    keeper, port = start_coordinator(start, "--token-file", token)
+    server, port = start_coordinator(start, "--token-file", token)
     out = tmp_path / "run"
     settings = dict(coordinator=f"127.0.0.1:{port}", transport="tcp", verbose=True, steps=10**9)
     workers = [
@@ -121,10 +116,10 @@ def test_the_token_is_in_no_log_no_file_of_the_run_and_no_command_line(start, tm
         start(*jobs.command(out, **settings), LOCKSTEP_TOKEN=SECRET),
     ]
     jobs.Run(out).wait_for_step(2)
-    seen = [Path(f"/proc/{process.pid}/cmdline").read_bytes() for process in [keeper, *workers]]
+    seen = [Path(f"/proc/{process.pid}/cmdline").read_bytes() for process in [server, *workers]]
     workers[0].send_signal(signal.SIGUSR1)
-    for process in [*workers, keeper]:
-        seen += process.communicate(timeout=60)
+    for process in [*workers, server]:
+        seen += process.communicate(timeout=TIMEOUT)
     assert [worker.returncode for worker in workers] == [75, 75]
     files = [path for path in out.rglob("*") if path.is_file()]
     assert len(files) > 3
@@ -132,7 +127,7 @@ def test_the_token_is_in_no_log_no_file_of_the_run_and_no_command_line(start, tm
 
 
 def test_the_launchers_own_token_stays_in_the_workers_environment(start):
-    job = start(*lockstep_run(2, WORKER), FOREVER, "verbose=1", "transport=tcp")
+    job = start(*lockstep_run(2), FOREVER, "verbose=1", "transport=tcp")
     job.ranks(2)
     pids = children_of(job.pid)
     token = re.search(rb"LOCKSTEP_TOKEN=(\w{32,})\0", Path(f"/proc/{pids[0]}/environ").read_bytes())[1]
@@ -157,13 +152,13 @@ def test_a_bad_token_file_is_refused_without_showing_a_secret(start, tmp_path, c
 
 def test_a_token_file_that_others_can_read_is_mentioned(start, tmp_path):
     private(tmp_path / "token", b"x").chmod(0o644)
-    keeper = start(COORDINATOR, "--listen", "127.0.0.1:0", "--workers", 1, "--token-file", tmp_path / "token")
-    assert "chmod 600" in read_line(keeper.stderr)
+    server = start(COORDINATOR, "--listen", "127.0.0.1:0", "--workers", 1, "--token-file", tmp_path / "token")
+    assert "chmod 600" in read_line(server.stderr)
 
 
 @pytest.fixture(scope="module")
 def pem(tmp_path_factory):
-    """ours and theirs each sign themselves, and are made as docs/reference/security.md says."""
+    """Two self-signed certificates, ours and theirs, made as docs/reference/security.md says."""
     needs.programs("openssl")
     folder = tmp_path_factory.mktemp("tls")
     for name in ("ours", "theirs"):
@@ -179,32 +174,34 @@ def identity(pem, name, prefix=""):
     return [f"{prefix}tls-cert={pem / name}.crt", f"{prefix}tls-key={pem / name}.key"]
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize("mutual", [False, True])
 def test_tls_admits_those_with_the_right_certificates_and_token(start, pem, mutual):
     ours, theirs = (f"tls-ca={pem / name}.crt" for name in ("ours", "theirs"))
     flags = identity(pem, "ours", "--") + ([f"--{ours}"] if mutual else [])
-    keeper, port = start_coordinator(start, *flags, LOCKSTEP_TOKEN=SECRET)
+    server, port = start_coordinator(start, *flags, LOCKSTEP_TOKEN=SECRET)
 
-    def worker(*orders, token=SECRET):
-        return start(WORKER, f"coordinator=127.0.0.1:{port}", *orders, LOCKSTEP_TOKEN=token)
+    def worker(*arguments, token=SECRET):
+        return start(SAMPLE_WORKER, f"coordinator=127.0.0.1:{port}", *arguments, LOCKSTEP_TOKEN=token)
 
     member = [ours, *(identity(pem, "ours") if mutual else [])]
     strangers = [[], [theirs]] + ([[ours], [ours, *identity(pem, "theirs")]] if mutual else [])
-    for stranger in [worker(*orders, "timeout=1", "stall-timeout=1") for orders in strangers]:
+    for stranger in [worker(*arguments, "timeout=1", "stall-timeout=1") for arguments in strangers]:
         status, errors = stranger.end()
         assert status == 1 and "--tls-ca" in errors, errors
     assert worker(*member, token="another").end()[0] == 2
-    assert [process.end()[0] for process in [worker(*member), worker(*member), keeper]] == [0, 0, 0]
+    assert [process.end()[0] for process in [worker(*member), worker(*member), server]] == [0, 0, 0]
 
 
 def test_rank_zero_serves_tls_at_an_address_that_its_certificate_does_not_name(start, two_hosts, pem):
-    orders = [f"tls-ca={pem}/ours.crt", *identity(pem, "ours"), "verbose=1"]
-    status, errors = start(*two_hosts, WORKER, *orders).end()
+    arguments = [f"tls-ca={pem}/ours.crt", *identity(pem, "ours"), "verbose=1"]
+    status, errors = start(*two_hosts, SAMPLE_WORKER, *arguments).end()
     assert status == 0 and "registered at 10.0.0.1:" in errors, errors
 
 
+@pytest.mark.timing
 def test_rank_zero_really_speaks_tls(start, pem):
-    job = start(*mpirun(2, WORKER), f"tls-ca={pem}/theirs.crt", *identity(pem, "ours"), "timeout=1")
+    job = start(*mpirun(2), f"tls-ca={pem}/theirs.crt", *identity(pem, "ours"), "timeout=1")
     status, errors = job.end()
     assert status == 1 and "--tls-ca signed its certificate" in errors, errors
 

@@ -7,6 +7,7 @@ import subprocess
 
 import jobs
 import pytest
+import released
 import torch
 from jobs import assert_close, train
 from safetensors.torch import load_file
@@ -89,8 +90,8 @@ def by_user(rows):
 
 
 def predict(*arguments, status=0, **options):
-    command = [jobs.BUILD / "bin/lockstep", "predict", "--threads=1", *arguments]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=jobs.PATIENCE, **options)
+    command = [jobs.LOCKSTEP, "predict", "--threads=1", *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=jobs.TIMEOUT, **options)
     assert done.returncode == status, done.stderr
     return done
 
@@ -191,6 +192,19 @@ def test_an_unfinished_run_answers_from_its_newest_checkpoint(tmp_path, job, run
     assert (finished.stdout, finished.stderr) == ((tmp_path / "new/top.tsv").read_text(), "")
     assert [len(line.split("\t")) for line in finished.stdout.splitlines()] == [4] * 10
     assert predict(out, "u3", "--weights", out / "model.safetensors").stdout != finished.stdout
+
+
+@released.each_version_of("two-tower-movielens.toml")
+def test_the_example_trains_on_movielens_files_and_recommends(tmp_path, example):
+    ratings = [f"{1 + row % 7},{1 + row * row % 31},4.0,{row}" for row in range(200)]
+    movies = [f"{movie},Part {movie} (1995),Comedy|Genre{movie % 3}" for movie in range(1, 32)]
+    (data := tmp_path / "ml").mkdir()
+    (data / "ratings.csv").write_text("\n".join(["userId,movieId,rating,timestamp", *ratings]))
+    (data / "movies.csv").write_text("\n".join(["movieId,title,genres", *movies]))
+    run = train(tmp_path / "run", program=jobs.WORKER, job_file=example, data=data, item_data=data / "movies.csv")
+    assert run.summary["status"] == "finished"
+    assert 'model = "two-tower"' in (run.out / "job.toml").read_text()
+    assert "Part " in predict(run.out, "--history", "1,2,5").stdout
 
 
 def test_a_run_whose_assets_are_of_format_1_predicts():

@@ -7,8 +7,9 @@ import wave
 
 import numpy as np
 import pytest
+import released
 import torch
-from jobs import BUILD, PATIENCE, WORKER, train
+from jobs import LOCKSTEP, TIMEOUT, WORKER, train
 
 from lockstep.accept.deepspeech2 import DeepSpeech2, features
 from lockstep.accept.files import read_safetensors, read_wav
@@ -59,11 +60,19 @@ def test_it_learns_and_its_run_alone_transcribes(tmp_path, tones):
     write_clip(clip, "語аа cβ", np.random.default_rng(2), rate=22050)
     (tmp_path / "empty.wav").touch()
     for beam in (1, 8):
-        command = [BUILD / "bin/lockstep", "predict", run.out, tmp_path / "empty.wav", clip, "--json", f"--beam={beam}"]
-        done = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=PATIENCE)
+        command = [LOCKSTEP, "predict", run.out, tmp_path / "empty.wav", clip, "--json", f"--beam={beam}"]
+        done = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=TIMEOUT)
         assert json.loads(done.stdout.splitlines()[-1])["text"] == "語аа cβ"
         assert done.returncode != 0
         assert "the file is empty" in done.stdout + done.stderr
+
+
+@released.each_version_of("deepspeech2-small.toml")
+def test_the_example_trains(tmp_path, example):
+    data = write_set(tmp_path, {"train": 4, "test": 2})
+    run = train(tmp_path / "run", program=WORKER, job_file=example, data=data["data"], cache=data["cache"], steps=1)
+    assert run.summary["status"] == "finished"
+    assert 'model = "deepspeech2"' in (run.out / "job.toml").read_text()
 
 
 def test_one_hash_on_one_and_three_workers(tmp_path, alone, tones):

@@ -8,7 +8,8 @@ import wave
 
 import numpy as np
 import pytest
-from jobs import BUILD, PATIENCE, ROOT, WORKER, train
+import released
+from jobs import LOCKSTEP, TIMEOUT, WORKER, train
 from matplotlib.image import imread
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -57,8 +58,8 @@ def test_it_learns_and_shows_pictures(trained):
 
 
 def predict(run, *arguments):
-    command = [BUILD / "bin/lockstep", "predict", run, "--device=cpu", "--threads=1", "--json", *arguments]
-    return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, cwd=run.parent)
+    command = [LOCKSTEP, "predict", run, "--device=cpu", "--threads=1", "--json", *arguments]
+    return subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT, cwd=run.parent)
 
 
 def test_predict_speaks_from_the_folder_alone(trained, tmp_path):
@@ -74,10 +75,11 @@ def test_predict_speaks_from_the_folder_alone(trained, tmp_path):
     assert loudest == pytest.approx(TONES["a"], abs=150)
 
 
-def test_the_example_starts_and_odd_sizes_are_refused(tmp_path, settings):
+@released.each_version_of("tacotron2-small.toml")
+def test_the_example_trains_and_an_even_kernel_is_refused(tmp_path, settings, example):
     data = [f"--data={settings['data']}", f"--cache={settings['cache']}", f"--out={tmp_path}"]
-    command = [WORKER, ROOT / "examples/tacotron2-small.toml", "--device=cpu", "--threads=1", "--steps=1", *data]
-    refused = subprocess.run([*command, "--location-kernel=4"], capture_output=True, text=True, timeout=PATIENCE)
+    command = [WORKER, example, "--device=cpu", "--threads=1", "--steps=1", *data]
+    refused = subprocess.run([*command, "--location-kernel=4"], capture_output=True, text=True, timeout=TIMEOUT)
     assert refused.returncode == 2
     assert "--location-kernel is 4. Give an odd number" in refused.stderr
-    subprocess.run(command, check=True, timeout=PATIENCE)
+    subprocess.run(command, check=True, timeout=TIMEOUT)

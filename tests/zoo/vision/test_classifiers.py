@@ -7,6 +7,7 @@ import subprocess
 import jobs
 import numpy as np
 import pytest
+import released
 import torch
 from PIL import Image
 from safetensors.torch import load_file, save_file
@@ -45,8 +46,8 @@ def train(out, workers=1, **settings):
 
 
 def predict(run, *arguments):
-    command = [jobs.BUILD / "bin/lockstep", "predict", run.out, "--json", "--device=cpu", "--threads=1", *arguments]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=jobs.PATIENCE)
+    command = [jobs.LOCKSTEP, "predict", run.out, "--json", "--device=cpu", "--threads=1", *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=jobs.TIMEOUT)
     assert done.returncode == 0, done.stderr
     return [json.loads(line) for line in done.stdout.splitlines()]
 
@@ -138,6 +139,13 @@ def test_a_run_learns_class_folders_and_predicts_without_them(tmp_path, settings
     shutil.rmtree(tmp_path / "data")
     fresh = write_classes(tmp_path / "fresh", each=2)
     assert [line["top"][0]["name"] for line in predict(run, fresh)] == [name for name in CLASSES for _ in range(2)]
+
+
+@released.each_version_of("resnet18-small.toml")
+def test_the_example_trains(tmp_path, example):
+    run = train(tmp_path / "run", job_file=example, data=jobs.write_images(tmp_path / "data", train=16, test=4))
+    assert run.summary["status"] == "finished"
+    assert 'model = "resnet18"' in (run.out / "job.toml").read_text()
 
 
 def test_a_model_of_grey_idx_images_predicts_from_a_larger_colour_picture(tmp_path):

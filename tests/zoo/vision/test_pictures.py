@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
+pytestmark = pytest.mark.quick
+
 NOISE = np.random.default_rng(0).integers(0, 256, (7, 9, 4), dtype=np.uint8)
 PHOTO = Image.fromarray(NOISE).resize((53, 37), Image.Resampling.BICUBIC)
 

@@ -26,11 +26,13 @@ def assert_continues_from(step, out, alone):
     [
         ("sigkill", 1, "died", dict(transport="shm")),
         ("sigkill", 0, "died", dict(transport="tcp")),
-        ("sigstop", 0, "has been silent", dict(timeout=2)),
-        ("deadlock", 2, r"is alive but behind, in step 5", dict(stall_timeout=5, timeout=5)),
+        pytest.param("sigstop", 0, "has been silent", dict(timeout=2), marks=pytest.mark.timing),
+        pytest.param(
+            "deadlock", 2, r"is alive but behind, in step 5", dict(stall_timeout=5, timeout=5), marks=pytest.mark.timing
+        ),
     ],
 )
-def test_the_rest_name_it_and_save(tmp_path, alone, name, victim, words, settings):
+def test_the_rest_name_the_lost_worker_and_save(tmp_path, alone, name, victim, words, settings):
     run = train(tmp_path, 3, status=75, env=fault(name, rank=victim, at=5), **JOB, **settings)
     for survivor in {0, 1, 2} - {victim}:
         assert re.search(rf"rank {survivor} of 3: rank {victim} \(.*\) {words}", run.log), run.log
@@ -38,6 +40,7 @@ def test_the_rest_name_it_and_save(tmp_path, alone, name, victim, words, setting
     assert_continues_from(4, tmp_path, alone)
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize(("victim", "transport"), [(0, "auto"), (2, "mpi")])
 def test_under_mpirun_the_step_is_saved_even_if_the_coordinators_host_dies(tmp_path, alone, victim, transport):
     env = fault("sigkill", rank=victim, at=5) | {"OMPI_MCA_odls_base_sigkill_timeout": 3}
@@ -46,12 +49,13 @@ def test_under_mpirun_the_step_is_saved_even_if_the_coordinators_host_dies(tmp_p
     assert_continues_from(4, tmp_path, alone)
 
 
+@pytest.mark.timing
 def test_ranks_that_are_all_stuck_alike_say_so_and_end(tmp_path):
     run = train(tmp_path, 2, status=1, env=fault("deadlock", at=3), timeout=2, stall_timeout=2, startup_test=False)
     assert re.search(r"has made no progress for 4 s, in step 3 \(forward\), and ends itself", run.log), run.log
 
 
-def test_too_few_are_left(tmp_path, alone):
+def test_the_rest_save_and_stop_when_fewer_than_min_workers_are_left(tmp_path, alone):
     run = train(tmp_path, 3, status=75, env=fault("sigkill", rank=0, at=5), min_workers=3, **JOB)
     assert "That leaves 2 workers, and --min-workers is 3." in run.log
     assert_continues_from(4, tmp_path, alone)
@@ -80,7 +84,7 @@ def test_ctrl_c_saves_and_leaves_nothing_behind(tmp_path):
         workers = Path(f"/proc/{job.pid}/task/{job.pid}/children").read_text().split()
         files = shared_memory_of(workers)
         os.killpg(job.pid, signal.SIGINT)
-        log = job.communicate(timeout=jobs.PATIENCE)[1]
+        log = job.communicate(timeout=jobs.TIMEOUT)[1]
     assert (job.returncode, len(workers)) == (75, 2), log
     assert Run(tmp_path).checkpoints
     assert not [path for path in [*files, *(f"/proc/{pid}" for pid in workers)] if Path(path).exists()]

@@ -7,6 +7,10 @@ import subprocess
 
 import pytest
 from comparison.hosts import HostsUnavailable, bridged_hosts
+from jobs import ROOT
+
+HAS_ZOO = (ROOT / "zoo/CMakeLists.txt").exists()
+zoo = pytest.mark.skipif(not HAS_ZOO, reason="needs the built-in models of zoo/")
 
 
 def that(is_there, what):

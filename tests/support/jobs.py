@@ -14,11 +14,13 @@ from safetensors.numpy import load_file
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("LOCKSTEP_BUILD", ROOT / "build"))
-WORKER = BUILD / "bin/worker"
+LOCKSTEP = BUILD / "bin/lockstep"
+COORDINATOR = BUILD / "bin/coordinator"
+WORKER = BUILD / "bin/worker"  # It has the built-in models, so a test that runs it is marked needs.zoo.
 PROBE = BUILD / "tests/bin/probe_worker"
-PATIENCE = 180
+TIMEOUT = 300  # Only a hang takes this many seconds, even when other tests share the cores.
 
-# Every trait whose result could depend on the number of workers.
+# Every option of the probe's model whose result could depend on the number of workers.
 EVERYTHING = dict(batch_norm=True, dropout=0.2, table_rows=50, rare_head=True, uneven_tokens=True, ema=0.9, clip_norm=1)
 EVERYTHING |= dict(weight_decay=0.01, eval_samples=21)
 
@@ -29,14 +31,16 @@ def flags(settings):
         yield {True: f"--{name}", False: f"--no-{name}"}[value] if isinstance(value, bool) else f"--{name}={value}"
 
 
-def command(out, workers=1, *, program=PROBE, mpirun=False, **settings):
-    # With --balance, the host's load would choose each worker's share, and so the rounding.
+def command(out, workers=1, *, program=PROBE, job_file=None, mpirun=False, **settings):
+    # With --balance, each worker's share of the batch, and so the rounding, would depend on the host's load.
     arguments = [f"--out={out}", *flags({"device": "cpu", "threads": 1, "balance": False} | settings)]
+    if job_file:
+        arguments.insert(0, job_file)
     if mpirun or settings.get("transport") == "mpi":
         return ["mpirun", "--allow-run-as-root", "--oversubscribe", "-np", str(workers), program, *arguments]
     if workers == 1:
         return [program, *arguments]
-    return [BUILD / "bin/lockstep", "run", "-n", str(workers), "--program", program, *arguments]
+    return [LOCKSTEP, "run", "-n", str(workers), "--program", program, *arguments]
 
 
 @dataclass
@@ -86,14 +90,14 @@ def train(out, workers=1, *, status=0, env=None, **settings):
     """A keyword is a flag of the worker. Fails unless the job ends with `status`."""
     environment = os.environ | {key: str(value) for key, value in (env or {}).items()}
     done = subprocess.run(
-        command(out, workers, **settings), env=environment, capture_output=True, text=True, timeout=PATIENCE
+        command(out, workers, **settings), env=environment, capture_output=True, text=True, timeout=TIMEOUT
     )
     assert done.returncode == status, done.stderr
     return Run(Path(out), done.stderr)
 
 
 def fault(name, rank=None, at=1):
-    """See faults.h."""
+    """The environment that makes the probe inject a fault. See tests/jobs/faults.h."""
     return {"PROBE_FAULT": name, "PROBE_AT": at} | ({} if rank is None else {"PROBE_RANK": rank})
 
 
@@ -102,7 +106,7 @@ def traced_samples(folder):
 
 
 def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not (result := condition()):
         assert time.monotonic() < deadline
         time.sleep(0.002)

@@ -1,0 +1,65 @@
+"""What a start does to a folder that is not empty."""
+
+import shutil
+import subprocess
+
+import jobs
+import pytest
+from jobs import Run, train
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != ".lock"}
+
+
+def test_a_copied_folders_job_file_continues_the_copy(tmp_path):
+    first = train(tmp_path / "first", steps=4).out
+    before, copy = contents(first), shutil.copytree(first, tmp_path / "copy")
+    subprocess.run([jobs.PROBE, copy / "job.toml", "--steps=6"], check=True, capture_output=True, timeout=jobs.TIMEOUT)
+    assert (contents(first), len(Run(copy).steps)) == (before, 6)
+
+
+@pytest.mark.parametrize("name", ["metrics.jsonl", "summary.json", "report.html", "assets.safetensors"])
+def test_a_users_own_file_is_never_replaced(tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    for _ in range(2):  # The first refusal must not make the folder ours.
+        assert f"{name} that was not written by Lockstep" in train(tmp_path, status=2).log
+    assert contents(tmp_path) == {tmp_path / name: b"mine"}
+
+
+def test_a_forgotten_length_does_not_end_a_run(tmp_path):
+    train(tmp_path, status=75, steps=100, stop_at=20)
+    before = contents(tmp_path)
+    assert "Give --steps 100 to continue it, or --steps 20 to finish" in train(tmp_path, status=2, epochs=1).log
+    assert contents(tmp_path) == before
+    assert "had --steps 100 and now has --steps 20" in train(tmp_path, steps=20).log
+
+
+def test_a_trained_model_is_not_redone_from_its_best_checkpoint(tmp_path):
+    settings = dict(steps=60, eval_every=5, eval_samples=36, misleading_eval=True)
+    for path in train(tmp_path, **settings).checkpoints:
+        path.unlink()
+    before = contents(tmp_path)
+    assert "only the earlier checkpoint" in train(tmp_path, status=2, **settings).log
+    assert contents(tmp_path) == before
+
+
+def test_a_run_that_was_killed_before_its_model_was_written_finishes(tmp_path):
+    finished = train(tmp_path, steps=4)
+    expected, model = finished.hash, tmp_path / "model.safetensors"
+    assert finished.checkpoints[-1].stat().st_mtime_ns <= model.stat().st_mtime_ns
+    model.unlink()
+    assert train(tmp_path, steps=4).hash == expected
+
+
+def test_init_on_a_used_folder_is_said_to_have_no_effect(tmp_path, alone):
+    source = alone(steps=5).out / "model.safetensors"
+    train(tmp_path, init=source, steps=2)
+    assert "--init" not in train(tmp_path, init=source, steps=3).log
+    assert "--init has no effect" in train(tmp_path, init="other.safetensors", steps=4).log
+    assert f'init = "{source}"' in (tmp_path / "job.toml").read_text()
+
+
+def test_the_job_file_of_an_exact_run_of_single_samples_is_valid(tmp_path):
+    train(tmp_path, exact=True, batch=1, steps=2)
+    assert "\nmicro-batch = 1\n" in (tmp_path / "job.toml").read_text()
