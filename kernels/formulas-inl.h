@@ -37,8 +37,8 @@ LOCKSTEP_FORMULA typename L::Values stepped(const UpdateTarget& target, std::siz
                                    L::all(step.one_minus_beta2) * flushed_square<L>(gradient));
     L::store(target.first_moment + at, first);
     L::store(target.second_moment + at, second);
-    const auto spread = L::sqrt(second) * L::all(step.second_moment_correction) + L::all(step.epsilon);
-    return weights * L::all(step.weight_decay) - L::all(step.step_size) * (first / spread);
+    const auto denominator = L::sqrt(second) * L::all(step.second_moment_correction) + L::all(step.epsilon);
+    return weights * L::all(step.weight_decay) - L::all(step.step_size) * (first / denominator);
   }
   auto direction = gradient + L::all(step.weight_decay) * weights;
   if (step.optimizer == Optimizer::kAdagrad) {

@@ -198,7 +198,7 @@ class KernelRun {
     const UpdateTarget target{
         .weights = mirror_.upload(draw(cells())),
         .first_moment = optimizer == Optimizer::kAdagrad ? nullptr : mirror_.upload(draw(cells())),
-        .second_moment = optimizer == Optimizer::kSgd ? nullptr : mirror_.upload(draw(cells(), 0)),
+        .second_moment = has_second_moment(optimizer) ? mirror_.upload(draw(cells(), 0)) : nullptr,
         .average = mirror_.upload(draw(cells())),
         .averaged_until = integers(rows_, rule.averaging.updates)};
     float* floats = mirror_.upload(draw(cells()));

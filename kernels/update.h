@@ -11,6 +11,10 @@ namespace lockstep {
 
 enum class Optimizer : std::uint8_t { kSgd, kAdamW, kAdagrad };
 
+constexpr bool has_second_moment(Optimizer optimizer) {
+  return optimizer == Optimizer::kAdamW || optimizer == Optimizer::kAdagrad;
+}
+
 // An exponential moving average whose update number t (from 1) keeps min(decay, t / (t + 9)) of the old value, so that
 // a short run forgets its random start.
 struct Averaging {

@@ -80,6 +80,7 @@ def test_the_page_follows_a_run_and_outlasts_it(tmp_path, browser):
 
         metrics = checked_metrics(url)
         assert re.search(r'^lockstep_phase_seconds_total{rank="1",host=".*",phase="forward"} \d', metrics, re.M)
+        assert re.search(r'^lockstep_sent_bytes_total{rank="1",host=".*"} [1-9]', metrics, re.M)
         assert 'lockstep_table_dense_bytes{table="table.weight"} 16000\n' in metrics
         for where in (url, urlsplit(url).netloc, out):
             assert json.loads(status(where, "--json"))["workers"] == 2

@@ -30,7 +30,7 @@ struct State {
 
   UpdateTarget target(const UpdateRule& rule) {
     return {weights.data(), rule.momentum != 0 ? first.data() : nullptr,
-            rule.optimizer != Optimizer::kSgd ? second.data() : nullptr, average.data(), until.data()};
+            has_second_moment(rule.optimizer) ? second.data() : nullptr, average.data(), until.data()};
   }
 
   std::vector<float> weights, first, second, average;

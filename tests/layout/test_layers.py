@@ -45,6 +45,8 @@ MODELS_MAY_USE = (
 
 def folder_of(path):
     folders = [folder for folder in LEVEL if path.startswith(folder + "/")]
+    if folders == ["zoo"] and path.count("/") > 1:  # Each model's folder has its own place.
+        folders = []
     assert folders, f"{path} is in no layer. Add its folder to LAYERS."
     return max(folders, key=len)
 

@@ -6,6 +6,7 @@
 #include "kernels/self_check.h"
 #include "worker/agreement/together.h"
 #include "worker/job/job.h"
+#include "worker/launch/launcher.h"
 #include "worker/state/handover.h"
 #include "worker/state/rescue.h"
 
@@ -74,9 +75,8 @@ bool Job::starts_afresh() const {
     const char* const count = std::getenv(name);
     return count != nullptr && std::string_view{count} != "0";
   };
-  constexpr std::array kCounts{"SLURM_RESTART_COUNT", "TORCHELASTIC_RESTART_COUNT"};
   return asked_.fresh && state_ == StateHealth::kInitial && !joined_late_ &&
-         std::ranges::none_of(kCounts, says_restart);
+         std::ranges::none_of(kRestartCountVariables, says_restart);
 }
 
 void Job::make_compute(const Settings& settings) {
@@ -92,8 +92,7 @@ void Job::make_compute(const Settings& settings) {
 
 void Job::make_replica() {
   HostFacts facts{.cores = member_.cores(), .has_card = member_.gpu().has_value()};
-  make_compute(
-      resolve(*shared_, facts));  // The precision has no part in this, and only the device can be asked for it.
+  make_compute(resolve(*shared_, facts));  // Only the device can say which precisions it has.
   facts.has_precision = compute_->has_hardware_for(asked_.precision);
   if (!facts.has_precision) {
     log_once_.warn(text(compute_->kernels().name(), " has no instructions for --precision ",

@@ -147,6 +147,11 @@ Launcher detect_launcher(const Environment& environment) {
   return {};
 }
 
+bool ends_all_ranks_when_one_dies(const Launcher& launcher, const Environment& environment) {
+  return launcher.rendezvous == RendezvousKind::kMpi || launcher.name == kAnyPmi.name ||
+         environment.contains("TORCHELASTIC_RUN_ID");
+}
+
 std::optional<Address> find_rank_zero_address(const Launcher& launcher, const Environment& environment,
                                               bool has_token) {
   if (launcher.size == 1) return std::nullopt;

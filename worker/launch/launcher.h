@@ -1,7 +1,8 @@
-// Tells from the environment which launcher started this process, as which rank, and how its ranks find each other. To
-// add a launcher, add it to kDetectors in launcher.cpp, which holds all the rules for each one.
+// Tells from the environment which launcher started this process, as which rank, and how its ranks find each other. A
+// new launcher goes in kDetectors, in launcher.cpp, and may need a rule in each function below.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -23,6 +24,9 @@ inline constexpr const char* kCoordinatorVariable = "LOCKSTEP_COORDINATOR";
 
 // Set to 1, a job that lost a worker exits as failed, so that a supervisor can tell that from a requested stop.
 inline constexpr const char* kFailAfterLossVariable = "LOCKSTEP_FAIL_AFTER_LOSS";
+
+// A launcher that starts a job again, after a failure or a time limit, counts the restarts in one of these.
+inline constexpr std::array kRestartCountVariables{"SLURM_RESTART_COUNT", "TORCHELASTIC_RESTART_COUNT"};
 
 inline constexpr std::string_view kSrun = "Slurm's srun";
 
@@ -47,6 +51,8 @@ ExitStatus status_after_loss(const Environment& environment);  // For a job that
 
 // Throws InputError if a launcher's variables make no sense.
 Launcher detect_launcher(const Environment& environment);
+
+bool ends_all_ranks_when_one_dies(const Launcher& launcher, const Environment& environment);
 
 // Where rank 0 listens for the others, for meet_at_rank_zero(). None for a job of one, and where the ranks must use
 // PyTorch's store instead, which may hold the port already and needs no token. Throws InputError.

@@ -1,4 +1,4 @@
-// The address that torchrun, srun or a pod's variables give to ranks that have no channel such as MPI.
+// The address of PyTorch's TCPStore, or of rank 0, that torchrun, srun or a pod's variables give to ranks without MPI.
 #pragma once
 
 #include "worker/launch/launcher.h"

@@ -174,8 +174,7 @@ void Member::State::require_survivable() const {
   if (settings.transport == TransportChoice::kMpi) {
     throw InputError{text("--min-workers cannot go with --transport mpi, as MPI cannot replace a rank.", remedy)};
   }
-  const bool by_mpi = launcher.rendezvous == RendezvousKind::kMpi || launcher.name.ends_with("mpirun");
-  if (by_mpi || launch.environment.contains("TORCHELASTIC_RUN_ID")) {
+  if (ends_all_ranks_when_one_dies(launcher, launch.environment)) {
     throw InputError{
         text("--min-workers cannot work under ", launcher.name, ", which ends all ranks when one dies.", remedy)};
   }

@@ -43,8 +43,14 @@ void fill_report(Report& report, const GroupStats& group) {
   for (RankRecord& rank : rank_records(group)) {
     Figures step_ms = window.steps > 0 ? by_name(window.ranks[rank.rank].seconds, 1e3) : Figures{};
     step_ms.erase("evaluation");
-    report.ranks.push_back({rank.rank, std::move(rank.host), rank.samples, rank.bytes_sent, rank.peak_memory_bytes,
-                            std::move(rank.seconds), std::move(step_ms), rank.gpu});
+    report.ranks.push_back({.rank = rank.rank,
+                            .host = std::move(rank.host),
+                            .samples = rank.samples,
+                            .bytes_sent = rank.bytes_sent,
+                            .peak_memory_bytes = rank.peak_memory_bytes,
+                            .seconds = std::move(rank.seconds),
+                            .step_ms = std::move(step_ms),
+                            .gpu = rank.gpu});
   }
   if (window.steps == 0) return;
   const double samples = window.mean(&RankStep::samples) * static_cast<double>(window.ranks.size());

@@ -10,7 +10,7 @@
 namespace lockstep::status {
 
 // Holds only doubles, so that one all-reduce gathers it from all ranks. A new per-rank metric is a field here, which
-// monitor.cpp sets and rank_metrics.cpp reports.
+// monitor.cpp sets, Window averages over steps, and rank_metrics.cpp reports.
 struct RankFigures {
   PhaseSeconds seconds;
   double wall_seconds = 0;

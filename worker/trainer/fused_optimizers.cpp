@@ -1,5 +1,4 @@
-// The built-in optimizers. To add one, name it in `Optimizer` (kernels/update.h) and in the key `optimizer`
-// (worker/settings/keys.cpp), write its formula in kernels/formulas-inl.h, and allocate its state here.
+// The built-in optimizers' state, and their calls to the update kernels. The formulas are in kernels/formulas-inl.h.
 #include <ATen/ops/zeros_like.h>
 
 #include "worker/trainer/updater.h"
@@ -47,7 +46,7 @@ class FusedUpdater final : public Updater {
     const at::Tensor weights = each.parameter.tensor.variable_data();
     const bool has_momentum = settings_.optimizer == Optimizer::kSgd && settings_.momentum != 0;
     if (has_momentum || settings_.optimizer == Optimizer::kAdamW) each.first_moment = at::zeros_like(weights);
-    if (settings_.optimizer != Optimizer::kSgd) each.second_moment = at::zeros_like(weights);
+    if (has_second_moment(settings_.optimizer)) each.second_moment = at::zeros_like(weights);
     if (settings_.ema > 0 && each.parameter.table)
       each.averaged_until = weights.new_zeros({weights.size(0)}, at::kLong);
   }

@@ -130,6 +130,15 @@ def test_one_hash_on_one_and_three_workers_with_bad_files_among_the_good(tmp_pat
         assert run.log.count("blue/0.jpg': the file is cut short; it is skipped") == 1
 
 
+def test_one_picture_filed_under_twelve_classes_is_in_the_top_five_of_five(tmp_path):
+    picture = Image.fromarray(np.random.default_rng(1).integers(0, 255, (16, 16, 3), dtype=np.uint8))
+    for folder in (tmp_path / "data" / split / str(label) for split in ("train", "val") for label in range(12)):
+        folder.mkdir(parents=True)
+        picture.save(folder / "same.png")
+    run = train(tmp_path / "run", model="resnet18", width=4, data=tmp_path / "data", image_size=16, batch=12, steps=1)
+    assert (run.summary["eval"]["accuracy"], run.summary["eval"]["accuracy@5"]) == pytest.approx((1 / 12, 5 / 12))
+
+
 @pytest.mark.parametrize("settings", [dict(model="cifar-cnn"), dict(model="resnet18", width=4)], ids=["cnn", "resnet"])
 def test_a_run_learns_class_folders_and_predicts_without_them(tmp_path, settings):
     write_classes(tmp_path / "data/train", each=20)
