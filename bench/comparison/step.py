@@ -168,7 +168,7 @@ def balance(runner: Lab) -> Iterator[Comparison]:
     cores = sorted(os.sched_getaffinity(0))
     if len(cores) < RANKS:
         raise Unavailable("it needs two cores")
-    settling = 22  # The steps that it takes to notice the gap and rebalance.
+    settling = 60  # The steps that it takes to notice the gap and rebalance.
     pin = f'core={cores[0]}; [ "$OMPI_COMM_WORLD_RANK" = 0 ] || core={cores[1]}; exec taskset -c $core "$@"'
     busy = ["taskset", "-c", str(cores[1]), "sh", "-c", "while :; do :; done"]
     with _scratch() as data, subprocess.Popen(busy) as loop:

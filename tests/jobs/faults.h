@@ -1,6 +1,7 @@
 // Faults that the probe injects into itself. The environment names them, so that they are no part of a run's settings.
 //   PROBE_FAULT  which one    PROBE_RANK  on which rank (default: all)    PROBE_AT  in which of its passes, from 1
 //   PROBE_DELAY  the milliseconds that a slow fault adds to each sample (default: 2)
+// "slow-spell" is "slow" on all ranks, and 12 times as slow on PROBE_RANK until its pass PROBE_AT.
 #pragma once
 
 #include <sys/resource.h>

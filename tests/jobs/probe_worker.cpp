@@ -163,7 +163,8 @@ class Probe : public Task, public torch::nn::Module {
     const at::Tensor& indices = batch.tensors[kIndices];
     inject_process_faults(++passes_);
     if (has_fault("corrupt", passes_)) last_->weight.data()[0][3] += 1;
-    if (has_fault("slow")) sleep_for_each_of(indices.numel());
+    if (has_fault("slow") || variable("PROBE_FAULT") == "slow-spell") sleep_for_each_of(indices.numel());
+    if (has_fault("slow-spell") && passes_ < std::stoll(variable("PROBE_AT"))) sleep_for_each_of(11 * indices.numel());
     for (std::int64_t at = 0; trace_.is_open() && at < indices.numel(); ++at)
       trace_ << indices[at].item<std::int64_t>() << '\n' << std::flush;
   }

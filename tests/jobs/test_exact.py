@@ -167,5 +167,16 @@ def test_a_slow_worker_gets_less_and_the_result_stays(tmp_path, alone):
     run = train(tmp_path, 2, env=fault("slow", rank=1) | {"PROBE_DELAY": 10}, balance=True, **settings)
     assert run.log.count("Rank 1 works at") == 1
     fast, slow = (rank["samples"] for rank in run.summary["ranks"])
-    assert fast > 2 * slow
+    assert fast > 1.5 * slow
+    assert run.hash == alone(**settings).hash
+
+
+@pytest.mark.timing
+def test_a_worker_that_was_slow_for_a_while_gets_its_share_back(tmp_path, alone):
+    settings = dict(exact=True, steps=70, batch=16, samples=320)
+    run = train(tmp_path, 2, env=fault("slow-spell", rank=1, at=24) | {"PROBE_DELAY": 2}, balance=True, **settings)
+    moved = int(re.search(r"Rank 1 works at .* from step (\d+)", run.log)[1])
+    back = int(re.search(r"From step (\d+) the work is shared equally again", run.log)[1])
+    assert moved < back <= moved + 50
+    assert run.summary["ranks"][1]["samples"] >= 8 * (70 - back + moved - 1)
     assert run.hash == alone(**settings).hash

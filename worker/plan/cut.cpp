@@ -85,6 +85,12 @@ void split_share(std::vector<MicroBatch>& batches, Samples share, const CutRule&
 
 }  // namespace
 
+CutRule CutRule::with_speeds(const std::vector<double>& speeds) const {
+  CutRule rule = *this;
+  for (std::size_t rank = 0; rank < speeds.size(); ++rank) rule.ranks[rank].speed = speeds[rank];
+  return rule;
+}
+
 std::vector<MicroBatch> cut_and_deal(std::vector<CostedSample> samples, const CutRule& rule) {
   std::vector<MicroBatch> batches;
   if (samples.empty()) return batches;

@@ -31,6 +31,8 @@ struct CutRule {
   std::int64_t fixed_size = 0;  // Zero gives each rank one micro-batch, split further only to fit its cost limit.
   std::int64_t least = 1;       // The minimum size. A smaller remainder joins the micro-batch before it.
   std::vector<Capacity> ranks;
+
+  [[nodiscard]] CutRule with_speeds(const std::vector<double>& speeds) const;
 };
 
 // Samples of similar cost share a micro-batch. With a fixed size, the ranks affect only MicroBatch::rank.

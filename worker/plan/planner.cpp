@@ -1,6 +1,7 @@
 #include "worker/plan/planner.h"
 
 #include <cmath>
+#include <utility>
 
 #include "base/error.h"
 #include "base/random.h"
@@ -13,9 +14,7 @@ std::uint64_t StepWork::seed_of(const MicroBatch& micro_batch) const { return de
 Planner::Planner(BatchPlan plan, CutRule rule, CostOf cost_of)
     : plan_(plan), rule_(std::move(rule)), cost_of_(std::move(cost_of)) {}
 
-std::shared_ptr<const StepWork> Planner::work(std::int64_t step) {
-  if (const auto known = planned_.find(step); known != planned_.end()) return known->second;
-
+std::vector<CostedSample> Planner::samples_of(std::int64_t step) const {
   const auto left_out = left_out_.find(step);
   std::vector<CostedSample> samples;
   for (const Sample& sample : plan_.samples_of(step)) {
@@ -29,10 +28,29 @@ std::shared_ptr<const StepWork> Planner::work(std::int64_t step) {
     samples.push_back({sample, cost});
   }
   if (!excluded_.empty() && std::ssize(samples) < rule_.least) samples.clear();
+  return samples;
+}
+
+std::shared_ptr<const StepWork> Planner::work(std::int64_t step) {
+  if (const auto known = planned_.find(step); known != planned_.end()) return known->second;
+  std::vector<CostedSample> samples = samples_of(step);
   StepWork work{
       .step = step, .samples = std::ssize(samples), .seed = derive_seed(plan_.seed, SeedUse::kMicroBatch, step)};
-  work.micro_batches = cut_and_deal(std::move(samples), rule_);
+  work.micro_batches = cut_and_deal(
+      std::move(samples), step == equal_step_ ? rule_.with_speeds(std::vector(rule_.ranks.size(), 1.0)) : rule_);
   return planned_[step] = std::make_shared<const StepWork>(std::move(work));
+}
+
+// The first step's batch is never an epoch's short last one, unless it is the only one.
+std::vector<double> Planner::loads(const std::vector<double>& speeds) const {
+  std::vector<double> loads(speeds.size());
+  for (const MicroBatch& each : cut_and_deal(samples_of(1), rule_.with_speeds(speeds))) loads[each.rank] += each.cost;
+  return loads;
+}
+
+void Planner::share_equally_in(std::int64_t step) {
+  planned_.erase(std::exchange(equal_step_, step));
+  planned_.erase(step);
 }
 
 void Planner::set_rule(CutRule rule) {

@@ -36,14 +36,21 @@ class Planner {
   // Returns the same object until the plan changes, so the loader can tell whether what it prefetched is still valid.
   std::shared_ptr<const StepWork> work(std::int64_t step);
 
+  // The cost that each rank would get in a typical step, if they had these speeds.
+  [[nodiscard]] std::vector<double> loads(const std::vector<double>& speeds) const;
+
   void set_rule(CutRule rule);
+  void share_equally_in(std::int64_t step);  // Whatever the rule's speeds are. It replaces any earlier such step.
   void leave_out(std::int64_t step, std::int64_t index);
   void exclude(std::span<const std::int64_t> indices);  // From every step.
   void forget_before(std::int64_t step);
 
  private:
+  [[nodiscard]] std::vector<CostedSample> samples_of(std::int64_t step) const;
+
   BatchPlan plan_;
   CutRule rule_;
+  std::int64_t equal_step_ = 0;
   CostOf cost_of_;
   std::map<std::int64_t, std::shared_ptr<const StepWork>> planned_;
   std::map<std::int64_t, std::set<std::int64_t>> left_out_;  // By step.

@@ -1,6 +1,7 @@
+// Measures each rank's speed. The balancer and the verdict both use this figure.
 #pragma once
 
-#include <optional>
+#include <cstdint>
 #include <span>
 #include <vector>
 
@@ -9,24 +10,36 @@ namespace lockstep {
 struct Effort {  // How much work a rank did in one step, and how long that took.
   double cost = 0;
   double seconds = 0;
+
+  [[nodiscard]] double rate() const { return seconds > 0 ? cost / seconds : 0; }
+
+  // Loaders run beside the model, so the slower of the two sets a rank's pace. The time that it waits for input says
+  // nothing: when all loaders are slow, only the last rank waits for them, and the others wait for that rank.
+  static Effort of(double cost, double computing, double loading, double loader_threads);
 };
 
-// Measures each rank's speed, and says when a gap has lasted long enough to rebalance the work. All ranks give it the
-// same figures, so all get the same answer in the same step.
+// All ranks give it the same figures, so all hold the same speeds.
 class SpeedGauge {
  public:
-  explicit SpeedGauge(int ranks);
+  static constexpr int kWindowSteps = 5;
 
-  // Takes one step's figures, by rank. If it is time to rebalance, returns new speeds, the fastest being 1.
-  std::optional<std::vector<double>> observe(std::span<const Effort> efforts);
+  explicit SpeedGauge(int ranks) : window_(ranks), rates_(ranks) {}
+
+  // Takes one step's figures, by rank. Returns whether they end a window, and so update the speeds.
+  bool observe(std::span<const Effort> efforts);
+  void forget(int rank) { rates_[rank] = 0; }
+
+  // Cost per second, by rank: the median over the last window in which it worked. Zero if it never has.
+  [[nodiscard]] const std::vector<double>& rates() const { return rates_; }
 
  private:
-  [[nodiscard]] bool would_gain(std::span<const double> rates) const;
-
-  std::vector<double> speeds_;
-  std::vector<std::vector<double>> rates_;  // By rank: cost per second, in this window's steps that gave it work.
-  std::vector<double> slowest_seconds_;     // By step of this window.
-  int windows_with_a_gap_ = 0;
+  std::vector<std::vector<double>> window_;  // By rank.
+  std::int64_t steps_ = 0;
+  std::vector<double> rates_;
 };
+
+double usual_rate(std::span<const double> rates);  // The median of those that are known.
+// Each rate over the usual one. A rank whose rate is not known counts as usual.
+std::vector<double> relative_speeds(std::span<const double> rates);
 
 }  // namespace lockstep

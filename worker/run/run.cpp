@@ -119,7 +119,9 @@ void Run::call_observer(const std::function<bool()>& call) {
     failures = 1;
   }
   try {
+    replica_.clock.enter(Phase::kCommunication);  // So that waiting for a slow callback counts as waiting.
     if (trainer_.communicator().size() > 1) trainer_.host().sum(votes);
+    replica_.clock.enter(Phase::kOther);
   } catch (const GroupError&) {
     if (problem) throw std::runtime_error{problem->message};  // Its state may be half updated, so it must not regroup.
     throw;

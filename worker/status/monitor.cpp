@@ -53,6 +53,7 @@ class Monitor::State {
 
   void after_step(const StepRecord& step) {
     history_.add(step);
+    mine_.speeds += trainer_->own_speed();
     report_.step = step.step;
     report_.epoch = step.epoch;
     report_.lr = step.lr;
@@ -164,7 +165,6 @@ class Monitor::State {
     mine_.bytes_sent = bytes_before_group_ + bytes_sent_in_group();
     mine_.peak_memory_bytes = static_cast<double>(replica.compute.memory().peak);
     mine_.loading_seconds = trainer_->loading_seconds();
-    mine_.speed = trainer_->own_speed();
     mine_.cores = member_.cores();
     mine_.threads = static_cast<double>(replica.settings.threads);
     mine_.loader_threads = static_cast<double>(replica.settings.loader_threads);

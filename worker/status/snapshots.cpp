@@ -30,7 +30,8 @@ Window::Window(const Snapshot& from, const Snapshot& to) : steps(to.step - from.
     const RankFigures& after = to.ranks[rank];
     RankStep step{.samples = per_step(before.samples, after.samples),
                   .bytes_sent = per_step(before.bytes_sent, after.bytes_sent),
-                  .loading = per_step(before.loading_seconds, after.loading_seconds),
+                  .loading = per_step(before.loading_seconds, after.loading_seconds) / after.loader_threads,
+                  .speed = per_step(before.speeds, after.speeds),
                   .latest = after};
     std::ranges::transform(before.seconds.by_phase, after.seconds.by_phase, step.seconds.by_phase.begin(), per_step);
     step.seconds[Phase::kEvaluation] = 0;

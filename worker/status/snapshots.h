@@ -17,7 +17,7 @@ struct RankFigures {
   double samples = 0;
   double bytes_sent = 0;
   double peak_memory_bytes = 0;
-  double speed = 1;  // The relative speed by which work is balanced.
+  double speeds = 0;  // The sum, over its steps, of the speed that the balancer has measured.
   double cores = 1;
   double threads = 1;
   double loader_threads = 1;
@@ -40,7 +40,8 @@ struct RankStep {
   PhaseSeconds seconds;  // Without evaluation.
   double samples = 0;
   double bytes_sent = 0;
-  double loading = 0;  // Seconds of the loader's work, waited for or not.
+  double loading = 0;  // Seconds of each loader thread's work, waited for or not.
+  double speed = 1;    // The usual speed is 1.
   std::optional<double> utilisation;
   RankFigures latest;
 

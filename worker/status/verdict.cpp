@@ -11,6 +11,7 @@ namespace lockstep::status {
 namespace {
 
 constexpr double kMinShareForNote = 0.15;
+constexpr double kFullSpeed = 0.9;
 constexpr double kSlowLink = 0.3;  // A link is slow below this fraction of the fastest link's speed.
 
 std::string percent(double share) { return decimal(100 * std::clamp(share, 0.0, 1.0), 0) + "%"; }
@@ -57,9 +58,9 @@ class VerdictWriter {
                     bytes(window_.mean(&RankStep::bytes_sent)), " sent by each worker over ", job_.transport, ". ",
                     describe_links(), communication_advice());
       case Cause::kSlowRank:
-        return text(heading(), "the others wait for it ", share, " of each step. ", slow_rank_advice());
+        return text(heading(), "the others wait for it ", share, " of each step. ", slow_rank_advice(diagnosis_));
       case Cause::kRebalancedRank:
-        return text(heading(), describe_speed(diagnosis_), " ", slow_rank_advice());
+        return text(heading(), describe_speed(diagnosis_), " ", slow_rank_advice(diagnosis_));
       case Cause::kIdleRanks:
         return text("Held up by the cut: ", std::ranges::count(window_.ranks, 0.0, &RankStep::samples), " of ", size_,
                     " workers get no micro-batch, which wastes ", share, " of each step. Raise --batch",
@@ -77,8 +78,8 @@ class VerdictWriter {
   }
 
   [[nodiscard]] std::string describe_speed(const Diagnosis& rebalanced) const {
-    return text("it works at ", percent(window_.ranks[*rebalanced.rank].latest.speed),
-                " of the fastest rank's speed and is given less to do, which costs the job ", percent(rebalanced.share),
+    return text("it works at ", percent(window_.ranks[*rebalanced.rank].speed),
+                " of the others' speed and is given less to do, which costs the job ", percent(rebalanced.share),
                 " of its throughput.");
   }
 
@@ -101,21 +102,21 @@ class VerdictWriter {
                 ") if loading waits for storage; otherwise give each worker more cores.");
   }
 
-  [[nodiscard]] std::string slow_rank_advice() const {
-    const RankStep& slow = window_.ranks[*diagnosis_.rank];
-    if (diagnosis_.slow_in == Phase::kInput) return "Check its storage. " + input_advice(slow);
-    if (diagnosis_.slow_in == Phase::kSaving) return "It is saving checkpoints: " + saving_advice();
-    if (diagnosis_.slow_in == Phase::kOther)
+  [[nodiscard]] std::string slow_rank_advice(const Diagnosis& diagnosis) const {
+    const RankStep& slow = window_.ranks[*diagnosis.rank];
+    if (diagnosis.slow_in == Phase::kInput) return "Check its storage. " + input_advice(slow);
+    if (diagnosis.slow_in == Phase::kSaving) return "It is saving checkpoints: " + saving_advice();
+    if (diagnosis.slow_in == Phase::kOther)
       return "It loses the time between steps: look at its callbacks and at --out's disk.";
     const std::string check = text("Check what else runs on its ", job_.on_gpus ? "GPU" : "cores");
-    if (diagnosis_.cause == Cause::kRebalancedRank) return check + ", or replace it.";
+    if (diagnosis.cause == Cause::kRebalancedRank) return check + ", or replace it.";
     std::vector<double> usual;
     for (const RankStep& rank : window_.ranks) {
       if (&rank != &slow) usual.push_back(rank.busy());
     }
     const std::string times =
         text("Its work takes ", milliseconds(slow.busy()), " against their ", milliseconds(median(usual)), ". ");
-    if (settings_.micro_batch > 0 && slow.samples > window_.mean(&RankStep::samples) + 1) {
+    if (settings_.micro_batch > 0 && slow.samples > window_.mean(&RankStep::samples) + 1 && slow.speed > kFullSpeed) {
       return times + "It has more micro-batches: choose --micro-batch so that they divide evenly among the workers.";
     }
     if (!settings_.balance) return times + check + ", or turn on --balance to give it less.";
@@ -155,9 +156,9 @@ class VerdictWriter {
 
   void note_minor_causes() {
     std::vector<std::string>& notes = verdict_.notes;
-    if (const auto rebalanced = find_rebalanced_rank(window_);
-        rebalanced && diagnosis_.cause != Cause::kRebalancedRank) {
-      notes.push_back(text("On ", name(*rebalanced->rank), ": ", describe_speed(*rebalanced)));
+    if (const auto rebalanced = find_rebalanced_rank(window_); rebalanced && diagnosis_.rank != rebalanced->rank) {
+      notes.push_back(
+          text("On ", name(*rebalanced->rank), ": ", describe_speed(*rebalanced), " ", slow_rank_advice(*rebalanced)));
     }
     const PhaseSeconds& first = window_.ranks[0].seconds;
     const double step = window_.step_seconds();

@@ -43,15 +43,16 @@ Batch Loader::take(const MicroBatch& micro_batch) {
   }
   lock.unlock();
   if (!taken.batch) return load_now(micro_batch.samples);
+  seconds_spent_ += taken.seconds;
   return taken.uploaded ? std::move(*taken.batch) : compute_.upload(std::move(*taken.batch));
 }
 
-Batch Loader::load_now(std::span<const Sample> samples) { return compute_.upload(load(samples)); }
+Batch Loader::load_now(std::span<const Sample> samples) { return compute_.upload(load(samples, seconds_spent_)); }
 
-Batch Loader::load(std::span<const Sample> samples) {
+Batch Loader::load(std::span<const Sample> samples, double& seconds) {
   const Stopwatch stopwatch;
   Batch batch = compute_.pin(data_.load(samples));
-  seconds_spent_ += stopwatch.seconds();
+  seconds += stopwatch.seconds();
   return batch;
 }
 
@@ -74,7 +75,7 @@ void Loader::run_thread(const std::stop_token& stop) {
     wanted_.notify_one();  // There may be work for another thread.
     try {
       compute_.kernels().use_on_this_thread();
-      batch = batch ? compute_.upload(std::move(*batch)) : load(entry->request->samples);
+      batch = batch ? compute_.upload(std::move(*batch)) : load(entry->request->samples, entry->seconds);
     } catch (const std::exception&) {
       // take() loads it again, which succeeds if memory was only briefly short, and otherwise throws to its caller.
       batch.reset();

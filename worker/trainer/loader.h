@@ -2,7 +2,6 @@
 // takes, the caller loads it itself. Only the next few are uploaded to the GPU; the rest wait in pinned memory.
 #pragma once
 
-#include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <mutex>
@@ -28,7 +27,8 @@ class Loader {
   Batch take(const MicroBatch& micro_batch);
   Batch load_now(std::span<const Sample> samples);
 
-  [[nodiscard]] double seconds_spent() const { return seconds_spent_; }  // In loading, over all threads.
+  // In loading the micro-batches that have been taken, over all threads.
+  [[nodiscard]] double seconds_spent() const { return seconds_spent_; }
 
  private:
   struct Entry {
@@ -36,17 +36,18 @@ class Loader {
     bool begun = false;
     bool busy = false;
     bool uploaded = false;
+    double seconds = 0;
     std::optional<Batch> batch;  // Empty if loading threw.
   };
 
   void run_thread(const std::stop_token& stop);
   std::shared_ptr<Entry> next_to_work_on();
-  Batch load(std::span<const Sample> samples);
+  Batch load(std::span<const Sample> samples, double& seconds);  // Adds the time that it takes.
 
   const Dataset& data_;
   Compute& compute_;
   std::size_t depth_;
-  std::atomic<double> seconds_spent_{0};
+  double seconds_spent_ = 0;
   std::mutex mutex_;
   std::condition_variable_any wanted_;
   std::condition_variable_any ended_;

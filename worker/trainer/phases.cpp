@@ -75,9 +75,9 @@ PhaseSeconds PhaseClock::seconds() {
   return seconds;
 }
 
-double PhaseClock::working_seconds() const {
+double PhaseClock::computing_seconds() const {
   const PhaseSeconds& seconds = card_ ? on_card_at_last_vote_ : at_last_vote_;
-  return seconds[Phase::kInput] + seconds[Phase::kForward] + seconds[Phase::kBackward];
+  return seconds[Phase::kForward] + seconds[Phase::kBackward];
 }
 
 Lap PhaseClock::lap() {

@@ -67,7 +67,7 @@ class PhaseClock {
   void restart();
 
   [[nodiscard]] PhaseSeconds seconds();
-  [[nodiscard]] double working_seconds() const;  // In input, forward and backward, up to the last settle().
+  [[nodiscard]] double computing_seconds() const;  // In forward and backward, up to the last settle().
 
   // Ranks leave a vote together, so a rank that was busy for less time than the busiest has waited the difference.
   // lap() goes into the vote, and settle() takes the maxima over all ranks. With a GPU, the busy time is that of the

@@ -45,17 +45,22 @@ StepOutcome Step::run(double learning_rate, const StopWanted& stop_wanted) {
   options_ = {.divisor_is_a_guess = replica_.interfaces.script != nullptr && !replica_.loss_scale.in_use()};
 
   Decision decision = Decision::kRedo;
-  double worked_before = 0;
+  double computed_before = 0;
+  double loaded_before = 0;
   while (decision == Decision::kRedo) {
     std::shared_ptr<const StepWork> work = planner_.work(step);
     if (std::exchange(work_, work) != work) options_.zero_weight.clear();
-    worked_before = replica_.clock.working_seconds();
+    computed_before = replica_.clock.computing_seconds();
+    loaded_before = loader_.seconds_spent();
     attempt(*work_, stop_wanted);
     decision = decide(*work_);
   }
   counters.skipped_samples += fitter_.end_step(*work_) + std::exchange(uncounted_, 0);
-  last_effort_ = {.seconds = replica_.clock.working_seconds() - worked_before};
-  for (const std::size_t mine : attempt_.own_micro_batches()) last_effort_.cost += work_->micro_batches[mine].cost;
+  double cost = 0;
+  for (const std::size_t mine : attempt_.own_micro_batches()) cost += work_->micro_batches[mine].cost;
+  last_effort_ =
+      Effort::of(cost, replica_.clock.computing_seconds() - computed_before, loader_.seconds_spent() - loaded_before,
+                 static_cast<double>(replica_.settings.loader_threads));
 
   if (decision == Decision::kCommit) decision = check_buffers_and_run_hooks(*work_);
   if (vote_.raised(VoteFlag::kWroteWeights)) replica_.watch.apply_writes(*group_.communicator, group_.host);

@@ -2,8 +2,8 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "worker/plan/balancer.h"
 #include "worker/plan/schedule.h"
-#include "worker/plan/speed_gauge.h"
 #include "worker/state/replica_check.h"
 #include "worker/trainer/evaluator.h"
 #include "worker/trainer/step.h"
@@ -40,19 +40,20 @@ struct Trainer::GroupState {
                  .least = plan.least,
                  .ranks = std::vector<Capacity>(group.size())},
                 [&data = replica.task.train_data()](std::int64_t index) { return data.cost(index); }),
-        speeds(group.size()),
+        balancer(planner, replica.settings.balance),
         step(replica, group, planner, log) {}
 
   Group group;
   SilentLog silent;
   Log& log;  // Silent except on rank 0, for messages that are the same on all ranks.
   Planner planner;
-  SpeedGauge speeds;
+  Balancer balancer;
   Step step;
   std::optional<Evaluator> evaluator;
   std::int64_t steps = 0;
   std::int64_t skips = 0;
   bool logged_speeds = false;
+  bool logged_equal_shares = false;
 };
 
 Trainer::Trainer(const Settings& settings, Task& task, Compute& compute, Log& log)
@@ -114,7 +115,7 @@ StepRecord Trainer::step(const StopWanted& stop_wanted) {
   if (++state_->steps == 1) note_idle_ranks(work);
   if (step == std::min(kUnusedParameterCheckStep, last_step_)) note_unused_parameters();
   if (outcome.skipped) note_skip(work);
-  if (replica_.settings.balance) balance(work);
+  balance(work);
   return last_record_;
 }
 
@@ -158,16 +159,18 @@ void Trainer::balance(const StepWork& work) {
   if (state.group.size() == 1 || state.steps == 1) return;  // A vote carries the previous step's efforts.
   std::vector<Effort> efforts(state.group.size());
   for (int rank = 0; rank < state.group.size(); ++rank) efforts[rank] = state.step.vote().effort_of(rank);
-  const std::optional<std::vector<double>> speeds = state.speeds.observe(efforts);
-  if (!speeds) return;
+  if (!state.balancer.observe(work.step - 1, efforts, state.step.vote().longest_lap().all)) return;
 
-  CutRule rule = state.planner.rule();
-  for (std::size_t rank = 0; rank < speeds->size(); ++rank) rule.ranks[rank].speed = (*speeds)[rank];
-  state.planner.set_rule(std::move(rule));
-  const auto slowest = std::ranges::min_element(*speeds);
-  state.log.write(std::exchange(state.logged_speeds, true) ? Severity::kDetail : Severity::kInfo,
-                  text("Rank ", slowest - speeds->begin(), " works at ", decimal(*slowest * 100, 0),
-                       "% of the fastest rank's speed, so from step ", work.step + 1, " the work is shared by speed."));
+  const std::vector<double>& shares = state.balancer.shares();
+  const auto [least, most] = std::ranges::minmax_element(shares);
+  const bool equal = *least == *most;
+  // The first move and the first return are news.
+  const bool is_news = !std::exchange(equal ? state.logged_equal_shares : state.logged_speeds, true);
+  state.log.write(
+      is_news ? Severity::kInfo : Severity::kDetail,
+      equal ? text("From step ", work.step + 1, " the work is shared equally again.")
+            : text("Rank ", least - shares.begin(), " works at ", decimal(*least / *most * 100, 0),
+                   "% of the fastest rank's speed, so from step ", work.step + 1, " the work is shared by speed."));
 }
 
 std::optional<Evaluation> Trainer::evaluate(const StopWanted& stop_wanted) {
@@ -191,6 +194,6 @@ const Group& Trainer::group() const { return state_->group; }
 
 double Trainer::loading_seconds() const { return state_->step.loader().seconds_spent(); }
 
-double Trainer::own_speed() const { return state_->planner.rule().ranks[state_->group.rank()].speed; }
+double Trainer::own_speed() const { return state_->balancer.speed_of(state_->group.rank()); }
 
 }  // namespace lockstep

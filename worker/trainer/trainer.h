@@ -42,7 +42,7 @@ class Trainer {
   [[nodiscard]] Communicator& communicator();
   [[nodiscard]] HostValues& host();
   [[nodiscard]] const Group& group() const;
-  [[nodiscard]] double own_speed() const;        // Decides its share of work. The fastest rank's is 1.
+  [[nodiscard]] double own_speed() const;        // As last measured. The usual speed is 1.
   [[nodiscard]] double loading_seconds() const;  // In this group.
   [[nodiscard]] std::int64_t own_samples() const { return own_samples_; }
 

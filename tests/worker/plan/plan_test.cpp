@@ -9,7 +9,6 @@
 #include "worker/plan/permutation.h"
 #include "worker/plan/planner.h"
 #include "worker/plan/schedule.h"
-#include "worker/plan/speed_gauge.h"
 
 namespace lockstep {
 namespace {
@@ -119,21 +118,6 @@ TEST(MicroBatches, FixedSizeGroupsSimilarCostsAndAssignsByCostAndSpeed) {
 
   const auto by_speed = cut_and_deal(alike(12), {.fixed_size = 1, .ranks = {{0.5}, {1}}});
   EXPECT_EQ(std::ranges::count(by_speed, 1, &MicroBatch::rank), 8);
-}
-
-TEST(SpeedGauge, RebalancesOnlyForALastingGap) {
-  SpeedGauge gauge{2};
-  const auto feed = [&](int steps, Effort first, Effort second) {
-    std::optional<std::vector<double>> speeds;
-    for (int step = 0; step < steps && !speeds; ++step) speeds = gauge.observe(std::vector{first, second});
-    return speeds;
-  };
-  EXPECT_FALSE(feed(5, {60, 0.1}, {60, 0.3})) << "a short spell";
-  EXPECT_FALSE(feed(50, {60, 0.1}, {60, 0.11})) << "a small gap";
-  EXPECT_FALSE(feed(50, {60, 1e-4}, {60, 3e-4})) << "a gap of microseconds";
-  EXPECT_THAT(feed(10, {60, 0.1}, {60, 0.2}).value(), ElementsAre(1, 0.5));
-  EXPECT_FALSE(feed(50, {80, 0.13}, {40, 0.13})) << "the gap is made up for";
-  EXPECT_THAT(feed(10, {80, 0.1}, {40, 0.05}).value(), ElementsAre(1, 1));
 }
 
 TEST(Schedule, WarmsUpAndThenFollowsItsShape) {

@@ -96,7 +96,7 @@ TEST_F(PhaseClockTest, AHostThatRunsAheadIsAsBusyAsItsGpu) {
   now += 1;
   spend(kCommunication, 12);
   clock.settle(clock.lap());
-  EXPECT_EQ(clock.working_seconds(), 10);
+  EXPECT_EQ(clock.computing_seconds(), 10);
   EXPECT_EQ(clock.lap().busy, 10);
 }
 

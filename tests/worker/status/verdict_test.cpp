@@ -76,10 +76,11 @@ TEST_F(VerdictTest, ASlowRankIsNamed) {
 }
 
 TEST_F(VerdictTest, ASlowRankIsNamedAlthoughNobodyWaitsForItAnyMore) {
-  window.ranks[3].latest.speed = 0.5;
-  expect("compute", {}, {"rank 3 (node-3)", "50% of the fastest"});
-  window.ranks[3].latest.speed = 0.12;
-  expect("straggler", 3, {"12% of the fastest", "22% of its throughput"});
+  window.ranks[3].samples = 16;
+  window.ranks[3].speed = 0.5;
+  expect("compute", {}, {"rank 3 (node-3)", "50% of the others'"});
+  window.ranks[3].speed = 0.12;
+  expect("straggler", 3, {"12% of the others'", "22% of its throughput"});
 }
 
 TEST_F(VerdictTest, SavingIsNotTakenForSlowHardware) {
