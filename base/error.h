@@ -19,6 +19,12 @@ class InputError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// This worker cannot go on, for a reason that another would not meet. The others treat it as lost.
+class WorkerError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
 // A peer was lost, a wait passed its deadline, or the group was aborted. The group is unusable afterwards.
 class GroupError : public std::runtime_error {
  public:

@@ -36,7 +36,7 @@ class TwoLevelCommunicator final : public HostCommunicator {
     return "two-level " + RingGroup::algorithm(bytes / stripes_for(bytes));
   }
   [[nodiscard]] std::uint64_t bytes_sent() const override { return local_->bytes_sent() + network_->bytes_sent(); }
-  [[nodiscard]] Buffer allocate(std::size_t bytes) override { return local_->allocate(bytes); }
+  [[nodiscard]] Buffer allocate(std::size_t bytes) override { return device().meter().count(local_->allocate(bytes)); }
 
  private:
   struct Location {

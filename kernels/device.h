@@ -8,6 +8,7 @@
 #include <string>
 
 #include "kernels/dense.h"
+#include "kernels/memory_meter.h"
 #include "kernels/rows.h"
 #include "kernels/types.h"
 #include "kernels/update.h"
@@ -43,9 +44,15 @@ class Device {
   // Why the device is unusable in this process, as after a kernel's failed assertion. Empty while it is usable.
   [[nodiscard]] virtual std::string fault() { return {}; }
 
+  // Counts what allocate() has given out, and what the kernels hold for their own use.
+  [[nodiscard]] const MemoryMeter& meter() const { return meter_; }
+
   virtual DenseKernels& dense() = 0;
   virtual RowKernels& rows() = 0;
   virtual UpdateKernels& updates() = 0;
+
+ private:
+  MemoryMeter meter_;
 };
 
 std::unique_ptr<Device> make_cpu_device();

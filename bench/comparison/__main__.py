@@ -20,6 +20,7 @@ GROUPS: dict[str, Callable[[Lab], Iterable[Comparison]]] = {
     "dense-network": dense.across_hosts,
     "dense-growth": dense.growth,
     "input-ratings": ratings.load,
+    "ratings-evaluation": ratings.evaluation,
     "start-clips": clips.start,
     "start-pictures": pictures.start,
     "input-pictures": pictures.load,

@@ -1,5 +1,6 @@
 """Ten million ratings: a whole worker's time and memory, from its start to its exit after the first step."""
 
+import json
 import sys
 import tempfile
 import time
@@ -68,3 +69,18 @@ def load(runner: Lab) -> Iterator[Comparison]:
     for name in cases:
         yield Comparison.without_peer(name, figures[name], 10)
         yield Comparison.without_peer(name, figures[f"{name} memory"], 1e9 / MIB)
+
+
+def evaluation(runner: Lab) -> Iterator[Comparison]:
+    """One epoch with the default settings, and the evaluation that follows it."""
+    generator = np.random.default_rng(0)
+    users, items = (generator.integers(10_000, 10_000 + count, size=ROWS) for count in (70_000, 50_000))
+    rest = [(b",", 1, np.ones(ROWS, np.int64))] * 2
+    with tempfile.TemporaryDirectory() as folder:
+        data = _write(Path(folder, "ratings.csv"), [(b"\n", 5, users), (b",", 5, items), *rest])
+        flags = ["--model=two-tower", "--device=cpu", "--epochs=1", f"--data={data}", f"--out={folder}/run"]
+        run_together([[runner.program("worker"), *flags]])
+        seconds = json.loads(Path(folder, "run/summary.json").read_text())["ranks"][0]["seconds"]
+    evaluating = Figure.exactly(seconds.pop("evaluation"), "s")
+    epoch = Figure.exactly(sum(seconds.values()), "s")
+    yield Comparison("evaluating 10M ratings of 50,000 items", evaluating, "an epoch", epoch, within=0.2)

@@ -66,7 +66,7 @@ class SharedMemoryCommunicator final : public HostCommunicator {
     if (bytes == 0 || size() == 1) return HostCommunicator::allocate(bytes);
     unmap_released_buffers();
     try {
-      return allocate_shared(bytes);
+      return device().meter().count(allocate_shared(bytes));
     } catch (const SharedMemoryUnavailable& error) {
       if (rank() == 0) log_.warn(text(error.what(), ". Using private memory instead, which is slower to reduce."));
       return HostCommunicator::allocate(bytes);

@@ -23,7 +23,7 @@ class CpuDevice final : public Device {
     return "CPU";
   }
 
-  [[nodiscard]] Buffer allocate(std::size_t bytes) override { return allocate_on_cpu(bytes); }
+  [[nodiscard]] Buffer allocate(std::size_t bytes) override { return meter().count(allocate_on_cpu(bytes)); }
   [[nodiscard]] Buffer allocate_host(std::size_t bytes) override { return allocate(bytes); }
 
   void copy(void* to, const void* from, std::size_t bytes) override {
@@ -46,7 +46,7 @@ class CpuDevice final : public Device {
 
  private:
   std::unique_ptr<DenseKernels> dense_ = make_cpu_dense_kernels();
-  std::unique_ptr<RowKernels> rows_ = make_cpu_row_kernels();
+  std::unique_ptr<RowKernels> rows_ = make_cpu_row_kernels(meter());
   std::unique_ptr<UpdateKernels> updates_ = make_cpu_update_kernels();
 };
 

@@ -19,8 +19,10 @@ namespace {
 template <class T>
 class HashMerger final : public RowMerger {
  public:
-  explicit HashMerger(TableShape table)
-      : table_rows_(static_cast<std::size_t>(table.rows)), width_(static_cast<std::size_t>(table.width)) {}
+  HashMerger(TableShape table, MemoryMeter meter)
+      : meter_(std::move(meter)),
+        table_rows_(static_cast<std::size_t>(table.rows)),
+        width_(static_cast<std::size_t>(table.width)) {}
 
   void clear() override {
     if (size_ != 0) std::ranges::fill(slots_, kVacant);
@@ -75,7 +77,7 @@ class HashMerger final : public RowMerger {
   void grow(std::size_t rows) {
     const std::size_t capacity = std::min(rows + rows / 2, table_rows_);
     if (capacity >= kVacant) throw std::length_error("one step touches too many rows of one table to merge");
-    Buffer values = allocate_on_cpu(capacity * width_ * sizeof(T));
+    Buffer values = meter_.count(allocate_on_cpu(capacity * width_ * sizeof(T)));
     std::memset(values.data(), 0, values.size());  // Takes the page faults now, rather than in some later step.
     std::vector<Row> slots(std::bit_ceil(4 * capacity), kVacant);
     ids_.resize(capacity);
@@ -125,6 +127,7 @@ class HashMerger final : public RowMerger {
     for (; at < width_; ++at) into[at] = combine(into[at], from[at]);
   }
 
+  MemoryMeter meter_;
   std::size_t table_rows_;
   std::size_t width_;
   std::size_t size_ = 0;
@@ -155,9 +158,12 @@ void copy_row(void* to, std::int64_t to_row, const void* from, std::int64_t from
 
 class CpuRowKernels final : public RowKernels {
  public:
+  explicit CpuRowKernels(MemoryMeter meter) : meter_(std::move(meter)) {}
+
   std::unique_ptr<RowMerger> make_merger(TableShape table) override {
-    return with_element(
-        table, [&]<class T>(T) -> std::unique_ptr<RowMerger> { return std::make_unique<HashMerger<T>>(table); });
+    return with_element(table, [&]<class T>(T) -> std::unique_ptr<RowMerger> {
+      return std::make_unique<HashMerger<T>>(table, meter_);
+    });
   }
 
   void count_by_owner(std::int64_t* counts, const Rows& rows, int owners) override {
@@ -204,11 +210,14 @@ class CpuRowKernels final : public RowKernels {
   }
 
  private:
+  MemoryMeter meter_;
   std::vector<std::int64_t> next_of_owner_;
 };
 
 }  // namespace
 
-std::unique_ptr<RowKernels> make_cpu_row_kernels() { return std::make_unique<CpuRowKernels>(); }
+std::unique_ptr<RowKernels> make_cpu_row_kernels(const MemoryMeter& meter) {
+  return std::make_unique<CpuRowKernels>(meter);
+}
 
 }  // namespace lockstep

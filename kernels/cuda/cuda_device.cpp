@@ -50,14 +50,14 @@ class CudaEvent final : public Event {
 
 class CudaDevice final : public Device {
  public:
-  CudaDevice(int card, std::shared_ptr<CUstream_st> stream) : card_(card), queue_(card, std::move(stream)) {}
+  CudaDevice(int card, std::shared_ptr<CUstream_st> stream) : card_(card), queue_(card, std::move(stream), meter()) {}
 
   [[nodiscard]] bool is_host() const override { return false; }
   [[nodiscard]] std::string name() const override { return describe(card_).name; }
   [[nodiscard]] void* stream() const override { return queue_.stream.get(); }
   void use_on_this_thread() override { select(card_); }
 
-  [[nodiscard]] Buffer allocate(std::size_t bytes) override { return gpu::allocate(bytes); }
+  [[nodiscard]] Buffer allocate(std::size_t bytes) override { return meter().count(gpu::allocate(bytes)); }
 
   [[nodiscard]] Buffer allocate_host(std::size_t bytes) override {
     void* data = nullptr;

@@ -16,7 +16,8 @@ void check(cudaError_t result, const char* doing) {
       text("CUDA could not ", doing, ": ", cudaGetErrorString(result), " (", cudaGetErrorName(result), ")")};
 }
 
-Queue::Queue(int card, std::shared_ptr<CUstream_st> on) : stream(std::move(on)) {
+Queue::Queue(int card, std::shared_ptr<CUstream_st> on, MemoryMeter counted_by)
+    : stream(std::move(on)), meter(std::move(counted_by)) {
   int pools = 0;
   check(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, card), "describe the card");
   check(cudaDeviceGetAttribute(&pools, cudaDevAttrMemoryPoolsSupported, card), "describe the card");
@@ -34,7 +35,7 @@ void Scratch::grow(std::size_t bytes, std::size_t kept) {
     larger = allocate(bytes);
   }
   copy(queue_, larger.data(), buffer_.data(), kept);
-  buffer_ = std::move(larger);
+  buffer_ = queue_.meter.count(std::move(larger));
 }
 
 Buffer allocate(std::size_t bytes) {

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "kernels/device.h"
+#include "kernels/memory_meter.h"
 
 namespace lockstep::gpu {
 
@@ -13,9 +14,10 @@ namespace lockstep::gpu {
 void check(cudaError_t result, const char* doing);
 
 struct Queue {
-  explicit Queue(int card, std::shared_ptr<CUstream_st> on);
+  Queue(int card, std::shared_ptr<CUstream_st> on, MemoryMeter counted_by = {});
 
   std::shared_ptr<CUstream_st> stream;
+  MemoryMeter meter;
   int multiprocessors = 0;
   bool has_memory_pools = false;
 };

@@ -11,13 +11,13 @@ class Worker:
         keywords: dict[str, bytes],
         arguments: list[bytes],
         own_optimizer: bool,
+        supervisor: int,
         make_task: Callable[..., object],
         /,
     ) -> int: ...
     def close(self, crashed: bool, /) -> None: ...
 
 class LoaderPool:
-    def __init__(self, sockets: list[int], /) -> None: ...
     def load(self, source: int, indices_and_seeds: list[tuple[int, int]], /) -> list[torch.Tensor]: ...
 
 class TensorFlags:

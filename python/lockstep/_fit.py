@@ -109,7 +109,7 @@ def _run(script: Script, keywords: dict[str, bytes], argv: list[bytes]) -> tuple
 
     def make_task(**settings: Any) -> Task:
         nonlocal task
-        task = Task(script, loaders, accessed, **settings)
+        task = Task(script, accessed, **settings)
         return task
 
     sources = [script.data] if script.eval_data is None else [script.data, script.eval_data]
@@ -119,7 +119,8 @@ def _run(script: Script, keywords: dict[str, bytes], argv: list[bytes]) -> tuple
         torch.enable_grad(),
         tracking_data_access() as accessed,
     ):
-        status = _worker().run(name_of(script.module), keywords, argv, bool(script.optimizers), make_task)
+        name = name_of(script.module)
+        status = _worker().run(name, keywords, argv, bool(script.optimizers), loaders.socket.fileno(), make_task)
     if task is None:
         return status, None
     with contextlib.suppress(torch.AcceleratorError):  # The GPU has failed, which is already reported.

@@ -2,7 +2,8 @@
 
 They are processes because seeding a sample in a thread would disturb the model's dropout. They are forked, so that any
 data set works, and that must happen before MPI, gRPC or CUDA start threads. Their number is known only later, so a
-supervisor is forked early and forks the loaders on request. It kills them when the trainer closes its socket.
+supervisor is forked early and forks a loader for each socket that python/src/fit/loader_pool.cpp sends it. It kills
+them when the trainer closes its socket.
 """
 
 import contextlib
@@ -13,6 +14,8 @@ import signal
 import socket
 import stat
 import sys
+import threading
+import time
 import traceback
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
@@ -27,7 +30,8 @@ from lockstep._fit_types import MapStyleData
 
 Collate = Callable[[list[Any]], Any]
 
-_SKIP, _FAIL = b"s", b"f"  # What a new loader does about a sample that raises an exception.
+_SKIP = b"s"  # Asks for a loader that reports a sample that raises an exception as bad, rather than fail.
+_SECONDS_TO_END = 2
 
 
 def _fork(body: Callable[[], None]) -> int:
@@ -81,7 +85,8 @@ class Loaders:
         self._collate = collate
         self._on_host = on_host
         self._skips_bad_samples = False
-        self._control, theirs = socket.socketpair()
+        self._trainer = threading.get_native_id()
+        self.socket, theirs = socket.socketpair()
         with theirs:
             self._supervisor = _fork(lambda: self._supervise(theirs))
 
@@ -89,26 +94,19 @@ class Loaders:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self._control:
-            self._control.shutdown(socket.SHUT_RDWR)
+        with self.socket:
+            self.socket.shutdown(socket.SHUT_RDWR)
+        deadline = time.monotonic() + _SECONDS_TO_END
         with contextlib.suppress(ChildProcessError):  # The script may ignore SIGCHLD.
-            os.waitpid(self._supervisor, 0)
-
-    def start(self, count: int, skips_bad_samples: bool) -> _core.LoaderPool:
-        """The loaders get the worker's CPU affinity, which by now is the cores near its GPU."""
-        with contextlib.suppress(OSError):  # A failure costs only speed.
-            os.sched_setaffinity(self._supervisor, os.sched_getaffinity(0))
-        sockets = []
-        for _ in range(count):
-            ours, theirs = socket.socketpair()
-            with theirs:
-                socket.send_fds(self._control, [_SKIP if skips_bad_samples else _FAIL], [theirs.fileno()])
-            ours.setblocking(True)
-            sockets.append(ours.detach())
-        return _core.LoaderPool(sockets)
+            while os.waitpid(self._supervisor, os.WNOHANG)[0] == 0:
+                if time.monotonic() > deadline:
+                    os.kill(self._supervisor, signal.SIGKILL)  # Its loaders end, too, once their sockets close.
+                if time.monotonic() > deadline + _SECONDS_TO_END:
+                    break
+                time.sleep(0.001)
 
     def _supervise(self, control: socket.socket) -> None:
-        self._control.close()
+        self.socket.close()
         control.setblocking(True)
         # A launcher signals the whole process group, and the trainer needs input until it has saved.
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
@@ -116,24 +114,29 @@ class Loaders:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         torch.set_num_threads(1)
         gc.freeze()  # A collection would write to every inherited object, and so copy its page.
-        loaders = []
+        loaders: list[int] = []
         try:
             while (request := socket.recv_fds(control, 1, 1))[1]:
                 self._skips_bad_samples = request[0] == _SKIP
-                loaders.append(self._fork_loader(request[1][0]))
+                with contextlib.suppress(OSError):  # A failure costs only speed.
+                    os.sched_setaffinity(0, os.sched_getaffinity(self._trainer))  # By now, the cores near its GPU.
+                loaders = [loader for loader in loaders if os.waitpid(loader, os.WNOHANG)[0] == 0]
+                loaders.append(self._fork_loader(request[1][0], control))
         finally:
             for loader in loaders:
                 os.kill(loader, signal.SIGKILL)
+            for loader in loaders:
                 os.waitpid(loader, 0)
 
-    def _fork_loader(self, descriptor: int) -> int:
+    def _fork_loader(self, descriptor: int, control: socket.socket) -> int:
+        def serve() -> None:
+            control.close()
+            _reopen_files()
+            _core.serve_loads(descriptor, self._load)
+
         with socket.socket(fileno=descriptor) as connection:
             connection.setblocking(True)
-            return _fork(lambda: self._serve(descriptor))
-
-    def _serve(self, descriptor: int) -> None:
-        _reopen_files()
-        _core.serve_loads(descriptor, self._load)
+            return _fork(serve)
 
     def _load(self, source: int, wanted: list[tuple[int, int]]) -> list[torch.Tensor]:
         samples = []

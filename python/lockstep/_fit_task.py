@@ -14,10 +14,11 @@ from torch import nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
+from lockstep import _core
 from lockstep._fit_batches import Field, unpack
 from lockstep._fit_data import Cost, Data, describe_data, split, with_costs
 from lockstep._fit_errors import InputError, Warn
-from lockstep._fit_loaders import Collate, Loaders
+from lockstep._fit_loaders import Collate
 from lockstep._fit_metrics import Metrics, as_sum
 from lockstep._fit_model import Model
 from lockstep._fit_optimizers import Optimizers
@@ -53,16 +54,14 @@ class Task:
     def __init__(
         self,
         script: Script,
-        processes: Loaders,
         accessed: Accessed,
         *,
         device: str,
         seed: int,
-        loaders: int,
+        pool: _core.LoaderPool,
         eval_share: float,
         limited: bool,
         out: bytes,
-        skips_bad_samples: bool,
         fixed_micro_batch: bool,
         warn: Warn,
     ) -> None:
@@ -98,13 +97,12 @@ class Task:
                 "slow. Stack RNNs of one layer, with nn.Dropout between them."
             )
 
-        self.pool = processes.start(loaders, skips_bad_samples)
-        self.train_data = describe_data("data", script.data, 0, self.pool, warn)
+        self.train_data = describe_data("data", script.data, 0, pool, warn)
         if script.cost is not None:
             self.train_data = with_costs(self.train_data, script.cost)
         self.eval_data: Data | None = None
         if script.eval_data is not None:
-            self.eval_data = describe_data("eval_data", script.eval_data, 1, self.pool, warn)
+            self.eval_data = describe_data("eval_data", script.eval_data, 1, pool, warn)
         elif eval_share > 0:
             self.train_data, self.eval_data = split(self.train_data, eval_share, seed)
         elif script.metrics is not None:

@@ -99,6 +99,7 @@ class Settings(TypedDict, total=False):
     fresh: bool
     init: str | PathLike[str]
     max_bad_share: float
+    encoding: str
     cache: str | PathLike[str]
 
     epochs: int

@@ -4,6 +4,8 @@ import collections
 import os
 import random
 import signal
+import subprocess
+import sys
 import time
 
 import elastic
@@ -11,21 +13,24 @@ import jobs
 import needs
 import pytest
 from comparison.cluster import Cluster
+from processes import children_of, is_running
 
 HOST_OF_SLOT = [1, 1, 2, 3]  # So that shared memory and TCP are both in play. The coordinator has host 0.
 SETTINGS = dict(eval_every=9, check_replicas_every=5)
 
 
 class Chaos:
-    def __init__(self, cluster, hosts, seed):
-        self.cluster, self.hosts, self.random = cluster, hosts, random.Random(seed)
-        self.command = elastic.worker(timeout=2, checkpoint_every=7, **SETTINGS)
+    STATUSES = (-signal.SIGKILL, 75)
+
+    def __init__(self, cluster, hosts, command):
+        self.cluster, self.hosts, self.command = cluster, hosts, command
+        self.random = random.Random(int(os.environ.get("LOCKSTEP_TEST_SEED", 1)))
         self.slots = [None] * len(HOST_OF_SLOT)
 
     def replace_dead_workers(self):
         for slot, process in enumerate(self.slots):
             if process is None or process.poll() is not None:
-                assert process is None or process.returncode in (-signal.SIGKILL, 75), self.cluster.log_of(process)
+                assert process is None or process.returncode in self.STATUSES, self.cluster.log_of(process)
                 self.slots[slot] = self.cluster.start_worker(self.command, HOST_OF_SLOT[slot], **elastic.PACED)
 
     def heal(self):
@@ -113,7 +118,9 @@ class Chaos:
         partition,
     )
 
-    def run(self, count):
+    def run(self):
+        """Returns all that the job has said."""
+        count = int(os.environ.get("LOCKSTEP_TEST_FAULTS", len(self.FAULTS)))
         faults = []
         while len(faults) < count:
             faults += self.random.sample(self.FAULTS, len(self.FAULTS))
@@ -123,18 +130,84 @@ class Chaos:
             self.pause()
             fault(self)
         self.heal()
-        return collections.Counter(fault.__name__ for fault in faults[:count])
+        elastic.stop(self.cluster)
+        log = self.cluster.all_logs()
+        tally = dict(collections.Counter(fault.__name__ for fault in faults[:count]))
+        print(f"{self.cluster.latest()['step']} steps, {log.count('Going on after')} regroupings: {tally}")
+        return log
 
 
-@pytest.mark.timing
-def test_no_fault_changes_the_run(tmp_path):
-    count = int(os.environ.get("LOCKSTEP_TEST_FAULTS", len(Chaos.FAULTS)))
+class ChaosWithLoaders(Chaos):
+    STATUSES = (*Chaos.STATUSES, 1)
+
+    def loader_of(self, worker):
+        """Returns its supervisor too."""
+        (supervisor,) = children_of(worker.pid)
+        (loader,) = filter(is_running, children_of(supervisor))
+        return supervisor, loader
+
+    def harm_loader(self, worker, number):
+        warnings = self.cluster.log_of(worker).count("is replaced")
+        os.kill(self.loader_of(worker)[1], number)
+        self.cluster.wait_until(lambda: self.cluster.log_of(worker).count("is replaced") > warnings)
+
+    def kill_loader(self):
+        self.harm_loader(self.victim(), signal.SIGKILL)
+
+    def freeze_loader(self):
+        self.harm_loader(self.victim(), signal.SIGSTOP)
+
+    def lose_supervisor_and_loader(self, number):
+        worker = self.victim()
+        supervisor, loader = self.loader_of(worker)
+        os.kill(supervisor, number)
+        os.kill(loader, signal.SIGKILL)
+        self.cluster.wait_until(lambda: worker.poll() is not None)
+        assert worker.returncode == 1
+        assert "no loader process can be started" in self.cluster.log_of(worker)
+
+    def kill_supervisor_and_loader(self):
+        self.lose_supervisor_and_loader(signal.SIGKILL)
+
+    def freeze_supervisor_and_kill_loader(self):
+        self.lose_supervisor_and_loader(signal.SIGSTOP)
+
+    FAULTS = (kill_loader, freeze_loader, kill_supervisor_and_loader, freeze_supervisor_and_kill_loader)
+    if "LOCKSTEP_TEST_FAULTS" in os.environ:  # Each new Python takes seconds.
+        FAULTS += Chaos.FAULTS
+
+
+@pytest.fixture
+def cluster_and_hosts(tmp_path):
     with (
         needs.hosts(max(HOST_OF_SLOT) + 1) as hosts,
         Cluster(jobs.BUILD, tmp_path, len(HOST_OF_SLOT), 1, hosts) as cluster,
     ):
-        faults = Chaos(cluster, hosts, int(os.environ.get("LOCKSTEP_TEST_SEED", 1))).run(count)
-        elastic.stop(cluster)
-        log = cluster.all_logs()
-        print(f"{cluster.latest()['step']} steps, {log.count('Going on after')} regroupings: {dict(faults)}")
-    elastic.assert_undisturbed(cluster.out, log, **SETTINGS)
+        yield cluster, hosts
+
+
+@pytest.mark.timing
+def test_no_fault_changes_the_run(cluster_and_hosts):
+    log = Chaos(*cluster_and_hosts, elastic.worker(timeout=2, checkpoint_every=7, **SETTINGS)).run()
+    elastic.assert_undisturbed(cluster_and_hosts[0].out, log, **SETTINGS)
+
+
+@pytest.mark.timing
+def test_no_fault_changes_a_scripts_run(cluster_and_hosts):
+    settings = SETTINGS | dict(exact=True, batch=16, micro_batch=2, ema=0.9, clip_norm=1, device="cpu")
+    script = [
+        "env",
+        f"PYTHONPATH={jobs.BUILD / 'python'}",
+        sys.executable,
+        jobs.ROOT / "tests/python/elastic_script.py",
+    ]
+    script += jobs.flags(settings)
+    log = ChaosWithLoaders(*cluster_and_hosts, [*script, "--steps=1000000000", "--timeout=2", "--no-balance"]).run()
+    assert log.count("Training Tagger") == 1, "the run fell back on a checkpoint"
+
+    out = cluster_and_hosts[0].out
+    runs = [jobs.Run(out), jobs.Run(out.with_name("calm"))]
+    steps = runs[0].summary["steps"] + 1
+    for run in runs:
+        subprocess.run([*script, f"--steps={steps}", f"--out={run.out}"], check=True, capture_output=True)
+    assert runs[0].hash == runs[1].hash

@@ -71,6 +71,28 @@ def test_a_fixed_micro_batch_that_does_not_fit_names_one_that_does(tmp_path):
     assert train(tmp_path, 2, micro_batch=4, **settings).summary["status"] == "finished"
 
 
+def test_sparse_rows_and_exact_scratch_are_counted(tmp_path):
+    rows, width = 20_000, 64
+    settings = dict(table_rows=rows, table_width=width, samples=256, batch=256, micro_batch=1, steps=2, optimizer="sgd")
+    settings |= dict(ids=400)
+    few, many = (peak(train(tmp_path / str(ids), id_range=ids, **settings)) for ids in (10, rows))
+    exact = peak(train(tmp_path / "exact", id_range=rows, exact=True, **settings))
+    table = rows * width * 4
+    assert many - few > 0.9 * table
+    assert exact - many > 1.9 * table  # Sums of twice the width, and their copy as floats.
+
+
+def test_a_checkpoints_copy_is_counted_or_done_without(tmp_path):
+    settings = dict(table_rows=100_000, table_width=16, steps=6, checkpoint_every=2)
+    unsaved = peak(train(tmp_path / "unsaved", **settings | dict(checkpoint_every=0)))
+    free = train(tmp_path / "free", **settings)
+    assert peak(free) > 1.9 * unsaved
+    held = train(tmp_path / "held", memory_limit=int(1.5 * unsaved), **settings)
+    assert peak(held) < 1.1 * unsaved
+    assert held.log.count("no room for a checkpoint's copy") == 1
+    assert [path.read_bytes() for path in held.checkpoints] == [path.read_bytes() for path in free.checkpoints]
+
+
 def test_a_run_may_continue_with_a_smaller_micro_batch(tmp_path):
     train(tmp_path, status=75, stop_at=2, micro_batch=16)
     assert "Continuing after step 2" in train(tmp_path, micro_batch=4).log

@@ -63,3 +63,32 @@ def test_init_on_a_used_folder_is_said_to_have_no_effect(tmp_path, alone):
 def test_the_job_file_of_an_exact_run_of_single_samples_is_valid(tmp_path):
     train(tmp_path, exact=True, batch=1, steps=2)
     assert "\nmicro-batch = 1\n" in (tmp_path / "job.toml").read_text()
+
+
+def started_slowly(start, out, **settings):
+    job = start(*jobs.command(out, 2, samples=4000, batch=40, **settings), PROBE_FAULT="slow")
+    Run(out).wait_for_step(3)
+    return job
+
+
+@pytest.mark.parametrize(("steps", "min_workers"), [(12, 0), (50, 0), (50, 1)])
+def test_a_folder_that_is_deleted_in_mid_run_is_whole_at_the_end(tmp_path, start, alone, steps, min_workers):
+    settings = dict(exact=True, steps=steps)
+    job = started_slowly(start, tmp_path / "run", min_workers=min_workers, **settings)
+    (tmp_path / "run").rename(tmp_path / "gone")
+    shutil.rmtree(tmp_path / "gone", ignore_errors=True)
+    said = job.communicate(timeout=jobs.TIMEOUT)[1].decode()
+    assert job.returncode == 0, said
+    assert Run(tmp_path / "run").hash == alone(samples=4000, batch=40, **settings).hash
+    assert "already finished" in train(tmp_path / "run", samples=4000, batch=40, **settings).log
+    assert "have been deleted or moved" in said
+
+
+def test_a_folder_that_cannot_be_made_again_fails_the_job(tmp_path, start):
+    (tmp_path / "disk").mkdir()
+    (tmp_path / "link").symlink_to("disk")
+    job = started_slowly(start, tmp_path / "link/run", steps=1000)
+    (tmp_path / "disk").rename(tmp_path / "gone")
+    said = job.communicate(timeout=jobs.TIMEOUT)[1].decode()
+    assert job.returncode == 1, said
+    assert "cannot be written again" in said

@@ -27,7 +27,7 @@ TEST(CpuRows, MergingAddsInTheOrderGivenAndKeepsFirstAppearances) {
   Random random{1};
   for (const std::int64_t rows : {std::int64_t{1}, std::int64_t{700}, std::int64_t{1} << 40}) {
     const TableShape table{rows, 1 + random.below(40)};
-    const auto merger = make_cpu_row_kernels()->make_merger(table);
+    const auto merger = make_cpu_row_kernels({})->make_merger(table);
     for (const std::int64_t lookups : {0, 300, 1500, 5}) {
       Ids order;
       std::map<std::int64_t, std::vector<float>> sums;
@@ -54,7 +54,7 @@ TEST(CpuRows, MergingAddsInTheOrderGivenAndKeepsFirstAppearances) {
 
 TEST(CpuRows, AVaryingLoadDoesNotReallocate) {
   for (std::size_t first = 1000; first < 6000; first += 250) {
-    const auto merger = make_cpu_row_kernels()->make_merger({1'000'000, 1});
+    const auto merger = make_cpu_row_kernels({})->make_merger({1'000'000, 1});
     const auto merge = [&](std::size_t count) {
       Ids ids(count);
       std::iota(ids.begin(), ids.end(), 0);
@@ -73,7 +73,7 @@ TEST(CpuRows, OwnersGetTheirRowsAndEvenSharesOfConsecutiveIds) {
   Ids ids(kCount);
   std::iota(ids.begin(), ids.end(), 0);
   const Rows rows{ids.data(), ids.data(), &kCount, kCount};
-  const auto kernels = make_cpu_row_kernels();
+  const auto kernels = make_cpu_row_kernels({});
   Ids counts(kOwners, -1);
   Ids grouped(kCount);
   Ids values(kCount);
@@ -97,7 +97,7 @@ TEST(CpuRows, TheDenseFormMarksARowOfZeros) {
   std::vector<float> values{5, 6, 0, 0};
   std::int64_t count = 2;
   const Rows rows{ids.data(), values.data(), &count, 2};
-  const auto kernels = make_cpu_row_kernels();
+  const auto kernels = make_cpu_row_kernels({});
   std::vector<float> dense(9, 7);
   kernels->to_dense(dense.data(), rows, table);
   EXPECT_THAT(dense, ElementsAre(0, 0, 0, 0, 5, 6, 1, 0, 1));

@@ -163,7 +163,7 @@ def test_a_loader_that_dies_ends_the_job(failure):
         def __getitem__(self, index):
             return os._exit(3) if index == 14 else super().__getitem__(index)
 
-    assert "a loader process has died" in failure(lambda: fit_tagger(Tagger(), Crashing()), 1)
+    assert re.search(r"died 3 times on the samples.* 14\b", failure(lambda: fit_tagger(Tagger(), Crashing()), 1))
 
 
 def test_metrics_callbacks_and_a_plateau():

@@ -12,7 +12,7 @@ import pytest
 import released
 import torch
 from jobs import BUILD, LOCKSTEP, TIMEOUT, wait_until
-from processes import descendants, is_running
+from processes import children_of, descendants, is_running
 from safetensors.torch import load_file
 
 SCENARIOS = fit_scenarios.__file__
@@ -182,6 +182,20 @@ def test_a_signal_leaves_no_loader_behind(tmp_path, number, status):
             assert len(loaders) == 3  # Two, and the one that forked them.
             (os.killpg if number == signal.SIGTERM else os.kill)(worker.pid, number)
             assert worker.wait(TIMEOUT) == status
+        finally:
+            worker.kill()
+    wait_until(lambda: not any(map(is_running, loaders)))
+
+
+def test_a_frozen_supervisor_does_not_keep_fit_from_returning(tmp_path):
+    command = [sys.executable, SCENARIOS, tmp_path, "endless"]
+    with subprocess.Popen(command, env=os.environ | FOR_SCRIPTS, stdout=subprocess.PIPE) as worker:
+        try:
+            worker.stdout.readline()
+            loaders = descendants(worker.pid)
+            os.kill(children_of(worker.pid)[0], signal.SIGSTOP)
+            worker.terminate()
+            assert worker.wait(TIMEOUT) == 75
         finally:
             worker.kill()
     wait_until(lambda: not any(map(is_running, loaders)))

@@ -1,6 +1,7 @@
 // Other ways in which a test's text may have been saved. Link with ZLIB::ZLIB.
 #pragma once
 
+#include <iconv.h>
 #include <zlib.h>
 
 #include <string>
@@ -14,6 +15,18 @@ inline std::string utf16(std::u16string_view text, bool big_endian = false) {
     bytes += static_cast<char>(big_endian ? unit & 0xff : unit >> 8);
   }
   return bytes;
+}
+
+inline std::string encoded(std::string utf8, const std::string& encoding) {  // Link with Iconv::Iconv.
+  std::string bytes(2 * utf8.size(), '\0');
+  char* from = utf8.data();
+  char* to = bytes.data();
+  std::size_t left = utf8.size();
+  std::size_t room = bytes.size();
+  iconv_t handle = iconv_open(encoding.c_str(), "UTF-8");
+  iconv(handle, &from, &left, &to, &room);
+  iconv_close(handle);
+  return bytes.substr(0, bytes.size() - room);
 }
 
 inline std::string gzipped(std::string plain) {

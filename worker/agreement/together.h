@@ -18,6 +18,8 @@ void together(HostValues& host, const Work& work) {
   std::optional<Problem> problem;
   try {
     work();
+  } catch (const WorkerError&) {
+    throw;
   } catch (const std::exception& error) {
     problem = problem_of(error);
   }

@@ -4,38 +4,43 @@
 #include <memory>
 #include <optional>
 
+#include "base/log.h"
 #include "worker/files/input_file.h"
 
 namespace lockstep {
 
-// A text file's lines as UTF-8, however it was saved: gzipped or not; UTF-8, UTF-16 or UTF-32, with or without a
-// byte-order mark; Windows-1252 where it is none of those; LF, CRLF or CR. Throws InputError.
+class TextDecoder;
+
+struct TextFile {
+  std::filesystem::path path;
+  std::string encoding;  // Empty or "auto" leaves it to be detected.
+};
+
+// A text file's lines as UTF-8, however it was saved: gzipped or not; in any one encoding, with or without a byte-order
+// mark; with LF, CRLF or CR. Throws InputError.
 class LineReader {
  public:
   static constexpr std::size_t kLongestLine = 1 << 20;
 
-  explicit LineReader(const std::filesystem::path& path);
+  explicit LineReader(const TextFile& file);
   ~LineReader();
 
   // The line without its ending, valid until the next call. None at the end of the file.
   std::optional<std::string_view> next();
-
   [[nodiscard]] std::int64_t line_number() const { return line_number_; }  // Of the last line given, from 1.
+  void log_encoding(Log& log) const;  // Unless it is UTF-8. Call it after the last line.
 
  private:
-  class Recoder;
-
   bool fill();
-  std::string_view as_utf8(std::string_view line);
+  void detect_encoding();
 
   InputFile file_;
-  std::unique_ptr<Recoder> wide_;  // From UTF-16 or UTF-32, if the file is that.
-  std::unique_ptr<Recoder> utf8_check_;
+  std::unique_ptr<TextDecoder> decoder_;  // Null while all bytes so far are ASCII.
+  bool detected_ = false;
   std::string undecoded_;
   std::string buffer_;
   std::size_t start_ = 0;  // Of the next line in the buffer.
   bool after_carriage_return_ = false;
-  std::string recoded_;
   std::int64_t line_number_ = 0;
 };
 

@@ -109,7 +109,7 @@ bool Job::rescue(const std::string& why) {
 }
 
 void Job::drop_folder() {
-  monitor_.drop_folder();
+  monitor_.write_to(nullptr);
   files_.reset();
   folder_.reset();
 }

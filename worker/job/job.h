@@ -52,6 +52,7 @@ class Job {
   std::optional<ExitStatus> train_in_group(StopSignals& signals, bool terminal);
   void set_up(StopSignals& signals, bool terminal);
   void hold_folder();
+  RunFiles* make_folder_again();
   InheritedSettings inherited_from_folder(HostValues& host);
   [[nodiscard]] bool starts_afresh() const;
   void make_replica();

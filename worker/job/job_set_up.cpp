@@ -1,6 +1,8 @@
 // What each new group does before its first step. A stage that an earlier group has finished is not done again.
 #include <algorithm>
 
+#include <thread>
+
 #include "base/random.h"
 #include "base/text.h"
 #include "kernels/self_check.h"
@@ -45,7 +47,9 @@ void Job::set_up(StopSignals& signals, bool terminal) {
     config.insert(config.end(), of_replica.begin(), of_replica.end());
     member_.set_terms(encode_config_message(config, inherited_from(*shared_)));
 
-    if (!run_) run_.emplace(*trainer_, Run::Context{member_, signals, console_, terminal, monitor_});
+    if (!run_)
+      run_.emplace(*trainer_, Run::Context{member_, signals, console_, terminal, monitor_,
+                                           [this] { return make_folder_again(); }});
     share_state(*communicator, host);
   }
   signals.catch_interrupt_and_terminate();
@@ -56,6 +60,32 @@ void Job::hold_folder() {
   const Tenure tenure = tenure_of(member_.group(), member_.survives());
   if (folder_ && (member_.rank() != 0 || !folder_->renew(tenure.term))) drop_folder();
   if (!folder_ && member_.rank() == 0) folder_.emplace(asked_.out, console_, tenure);
+}
+
+// The workers still hold the run, so deleting its folder need not lose it.
+RunFiles* Job::make_folder_again() {
+  constexpr int kTries = 3;  // The deletion may still be going on.
+  const Tenure tenure = tenure_of(member_.group(), member_.survives());
+  if (const auto last = last_tenure(asked_.out); last && last->job == tenure.job && last->term > tenure.term) {
+    return &*files_;  // A successor has fenced this worker off, which the coordinator is about to tell it.
+  }
+  const std::string loss = text("files of the run in ", in_quotes(asked_.out), " have been deleted or moved");
+  for (int tried = 1;; ++tried) {
+    try {
+      drop_folder();
+      folder_.emplace(asked_.out, console_, tenure, /*held_before=*/true);
+      files_.emplace(*folder_, *shared_, model_.info, trainer_->replica(), console_).take_over(run_->notes());
+      if (!has_checkpoints(folder_->path() / "checkpoints") && trainer_->replica().counters.step > 0)
+        files_->save_now(run_->is_at_its_best());
+      break;
+    } catch (const std::exception& error) {
+      if (tried == kTries) throw std::runtime_error{text(loss, ", and cannot be written again: ", error.what())};
+      std::this_thread::sleep_for(Seconds{1});
+    }
+  }
+  monitor_.write_to(&folder_->path());
+  console_.warn(text(loss, ". They are written again, but earlier metrics and checkpoints that were lost stay lost."));
+  return &*files_;
 }
 
 // Collective. Only rank 0 sees the folder, so it reads the stored settings for all.

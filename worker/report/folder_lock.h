@@ -40,6 +40,7 @@ class FolderLock {
   // From then on every open, rename and removal fails, so there is no race between checking the lock and writing.
   [[nodiscard]] const std::filesystem::path& write_path() const { return link_.path.empty() ? folder_ : link_.path; }
   [[nodiscard]] bool displaced_a_writer() const { return displaced_; }
+  [[nodiscard]] bool is_in_place() const;  // False once the lock file has been replaced or deleted.
 
   [[nodiscard]] bool renew(std::uint64_t term);  // False if this holder has been displaced.
 
@@ -53,7 +54,6 @@ class FolderLock {
     std::filesystem::path path;
   };
 
-  [[nodiscard]] bool is_in_place() const;
   void make_link(Log& log);
   void take_lock(Log& log);
   void revoke_other_links();

@@ -57,6 +57,11 @@ std::vector<std::string> differences(const Settings& before, const Settings& now
 
 }  // namespace
 
+bool RunFolder::is_whole() const {
+  return lock_->is_in_place() && is_present(job_file()) && is_present(job_file_copy()) &&
+         is_present(path_ / "metrics.jsonl");
+}
+
 bool RunFolder::has_model() const { return is_present(path_ / "model.safetensors"); }
 bool RunFolder::has_work() const { return has_model() || has_checkpoints(path_ / "checkpoints"); }
 
@@ -93,10 +98,10 @@ void RunFolder::keep_users_job_file() const {
   log_.info(text(named(job_file()), " now holds the settings in full; what it held is in ", named(copy)));
 }
 
-RunFolder::RunFolder(fs::path path, Log& log, Tenure claim) : path_(std::move(path)), log_(log) {
+RunFolder::RunFolder(fs::path path, Log& log, Tenure claim, bool held_before) : path_(std::move(path)), log_(log) {
   try {
     make_folder(path_);
-    require_no_users_files();
+    if (!held_before) require_no_users_files();
     path_ = lock_.emplace(shown_, claim, log).write_path();
     remove_partial_files(path_);
     if (lock_->displaced_a_writer()) {

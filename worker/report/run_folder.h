@@ -16,11 +16,13 @@ class RunFolder {
  public:
   // Makes the folder, proves it writable and locks it. Throws InputError if it cannot, if another job holds it,
   // or if it has files of the user's that a run would replace.
-  RunFolder(std::filesystem::path path, Log& log, Tenure claim = {});
+  RunFolder(std::filesystem::path path, Log& log, Tenure claim = {}, bool held_before = false);
 
   // All writes must use this path, which stops working once a successor has taken the folder over.
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
   [[nodiscard]] bool renew(std::uint64_t term) { return lock_->renew(term); }  // False if it has been taken over.
+
+  [[nodiscard]] bool is_whole() const;  // Whether the lock, and the files that begin() wrote, are still there.
 
   // The settings of the work that is already here, if there is any and it is of this model. Throws InputError.
   [[nodiscard]] std::optional<Settings> stored_settings(const ModelInfo& model) const;

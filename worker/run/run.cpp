@@ -143,12 +143,18 @@ std::optional<ExitStatus> Run::train() {
   }
   if (context_.files != nullptr) progress_.emplace(context_.console, context_.terminal, trainer_.last_step());
   context_.monitor.joined(trainer_, context_.files != nullptr ? &context_.files->folder().path() : nullptr);
+  // A step that fails changes nothing, so the state is that of the last whole one.
+  const auto save = [this] {
+    progress_.reset();
+    if (context_.files != nullptr && !state_in_doubt_) context_.files->save_after_failure(best_unsaved_);
+  };
   try {
     return loop();
   } catch (const AgreedFailure&) {
-    // A step that fails changes nothing, so the state is that of the last whole one.
-    progress_.reset();
-    if (context_.files != nullptr && !state_in_doubt_) context_.files->save_after_failure(best_unsaved_);
+    save();
+    throw;
+  } catch (const WorkerError&) {
+    if (context_.member.size() == 1) save();  // Otherwise the others do.
     throw;
   }
 }
@@ -196,10 +202,18 @@ std::optional<ExitStatus> Run::loop() {
     // The same command must get past the step at which it stopped the first time.
     if (counters_.step == settings_.stop_at && counters_.step > notes_.first_step)
       return stop("--stop-at asked for it");
+    if (best_unsaved_ || since_folder_check_.seconds() > 1) keep_folder_whole();
     if (context_.files != nullptr) context_.files->save_if_due(std::exchange(best_unsaved_, false));
     if (pause) return std::nullopt;
     step();
   }
+}
+
+void Run::keep_folder_whole() {
+  since_folder_check_.lap();
+  if (context_.files == nullptr || context_.files->is_whole()) return;
+  context_.files = nullptr;  // They are gone even if the next line throws.
+  context_.files = context_.make_folder_again();
 }
 
 bool Run::already_finished() {
@@ -298,6 +312,7 @@ ExitStatus Run::finish() {
       out_of_patience()     ? text("the evaluation loss did not improve in ", counted(settings_.patience, "evaluation"))
       : ended_by_observer() ? "a callback asked for it"
                             : "";
+  keep_folder_whole();
   const Summary all = summary_of_all(RunStatus::kFinished, reason);
   replica_.clock.enter(Phase::kSaving);
   together(trainer_.host(), [&] {
@@ -313,6 +328,7 @@ ExitStatus Run::finish() {
 
 ExitStatus Run::stop(const std::string& reason) {
   progress_.reset();
+  keep_folder_whole();
   const Summary all = summary_of_all(RunStatus::kStopped, reason);
   replica_.clock.enter(Phase::kSaving);
   // No rank leaves before the save is durable, since a launcher ends the whole job when the first one does.

@@ -20,6 +20,7 @@ class Run {
     Console& console;
     bool terminal;
     Monitor& monitor;
+    std::function<RunFiles*()> make_folder_again;
     RunFiles* files = nullptr;  // Null except on rank 0.
   };
 
@@ -51,6 +52,7 @@ class Run {
   bool already_finished();
   void call_observer(const std::function<bool()>& call);
   void announce();
+  void keep_folder_whole();
   std::optional<ExitStatus> loop();
   Signalled agree_on_signals();
   void run_state_check(const std::function<void()>& check);  // If it throws, the state is not saved.
@@ -80,6 +82,7 @@ class Run {
   bool is_to_leave_ = false;
   std::vector<double> step_ms_;  // The latest steps' times.
   double step_seconds_ = 0;
+  Stopwatch since_folder_check_;
   std::int64_t samples_ = 0;
 };
 

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "worker/files/folder.h"
 #include "worker/state/asset_files.h"
 #include "worker/state/initial_weights.h"
 #include "worker/state/tensor_files.h"
@@ -45,7 +46,7 @@ RunFiles::RunFiles(RunFolder& folder, const Settings& to_store, const ModelInfo&
       log_(log),
       metadata_(describe(replica)),
       store_(folder.path() / "checkpoints", replica.settings.keep_checkpoints, log),
-      checkpointer_(store_, replica.registry, replica.compute.kernels(), metadata_, log) {}
+      checkpointer_(store_, replica.registry, replica.compute, replica.settings.memory_limit, metadata_, log) {}
 
 void RunFiles::start_from_folder(std::int64_t last_step, bool fresh) {
   if (const std::optional<Checkpoint> newest = fresh ? std::nullopt : store_.newest()) {
@@ -83,6 +84,7 @@ void RunFiles::catch_up(const RunNotes& notes) {
 void RunFiles::append(const StepRecord& record) {
   folder_.append(record);
   appended_step_ = record.step;
+  has_stepped_ = true;
 }
 
 void RunFiles::resume(const Checkpoint& checkpoint) {
@@ -143,7 +145,7 @@ void RunFiles::save_if_due(bool best) {
   // A disk slower than the timer delays the save, not the training.
   const bool due = by_steps ? step % settings.checkpoint_every == 0 : seconds_left <= 0 && !checkpointer_.busy();
   if (!best && (!due || step == saved_step_)) {
-    if (by_steps || seconds_left < kPrepareSeconds) checkpointer_.prepare();
+    if (by_steps || seconds_left < kPrepareSeconds) expect_a_save();
     return;
   }
   replica_.clock.enter(Phase::kSaving);
@@ -153,6 +155,15 @@ void RunFiles::save_if_due(bool best) {
   saved_step_ = step;
   since_save_.lap();
   replica_.clock.enter(Phase::kOther);
+}
+
+// Only a step shows how much of a memory limit is left for the copy.
+void RunFiles::expect_a_save() {
+  if (has_stepped_ || replica_.settings.memory_limit == 0) checkpointer_.prepare();
+}
+
+bool RunFiles::is_whole() const {
+  return folder_.is_whole() && (replica_.interfaces.assets == nullptr || has_assets(folder_.path()));
 }
 
 void RunFiles::save_now(bool best) { checkpointer_.save_now(replica_.counters.step, best); }
@@ -178,9 +189,17 @@ void RunFiles::write_finished_run(const Summary& summary, bool best) {
     replica_.counters.finished_at = replica_.counters.step;
     save_now(best);
   };
+  const auto require_whole = [&] {
+    const std::filesystem::path& path = folder_.path();
+    if (is_whole() && has_model() && is_present(path / "summary.json") && has_checkpoints(path / "checkpoints")) return;
+    throw std::runtime_error{text(in_quotes(to_store_.out),
+                                  " is not whole: a file of the run could not be written, or ",
+                                  "was deleted as the run ended. Run the same command again.")};
+  };
   if (has_model()) {
     write_results();
-    return save();
+    save();
+    return require_whole();
   }
   try {
     save();
@@ -189,6 +208,7 @@ void RunFiles::write_finished_run(const Summary& summary, bool best) {
     throw;
   }
   write_results();
+  require_whole();
 }
 
 void RunFiles::write_model() {

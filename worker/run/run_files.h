@@ -22,10 +22,11 @@ class RunFiles {
 
   [[nodiscard]] RunFolder& folder() { return folder_; }
   [[nodiscard]] bool has_model() const;
+  [[nodiscard]] bool is_whole() const;  // Whether all that the run's start wrote is still there.
 
   // Between steps. Saves in the background if it is time to, or if these are the best weights so far.
   void save_if_due(bool best);
-  void expect_a_save() { checkpointer_.prepare(); }
+  void expect_a_save();
 
   void save_now(bool best);
   void save_after_failure(bool best);  // Saves any unsaved step, and only warns if it cannot.
@@ -46,6 +47,7 @@ class RunFiles {
   Checkpointer checkpointer_;
   std::int64_t saved_step_ = 0;
   std::int64_t appended_step_ = 0;
+  bool has_stepped_ = false;
   Stopwatch since_save_;
 };
 

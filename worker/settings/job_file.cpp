@@ -17,6 +17,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::int64_t kMostLines = 10'000;
+constexpr std::ptrdiff_t kMostDots = 5'000;  // The parser recurses once for each dot of a dotted key.
 
 // What people most often get wrong when they type TOML.
 std::string_view advice_for(std::string_view line) {
@@ -29,10 +30,13 @@ std::string_view advice_for(std::string_view line) {
 
 toml::table parse_toml(const fs::path& path) {
   std::vector<std::string> lines;
-  LineReader reader{path};
+  LineReader reader{{path}};
+  std::ptrdiff_t dots = 0;
   while (const auto line = reader.next()) {
-    if (reader.line_number() > kMostLines) {
-      throw InputError{text(named(path), " is too long for a job file; if it is data, put --data before it")};
+    dots += std::ranges::count(*line, '.');
+    if (reader.line_number() > kMostLines || dots > kMostDots) {
+      throw InputError{text(named(path), " is too long for a job file, which has at most ", counted(kMostLines, "line"),
+                            " and ", counted(kMostDots, "dot"), "; if it is data, put --data before it")};
     }
     lines.emplace_back(*line);
   }

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "coordinator/status/listen.h"
+#include "worker/files/encoding.h"
 #include "worker/files/folder.h"
 #include "worker/settings/step_range.h"
 #include "worker/settings/values.h"
@@ -33,6 +34,10 @@ Field checked_words(std::string placeholder, std::string Settings::* member, Che
     check(value);
     return std::string{value};
   });
+}
+
+void require_encoding(std::string_view name) {
+  if (name != "auto") static_cast<void>(TextDecoder{std::string{name}});
 }
 
 Field on_or_off(bool Settings::* member) { return field("", member, read_switch); }
@@ -134,6 +139,7 @@ std::vector<Key> common_keys() {
   add("eval-data", kPath, words("PATH", &S::eval_data), "Evaluation data, if it is not found beside the training data");
   add("eval-share", kDefining, number(&S::eval_share, kShare), "Share split off when there is no evaluation data");
   add("max-bad-share", kFree, number(&S::max_bad_share, {0, 1}), "Largest share of samples that may be skipped as bad");
+  add("encoding", kFree, checked_words("NAME|auto", &S::encoding, require_encoding), "The encoding of text data");
   add("cache", kPath, words("FOLDER", &S::cache), "Where indexes of data are kept; the default is ~/.cache/lockstep");
   add("out", kPath, words("FOLDER", &S::out), "The run's folder; the same command continues the run in it");
   add("fresh", kFree, on_or_off(&S::fresh), "Start anew, and keep any run that is in that folder under earlier/");

@@ -97,6 +97,8 @@ struct Settings {
 
   bool fresh = false;  // Sets aside any run in `out`, rather than continue it.
 
+  std::string encoding = "auto";
+
   template <class T>
   [[nodiscard]] const T& option(const std::string& name) const {
     return std::get<T>(model_options.at(name));

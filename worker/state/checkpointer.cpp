@@ -20,21 +20,29 @@ std::size_t staging_bytes(const Registry& registry) {
 }
 
 // Uses mmap so that freeing returns the memory to the system. Empty if there is not enough.
-Buffer map_and_fault_in(std::size_t bytes) {
+Buffer map_and_fault_in(std::size_t bytes, Compute& compute) {
   void* const data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (data == MAP_FAILED) return {};
   madvise(data, bytes, MADV_HUGEPAGE);
   std::memset(data, 0, bytes);
-  return {data, bytes, [bytes](std::byte* mapped) { munmap(mapped, bytes); }};
+  const auto charge = [&compute, size = static_cast<std::int64_t>(bytes)](int sign) {
+    if (compute.device().is_cpu()) compute.charge(sign * size);
+  };
+  charge(1);
+  return {data, bytes, [bytes, charge](std::byte* mapped) {
+            munmap(mapped, bytes);
+            charge(-1);
+          }};
 }
 
 }  // namespace
 
-Checkpointer::Checkpointer(CheckpointStore& store, const Registry& registry, Device& compute, Metadata metadata,
-                           Log& log)
+Checkpointer::Checkpointer(CheckpointStore& store, const Registry& registry, Compute& compute,
+                           std::uint64_t memory_limit, Metadata metadata, Log& log)
     : store_(store),
       registry_(registry),
       compute_(compute),
+      limit_(compute.device().is_cpu() ? static_cast<std::int64_t>(memory_limit) : 0),
       metadata_(std::move(metadata)),
       log_(log),
       bytes_(staging_bytes(registry)) {}
@@ -49,10 +57,20 @@ void Checkpointer::wait() {
   if (task_.valid()) task_.wait();
 }
 
+// Once there has been a copy, the peak includes it.
+bool Checkpointer::limit_has_room() {
+  had_room_ = had_room_ || limit_ == 0 || compute_.memory().peak + static_cast<std::int64_t>(bytes_) <= limit_;
+  if (!had_room_ && !std::exchange(told_of_no_room_, true)) {
+    log_.info(text("--memory-limit has no room for a checkpoint's copy of ", byte_size(bytes_),
+                   ", so training waits while one is written."));
+  }
+  return had_room_;
+}
+
 void Checkpointer::prepare() {
-  if (prepared_ || busy() || unsaved_best_) return;
+  if (prepared_ || busy() || unsaved_best_ || !limit_has_room()) return;
   prepared_ = true;
-  task_ = std::async(std::launch::async, [this] { staging_ = map_and_fault_in(bytes_); });
+  task_ = std::async(std::launch::async, [this] { staging_ = map_and_fault_in(bytes_, compute_); });
 }
 
 std::vector<NamedTensor> Checkpointer::copy_to_staging() {
@@ -60,16 +78,16 @@ std::vector<NamedTensor> Checkpointer::copy_to_staging() {
   std::byte* next = staging_.data();
   for (const auto& [name, tensor] : registry_.entries()) {
     copies.push_back({name, at::from_blob(next, tensor.sizes(), tensor.scalar_type())});
-    if (tensor.is_contiguous() && compute_.is_host()) {
+    if (tensor.is_contiguous() && compute_.device().is_cpu()) {
       streaming_copy(next, static_cast<const std::byte*>(tensor.const_data_ptr()), tensor.nbytes());
     } else if (tensor.is_contiguous()) {
-      compute_.copy(next, tensor.const_data_ptr(), tensor.nbytes());
+      compute_.kernels().copy(next, tensor.const_data_ptr(), tensor.nbytes());
     } else {
       copies.back().tensor.copy_(tensor);  // For example, a channels-last tensor.
     }
     next += padded(tensor.nbytes());
   }
-  compute_.synchronize();
+  compute_.kernels().synchronize();
   return copies;
 }
 
@@ -90,7 +108,7 @@ void Checkpointer::save_in_background(std::int64_t step, bool best, Then then) {
     if (const std::size_t bytes = staging_bytes(registry_); bytes > bytes_) {  // An optimizer's state has grown.
       bytes_ = bytes;
       staging_ = {};
-      prepared_ = false;
+      prepared_ = had_room_ = false;
     }
     prepare();
     wait();

@@ -4,6 +4,7 @@
 #include <future>
 #include <optional>
 
+#include "worker/compute/compute.h"
 #include "worker/state/checkpoint/checkpoint_store.h"
 #include "worker/state/registry.h"
 #include "worker/state/tensor_files.h"
@@ -12,8 +13,8 @@ namespace lockstep {
 
 class Checkpointer {
  public:
-  // `compute` is the queue in which the registry's tensors are written.
-  Checkpointer(CheckpointStore& store, const Registry& registry, Device& compute, Metadata metadata, Log& log);
+  Checkpointer(CheckpointStore& store, const Registry& registry, Compute& compute, std::uint64_t memory_limit,
+               Metadata metadata, Log& log);
   Checkpointer(const Checkpointer&) = delete;
   Checkpointer& operator=(const Checkpointer&) = delete;
   ~Checkpointer();
@@ -21,6 +22,7 @@ class Checkpointer {
   [[nodiscard]] bool busy() const;
 
   // Maps the staging memory in the background, since page faults would take several times as long as the copy itself.
+  // It does not if the memory limit has no room for it beside the steps so far.
   void prepare();
 
   enum class Then : std::uint8_t { kKeepMemory, kFreeMemory };
@@ -39,12 +41,16 @@ class Checkpointer {
   };
 
   void wait();
+  [[nodiscard]] bool limit_has_room();
   void flush_unsaved_best(bool superseded);
   std::vector<NamedTensor> copy_to_staging();
 
   CheckpointStore& store_;
   const Registry& registry_;
-  Device& compute_;
+  Compute& compute_;
+  std::int64_t limit_;  // On the memory that holds the staging buffer. Zero is none.
+  bool had_room_ = false;
+  bool told_of_no_room_ = false;
   Metadata metadata_;
   Log& log_;
   std::size_t bytes_ = 0;

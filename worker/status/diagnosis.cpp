@@ -75,7 +75,7 @@ bool loads_slowly(const RankStep& rank, const Window& others) {
     return all.loading_seconds / all.loader_threads > all.seconds[Phase::kForward] + all.seconds[Phase::kBackward];
   }
   const double excess = rank.loading - (others.mean(&RankStep::loading) / kSlowSpeed);
-  return excess > std::max(0.0, rank.compute() - others.mean(&RankStep::compute));
+  return rank.loading > rank.compute() || excess > std::max(0.0, rank.compute() - others.mean(&RankStep::compute));
 }
 
 // NVML counts a collective's kernel as work, so this may miss a launch-bound job but will not invent one.

@@ -239,7 +239,7 @@ void Monitor::after_evaluation(std::int64_t step, const Evaluation& evaluation) 
   state_->after_evaluation(step, evaluation);
 }
 void Monitor::end(const Summary& summary, const std::filesystem::path& folder) { state_->end(summary, folder); }
-void Monitor::drop_folder() { state_->write_to(nullptr); }
+void Monitor::write_to(const std::filesystem::path* folder) { state_->write_to(folder); }
 std::optional<status::Verdict> Monitor::verdict() const { return state_->verdict(); }
 
 }  // namespace lockstep

@@ -29,7 +29,7 @@ class Monitor {
 
   // These do not communicate, so they also work after the group has failed.
   void end(const Summary& summary, const std::filesystem::path& folder);  // Publishes the final report.
-  void drop_folder();
+  void write_to(const std::filesystem::path* folder);                     // Null stops its writing.
   [[nodiscard]] std::optional<status::Verdict> verdict() const;
 
  private:

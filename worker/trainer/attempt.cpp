@@ -42,6 +42,9 @@ void Attempt::for_each_own_micro_batch(const std::function<void(std::size_t)>& p
     if (local_fault_) return;
     try {
       pass(micro_batch);
+    } catch (const WorkerError&) {
+      replica_.model.running_stats().restore();
+      throw;
     } catch (const std::exception& error) {
       if (!replica_.compute.kernels().fault().empty()) throw;  // A failed GPU cannot take part in the vote.
       local_fault_ = {micro_batch, is_out_of_memory(error), problem_of(error)};

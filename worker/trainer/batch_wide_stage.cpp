@@ -17,8 +17,6 @@ class BatchWideStage final : public LossStage {
         device_(replica.compute.kernels()),
         width_(task.shared_width()) {}
 
-  ~BatchWideStage() override { replica_.compute.charge(-charged_); }
-
   void run(Attempt& attempt) override {
     const StepWork& work = attempt.work();
     const auto count = static_cast<std::size_t>(work.samples * width_);
@@ -66,8 +64,7 @@ class BatchWideStage final : public LossStage {
       group_.communicator->wait();
       shared_ = device_.allocate(count * sizeof(float));
       device_.zero(shared_.data(), shared_.size());  // A rank that fails still sends its rows.
-      const auto held = static_cast<std::int64_t>(sums_.size() + shared_.size());
-      replica_.compute.charge(held - std::exchange(charged_, held));
+      group_.charge_buffers();
     }
     device_.zero(sums_.data(), sum_bytes);
   }
@@ -166,7 +163,6 @@ class BatchWideStage final : public LossStage {
   Buffer shared_;  // Every sample's shared row.
   Buffer sums_;    // The sums of those rows' gradients.
   Buffer totals_;
-  std::int64_t charged_ = 0;
   std::vector<Held> held_;  // By micro-batch.
   std::vector<Send> sends_;
   std::vector<Receive> receives_;

@@ -44,11 +44,8 @@ DenseGradients::DenseGradients(Model& model, Accumulator& accumulator, Compute& 
     hooks_.emplace_back(tensor, GradientHook::Mode::kAfterAccumulation, in_our_backward,
                         [this, parameter](const at::Tensor& gradient) { on_gradient(parameter, gradient); });
   }
-  compute.charge(static_cast<std::int64_t>(bytes_));
   totals();  // Allocates its scratch buffer now, before memory gets short.
 }
-
-DenseGradients::~DenseGradients() { compute_.charge(-static_cast<std::int64_t>(bytes_)); }
 
 std::byte* DenseGradients::sums_at(std::size_t offset) const {
   return sums_.data() + (offset * size_of(accumulator_.type()));

@@ -16,7 +16,6 @@ class DenseGradients {
                  std::size_t bucket_bytes, WireFormat wire, const bool& in_our_backward);
   DenseGradients(const DenseGradients&) = delete;
   DenseGradients& operator=(const DenseGradients&) = delete;
-  ~DenseGradients();
 
   void clear();
   void collect_running_stats(std::int64_t samples);

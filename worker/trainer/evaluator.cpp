@@ -10,6 +10,7 @@
 namespace lockstep {
 namespace {
 
+constexpr double kSecondsBetweenProgress = 10;
 constexpr std::int64_t kLargestChunk = 128;
 constexpr std::size_t kChunksBetweenVotes = 8;  // For each rank. Bounds how long a request to stop waits.
 
@@ -32,6 +33,7 @@ Evaluator::Evaluator(Replica& replica, Group& group, const Dataset& data, Log& l
     : replica_(replica),
       group_(group),
       data_(data),
+      log_(log),
       bad_samples_(data, replica, group, log),
       loader_(data, replica.compute, replica.settings.loader_threads),
       chunks_(std::make_shared<const std::vector<MicroBatch>>(chunks_of(data, replica.settings, group.size()))),
@@ -50,6 +52,7 @@ std::optional<Evaluation> Evaluator::run(const std::function<bool()>& stop_wante
   std::vector<BadSample> bad;
   gathered_.clear();
   gathered_index_.clear();
+  Stopwatch since_progress;
   const std::size_t round = kChunksBetweenVotes * group_.size();
   for (std::size_t first = 0; first < chunks.size(); first += round) {
     together(group_.host, [&] {
@@ -60,7 +63,12 @@ std::optional<Evaluation> Evaluator::run(const std::function<bool()>& stop_wante
     });
     std::int64_t stops = stop_wanted() ? 1 : 0;
     group_.host.sum(std::span{&stops, 1});
-    if (stops > 0 && first + round < chunks.size()) return std::nullopt;
+    if (first + round >= chunks.size()) break;
+    if (stops > 0) return std::nullopt;
+    if (since_progress.seconds() < kSecondsBetweenProgress) continue;
+    since_progress.lap();
+    log_.info(
+        text("Evaluating: ", 100 * (first + round) / chunks.size(), "% of ", counted(data_.size(), "sample"), "."));
   }
   Evaluation evaluation = total(by_chunk);
   if (replica_.interfaces.script != nullptr) measure_gathered(evaluation);

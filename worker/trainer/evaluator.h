@@ -27,6 +27,7 @@ class Evaluator {
   Replica& replica_;
   Group& group_;
   const Dataset& data_;
+  Log& log_;
   BadSamples bad_samples_;
   Loader loader_;
   std::shared_ptr<const std::vector<MicroBatch>> chunks_;

@@ -35,7 +35,10 @@ Group::Group(std::unique_ptr<Communicator> connected, Replica& replica)
   allocate_gradients();
 }
 
-Group::~Group() { reset_grads(); }
+Group::~Group() {
+  reset_grads();
+  replica_.compute.charge(-charged_);
+}
 
 void Group::allocate_gradients() {
   Replica& own = replica_;
@@ -43,6 +46,13 @@ void Group::allocate_gradients() {
                 in_our_backward_);
   tables.emplace(own.model, *own.accumulator, own.compute.kernels(), *communicator, link, own.settings.sparse_scheme,
                  in_our_backward_);
+  charge_buffers();
+}
+
+void Group::charge_buffers() {
+  const std::int64_t held =
+      replica_.compute.kernels().meter().bytes() + communicator->device().meter().bytes() - transports_own_bytes_;
+  if (held != charged_) replica_.compute.charge(held - std::exchange(charged_, held));
 }
 
 void Group::reset_grads() {
@@ -74,6 +84,7 @@ void Group::backward(const std::vector<at::Tensor>& outputs, const std::vector<a
   run_backward(outputs, their_gradients);
   dense->end_backward();
   tables->end_backward();
+  charge_buffers();
 }
 
 void Group::communicate_after_compute() {

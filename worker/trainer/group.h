@@ -19,6 +19,9 @@ class Group {
   [[nodiscard]] int size() const { return communicator->size(); }
 
   void allocate_gradients();  // Collective. Call it again after parameters are thawed.
+  // Counts against the memory limit what is now held outside LibTorch: buckets, sparse rows and scratch. Those are not
+  // refused when they grow, which may be in the middle of a collective; the tensors get that much less.
+  void charge_buffers();
   void clear_gradients();
   void reset_grads();  // Sets every parameter's .grad to undefined.
 
@@ -41,6 +44,8 @@ class Group {
   std::unique_ptr<Event> computed_;
   std::unique_ptr<Event> communicated_;
   bool in_our_backward_ = false;
+  std::int64_t transports_own_bytes_ = communicator->device().meter().bytes();
+  std::int64_t charged_ = 0;
 };
 
 }  // namespace lockstep

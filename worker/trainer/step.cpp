@@ -126,6 +126,7 @@ void Step::attempt(const StepWork& work, const StopWanted& stop_wanted) {
   clock.settle(vote_.longest_lap());
   clock.enter(Phase::kUpdate);
   attempt_.drop_input();
+  group_.charge_buffers();
   totals_.read(vote_);
 }
 

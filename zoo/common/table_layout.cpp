@@ -8,9 +8,6 @@
 namespace lockstep {
 namespace {
 
-using namespace std::string_view_literals;
-
-constexpr std::array kSeparators{"\t"sv, "::"sv, ";"sv, "|"sv, ","sv};
 constexpr std::size_t kMaxRowsAbove = 50;
 
 struct SplitRow {

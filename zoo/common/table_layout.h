@@ -1,6 +1,7 @@
 // Detects a table's separator, header and title lines from its first lines.
 #pragma once
 
+#include <array>
 #include <functional>
 #include <optional>
 #include <span>
@@ -8,6 +9,8 @@
 #include "zoo/common/table_row.h"
 
 namespace lockstep {
+
+inline constexpr auto kSeparators = std::to_array<std::string_view>({"\t", "::", ";", "|", ","});
 
 // Whether a cell is a heading that the caller would recognise.
 using KnownHeading = std::function<bool(std::string_view)>;

@@ -27,21 +27,39 @@ bool may_be_unquoted(std::span<const std::string_view> lines, const std::string&
   return well_quoted * 3 <= std::ssize(lines);
 }
 
+// In "user;item,rating", a heading is a known one with another column stuck to it.
+void require_one_separator(const std::filesystem::path& path, std::string_view header, const TableLayout& layout,
+                           const KnownHeading& known) {
+  if (header.find('"') != std::string_view::npos) return;
+  for (const std::string& heading : layout.headings) {
+    if (known(heading) || heading.find(", ") != std::string::npos) continue;
+    for (const std::string_view other : kSeparators) {
+      const std::size_t at = heading.find(other);
+      if (at == std::string::npos || !known(heading.substr(0, at))) continue;
+      throw InputError{text(named(path), ": its header has both ", in_quotes(layout.separator), " and ",
+                            in_quotes(other), " between its columns; save it with one kind of separator")};
+    }
+  }
+}
+
 }  // namespace
 
-TableReader::TableReader(const std::filesystem::path& path, const KnownHeading& known) : path_(path), lines_(path) {
+TableReader::TableReader(const TextFile& file, const KnownHeading& known) : file_(file), lines_(file) {
   while (look_ahead(1) && trimmed(ahead_.front()).empty()) ahead_.pop_front();
-  if (ahead_.empty()) throw InputError{text(named(path_), " is empty")};
-  if (is_json(trimmed(ahead_.front()))) throw InputError{text(named(path_), " is JSON; save it as a CSV table")};
+  if (ahead_.empty()) throw InputError{text(named(path()), " is empty")};
+  if (is_json(trimmed(ahead_.front()))) throw InputError{text(named(path()), " is JSON; save it as a CSV table")};
 
   look_ahead(kSampleLines);
   const std::vector<std::string_view> sample{ahead_.begin(), ahead_.end()};
   std::optional<TableLayout> layout = find_layout(sample, known);
   if (!layout) {
-    throw InputError{text(named(path_), " is not a table: it starts with ", in_quotes(ahead_.front()),
+    throw InputError{text(named(path()), " is not a table: it starts with ", in_quotes(ahead_.front()),
                           ", and no comma, semicolon, tab, '|', '::' or space cuts its lines into columns")};
   }
   layout_ = std::move(*layout);
+  uses_quotes_ =
+      std::ranges::any_of(sample, [](std::string_view line) { return line.find('"') != std::string_view::npos; });
+  if (!layout_.headings.empty()) require_one_separator(path(), sample[layout_.first_row - 1], layout_, known);
   may_be_unquoted_ = may_be_unquoted(sample, layout_.separator);
   for (std::size_t line = 0; line < layout_.first_row; ++line) {
     row_.split(ahead_.front(), layout_.separator);

@@ -11,9 +11,10 @@ namespace lockstep {
 // Throws InputError if the file is not a table.
 class TableReader {
  public:
-  TableReader(const std::filesystem::path& path, const KnownHeading& known);
+  TableReader(const TextFile& file, const KnownHeading& known);
 
-  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+  [[nodiscard]] const TextFile& file() const { return file_; }
+  [[nodiscard]] const std::filesystem::path& path() const { return file_.path; }
   [[nodiscard]] const TableLayout& layout() const { return layout_; }
   [[nodiscard]] std::int64_t title_lines() const { return title_lines_; }  // How many were skipped above the table.
 
@@ -24,16 +25,20 @@ class TableReader {
   const TableRow* next();
   [[nodiscard]] std::int64_t line() const { return line_; }  // The line on which the last returned row starts.
 
+  [[nodiscard]] bool uses_quotes() const { return uses_quotes_; }  // In its first lines.
+  void log_encoding(Log& log) const { lines_.log_encoding(log); }
+
  private:
   bool look_ahead(std::size_t lines);
   bool read_row();
   void join_quoted_lines();
 
-  std::filesystem::path path_;
+  TextFile file_;
   LineReader lines_;
   std::deque<std::string> ahead_;  // Lines that were read from the file but not yet returned.
   TableLayout layout_;
   bool may_be_unquoted_ = false;
+  bool uses_quotes_ = false;
   std::int64_t title_lines_ = 0;
   std::string text_;
   TableRow row_;

@@ -42,14 +42,15 @@ void add_input(const std::string& input, const PredictInfo& info, std::vector<Pr
 
 }  // namespace
 
-std::vector<PredictInput> gather_inputs(const PredictRequest& request, const PredictInfo& info) {
+std::vector<PredictInput> gather_inputs(const PredictRequest& request, const PredictInfo& info, Log& log) {
   std::vector<PredictInput> inputs;
   for (const std::string& input : request.inputs) add_input(input, info, inputs);
   if (!request.list.empty()) {
-    LineReader lines{request.list == "-" ? "/dev/stdin" : request.list};
+    LineReader lines{{request.list == "-" ? "/dev/stdin" : request.list, request.encoding}};
     while (const std::optional<std::string_view> line = lines.next()) {
       if (line->find_first_not_of(" \t") != std::string_view::npos) add_input(std::string{*line}, info, inputs);
     }
+    lines.log_encoding(log);
   }
   if (inputs.empty()) throw InputError{text("there is no input. ", info.help)};
   return inputs;

@@ -11,6 +11,6 @@ struct PredictInput {
 
 // Returns the inputs of the command line and then those of --list, with each folder replaced by its files. Throws
 // InputError if there are none.
-std::vector<PredictInput> gather_inputs(const PredictRequest& request, const PredictInfo& info);
+std::vector<PredictInput> gather_inputs(const PredictRequest& request, const PredictInfo& info, Log& log);
 
 }  // namespace lockstep

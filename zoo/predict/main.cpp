@@ -92,7 +92,7 @@ int run_predict(std::span<const std::string> arguments, const BuiltInModels& mod
   const BuiltInModel& model = models[std::ranges::find(infos, name, &ModelInfo::name) - infos.begin()];
   if (!model.make_predictor) throw InputError{text(name, " cannot predict; load its model.safetensors into PyTorch")};
   const PredictOptions options = options_for(name, model.predict_info, request);
-  const std::vector<PredictInput> inputs = gather_inputs(request, model.predict_info);
+  const std::vector<PredictInput> inputs = gather_inputs(request, model.predict_info, log);
 
   std::optional<HostMemory> host_memory;
   const std::unique_ptr<Compute> compute = make_compute(request, host_memory);

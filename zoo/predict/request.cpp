@@ -64,6 +64,7 @@ PredictRequest parse_request(std::span<const std::string> arguments, const Model
   app.add_option("RUN", request.run, "The folder that --out named")->type_name("");
   app.add_option("INPUT", "Files, folders or text, as the model needs")->expected(0, -1);
   app.add_option("--list", request.list, "More inputs, one a line; - is standard input")->type_name("FILE");
+  app.add_option("--encoding", request.encoding, "The encoding of that list")->type_name("NAME");
   app.add_flag("--json", request.json, "Print a JSON object for each input");
   app.add_option("-o,--output", request.output, "The file for the results; for audio, a file or a folder")
       ->type_name("PATH");

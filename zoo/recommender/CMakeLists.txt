@@ -1,6 +1,6 @@
 lockstep_library(lockstep_recommender_data
   SOURCES readers/column_roles.cpp readers/feature_column.cpp readers/features.cpp readers/ratings.cpp
-    readers/ratings_columns.cpp readers/time_column.cpp
+    readers/ratings_columns.cpp readers/time_column.cpp readers/unrepeated_ids.cpp
   PUBLIC lockstep_zoo_common
   PRIVATE Boost::headers PkgConfig::Icu PkgConfig::XxHash)
 

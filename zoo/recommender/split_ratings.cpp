@@ -5,8 +5,10 @@
 #include <numeric>
 #include <utility>
 
+#include "base/random.h"
 #include "base/text.h"
 #include "worker/plan/batch_plan.h"
+#include "worker/plan/permutation.h"
 
 namespace lockstep {
 namespace {
@@ -75,6 +77,24 @@ Ratings with_eval_split_off(Ratings ratings, const Settings& settings) {
   return ratings;
 }
 
+// A row is scored against every item, so all rows of a large table would take many times as long as an epoch.
+std::int64_t rows_to_evaluate(const Ratings& ratings, const Settings& settings) {
+  constexpr std::int64_t kScoresAlwaysAffordable = 1'000'000'000;
+  constexpr std::int64_t kScoresForEachTrainingRow = 100;
+  constexpr std::int64_t kLeastRows = 2'500;  // A recall's standard error is then at most 0.01.
+  if (const std::int64_t asked = settings.option<std::int64_t>("eval-rows"); asked > 0) return asked;
+  const std::int64_t scores = std::max(kScoresAlwaysAffordable, kScoresForEachTrainingRow * std::ssize(ratings.train));
+  return std::max(kLeastRows, scores / std::ssize(ratings.item_ids));
+}
+
+void keep_a_sample(std::vector<Interaction>& rows, std::int64_t most, std::uint64_t seed) {
+  if (std::ssize(rows) <= most) return;
+  const Permutation order{std::ssize(rows), derive_seed(seed, SeedUse::kSplit, 1)};
+  std::vector<Interaction> sample(most);
+  for (std::int64_t at = 0; at < most; ++at) sample[at] = rows[order[at]];
+  rows = std::move(sample);
+}
+
 }  // namespace
 
 SplitRule split_rule_of(const Settings& settings) {
@@ -88,9 +108,11 @@ SplitRule split_rule_of(const Settings& settings) {
 SplitRatings::SplitRatings(Ratings from, const Settings& settings)
     : in_time_order(split_rule_of(settings) != SplitRule::kRandom),
       ratings(with_eval_split_off(std::move(from), settings)),
+      held_out(std::ssize(ratings.eval)),
       popularity_rank(ratings.item_ids.size()),
       user_starts(ratings.user_ids.size() + 1),
       by_user(ratings.train.size()) {
+  keep_a_sample(ratings.eval, rows_to_evaluate(ratings, settings), settings.seed);
   std::vector<std::int64_t> counts(ratings.item_ids.size());
   position_in_user.reserve(ratings.train.size());
   for (const Interaction& each : ratings.train) {

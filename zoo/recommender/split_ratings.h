@@ -25,6 +25,7 @@ struct SplitRatings {
 
   bool in_time_order;  // Whether `ratings.train`, and so each user's items, are sorted by time.
   Ratings ratings;
+  std::int64_t held_out;                       // `ratings.eval` may be only a sample of these.
   std::vector<float> log_frequency;            // By item: the log of its share of the training interactions.
   std::vector<std::int32_t> popularity_rank;   // By item, from 0.
   std::vector<std::int64_t> user_starts;       // User u's interactions are by_user[user_starts[u], user_starts[u + 1]).

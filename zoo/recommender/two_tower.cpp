@@ -54,6 +54,13 @@ class TwoTower final : public Task, public BatchWideLoss, public AssetSource {
   [[nodiscard]] const Dataset* eval_data() const override { return eval_.size() > 0 ? &eval_ : nullptr; }
   [[nodiscard]] std::int64_t skipped_samples() const override { return data_.ratings.skipped_rows; }
 
+  void log_sampling(Log& log) const {
+    if (eval_.size() == data_.held_out) return;
+    log.info(text("Evaluation ranks all ", counted(std::ssize(data_.ratings.item_ids), "item"),
+                  " for a seeded sample of ", counted(eval_.size(), "row"), " of the ",
+                  counted(data_.held_out, "held-out row"), "; --eval-rows changes that."));
+  }
+
   [[nodiscard]] Assets assets() const override {
     const Ratings& ratings = data_.ratings;
     Assets assets{.texts = {{"users", ratings.user_ids}, {"items", ratings.item_ids}},
@@ -160,7 +167,7 @@ RatingsColumns columns_of(const Settings& settings) {
 FeatureSource feature_source(const Settings& settings, FeatureSource::Of of) {
   const std::string side = of == FeatureSource::Of::kUsers ? "user" : "item";
   FeatureSource source{of, settings.option<std::string>(side + "-data"),
-                       settings.option<std::string>(side + "-features"), settings.max_bad_share};
+                       settings.option<std::string>(side + "-features"), settings.max_bad_share, settings.encoding};
   if (source.path.empty() && !source.columns.empty()) {
     throw InputError{text("--", side, "-features names columns; name their table with --", side, "-data")};
   }
@@ -188,6 +195,7 @@ ModelInfo two_tower_info() {
           {"mask-hits", "Do not count other samples of the same item as negatives", false},
           {"split", "The rows held out: random, the latest (time), or each user's latest (user-time)",
            std::string{"random"}},
+          {"eval-rows", "The most held-out rows to evaluate; 0 samples only as large runs need", std::int64_t{0}},
           {"user-data", "A table that describes the users", std::string{}},
           {"item-data", "A table that describes the items", std::string{}},
           {"user-features", "The columns of --user-data to use, such as age:number,country", std::string{}},
@@ -214,10 +222,13 @@ std::unique_ptr<Task> make_two_tower_from_files(const Settings& settings, c10::D
     throw InputError{"--user-dropout would leave nothing to know a user by; add --history or --user-data"};
   }
 
-  Ratings ratings = read_ratings(settings.data, settings.eval_data, columns_of(settings), log, settings.max_bad_share);
+  Ratings ratings = read_ratings(settings.data, settings.eval_data, columns_of(settings), log, settings.max_bad_share,
+                                 settings.encoding);
   if (!users.path.empty()) ratings.user_features = read_features(users, ratings.user_ids, log);
   if (!items.path.empty()) ratings.item_features = read_features(items, ratings.item_ids, log);
-  return make_two_tower(std::move(ratings), settings, device);
+  auto task = std::make_unique<TwoTower>(std::move(ratings), settings, device);
+  task->log_sampling(log);
+  return task;
 }
 
 }  // namespace lockstep

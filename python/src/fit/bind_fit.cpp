@@ -1,3 +1,5 @@
+#include <c10/util/ScopeExit.h>
+
 #include "python/src/bindings.h"
 #include "python/src/fit/fit_command.h"
 #include "python/src/fit/model_scan.h"
@@ -18,21 +20,26 @@ using IndicesAndSeeds = std::vector<std::pair<std::int64_t, std::uint64_t>>;
 class Worker {
  public:
   // `make_task` is called with the resolved settings and a function that logs a warning. Returns the exit status.
-  int run(const std::string& name, const FitRequest& request, const py::object& make_task) {
+  int run(const std::string& name, const FitRequest& request, int supervisor, const py::object& make_task) {
     py::object task;
+    std::shared_ptr<LoaderPool> pool;
+    const auto end_loaders = c10::make_scope_exit([&] {
+      if (pool) pool->close();
+    });
     ModelEntry entry{
         {.name = name, .summary = "the script's module", .defaults = {.eval_share = 0, .max_bad_share = 0}}};
     entry.make_task = [&](const Settings& settings, c10::Device device, Log& log) -> std::unique_ptr<Task> {
+      pool = std::make_shared<LoaderPool>(supervisor, settings, console_);
       return call_python([&] {
         using namespace py::literals;
-        task = make_task("device"_a = device.str(), "seed"_a = settings.seed, "loaders"_a = settings.loader_threads,
+        task = make_task("device"_a = device.str(), "seed"_a = settings.seed, "pool"_a = pool,
                          "eval_share"_a = settings.eval_share, "limited"_a = settings.memory_limit > 0,
-                         "out"_a = py::bytes{settings.out}, "skips_bad_samples"_a = settings.max_bad_share > 0,
-                         "fixed_micro_batch"_a = settings.micro_batch > 0,
+                         "out"_a = py::bytes{settings.out}, "fixed_micro_batch"_a = settings.micro_batch > 0,
                          "warn"_a = py::cpp_function{[&log](const std::string& message) { log.warn(message); }});
+        if (settings.encoding != "auto") log.warn("`encoding` has no effect on a script's own data.");
         if (!settings.cache.empty())
           log.warn("`cache` has no effect on a script's own data. Pass that folder to your data set.");
-        return std::make_unique<PythonTask>(task, task.attr("pool").cast<std::shared_ptr<LoaderPool>>());
+        return std::make_unique<PythonTask>(task, pool);
       });
     };
 
@@ -89,13 +96,12 @@ void bind_fit(py::module_& module) {
       .def(py::init())
       .def("run",
            [](Worker& worker, const std::string& name, std::map<std::string, std::string> keywords,
-              std::vector<std::string> arguments, bool own_optimizer, const py::object& make_task) {
-             return worker.run(name, {std::move(keywords), std::move(arguments), own_optimizer}, make_task);
+              std::vector<std::string> arguments, bool own_optimizer, int supervisor, const py::object& make_task) {
+             return worker.run(name, {std::move(keywords), std::move(arguments), own_optimizer}, supervisor, make_task);
            })
       .def("close", &Worker::close, py::call_guard<py::gil_scoped_release>());
 
   py::class_<LoaderPool, std::shared_ptr<LoaderPool>>(module, "LoaderPool")
-      .def(py::init<const std::vector<int>&>())
       .def("load", &load, py::call_guard<py::gil_scoped_release>());
   py::class_<TensorFlags>(module, "TensorFlags")
       .def(py::init<std::vector<at::Tensor>>())

@@ -1,149 +1,117 @@
 #include "python/src/fit/loader_pool.h"
 
-#include <ATen/ops/empty.h>
 #include <c10/util/ScopeExit.h>
+#include <poll.h>
 #include <sys/socket.h>
 
 #include <array>
-#include <cerrno>
+#include <csignal>
+#include <cstring>
+#include <fstream>
 
 #include "base/error.h"
-#include "worker/compute/compute.h"
+#include "base/text.h"
 
 namespace lockstep {
 namespace {
 
-struct SocketClosed : std::runtime_error {
-  SocketClosed()
-      : std::runtime_error{
-            "a loader process has died. It crashed in the data set or the collate function, or the system killed it "
-            "for want of memory."} {}
-};
+constexpr int kMostLoadersForOneLoad = 3;
 
-// `transfer` is send() or recv(), either of which may stop short.
-template <class Byte, class Transfer>
-void transfer_all(std::span<Byte> bytes, Transfer transfer) {
-  while (!bytes.empty()) {
-    const ssize_t count = transfer(bytes);
-    if (count == 0 || (count < 0 && errno != EINTR)) throw SocketClosed{};
-    if (count > 0) bytes = bytes.subspan(count);
-  }
+bool send_descriptor(int socket, char message, int descriptor) {
+  iovec data{&message, 1};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof descriptor)> control{};
+  msghdr whole{.msg_iov = &data, .msg_iovlen = 1, .msg_control = control.data(), .msg_controllen = control.size()};
+  cmsghdr* const header = CMSG_FIRSTHDR(&whole);
+  *header = {.cmsg_len = CMSG_LEN(sizeof descriptor), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+  std::memcpy(CMSG_DATA(header), &descriptor, sizeof descriptor);
+  return ::sendmsg(socket, &whole, MSG_NOSIGNAL | MSG_DONTWAIT) == 1;
 }
 
-void send_bytes(int socket, const void* data, std::size_t size) {
-  transfer_all(std::span{static_cast<const char*>(data), size},
-               [&](auto rest) { return ::send(socket, rest.data(), rest.size(), MSG_NOSIGNAL); });
-}
-
-void receive_bytes(int socket, void* data, std::size_t size) {
-  transfer_all(std::span{static_cast<char*>(data), size},
-               [&](auto rest) { return ::recv(socket, rest.data(), rest.size(), MSG_WAITALL); });
-}
-
-void discard_bytes(int socket, std::size_t size) {
-  std::array<char, 1 << 16> sink{};
-  for (; size > 0; size -= std::min(size, sink.size())) receive_bytes(socket, sink.data(), std::min(size, sink.size()));
-}
-
-// A message is a label, a count, and that many items.
-template <class List>
-void send_message(int socket, std::int64_t label, const List& list) {
-  const std::array<std::int64_t, 2> head{label, std::ssize(list)};
-  send_bytes(socket, head.data(), sizeof head);
-  send_bytes(socket, list.data(), list.size() * sizeof list[0]);
-}
-
-std::array<std::int64_t, 2> receive_head(int socket) {
-  std::array<std::int64_t, 2> head{};
-  receive_bytes(socket, head.data(), sizeof head);
-  return head;
-}
-
-template <class List>
-List receive_list(int socket, std::int64_t count) {
-  List list(count, typename List::value_type{});
-  receive_bytes(socket, list.data(), list.size() * sizeof list[0]);
-  return list;
-}
-
-// A reply with a negative label is an error, with its text. Otherwise the label is the total size of the tensors, whose
-// bytes follow the list of their types and shapes.
-constexpr std::int64_t kFailed = -1;
-constexpr std::int64_t kInputError = -2;
-constexpr std::int64_t kBadSampleBase = -3;  // A bad sample's label is this minus its index.
-
-void send_tensors(int socket, const std::vector<at::Tensor>& tensors) {
-  std::int64_t bytes = 0;
-  std::vector<std::int64_t> descriptions;
-  for (const at::Tensor& tensor : tensors) {
-    bytes += static_cast<std::int64_t>(tensor.nbytes());
-    descriptions.insert(descriptions.end(), {static_cast<std::int64_t>(tensor.scalar_type()), tensor.dim()});
-    descriptions.insert(descriptions.end(), tensor.sizes().begin(), tensor.sizes().end());
-  }
-  send_message(socket, bytes, descriptions);
-  for (const at::Tensor& tensor : tensors) send_bytes(socket, tensor.const_data_ptr(), tensor.nbytes());
-}
-
-std::vector<at::Tensor> receive_tensors(int socket) {
-  const auto [label, count] = receive_head(socket);
-  if (label == kFailed) throw std::runtime_error{receive_list<std::string>(socket, count)};
-  if (label == kInputError) throw InputError{receive_list<std::string>(socket, count)};
-  if (label < 0) throw BadSample{kBadSampleBase - label, receive_list<std::string>(socket, count)};
-  const auto descriptions = receive_list<std::vector<std::int64_t>>(socket, count);
-  std::vector<at::Tensor> tensors;
-  try {
-    for (at::IntArrayRef rest{descriptions}; !rest.empty(); rest = rest.slice(2 + rest[1])) {
-      tensors.push_back(at::empty(rest.slice(2, rest[1]), static_cast<at::ScalarType>(rest[0])));
-    }
-  } catch (const std::exception&) {
-    discard_bytes(socket, label);  // Out of memory. Keep the socket usable for the smaller micro-batch that follows.
-    throw;
-  }
-  for (const at::Tensor& tensor : tensors) receive_bytes(socket, tensor.data_ptr(), tensor.nbytes());
-  return tensors;
+bool is_stopped(pid_t process) {
+  std::string status;
+  std::getline(std::ifstream{text("/proc/", process, "/stat")}, status);
+  return status.substr(status.rfind(')') + 1).starts_with(" T");
 }
 
 }  // namespace
 
-LoaderPool::LoaderPool(const std::vector<int>& sockets) : idle_(sockets.begin(), sockets.end()) {}
+// Other ranks give up on a slow load after the stall timeout, and the watchdog after twice that, with better messages.
+LoaderPool::LoaderPool(int supervisor, const Settings& settings, Log& log)
+    : supervisor_(supervisor),
+      skips_bad_samples_(settings.max_bad_share > 0),
+      timeout_(settings.timeout),
+      longest_load_(3 * settings.stall_timeout),
+      log_(log) {
+  for (std::int64_t loader = 0; loader < settings.loader_threads; ++loader) idle_.push_back(start());
+}
+
+LoaderPool::Process LoaderPool::start() const {
+  std::array<int, 2> ends{-1, -1};
+  ::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data());
+  Process loader{FileDescriptor{ends[0]}};
+  const timeval limit{.tv_sec = 1 + static_cast<time_t>(timeout_.count())};
+  for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) ::setsockopt(ends[0], SOL_SOCKET, option, &limit, sizeof limit);
+  try {
+    if (!send_descriptor(supervisor_, skips_bad_samples_ ? 's' : 'f', FileDescriptor{ends[1]}.get()))
+      throw SocketFailed{false};
+    loader.id = receive_greeting(loader.socket.get());
+    return loader;
+  } catch (const SocketFailed& failure) {
+    throw WorkerError{text("no loader process can be started, as the process that forks them ",
+                           failure.timed_out ? "does not answer." : "has ended or is out of resources.")};
+  }
+}
+
+// Counts its waits rather than reading a clock, so that time in which the whole job was suspended is left out.
+void LoaderPool::await_reply(const Process& loader) const {
+  constexpr int kWaitMs = 250;
+  constexpr Seconds kWait{kWaitMs / 1e3};
+  pollfd reply{.fd = loader.socket.get(), .events = POLLIN};
+  Seconds stopped{};
+  for (Seconds waited{}; ::poll(&reply, 1, kWaitMs) <= 0; waited += kWait) {
+    stopped = is_stopped(loader.id) ? stopped + kWait : Seconds{};
+    if (stopped > timeout_) throw SocketFailed{true};
+    if (waited < longest_load_) continue;
+    ::kill(loader.id, SIGKILL);
+    throw WorkerError{text("a loader process has not answered for ", waited.count(), " s")};
+  }
+}
 
 std::vector<at::Tensor> LoaderPool::load(std::int64_t source, std::span<const Sample> samples) {
   std::unique_lock lock{mutex_};
   returned_.wait(lock, [this] { return !idle_.empty(); });
-  FileDescriptor socket = std::move(idle_.back());
+  Process loader = std::move(idle_.back());
   idle_.pop_back();
   lock.unlock();
   const auto give_back = c10::make_scope_exit([&] {
     lock.lock();
-    idle_.push_back(std::move(socket));
+    idle_.push_back(std::move(loader));
     returned_.notify_one();
   });
-  send_message(socket.get(), source, samples);
-  return receive_tensors(socket.get());
+  for (int tried = 0; tried < kMostLoadersForOneLoad; ++tried) {
+    if (!loader.socket) loader = start();
+    try {
+      send_request(loader.socket.get(), source, samples);
+      await_reply(loader);
+      return receive_tensors(loader.socket.get());
+    } catch (const SocketFailed& failure) {
+      if (failure.timed_out) ::kill(loader.id, SIGKILL);
+      if (tried == 0)
+        log_.warn(text("loader process ", loader.id, failure.timed_out ? " froze" : " died", ", and is replaced"));
+      loader = {};
+    }
+  }
+  std::vector<std::string> indices;
+  for (const Sample& sample : samples.first(std::min<std::size_t>(samples.size(), 256)))
+    indices.push_back(text(sample.index));
+  throw std::runtime_error{
+      text("a loader process has died ", kMostLoadersForOneLoad, " times on the samples ", joined(indices),
+           ". It crashes in the data set or the collate function, or the system kills it for want of memory.")};
 }
 
-void serve_loads(int socket, const LoadFunction& load) {
-  try {
-    while (true) {
-      const auto [source, count] = receive_head(socket);
-      const auto samples = receive_list<std::vector<Sample>>(socket, count);
-      std::vector<at::Tensor> tensors;
-      try {
-        tensors = load(source, samples);
-        for (at::Tensor& tensor : tensors) tensor = tensor.resolve_conj().resolve_neg().contiguous();
-      } catch (const BadSample& bad) {
-        send_message(socket, kBadSampleBase - bad.index(), message_of(bad));
-        continue;
-      } catch (const std::exception& error) {
-        send_message(socket, dynamic_cast<const InputError*>(&error) != nullptr ? kInputError : kFailed,
-                     message_of(error));
-        continue;
-      }
-      send_tensors(socket, tensors);
-    }
-  } catch (const SocketClosed&) {
-    return;
-  }
+void LoaderPool::close() {
+  const std::scoped_lock lock{mutex_};
+  idle_.clear();
 }
 
 }  // namespace lockstep

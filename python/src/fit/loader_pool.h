@@ -1,32 +1,43 @@
-// Both ends of the sockets to the loader processes. The trainer's end never takes the GIL, and reads each tensor
-// straight into its final memory.
+// The trainer's loader processes. It replaces one that dies or freezes, and never takes the GIL.
 #pragma once
 
 #include <condition_variable>
-#include <functional>
 #include <mutex>
 
+#include "base/clock.h"
 #include "base/file_descriptor.h"
-#include "worker/task/bad_sample.h"
-#include "worker/task/task.h"
+#include "base/log.h"
+#include "python/src/fit/loader_socket.h"
+#include "worker/settings/settings.h"
 
 namespace lockstep {
 
 class LoaderPool {
  public:
-  explicit LoaderPool(const std::vector<int>& sockets);  // Takes them over.
+  // `supervisor` is a socket to the process of lockstep/_fit_loaders.py that forks loaders. Throws WorkerError.
+  LoaderPool(int supervisor, const Settings& settings, Log& log);
 
   // From any thread; waits for a loader that is idle. `source` says which data set. Throws what the loader reports.
   std::vector<at::Tensor> load(std::int64_t source, std::span<const Sample> samples);
+  void close();  // Ends the loaders. None may be in use.
 
  private:
+  struct Process {
+    FileDescriptor socket;  // Empty if it must be replaced.
+    pid_t id = 0;
+  };
+
+  [[nodiscard]] Process start() const;
+  void await_reply(const Process& loader) const;
+
+  int supervisor_;
+  bool skips_bad_samples_;
+  Seconds timeout_;
+  Seconds longest_load_;
+  Log& log_;
   std::mutex mutex_;
   std::condition_variable returned_;
-  std::vector<FileDescriptor> idle_;
+  std::vector<Process> idle_;
 };
-
-// Answers requests until the trainer's end is closed. `load` gives plain tensors on the CPU.
-using LoadFunction = std::function<std::vector<at::Tensor>(std::int64_t source, std::span<const Sample> samples)>;
-void serve_loads(int socket, const LoadFunction& load);
 
 }  // namespace lockstep

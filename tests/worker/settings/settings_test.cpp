@@ -181,6 +181,23 @@ TEST_F(SettingsTest, AJobFileMayComeFromAnyEditor) {
   }
 }
 
+TEST_F(SettingsTest, NoDepthOfNestingExhaustsTheStack) {
+  const auto refusal_of_file = [&](const std::string& contents) {
+    return refusal_of([&] { return parse({folder_.write("job.toml", contents)}); });
+  };
+  const auto key = [](int depth) { return joined(std::vector<std::string>(depth, "a"), "."); };
+  for (const std::string& deep : {key(200'000) + " = 1", "[" + key(200'000) + "]", "a = {" + key(200'000) + " = 1}"}) {
+    EXPECT_TRUE(mentions(refusal_of_file(deep), {"at most", "5,000 dots"}));
+  }
+  EXPECT_TRUE(mentions(refusal_of_file(key(5'001) + " = 1"), {"is a section"}));
+  EXPECT_TRUE(mentions(refusal_of_file("a = " + std::string(200'000, '[')), {"not valid TOML"}));
+}
+
+TEST_F(SettingsTest, AnUnknownEncodingIsRefused) {
+  EXPECT_EQ(parse({"--encoding=gbk"}).encoding, "gbk");
+  EXPECT_TRUE(mentions(refusal_of([&] { return parse({"--encoding=klingon"}); }), {"--encoding", "'klingon'", "GBK"}));
+}
+
 TEST_F(SettingsTest, TheWrittenJobFileGivesTheSettingsBackFromAnywhere) {
   const Settings first =
       parse({"--model", "two-tower", "--data", "a \"b\"\\\né", "--steps", "9", "--lr", "0.30000000000000004",

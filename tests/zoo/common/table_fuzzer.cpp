@@ -22,7 +22,7 @@ void require(bool holds, const char* what) {
 }
 
 void check_lines(const std::string& path) {
-  LineReader lines{path};
+  LineReader lines{{path}};
   for (std::int64_t number = 1; const std::optional<std::string_view> line = lines.next(); ++number) {
     require(line->find_first_of("\r\n") == std::string_view::npos, "a line holds a line break");
     require(lines.line_number() == number, "a line is miscounted");

@@ -79,7 +79,7 @@ TEST_F(RatingsTest, EveryWayOfSavingGivesTheSameRatings) {
 }
 
 TEST_F(RatingsTest, IdsAreText) {
-  EXPECT_EQ(pairs("user,item\n\"Doe, \"\"J\"\"\",007\nZoë,7\nZo\xeb,1.10\n"), "Doe, \"J\">007 Zoë>7 Zoë>1.10");
+  EXPECT_EQ(pairs("user,item\n\"Doe, \"\"J\"\"\",007\nZoë,7\nZoë,1.10\n"), "Doe, \"J\">007 Zoë>7 Zoë>1.10");
   EXPECT_EQ(pairs(text("user,item\n3.61E+02,tea", '\0', "\n")), "3.61E+02>tea");
   EXPECT_EQ(pairs("ann,tea\nbob,jam\n"), "ann>tea bob>jam");
   EXPECT_TRUE(mentions(log_.lines(), {"has no header", "--user-column"}));
@@ -101,6 +101,46 @@ TEST_F(RatingsTest, LinesMayStraddleTheReadersBuffer) {
   EXPECT_EQ(ratings.train.size(), 30'000U);
   EXPECT_EQ(joined(ratings.user_ids), "\U0001F600é");
   EXPECT_TRUE(mentions(log_.lines(), {"line 30002"}));
+}
+
+TEST_F(RatingsTest, AFileHasOneEncodingWhereverItsAsciiEnds) {
+  const std::map<std::string, std::vector<std::string>> names{
+      {"CP932", {"山田", "佐藤", "鈴木", "高橋", "さくら", "たろう", "渡辺", "伊藤", "田中", "東京"}},
+      {"GB18030", {"张伟", "王芳", "李娜", "刘洋", "陈静", "杨敏", "赵磊", "用户", "北京", "电影"}},
+      {"WINDOWS-1251", {"Иванов", "Петров", "Сидорова", "Анна", "Мария", "Дмитрий"}},
+      {"WINDOWS-1252", {"Peña", "Hélène", "Müller", "Søren", "5 €"}}};
+  for (const auto& [encoding, users] : names) {
+    for (const int ascii_rows : {1, 100'000}) {
+      std::string table = "user,item\n" + joined(std::vector<std::string>(ascii_rows, "ann,1\n"), "");
+      for (int item = 0; item < 3; ++item) table += joined(users, text(",", item, "\n")) + ",7\n";
+      EXPECT_EQ(joined(read(encoded(table, encoding)).user_ids), "ann, " + joined(users));
+      EXPECT_EQ(joined(read(table).user_ids), "ann, " + joined(users));
+    }
+    EXPECT_TRUE(mentions(log_.lines(), {"is read as " + encoding}));
+  }
+}
+
+TEST_F(RatingsTest, AnEncodingMayBeNamedAndMustFitTheWholeFile) {
+  const auto path = folder_.write("polish.csv", encoded("user,item\nŁukasz,1\n", "WINDOWS-1250"));
+  EXPECT_EQ(joined(read_ratings(path, "", {}, log_, 0, "WINDOWS-1250").user_ids), "Łukasz");
+  const std::string mixed = "user,item\n" + joined(std::vector<std::string>(30, "José,1\n"), "") + "Jos\xe9,2\n";
+  EXPECT_TRUE(mentions(refusal(mixed), {"line 32 is not UTF-8", "--encoding"}));
+}
+
+TEST_F(RatingsTest, RowsWithTwoKindsOfSeparatorAreRefused) {
+  const auto table = [](std::string_view first, std::string_view second, std::string_view third) {
+    std::string rows;
+    for (int row = 0; row < 100; ++row)
+      rows += text(row % 7, first, 100 + (row % 31), second, 10 + row % 9, third, "9\n");
+    return rows;
+  };
+  for (const std::string& rows : {table(",", ";", ";"), table("\t", ",", ","), table(" ", ",", ","),
+                                  table("|", ",", ","), table(";", ",", ","), table("::", ",", ",")}) {
+    EXPECT_TRUE(mentions(refusal(rows), {"--user-column"})) << rows.substr(0, 20);
+  }
+  EXPECT_TRUE(mentions(refusal("user;item,rating\n7;30,4\n"), {"both ';' and ','"}));
+  EXPECT_EQ(read(table("|", ",", ","), {.user = "1", .item = "2"}).user_ids.size(), 100U);
+  EXPECT_TRUE(mentions(log_.lines(), {"100 users in 100 rows"}));
 }
 
 TEST_F(RatingsTest, AnAmbiguousColumnNamesTheFlagThatChoosesIt) {

@@ -226,3 +226,12 @@ def test_predict_says_what_is_wrong(tmp_path, run):
     ):
         assets.write_text(changed)
         assert message in predict(tmp_path / "run", "u1", status=2).stderr
+
+
+def test_a_sample_of_the_held_out_rows_is_evaluated_and_said_to_be(tmp_path, job):
+    whole = train(tmp_path / "whole", steps=2, **job)
+    sampled = [train(tmp_path / str(workers), workers, steps=2, eval_rows=40, exact=True, **job) for workers in (1, 2)]
+    assert "seeded sample" not in whole.log
+    assert f"sample of 40 rows of the {whole.summary['eval']['samples']} held-out rows" in sampled[0].log
+    assert sampled[0].summary["eval"] == sampled[1].summary["eval"]
+    assert sampled[0].summary["eval"]["samples"] == 40

@@ -44,7 +44,7 @@ class FeatureTable {
         role_(source.of == FeatureSource::Of::kUsers ? user_role() : item_role()),
         flag_(text("--", role_.noun, "-features")),
         wanted_(parse_columns(source.columns)),
-        table_(source.path, [this](std::string_view cell) { return is_heading(cell); }),
+        table_({source.path, source.encoding}, [this](std::string_view cell) { return is_heading(cell); }),
         ids_(ids),
         log_(log) {
     for (std::int32_t number = 0; number < std::ssize(ids); ++number) numbers_.emplace(ids[number], number);
@@ -75,6 +75,7 @@ class FeatureTable {
                                " (", counted(std::ssize(encoded.names), "feature"), ")"));
     }
     if (!features.names.empty()) pack(std::move(entries), features);
+    table_.log_encoding(log_);
     log_.info(text(named(table_.path()), " describes ", counted(found, role_.noun), ", and lacks ",
                    std::ssize(ids_) - found, ": ", summaries.empty() ? "no column is used" : joined(summaries)));
     return features;

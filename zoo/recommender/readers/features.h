@@ -26,6 +26,7 @@ struct FeatureSource {
   std::string path;
   std::string columns;  // As in --item-features: "genres, year:number". Empty means all columns.
   double max_bad_share = 0.05;
+  std::string encoding;
 };
 
 // Skips rows whose id is not in `ids`. Throws InputError.

@@ -11,6 +11,7 @@
 #include "zoo/common/bad_rows.h"
 #include "zoo/recommender/readers/ratings_columns.h"
 #include "zoo/recommender/readers/time_column.h"
+#include "zoo/recommender/readers/unrepeated_ids.h"
 
 namespace lockstep {
 namespace {
@@ -113,20 +114,19 @@ std::string fault_of(const TableRow& row, ColumnPositions columns, const TableLa
 }  // namespace
 
 Ratings read_ratings(const std::string& data, const std::string& eval_data, const RatingsColumns& columns, Log& log,
-                     double max_bad_share) {
+                     double max_bad_share, const std::string& encoding) {
   Ratings ratings;
   IdNumbering users{ratings.user_ids};
   IdNumbering items{ratings.item_ids};
-  const auto read = [&](const fs::path& path, const RatingsColumns& wanted) {
+  const auto read = [&](const fs::path& path, const RatingsColumns& wanted, std::vector<Interaction>& interactions) {
     const KnownHeading known = ratings_headings(wanted);
-    TableReader table{path, known};
+    TableReader table{{path, encoding}, known};
     const ColumnPositions positions = find_columns(table, wanted, log);
     std::optional<TimeColumn> times;
     if (positions.time) times.emplace(table, *positions.time, known, wanted.date_order);
     if (table.title_lines() > 0)
       log.info(text(named(path), ": passed over ", counted(table.title_lines(), "line"), " above the table"));
 
-    std::vector<Interaction> interactions;
     BadRows bad{path, max_bad_share};
     while (const TableRow* row = table.next()) {
       const std::vector<std::string_view>& cells = row->cells();
@@ -146,16 +146,17 @@ Ratings read_ratings(const std::string& data, const std::string& eval_data, cons
       interactions.push_back({users.number_of(without_point_zero(cells[positions.user])),
                               items.number_of(without_point_zero(cells[positions.item]))});
     }
+    table.log_encoding(log);
     bad.report(std::ssize(interactions), log);
     if (interactions.empty()) throw InputError{text(named(path), " has a header and no rows")};
     ratings.skipped_rows += bad.count();
-    return interactions;
+    if (ratings.eval.empty()) check_that_ids_repeat(ratings, table, wanted, log);
   };
 
   const fs::path train_file = locate_ratings(data, "--data");
   const fs::path eval_file = eval_data.empty() ? fs::path{} : locate_ratings(eval_data, "--eval-data");
-  ratings.train = read(train_file, columns);
-  if (!eval_file.empty()) ratings.eval = read(eval_file, {columns.user, columns.item});
+  read(train_file, columns, ratings.train);
+  if (!eval_file.empty()) read(eval_file, {columns.user, columns.item}, ratings.eval);
   return ratings;
 }
 

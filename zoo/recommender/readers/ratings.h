@@ -38,6 +38,6 @@ struct RatingsColumns {
 
 // `data` is a table, or a folder that holds one; `eval_data` may be empty. Throws InputError.
 Ratings read_ratings(const std::string& data, const std::string& eval_data, const RatingsColumns& columns, Log& log,
-                     double max_bad_share = 0.05);
+                     double max_bad_share = 0.05, const std::string& encoding = "");
 
 }  // namespace lockstep

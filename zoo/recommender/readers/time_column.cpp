@@ -43,7 +43,7 @@ TimeColumn::TimeColumn(const TableReader& table, std::size_t column, const Known
   const auto dates = std::max({dates_by(order), dates_by(DateOrder::kDayFirst), dates_by(DateOrder::kMonthFirst)});
   dates_ = dates > numbers;
   if (dates_ && order == DateOrder::kUnknown && dates_by(order) < dates) {
-    order_ = order_shown_by(TableReader{table.path(), known}, column);
+    order_ = order_shown_by(TableReader{table.file(), known}, column);
   }
 }
 

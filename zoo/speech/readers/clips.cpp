@@ -74,7 +74,7 @@ class ClipSetReader {
                                   settings_.option<std::string>("text-column")};
     std::vector<ListedClip> listed;
     for (const std::filesystem::path& path : source.manifests) {
-      std::vector<ManifestRow> rows = read_manifest(path, columns, log_);
+      std::vector<ManifestRow> rows = read_manifest(path, columns, log_, settings_.encoding);
       resolve_files(path, rows);
       const auto manifest = std::make_shared<const std::string>(path);
       for (ManifestRow& row : rows) listed.push_back({manifest, std::move(row)});

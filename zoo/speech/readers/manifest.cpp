@@ -63,9 +63,9 @@ ManifestRow row_of(const Cells& cells, const ManifestPositions& positions, std::
 }
 
 // Each line is a name, a space and the transcript.
-std::vector<ManifestRow> read_plain_list(const fs::path& path) {
+std::vector<ManifestRow> read_plain_list(const TextFile& file, Log& log) {
   std::vector<ManifestRow> rows;
-  LineReader lines{path};
+  LineReader lines{file};
   while (const auto line = lines.next()) {
     const std::string_view whole = trimmed(*line);
     if (whole.empty() || whole.starts_with("# ")) continue;
@@ -73,6 +73,7 @@ std::vector<ManifestRow> read_plain_list(const fs::path& path) {
     rows.push_back(row_of({std::string{whole.substr(0, gap)}, std::string{trimmed(whole.substr(gap))}},
                           {.audio = 0, .text = 1}, lines.line_number()));
   }
+  lines.log_encoding(log);
   return rows;
 }
 
@@ -114,10 +115,10 @@ Cells cells_under(const Cells& headings, Fields fields) {
   return cells;
 }
 
-ManifestSample sample_of_json_lines(const fs::path& path) {
-  ManifestSample sample{.path = path};
+ManifestSample sample_of_json_lines(const TextFile& file) {
+  ManifestSample sample{.path = file.path};
   std::vector<Fields> objects;
-  LineReader lines{path};
+  LineReader lines{file};
   for (auto line = lines.next(); line && objects.size() < kSampleRows; line = lines.next()) {
     std::optional<Fields> fields = fields_of(*line);
     if (!fields) continue;
@@ -129,7 +130,7 @@ ManifestSample sample_of_json_lines(const fs::path& path) {
     objects.push_back(std::move(*fields));
   }
   if (sample.headings.empty()) {
-    throw InputError{text(named(path), " is not JSON Lines: each line must be one whole object, such as ",
+    throw InputError{text(named(file.path), " is not JSON Lines: each line must be one whole object, such as ",
                           R"({"path": "a.wav", "text": "hello"})")};
   }
   sample.width = sample.headings.size();
@@ -137,8 +138,8 @@ ManifestSample sample_of_json_lines(const fs::path& path) {
   return sample;
 }
 
-std::vector<ManifestRow> read_json_lines(const fs::path& path, const ManifestColumns& wanted, Log& log) {
-  ManifestSample sample = sample_of_json_lines(path);
+std::vector<ManifestRow> read_json_lines(const TextFile& file, const ManifestColumns& wanted, Log& log) {
+  ManifestSample sample = sample_of_json_lines(file);
   // Objects omit keys that they do not need, so the first one with an offset may come after the sampled lines.
   for (const char* key : {"offset", "duration"}) {
     if (std::ranges::count(sample.headings, key) == 0) sample.headings.emplace_back(key);
@@ -151,7 +152,7 @@ std::vector<ManifestRow> read_json_lines(const fs::path& path, const ManifestCol
   if (!positions.duration) positions.duration = column_of("duration");
 
   std::vector<ManifestRow> rows;
-  LineReader lines{path};
+  LineReader lines{file};
   while (const auto line = lines.next()) {
     if (is_filler(*line)) continue;
     if (std::optional<Fields> fields = fields_of(*line)) {
@@ -160,6 +161,7 @@ std::vector<ManifestRow> read_json_lines(const fs::path& path, const ManifestCol
       rows.push_back({.line = lines.line_number(), .fault = "the line is not a JSON object"});
     }
   }
+  lines.log_encoding(log);
   return rows;
 }
 
@@ -185,15 +187,16 @@ ManifestSample sample_of(const TableReader& table) {
   return sample;
 }
 
-std::vector<ManifestRow> read_table(const fs::path& path, const ManifestColumns& wanted, Log& log) {
+std::vector<ManifestRow> read_table(const TextFile& file, const ManifestColumns& wanted, Log& log) {
   std::optional<TableReader> table;
-  table.emplace(path, [&](std::string_view cell) { return is_manifest_heading(cell, wanted); });
+  table.emplace(file, [&](std::string_view cell) { return is_manifest_heading(cell, wanted); });
   // A transcript such as "file" or "sentence" can make its row look like a header. If so, read without known headings.
   if (std::ranges::any_of(table->layout().headings, names_a_sound_file)) {
-    table.emplace(path, [](std::string_view /*cell*/) { return false; });
+    table.emplace(file, [](std::string_view /*cell*/) { return false; });
   }
   if (std::ranges::any_of(table->layout().headings, names_a_sound_file)) {
-    throw InputError{text(named(path), ": a row that names a sound file looks like a header, as numbers follow its ",
+    throw InputError{text(named(file.path),
+                          ": a row that names a sound file looks like a header, as numbers follow its ",
                           "words. Add a header, such as path,transcript")};
   }
   const ManifestSample sample = sample_of(*table);
@@ -217,12 +220,14 @@ std::vector<ManifestRow> read_table(const fs::path& path, const ManifestColumns&
       rows.back().fault = text("the row has ", counted(std::ssize(cells), "cell"), " where others have ", sample.width);
     }
   }
-  if (passed_over > 0) log.info(text(named(path), ": passed over ", counted(passed_over, "line"), " above the table"));
+  table->log_encoding(log);
+  if (passed_over > 0)
+    log.info(text(named(file.path), ": passed over ", counted(passed_over, "line"), " above the table"));
   return rows;
 }
 
-std::string first_line_of(const fs::path& path) {
-  LineReader lines{path};
+std::string first_line_of(const TextFile& file) {
+  LineReader lines{file};
   while (const auto line = lines.next()) {
     if (!is_filler(*line)) return std::string{trimmed(*line)};
   }
@@ -238,14 +243,16 @@ bool is_plain_row(std::string_view line) {
 
 }  // namespace
 
-std::vector<ManifestRow> read_manifest(const fs::path& path, const ManifestColumns& wanted, Log& log) {
-  if (lower_case(path.filename()).ends_with(kChapterListEnding)) return read_plain_list(path);
+std::vector<ManifestRow> read_manifest(const fs::path& path, const ManifestColumns& wanted, Log& log,
+                                       const std::string& encoding) {
+  const TextFile file{path, encoding};
+  if (lower_case(path.filename()).ends_with(kChapterListEnding)) return read_plain_list(file, log);
   if (names_a_sound_file(path.native())) {
     throw InputError{text(named(path), " is a sound file; name a manifest that lists the files and their transcripts")};
   }
-  const std::string start = first_line_of(path);
-  if (start.starts_with('{') || start.starts_with("[{")) return read_json_lines(path, wanted, log);
-  return is_plain_row(start) ? read_plain_list(path) : read_table(path, wanted, log);
+  const std::string start = first_line_of(file);
+  if (start.starts_with('{') || start.starts_with("[{")) return read_json_lines(file, wanted, log);
+  return is_plain_row(start) ? read_plain_list(file, log) : read_table(file, wanted, log);
 }
 
 }  // namespace lockstep

@@ -28,6 +28,7 @@ struct ManifestRow {
 inline constexpr std::string_view kChapterListEnding = ".trans.txt";
 
 // Opens no sound file. Throws InputError if the whole manifest is unusable or its columns are ambiguous.
-std::vector<ManifestRow> read_manifest(const std::filesystem::path& path, const ManifestColumns& wanted, Log& log);
+std::vector<ManifestRow> read_manifest(const std::filesystem::path& path, const ManifestColumns& wanted, Log& log,
+                                       const std::string& encoding = "");
 
 }  // namespace lockstep

@@ -98,7 +98,7 @@ std::vector<std::string> read_class_names(const fs::path& folder, const CifarVar
   const fs::path path = folder / variant.names_file;
   std::vector<std::string> names;
   if (!is_present(path)) return names;
-  LineReader lines{path};
+  LineReader lines{{path}};
   while (const auto line = lines.next()) {
     if (!trimmed(*line).empty()) names.emplace_back(trimmed(*line));
   }
