@@ -25,10 +25,30 @@ read_option() {
   esac
 }
 
+# cgroup_limits CONTROLLER FILE...: prints on one line those of the files that are there, for each cgroup that holds this
+# process, innermost first. A login node or a container may allow far less than the machine has.
+cgroup_limits() {
+  local controllers group file
+  while IFS=: read -r _ controllers group; do
+    [[ -z $controllers || ,$controllers, == *,$1,* ]] || continue
+    while true; do
+      for file in "${@:2}"; do cat "/sys/fs/cgroup/${controllers:+$1}$group/$file" 2>/dev/null || true; done | paste -sd' '
+      [[ $group == /* ]] || break
+      group=${group%/*}
+    done
+  done </proc/self/cgroup
+}
+
 # A core each, but a compiler that reads LibTorch's headers needs up to 2 GiB.
 parallel_jobs() {
   if [[ -n ${CMAKE_BUILD_PARALLEL_LEVEL:-} ]]; then echo "$CMAKE_BUILD_PARALLEL_LEVEL" && return; fi
-  awk -v cores="$(nproc)" '/^MemTotal/ { n = int($2 / 1900000); print (n < 1 ? 1 : n < cores ? n : cores) }' /proc/meminfo
+  {
+    nproc
+    awk '/^MemTotal/ { print $2 / 1900000 }' /proc/meminfo
+    cgroup_limits cpu cpu.max cpu.cfs_quota_us cpu.cfs_period_us | awk '$1 + 0 > 0 { print $1 / $2 }'
+    cgroup_limits memory memory.max memory.high memory.limit_in_bytes |
+      awk '{ for (i = 1; i <= NF; ++i) if ($i + 0 > 0) print $i / 1024 / 1900000 }'
+  } | awk 'NR == 1 || $1 < least { least = $1 } END { print (least < 1 ? 1 : int(least)) }'
 }
 
 # pip_install PREFIX REQUIREMENT...: keeps pip's gigabytes of downloads off a /tmp that may live in memory.

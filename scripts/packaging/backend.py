@@ -52,6 +52,9 @@ def dynamic_metadata(settings: Mapping[str, Any], project: Mapping[str, Any]) ->
 def build_wheel(  # type: ignore[no-redef]
     wheel_directory: str, config_settings: dict[str, Any] | None = None, metadata_directory: str | None = None
 ) -> str:
+    # Left alone, Ninja runs a compiler for each of the machine's cores, whatever memory there is.
+    count_jobs = ["bash", "-c", 'source "$0" && parallel_jobs', str(ROOT / "scripts/common.sh")]
+    os.environ["CMAKE_BUILD_PARALLEL_LEVEL"] = run_outside_isolation(*count_jobs).strip()
     if os.environ.get("LOCKSTEP_SKIP_PACKAGES"):
         return build.build_wheel(wheel_directory, config_settings, metadata_directory)
     run_outside_isolation(ROOT / "scripts/tools", "build", "wheel")

@@ -2,9 +2,11 @@
 
 import gzip
 import hashlib
+import os
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -118,6 +120,38 @@ def test_build_makes_the_package_importable(machine):
     assert "lockstep_python" in machine.calls("cmake --build")
     path_file = machine.project / ".venv/lib/python3.11/site-packages/lockstep.pth"
     assert path_file.read_text() == f"{machine.project}/build/python\n"
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "compilers"),
+    [
+        ("0::/user/shell", {"user/cpu.max": "max 100000", "user/memory.max": "max"}, 64),
+        ("0::/user/shell", {"user/cpu.max": "450000 100000", "user/shell/cpu.max": "800000 100000"}, 4),
+        ("0::/user/shell", {"user/memory.max": "max", "user/memory.high": 6 << 30}, 3),
+        ("0::/", {"memory.max": 1 << 30}, 1),
+        ("3:cpu,cpuacct:/user", {"cpu/user/cpu.cfs_quota_us": 500, "cpu/user/cpu.cfs_period_us": 100}, 5),
+        ("4:memory:/user", {"memory/user/memory.limit_in_bytes": 4 << 30}, 2),
+    ],
+)
+def test_a_build_keeps_to_its_cgroups_limits(machine, groups, files, compilers):
+    system = machine.folder / "system"
+    files = {f"sys/fs/cgroup/{name}": value for name, value in files.items()}
+    for name, value in (files | {"proc/self/cgroup": groups, "proc/meminfo": f"MemTotal: {1 << 30} kB"}).items():
+        (system / name).parent.mkdir(parents=True, exist_ok=True)
+        (system / name).write_text(f"{value}\n")
+    machine.edit("common.sh", "/proc/|/sys/", rf"{system}\g<0>")
+    machine.remove("nproc")
+    machine.stand_in("nproc", "echo 64")
+    assert [machine.run(script).returncode for script in ("setup", "build")] == [0, 0]
+    assert f"--parallel {compilers} " in machine.calls("cmake --build")
+
+
+def test_pip_builds_with_as_many_compilers_as_the_scripts_do():
+    pytest.importorskip("scikit_build_core")
+    code = "import backend, os; backend.build.build_wheel = lambda *_: os.environ['CMAKE_BUILD_PARALLEL_LEVEL']\n"
+    code += "print(backend.build_wheel(''))"
+    variables = {"PATH": os.defpath, "LOCKSTEP_SKIP_PACKAGES": "1", "OMP_NUM_THREADS": "1"}  # nproc obeys the last.
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=SCRIPTS / "packaging", env=variables) == b"1\n"
 
 
 def test_demo_yields_to_the_users_flags(machine):

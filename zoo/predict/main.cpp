@@ -4,10 +4,10 @@
 #include <algorithm>
 #include <iostream>
 
-#include "base/affinity.h"
 #include "base/console.h"
 #include "base/text.h"
 #include "worker/compute/compute.h"
+#include "worker/hardware/cores.h"
 #include "worker/hardware/gpus.h"
 #include "zoo/predict/output.h"
 #include "zoo/predict/run_on_disk.h"
@@ -18,7 +18,8 @@ namespace {
 
 std::unique_ptr<Compute> make_compute(const PredictRequest& request, std::optional<HostMemory>& host_memory) {
   Settings settings{.tf32_is_named = true};  // TF32 is off, so that a GPU predicts what a CPU does.
-  settings.threads = request.threads > 0 ? request.threads : std::ssize(allowed_cores());
+  const CoreAllowance allowance{allowed_cores(), read_cpu_quota()};
+  settings.threads = request.threads > 0 ? request.threads : fair_share(allowance, {&allowance, 1});
 #ifdef LOCKSTEP_WITH_CUDA
   if (request.device != DeviceChoice::kCpu && !system_gpus()->visible().empty()) return make_cuda_compute(settings, 0);
 #endif

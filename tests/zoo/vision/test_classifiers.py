@@ -1,10 +1,12 @@
 """The image classifiers on class folders, and the ResNets beside torchvision's."""
 
 import json
+import os
 import shutil
 import subprocess
 
 import jobs
+import needs
 import numpy as np
 import pytest
 import released
@@ -163,3 +165,20 @@ def test_a_model_of_grey_idx_images_predicts_from_a_larger_colour_picture(tmp_pa
     pixels[24:28] = 255
     Image.fromarray(pixels).save(tmp_path / "stripe.png")
     assert predict(run, tmp_path / "stripe.png")[0]["top"][0]["name"] == "2"
+
+
+def test_predict_keeps_to_a_cpu_quota(tmp_path):
+    needs.that(len(os.sched_getaffinity(0)) > 1, "two cores")
+    run = train(tmp_path / "run", data=jobs.write_images(tmp_path / "data"), steps=1)
+    Image.new("RGB", (12, 12)).save(tmp_path / "black.png")
+    # Files stand in for a cgroup of either version.
+    limit = "mount -t tmpfs tmpfs /sys/fs/cgroup && cd /sys/fs/cgroup && mkdir cpu && echo $0 1 >cpu.max"
+    limit += ' && cp cpu.max cpu && exec "$@"'
+
+    def has_a_second_thread(quota):
+        command = [*needs.own_network("--mount"), "sh", "-c", limit, quota, jobs.LOCKSTEP, "predict", run.out]
+        variables = os.environ | {"OMP_DISPLAY_AFFINITY": "true", "OMP_AFFINITY_FORMAT": "thread %n works"}
+        done = subprocess.run([*command, tmp_path / "black.png"], env=variables, capture_output=True, check=True)
+        return b"thread 1 works" in done.stdout + done.stderr
+
+    assert (has_a_second_thread("1"), has_a_second_thread("2")) == (False, True)
