@@ -4,8 +4,10 @@
 #include <net/if.h>
 #include <netdb.h>
 #include <netinet/in.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <climits>
 #include <filesystem>
@@ -85,6 +87,14 @@ std::vector<pid_t> ancestors() {
     }
   }
   return found;
+}
+
+void allow_many_open_files() {
+  constexpr rlim_t kEnough = 1 << 18;  // A container's hard limit may be 2^30, and a child may loop over them all.
+  rlimit limit{};
+  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= kEnough) return;
+  limit.rlim_cur = std::min(kEnough, limit.rlim_max);
+  ::setrlimit(RLIMIT_NOFILE, &limit);
 }
 
 }  // namespace lockstep

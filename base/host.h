@@ -1,4 +1,4 @@
-// The identity and the addresses of this host.
+// The identity and the addresses of this host, and this process's place on it.
 #pragma once
 
 #include <sys/types.h>
@@ -20,5 +20,9 @@ std::string network_identity();
 std::vector<std::string> outward_addresses();
 
 std::vector<pid_t> ancestors();  // This process's parent, its grandparent, and so on.
+
+// A large job needs a socket for each rank. So this raises the soft limit on open files, often 1,024, as far as any job
+// needs and the hard limit allows.
+void allow_many_open_files();
 
 }  // namespace lockstep

@@ -1,8 +1,6 @@
 // usage: crowd HOST:PORT WORKERS SECONDS
 // Simulates a large job against a real coordinator: each worker is a real client with its own connection, but trains
 // nothing. Prints, as JSON, how long the group took to form and how many workers were declared dead afterwards.
-#include <sys/resource.h>
-
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
@@ -10,6 +8,7 @@
 #include <latch>
 #include <thread>
 
+#include "base/host.h"
 #include "base/text.h"
 #include "coordinator/client.h"
 #include "coordinator/token.h"
@@ -18,13 +17,6 @@ namespace lockstep {
 namespace {
 
 constexpr int kWorkersPerHost = 8;
-
-void allow_many_descriptors() {
-  rlimit limit{};
-  ::getrlimit(RLIMIT_NOFILE, &limit);
-  limit.rlim_cur = limit.rlim_max;
-  ::setrlimit(RLIMIT_NOFILE, &limit);
-}
 
 void simulate_workers(const Address& address, int size, Seconds stay) {
   SilentLog log;
@@ -68,7 +60,7 @@ int main(int argc, char** argv) {
     std::cerr << "usage: crowd HOST:PORT WORKERS SECONDS\n";
     return 2;
   }
-  lockstep::allow_many_descriptors();
+  lockstep::allow_many_open_files();
   lockstep::simulate_workers(lockstep::Address::parse(argv[1]), std::stoi(argv[2]),
                              lockstep::Seconds{std::stod(argv[3])});
 }

@@ -13,6 +13,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/host.h"
 #include "base/text.h"
 #include "coordinator/membership.h"
 #include "coordinator/ticker.h"
@@ -166,6 +167,7 @@ class CoordinatorServer::Service final : public proto::Coordinator::CallbackServ
                             " or --token-file to one secret for the coordinator and all workers, such as that of "
                             "`openssl rand -hex 16`.")};
     }
+    allow_many_open_files();
     require_bindable(options.listen);
     grpc::EnableDefaultHealthCheckService(true);
     grpc::ServerBuilder builder;

@@ -106,7 +106,8 @@ Findings examine(const Host& host, int ranks_in_job) {
   // A connection to each peer, one to the coordinator from each, and the rank's own files.
   if (const std::uint64_t needed = 2 * static_cast<std::uint64_t>(ranks_in_job) + 256; host.most_open_files < needed) {
     findings.push_back({"limits", text("A process may open only ", host.most_open_files, " files and sockets."),
-                        kWarning, text("Run `ulimit -n ", std::bit_ceil(needed), "`.")});
+                        kWarning,
+                        text("Have the hard limit raised, so that `ulimit -n ", std::bit_ceil(needed), "` works.")});
   }
   examine_network(host, findings);
   return findings;

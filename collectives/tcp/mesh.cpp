@@ -59,6 +59,7 @@ class Mesh::State {
       : rank_(bootstrap.rank()), token_(options.token), log_(log), peers_(bootstrap.size()) {
     const std::string& my_loopback = topology.loopbacks[rank_];
     const bool one_host = std::ranges::count(topology.loopbacks, my_loopback) == bootstrap.size();
+    allow_many_open_files();
     listen(one_host);
     const std::vector<std::string> mine = one_host ? std::vector<std::string>{} : outward_addresses();
     const std::vector<std::string> encoded =

@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/ip/v6_only.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
@@ -97,8 +98,7 @@ class HttpServer::Listener {
  public:
   Listener(const Address& listen, Handler handler) : handler_(std::move(handler)) {
     try {
-      const auto found = tcp::resolver{context_}.resolve(listen.host, text(listen.port));
-      acceptor_ = tcp::acceptor{context_, found.begin()->endpoint()};
+      bind(tcp::resolver{context_}.resolve(listen.host, text(listen.port)).begin()->endpoint());
     } catch (const boost::system::system_error& error) {
       throw InputError{text("cannot serve the status page on ", listen.spelled(), ": ", error.code().message())};
     }
@@ -118,6 +118,20 @@ class HttpServer::Listener {
   int port = 0;
 
  private:
+  // As for gRPC, 0.0.0.0 and [::] both mean every address, since a cluster may have only IPv6 or only IPv4.
+  void bind(tcp::endpoint place) {
+    error_code no_ipv6;
+    if (place.address().is_unspecified() && !acceptor_.open(tcp::v6(), no_ipv6)) {
+      acceptor_.set_option(asio::ip::v6_only{false});
+      place = {tcp::v6(), place.port()};
+    } else {
+      acceptor_.open(place.protocol());
+    }
+    acceptor_.set_option(tcp::acceptor::reuse_address{true});
+    acceptor_.bind(place);
+    acceptor_.listen();
+  }
+
   void accept() {
     acceptor_.async_accept([this](error_code error, tcp::socket socket) {
       if (!error) admit(std::make_shared<Connection>(std::move(socket), handler_));

@@ -15,6 +15,7 @@ import grpc
 import needs
 import pytest
 from jobs import BUILD, COORDINATOR, LOCKSTEP, TIMEOUT, Run, command, train, wait_until
+from processes import read_line
 
 pytestmark = pytest.mark.quick
 
@@ -195,3 +196,16 @@ def test_a_coordinator_is_healthy_before_any_worker_and_shows_64_simulated_ranks
             assert browser.value("document.documentElement.scrollWidth <= innerWidth")
             assert checked_metrics(url).count("\nlockstep_gpu_utilisation_ratio{") == 64
             assert re.search(r"^  37 .* node-4\nand 48 more", status(url), re.M)
+
+
+def test_a_page_on_all_addresses_answers_over_ipv6_and_ipv4(start):
+    inside = needs.own_network("--pid", "--kill-child")
+    needs.success_of("IPv6", *inside, "grep", "lo", "/proc/net/if_inet6")
+    script = r"""exec "$0" --listen 127.0.0.1:0 --workers 1 --status-listen 0.0.0.0:8080 2>&1 | {
+        read -r && read -r
+        for host in ::1 127.0.0.1; do
+            (exec 3<>/dev/tcp/$host/8080 && printf 'GET /healthz HTTP/1.0\r\n\r\n' >&3 && tail -n 1 <&3) 2>&1
+        done
+    }"""
+    probes = start(*inside, "bash", "-c", script, COORDINATOR)
+    assert [read_line(probes.stdout) for _ in range(2)] == ["ok\n"] * 2

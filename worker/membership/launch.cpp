@@ -21,6 +21,7 @@ constexpr Seconds kExitBarrierTimeout{3};
 
 Launch::State::State(Environment variables, LaunchOptions chosen)
     : environment(std::move(variables)), options(std::move(chosen)) {
+  allow_many_open_files();  // For MPI and PyTorch's store.
   try {
     launcher = detect_launcher(environment);
     speaks = launcher.rank == 0;

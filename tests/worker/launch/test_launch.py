@@ -273,3 +273,11 @@ def test_a_terminal_is_seen_through_the_launcher(start, launcher):
     os.close(screen)
     os.close(terminal)
     assert json.loads(output)["terminal"] == 1
+
+
+def test_a_soft_limit_on_open_files_does_not_limit_the_ranks(start):
+    low_limit = ["sh", "-c", 'ulimit -S -n 20 && exec "$@"', "sh"]
+    server = start(*low_limit, COORDINATOR, "--listen", "127.0.0.1:0", "--workers", 16)
+    address = re.search(r"127\.0\.0\.1:\d+", read_line(server.stderr))[0]
+    workers = [start(*low_limit, SAMPLE_WORKER, f"coordinator={address}", "transport=tcp") for _ in range(16)]
+    assert [process.end()[0] for process in [*workers, server]] == [0] * 17
