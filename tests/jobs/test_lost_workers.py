@@ -9,6 +9,7 @@ from pathlib import Path
 import jobs
 import pytest
 from jobs import EVERYTHING, Run, fault, train
+from processes import children_of
 
 JOB = EVERYTHING | dict(exact=True, steps=12, batch=18, micro_batch=6)
 
@@ -47,6 +48,18 @@ def test_under_mpirun_the_step_is_saved_even_if_the_coordinators_host_dies(tmp_p
     run = train(tmp_path, 3, status=137, env=env, mpirun=True, transport=transport, **JOB)
     assert re.search(rf"rank 1 of 3: rank {victim} \(.*died", run.log), run.log
     assert_continues_from(4, tmp_path, alone)
+
+
+@pytest.mark.parametrize(
+    ("lock", "saved"), [("", True), ("pid 7 on node-a\n5 2\n", False)], ids=["unreadable", "foreign"]
+)
+def test_the_save_is_never_skipped_in_silence(tmp_path, start, lock, saved):
+    job = start(*jobs.command(tmp_path, 2, steps=10**9))
+    Run(tmp_path).wait_for_step(2)
+    (tmp_path / ".lock").write_text(lock)
+    os.kill(children_of(job.pid)[0], signal.SIGKILL)
+    status, log = job.end()
+    assert (status, bool(Run(tmp_path).checkpoints), "does not save step" in log) == (75, saved, not saved), log
 
 
 @pytest.mark.timing

@@ -1,11 +1,14 @@
 """What a start does to a folder that is not empty."""
 
+import fcntl
 import shutil
+import socket
 import subprocess
 
 import jobs
 import pytest
 from jobs import Run, train
+from processes import read_line
 
 
 def contents(folder):
@@ -63,3 +66,25 @@ def test_init_on_a_used_folder_is_said_to_have_no_effect(tmp_path, alone):
 def test_the_job_file_of_an_exact_run_of_single_samples_is_valid(tmp_path):
     train(tmp_path, exact=True, batch=1, steps=2)
     assert "\nmicro-batch = 1\n" in (tmp_path / "job.toml").read_text()
+
+
+@pytest.fixture
+def dead_hosts_lock(tmp_path):
+    """Stands in for a file server that keeps the lock of a pod which had this one's name."""
+    with (tmp_path / ".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        print(f"pid 7 on {socket.gethostname()}\n5 2\nanother-kernel", file=lock, flush=True)
+        yield lock
+
+
+@pytest.mark.parametrize(("variables", "status"), [({}, 75), ({"LOCKSTEP_FAIL_AFTER_LOSS": 1}, 1)])
+def test_another_hosts_lock_is_no_bad_input(tmp_path, dead_hosts_lock, variables, status):
+    assert "or its host has died" in train(tmp_path, status=status, env=variables, timeout=0.1).log
+
+
+def test_a_job_starts_once_a_dead_hosts_lock_has_lapsed(tmp_path, dead_hosts_lock, start):
+    job = start(*jobs.command(tmp_path, 2, steps=2))
+    while "s for the lock" not in (line := read_line(job.stderr)):
+        assert line
+    dead_hosts_lock.close()
+    assert (job.end()[0], len(Run(tmp_path).steps)) == (0, 2)

@@ -35,6 +35,7 @@ void agree_on(HostValues& host, const std::optional<Problem>& mine) {
   for (const RankGroup& group : groups) {
     if (group.value.empty()) continue;
     if (group.value.front() == kExitBadInput) status = kExitBadInput;
+    if (group.value.front() == kExitStopped && status != kExitBadInput) status = kExitStopped;
     // A message of several lines is a traceback. The first is shown whole, and only the last line of others.
     std::string message = group.value.substr(1);
     const std::size_t last_break = message.rfind('\n');

@@ -2,6 +2,7 @@
 
 #include "worker/agreement/agreement.h"
 #include "worker/compute/compute.h"
+#include "worker/report/folder_lock.h"
 
 namespace lockstep {
 
@@ -9,6 +10,7 @@ inline Problem problem_of(const std::exception& error) {
   if (is_out_of_memory(error)) {
     return {kExitBadInput, message_of(error) + ". Raise --memory-limit if it is set, or use a smaller model."};
   }
+  if (dynamic_cast<const FolderBusy*>(&error) != nullptr) return {kExitStopped, error.what()};
   return {dynamic_cast<const InputError*>(&error) != nullptr ? kExitBadInput : kExitFailed, message_of(error)};
 }
 

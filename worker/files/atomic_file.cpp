@@ -1,7 +1,9 @@
 #include "worker/files/atomic_file.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <system_error>
 
@@ -26,23 +28,45 @@ bool sync_folder(const fs::path& folder) {
 class PartialFile {
  public:
   explicit PartialFile(const fs::path& target)
-      : target_(target),
-        path_(folder_of(target) / text(".", target.filename().string(), ".", ::getpid(), kPartialSuffix)) {
+      : target_(target), path_(partial_path(folder_of(target), text(target.filename().string(), ".", ::getpid()))) {
     ::unlink(path_.c_str());
   }
   PartialFile(const PartialFile&) = delete;
   PartialFile& operator=(const PartialFile&) = delete;
   ~PartialFile() { ::unlink(path_.c_str()); }
 
-  [[nodiscard]] const char* name() const { return path_.c_str(); }
-  [[nodiscard]] bool publish() const {
-    return ::rename(path_.c_str(), target_.c_str()) == 0 && sync_folder(folder_of(target_));
+  // Closes the file too. Some mounts of object stores upload it only then, and lose one that is renamed while open.
+  [[nodiscard]] bool fill(std::span<const Bytes> pieces, bool sync) const {
+    const int file = ::open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (file < 0) return false;
+    const auto write = [&](Bytes piece) { return write_fully(file, piece) == piece.size(); };
+    if (std::ranges::all_of(pieces, write) && (!sync || ::fsync(file) == 0)) return ::close(file) == 0;
+    const int cause = errno;
+    ::close(file);
+    errno = cause;
+    return false;
   }
+
+  [[nodiscard]] bool link_to(const fs::path& existing) const { return ::link(existing.c_str(), path_.c_str()) == 0; }
+  [[nodiscard]] bool rename() const { return ::rename(path_.c_str(), target_.c_str()) == 0; }
+  [[nodiscard]] bool publish() const { return rename() && sync_folder(folder_of(target_)); }
 
  private:
   fs::path target_;
   fs::path path_;
 };
+
+// Two errors of shared volumes whose own words do not lead to the cause.
+std::string likely_cause(int error, const fs::path& path) {
+  if (error == ENOSYS || error == EOPNOTSUPP || error == EPERM) {
+    return ", perhaps because it is on a mount of an object store that cannot rename or change files";
+  }
+  const fs::path barrier = ::access(folder_of(path).c_str(), W_OK | X_OK) == 0 ? path : folder_of(path);
+  struct stat found{};
+  if (error != EACCES || ::stat(barrier.c_str(), &found) != 0) return "";
+  return text(" as user ", ::geteuid(), ", since ", named(barrier), " has owner ", found.st_uid, ", group ",
+              found.st_gid, " and mode ", std::oct, found.st_mode & ACCESSPERMS);
+}
 
 }  // namespace
 
@@ -56,21 +80,17 @@ std::size_t write_fully(int descriptor, Bytes bytes) {
   return written;
 }
 
+std::system_error write_error(int error, const fs::path& path, std::string_view detail) {
+  return {error, std::generic_category(), text("cannot write ", named(path), detail, likely_cause(error, path))};
+}
+
 void write_atomically(const fs::path& path, std::span<const Bytes> pieces) {
-  const auto require = [&](bool succeeded) {
-    if (succeeded) return;
-    const int cause = errno;
-    std::uint64_t size = 0;
-    for (const Bytes piece : pieces) size += piece.size();
-    throw std::system_error{cause, std::generic_category(),
-                            text("cannot write ", named(path), " (", byte_size(size), ")")};
-  };
   const PartialFile partial{path};
-  const FileDescriptor file{::open(partial.name(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)};
-  require(static_cast<bool>(file));
-  for (const Bytes piece : pieces) require(write_fully(file.get(), piece) == piece.size());
-  require(::fsync(file.get()) == 0);
-  require(partial.publish());
+  if (partial.fill(pieces, /*sync=*/true) && partial.publish()) return;
+  const int cause = errno;
+  std::uint64_t size = 0;
+  for (const Bytes piece : pieces) size += piece.size();
+  throw write_error(cause, path, text(" (", byte_size(size), ")"));
 }
 
 void write_atomically(const fs::path& path, std::string_view contents) {
@@ -80,17 +100,13 @@ void write_atomically(const fs::path& path, std::string_view contents) {
 
 void write_without_sync(const fs::path& path, std::string_view contents) {
   const PartialFile partial{path};
-  const FileDescriptor file{::open(partial.name(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)};
-  if (!file || write_fully(file.get(), std::as_bytes(std::span{contents})) != contents.size() ||
-      ::rename(partial.name(), path.c_str()) != 0) {
-    const int cause = errno;
-    throw std::system_error{cause, std::generic_category(), "cannot write " + named(path)};
-  }
+  const Bytes piece = std::as_bytes(std::span{contents});
+  if (!partial.fill({&piece, 1}, /*sync=*/false) || !partial.rename()) throw write_error(errno, path);
 }
 
 bool link_atomically(const fs::path& existing, const fs::path& path) {
   const PartialFile partial{path};
-  return ::link(existing.c_str(), partial.name()) == 0 && partial.publish();
+  return partial.link_to(existing) && partial.publish();
 }
 
 void make_folder(const fs::path& folder) {
@@ -99,8 +115,15 @@ void make_folder(const fs::path& folder) {
   const fs::path parent = folder_of(folder);
   if (parent != folder && !fs::exists(parent, problem)) make_folder(parent);
   fs::create_directory(folder, problem);
-  if (problem) throw std::system_error{problem, text("cannot make the folder ", named(folder))};
+  if (problem) {
+    throw std::system_error{problem,
+                            text("cannot make the folder ", named(folder), likely_cause(problem.value(), folder))};
+  }
   sync_folder(parent);  // A parent that may be written but not read cannot be synced, and is still usable.
+}
+
+fs::path partial_path(const fs::path& folder, std::string_view name) {
+  return folder / text(".", name, kPartialSuffix);
 }
 
 void remove_partial_files(const fs::path& folder) {

@@ -5,13 +5,14 @@
 #include <filesystem>
 #include <span>
 #include <string_view>
+#include <system_error>
 
 namespace lockstep {
 
 using Bytes = std::span<const std::byte>;
 
-// Writes the pieces to a temporary file without copying them, syncs it, renames it, and syncs the folder. Throws
-// std::system_error, which gives the path and the size, and leaves no partial file.
+// Writes the pieces to a temporary file without copying them, syncs, closes and renames it, and syncs the folder.
+// Throws std::system_error, which gives the path and the size, and leaves no partial file.
 void write_atomically(const std::filesystem::path& path, std::span<const Bytes> pieces);
 void write_atomically(const std::filesystem::path& path, std::string_view contents);
 
@@ -24,8 +25,14 @@ void write_without_sync(const std::filesystem::path& path, std::string_view cont
 // Makes the folder and its parents, durably. Throws std::system_error.
 void make_folder(const std::filesystem::path& folder);
 
+// A path for a temporary file, which remove_partial_files() will find.
+std::filesystem::path partial_path(const std::filesystem::path& folder, std::string_view name);
+
 // Deletes the temporary files of writers that were killed. Call it only while holding the folder's lock.
 void remove_partial_files(const std::filesystem::path& folder);
+
+// Describes the errno of a failed write, with its likely cause. `detail` follows the path.
+std::system_error write_error(int error, const std::filesystem::path& path, std::string_view detail = "");
 
 // Returns how many bytes were written. If that is not all, errno says why.
 [[nodiscard]] std::size_t write_fully(int descriptor, Bytes bytes);

@@ -1,5 +1,6 @@
 // What each new group does before its first step. A stage that an earlier group has finished is not done again.
 #include <algorithm>
+#include <thread>
 
 #include "base/random.h"
 #include "base/text.h"
@@ -55,7 +56,18 @@ void Job::set_up(StopSignals& signals, bool terminal) {
 void Job::hold_folder() {
   const Tenure tenure = tenure_of(member_.group(), member_.survives());
   if (folder_ && (member_.rank() != 0 || !folder_->renew(tenure.term))) drop_folder();
-  if (!folder_ && member_.rank() == 0) folder_.emplace(asked_.out, console_, tenure);
+  // By default this outlasts NFS 4's lease of 90 s. The other ranks wait only for the stall timeout.
+  const Seconds patience{std::min(4 * asked_.timeout, asked_.stall_timeout / 2)};
+  const Deadline deadline = Deadline::after(patience);
+  for (int tries = 0; !folder_ && member_.rank() == 0; ++tries) {
+    try {
+      folder_.emplace(asked_.out, console_, tenure);
+    } catch (const FolderBusy& busy) {
+      if (deadline.passed()) throw;
+      if (tries == 1) console_.warn(text(busy.what(), ". Waiting up to ", patience.count(), " s for the lock."));
+      std::this_thread::sleep_for(Seconds{0.25});
+    }
+  }
 }
 
 // Collective. Only rank 0 sees the folder, so it reads the stored settings for all.

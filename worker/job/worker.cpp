@@ -30,7 +30,8 @@ int train(const Settings& settings, const ModelEntry& model, const WorkerProcess
   try {
     return job.run(process.signals, process.launch.output_is_terminal());
   } catch (const AgreedFailure& failure) {
-    return fail_together(failure.what(), failure.status());
+    const bool blocked_by_a_loss = failure.status() == kExitStopped;  // A dead host may hold the folder's lock.
+    return fail_together(failure.what(), blocked_by_a_loss ? member.status_after_loss() : failure.status());
   } catch (const InputError& error) {
     return fail_together(error.what(), kExitBadInput);
   } catch (const std::exception& error) {

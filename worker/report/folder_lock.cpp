@@ -12,6 +12,7 @@
 #include "base/host.h"
 #include "base/secret.h"
 #include "base/text.h"
+#include "worker/files/atomic_file.h"
 #include "worker/files/folder.h"
 
 namespace lockstep {
@@ -23,8 +24,7 @@ constexpr std::string_view kLockName = ".lock";
 constexpr std::string_view kLinksName = ".writers";
 
 void require(bool succeeded, const fs::path& path) {
-  const int cause = errno;
-  if (!succeeded) throw std::system_error{cause, std::generic_category(), "cannot write " + named(path)};
+  if (!succeeded) throw write_error(errno, path);
 }
 
 FileDescriptor open_for_writing(const fs::path& path) {
@@ -33,10 +33,34 @@ FileDescriptor open_for_writing(const fs::path& path) {
   return file;
 }
 
-std::string holder_of(const fs::path& folder) {
+// The lock file's lines. Earlier releases wrote only the first two.
+struct Holder {
+  std::string process;  // "pid 411 on node-a"
+  std::optional<Tenure> claim;
+  std::string kernel;
+
+  [[nodiscard]] std::string described() const { return claim ? in_quotes(process) : "its lock file cannot be read"; }
+
+  // The host's name is not enough, as a pod's replacement has the same one.
+  [[nodiscard]] bool is_on_this_host() const {
+    return kernel.empty() ? process.ends_with(" on " + host_name()) : kernel == kernel_identity();
+  }
+};
+
+Holder holder_of(const fs::path& folder) {
   std::ifstream lock{folder / kLockName};
-  std::string holder;
-  return std::getline(lock, holder) ? in_quotes(holder) : "it is just starting";
+  Holder holder;
+  if (Tenure claim; std::getline(lock, holder.process) && lock >> claim.job >> claim.term) holder.claim = claim;
+  lock >> holder.kernel;
+  return holder;
+}
+
+[[noreturn]] void refuse(const fs::path& folder, const Holder& holder) {
+  const std::string opening = text("another job is using ", named(folder), " (", holder.described(), ")");
+  if (holder.is_on_this_host()) throw InputError{opening + "; wait for it to end, or choose another --out"};
+  throw FolderBusy{text(opening,
+                        ", or its host has died and the file server still keeps its lock. Try again later, or delete ",
+                        named(folder / kLockName), " if that job is surely gone")};
 }
 
 struct FoundLink {
@@ -59,12 +83,11 @@ std::vector<FoundLink> links_in(const fs::path& folder) {
 
 }  // namespace
 
-std::optional<Tenure> last_tenure(const fs::path& folder) {
-  std::ifstream lock{folder / kLockName};
-  std::string holder;
-  Tenure claim;
-  if (std::getline(lock, holder) && lock >> claim.job >> claim.term) return claim;
-  return std::nullopt;
+std::optional<Tenure> last_tenure(const fs::path& folder) { return holder_of(folder).claim; }
+
+bool lacks_lock_file(const fs::path& folder) {
+  std::error_code unknown;
+  return fs::status(folder / kLockName, unknown).type() == fs::file_type::not_found;
 }
 
 FolderLock::Link::~Link() {
@@ -102,18 +125,16 @@ void FolderLock::take_lock(Log& log) {
   const auto note = [&](const Tenure& other) {
     if (claim_.job != 0 && other.job == claim_.job) rival_term = std::max(rival_term.value_or(0), other.term);
   };
-  if (const std::optional<Tenure> last = last_tenure(folder_)) note(*last);
+  const Holder holder = holder_of(folder_);
+  if (holder.claim) note(*holder.claim);
   for (const FoundLink& link : links_in(folder_)) {
     if (link.live && link.path != link_.path) note(link.claim);
   }
   if (rival_term > claim_.term || (held && rival_term == claim_.term)) {
-    throw FolderTaken{text("another worker of this job has taken over ", named(folder_), " (", holder_of(folder_), ")"),
+    throw FolderTaken{text("another worker of this job has taken over ", named(folder_), " (", holder.described(), ")"),
                       rival_term > claim_.term};
   }
-  if (held && !rival_term) {
-    throw InputError{text("another job is using ", named(folder_), " (", holder_of(folder_),
-                          "); wait for it to end, or choose another --out")};
-  }
+  if (held && !rival_term) refuse(folder_, holder);
   if (!held) return write_holder(lock_);
 
   // Rename over the lock file. If it were deleted first, two jobs could each lock a different file of this name.
@@ -140,10 +161,12 @@ void FolderLock::revoke_other_links() {
   }
 }
 
+// A network file system shows other hosts the lines only after a close. Closing a copy keeps the lock.
 void FolderLock::write_holder(const FileDescriptor& file) const {
-  const std::string lines = text("pid ", ::getpid(), " on ", host_name(), "\n", claim_.job, " ", claim_.term, "\n");
+  const std::string lines =
+      text("pid ", ::getpid(), " on ", host_name(), "\n", claim_.job, " ", claim_.term, "\n", kernel_identity(), "\n");
   require(::pwrite(file.get(), lines.data(), lines.size(), 0) == std::ssize(lines) &&
-              ::ftruncate(file.get(), std::ssize(lines)) == 0,
+              ::ftruncate(file.get(), std::ssize(lines)) == 0 && ::close(::fcntl(file.get(), F_DUPFD_CLOEXEC, 0)) == 0,
           folder_ / kLockName);
 }
 

@@ -29,11 +29,21 @@ class FolderTaken : public InputError {
   bool later_;
 };
 
-std::optional<Tenure> last_tenure(const std::filesystem::path& folder);  // As the lock file records it.
+// Thrown when the lock is held from another host, or from an unknown one. The holder may be dead: a file server keeps a
+// dead host's locks for a while. So a later try may succeed.
+class FolderBusy : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+// As the lock file records it. None if that is missing or cannot be read.
+std::optional<Tenure> last_tenure(const std::filesystem::path& folder);
+bool lacks_lock_file(const std::filesystem::path& folder);  // True only if that is certain.
 
 class FolderLock {
  public:
-  // Throws InputError, which names the holder, or std::system_error. The lock ends with this object or its process.
+  // Throws InputError or FolderBusy, which name the holder, or std::system_error. The lock ends with this object or its
+  // process.
   FolderLock(const std::filesystem::path& folder, Tenure claim, Log& log);
 
   // The path for all writes. For a revocable claim it is a symbolic link, which a successor replaces with a plain file.

@@ -2,8 +2,10 @@
 
 #include <thread>
 
+#include "base/host.h"
 #include "base/text.h"
 #include "worker/compute/compute.h"
+#include "worker/files/folder.h"
 #include "worker/state/checkpoint/checkpoint_store.h"
 
 namespace lockstep {
@@ -12,11 +14,19 @@ namespace {
 constexpr Seconds kTurn{0.05};
 constexpr int kMostTurnsAhead = 4;
 
-bool is_this_workers_to_write(const Rescue& rescue, const Tenure& mine) {
+// A lock file that cannot be read is no reason to skip the save: the lock itself still decides who writes.
+bool is_this_workers_to_write(const Rescue& rescue, const Tenure& mine, Log& log) {
   const std::optional<Tenure> last = last_tenure(rescue.out);
-  if (!last || last->job != mine.job || last->term > mine.term) return false;
+  if (last ? last->job != mine.job : lacks_lock_file(rescue.out)) {
+    log.warn(text("rank ", rescue.rank, " does not save step ", rescue.step, ", as ", named(rescue.out), " on ",
+                  host_name(),
+                  " is not this job's folder. Unless another rank saves it, the run will continue from "
+                  "its last checkpoint."));
+    return false;
+  }
+  if (last && last->term > mine.term) return false;
   const std::int64_t saved = latest_checkpoint_step(rescue.out / "checkpoints");
-  return last->term == mine.term ? saved < rescue.step : saved <= rescue.step;
+  return last && last->term < mine.term ? saved <= rescue.step : saved < rescue.step;
 }
 
 }  // namespace
@@ -27,7 +37,7 @@ bool save_last_step(const Rescue& rescue, Log& log) {
   std::this_thread::sleep_for(kTurn * std::min(rescue.rank, kMostTurnsAhead));
   const Deadline deadline = Deadline::after(rescue.timeout);
   try {
-    while (is_this_workers_to_write(rescue, tenure)) {
+    while (is_this_workers_to_write(rescue, tenure, log)) {
       try {
         RunFolder folder{rescue.out, log, tenure};
         const bool overtaken = latest_checkpoint_step(folder.path() / "checkpoints") > rescue.step;
@@ -36,12 +46,14 @@ bool save_last_step(const Rescue& rescue, Log& log) {
       } catch (const FolderTaken& taken) {
         if (taken.by_a_later_term()) break;
         if (deadline.passed()) throw;
-        std::this_thread::sleep_for(kTurn * (1 + (rescue.rank % kMostTurnsAhead)));
+      } catch (const FolderBusy&) {
+        if (deadline.passed()) throw;
       } catch (const std::exception&) {
         const std::optional<Tenure> last = last_tenure(rescue.out);
         if (!last || last->term <= tenure.term) throw;
         break;  // A survivor of a later group has taken over the save.
       }
+      std::this_thread::sleep_for(kTurn * (1 + (rescue.rank % kMostTurnsAhead)));
     }
     return true;
   } catch (const std::exception& error) {

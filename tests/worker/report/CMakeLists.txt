@@ -1,2 +1,3 @@
 lockstep_test(report_test SOURCES folder_lock_test.cpp report_test.cpp LINK lockstep_report)
 lockstep_test(tensorboard_test SOURCES tensorboard_test.cpp LINK lockstep_report lockstep_tensorboard_proto)
+lockstep_test(shared_volume_test SOURCES shared_volume_test.cpp LINK lockstep_report)
