@@ -80,3 +80,14 @@ def test_tf_config_with_a_late_chief_and_a_stranger(network, on, job, tmp_path):
     assert stranger.wait(TIMEOUT) == 2
     assert "refused this worker's token" in stranger.output
     assert_trained([start("worker", "node-a", "worker"), chief], tmp_path / "run", job, NAMES[::-1])
+
+
+@pytest.mark.parametrize("shared", [True, False])
+def test_a_job_without_a_token_makes_one_where_its_hosts_share_the_folder(network, on, tmp_path, shared):
+    def start(rank, out):
+        variables = os.environ | dict(RANK=str(rank), WORLD_SIZE="2", MASTER_ADDR="node-a", MASTER_PORT="29500")
+        return network.start(NAMES[rank], [*on[NAMES[rank]], *jobs.command(tmp_path / out, steps=2)], variables)
+
+    workers = [start(0, "run"), start(1, "run" if shared else "elsewhere")]
+    assert [worker.wait(TIMEOUT) for worker in workers] == [0, 0], workers[0].output
+    assert ("anyone on the network can read" in workers[0].output) == (not shared)

@@ -1,1 +1,2 @@
-target_sources(lockstep_launch PRIVATE hang_watchdog.cpp launch.cpp liveness_file.cpp member.cpp rendezvous.cpp)
+target_sources(lockstep_launch PRIVATE hang_watchdog.cpp launch.cpp liveness_file.cpp member.cpp rendezvous.cpp
+  secret_file.cpp)

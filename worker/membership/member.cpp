@@ -116,13 +116,14 @@ void Member::State::register_with_coordinator() {
   if (!launch.client && (launcher.size > 1 || !settings.coordinator.empty())) options.tls = read_credentials();
   if (launcher.size > 1) options.claim = RankClaim{launcher.rank, launcher.size};
   const auto host_in_rank_zero = [&](Bootstrap& bootstrap, const std::string& secret) {
-    Rendezvous rendezvous = host_coordinator_in_rank_zero(bootstrap, secret, launch.silent_log, options.tls);
+    const std::string folder = launch.mpi ? "" : settings.out;  // Nobody else reads what MPI passes.
+    Rendezvous rendezvous = host_coordinator_in_rank_zero(bootstrap, secret, folder, launch.silent_log, options.tls);
     server = std::move(rendezvous.server);
-    if (server && rendezvous.spans_hosts && secret.empty() && !launch.mpi) {
+    if (server && rendezvous.exposed && !launch.mpi) {
       log.warn(
           text("the job's token has passed through a store that anyone on the network can read. Give all ranks "
                "the same secret in ",
-               kTokenVariable, " or --token-file."));
+               kTokenVariable, " or --token-file, or an --out that all hosts share and that keeps files private."));
     }
     token = rendezvous.token;
     options.addresses = rendezvous.addresses;

@@ -8,9 +8,27 @@
 #include "base/host.h"
 #include "base/text.h"
 #include "coordinator/token.h"
+#include "worker/membership/secret_file.h"
 
 namespace lockstep {
 namespace {
+
+// Passing a secret takes two more exchanges, which earlier releases do not know. So rank 0 offers one only if every
+// other rank has asked, after its network's identity. Rank 0's own stays bare, as those releases compare theirs with
+// it.
+constexpr std::string_view kAsksForSecret = " asks for a secret";
+constexpr std::string_view kOffersSecret = "the secret is in ";
+
+// Returns how many ranks have asked.
+int strip_requests(std::vector<std::string>& networks) {
+  int requests = 0;
+  for (std::string& network : networks) {
+    if (!network.ends_with(kAsksForSecret)) continue;
+    network.resize(network.size() - kAsksForSecret.size());
+    ++requests;
+  }
+  return requests;
+}
 
 // Does not resolve the name: a host's own name often means 127.0.1.1 there, and a real address elsewhere.
 bool means_this_host(const std::string& host) {
@@ -34,26 +52,41 @@ CoordinatorAddress CoordinatorAddress::decode(const std::string& encoded) {
   return announced;
 }
 
-Rendezvous host_coordinator_in_rank_zero(Bootstrap& bootstrap, const std::string& secret, Log& log, const Tls& tls) {
-  const std::vector<std::string> networks = bootstrap.all_gather(network_identity());
+Rendezvous host_coordinator_in_rank_zero(Bootstrap& bootstrap, std::string secret, const std::filesystem::path& folder,
+                                         Log& log, const Tls& tls) {
+  const bool hosts = bootstrap.rank() == 0;
+  const bool wants_secret = secret.empty() && !folder.empty();
+  std::vector<std::string> networks =
+      bootstrap.all_gather(text(network_identity(), wants_secret && !hosts ? kAsksForSecret : ""));
+  const bool all_want_secret = strip_requests(networks) == bootstrap.size() - 1 && wants_secret;
   const bool one_host = std::ranges::count(networks, networks.front()) == std::ssize(networks);
 
-  Rendezvous rendezvous{.spans_hosts = !one_host};
-  std::string message;
-  if (bootstrap.rank() == 0) {
+  Rendezvous rendezvous;
+  const auto announce = [&]() -> std::string {
+    if (!hosts) return "";
     const std::string random = random_token();
     // To gRPC, 0.0.0.0 means IPv6 as well.
     ServerOptions options{one_host ? Address::loopback() : Address{"0.0.0.0"}, bootstrap.size(), random + secret};
     options.tls = tls;
     try {
       rendezvous.server = std::make_unique<CoordinatorServer>(options, log);
-      message = CoordinatorAddress{rendezvous.server->port(), random, outward_addresses()}.encode();
+      return CoordinatorAddress{rendezvous.server->port(), random, outward_addresses()}.encode();
     } catch (const InputError& error) {
-      message = text("rank 0 cannot host the coordinator: ", error.what());
+      return text("rank 0 cannot host the coordinator: ", error.what());
     }
+  };
+  std::optional<SecretFile> file;
+  if (hosts && all_want_secret && !one_host) file.emplace(folder);
+  std::string message = bootstrap.broadcast(file ? text(kOffersSecret, file->name()) : announce());
+  if (wants_secret && message.starts_with(kOffersSecret)) {
+    secret = SecretFile::read(folder, message.substr(kOffersSecret.size()));
+    if (std::ranges::count(bootstrap.all_gather(secret.empty() ? "missing" : "read"), "missing") > 0) secret.clear();
+    file.reset();
+    message = bootstrap.broadcast(announce());
   }
-  const CoordinatorAddress announced = CoordinatorAddress::decode(bootstrap.broadcast(message));
+  const CoordinatorAddress announced = CoordinatorAddress::decode(message);
   rendezvous.token = announced.random + secret;
+  rendezvous.exposed = !one_host && secret.empty();
   if (networks[bootstrap.rank()] == networks.front()) {
     rendezvous.addresses = {Address::loopback(announced.port)};
     return rendezvous;

@@ -1,6 +1,7 @@
 // How the ranks of a job that names no coordinator find the one that rank 0 hosts.
 #pragma once
 
+#include <filesystem>
 #include <functional>
 #include <memory>
 #include <string>
@@ -28,14 +29,14 @@ struct Rendezvous {
   std::unique_ptr<CoordinatorServer> server;  // On rank 0.
   std::vector<Address> addresses;             // Those at which this rank may reach it.
   std::string token;
-  bool spans_hosts = false;
+  bool exposed = false;  // Other hosts can reach it, and all of the token has passed through the bootstrap.
 };
 
 // Starts a coordinator inside rank 0, on a free port, and tells all ranks how to reach it. It listens only on loopback
 // unless some rank is on another host. The token is random and ends in `secret`, which all ranks know and none sends.
-// Collective.
-Rendezvous host_coordinator_in_rank_zero(Bootstrap& bootstrap, const std::string& secret, Log& log,
-                                         const Tls& tls = {});
+// Without one, ranks on several hosts get one through `folder`, if it is named and all of them see it. Collective.
+Rendezvous host_coordinator_in_rank_zero(Bootstrap& bootstrap, std::string secret, const std::filesystem::path& folder,
+                                         Log& log, const Tls& tls);
 
 // Runs `body` with a Bootstrap among ranks that know only an address on rank 0's host. Rank 0 serves a temporary
 // coordinator there and then closes the port, so that a process which replaces a lost one waits for the next job
