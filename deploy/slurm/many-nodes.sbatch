@@ -3,7 +3,7 @@
 # Trains with a worker for each task, across as many time limits as it takes.
 #   LOCKSTEP_HOME=PATH                   Lockstep's folder, if the job is submitted from another
 #   LOCKSTEP_LAUNCHER=srun|pmix|mpirun   what starts the workers; srun by default
-#   LOCKSTEP_STRAGGLER_SECONDS=N         how long srun lets the rest outlive a worker; 120 by default, and 0 is for ever
+#   LOCKSTEP_STRAGGLER_SECONDS=N         how long the rest may outlive a lost worker; 120 by default, and 0 is for ever
 #SBATCH --job-name=lockstep
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=4
@@ -20,9 +20,8 @@ PATH=$home/build/bin:$PATH # Where nothing was built, the programs are those of 
 LOCKSTEP_TOKEN=${LOCKSTEP_TOKEN:-$(od -An -N16 -tx1 /dev/urandom | tr -d ' ')}
 export LOCKSTEP_TOKEN
 
-# Some versions of srun do not inherit the cores. Survivors of a lost worker need time to save, but a frozen one must
-# not hold the nodes.
-srun=(srun --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" --kill-on-bad-exit=0 --wait="${LOCKSTEP_STRAGGLER_SECONDS:-120}")
+# Some versions of srun do not inherit the cores.
+srun=("$home/deploy/slurm/srun-until-all-end" --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}")
 case ${LOCKSTEP_LAUNCHER:-srun} in
   srun) launcher=("${srun[@]}" --mpi=none) ;;
   pmix) launcher=("${srun[@]}" --mpi=pmix) ;;

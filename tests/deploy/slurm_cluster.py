@@ -41,7 +41,10 @@ SlurmdSpoolDir={folder}/%n
 SlurmdPidFile={folder}/%n/pid
 TmpFS={folder}/%n
 NodeName=node[08-09] CPUs=32 Gres=gpu:4
-PartitionName=all Nodes=ALL Default=YES
+PreemptType=preempt/partition_prio
+PreemptMode=REQUEUE
+PartitionName=all Nodes=ALL Default=YES GraceTime=600
+PartitionName=urgent Nodes=ALL PriorityTier=2
 """
 
 
@@ -67,7 +70,9 @@ class Slurm:
             self.daemons[name] = network.start(name, [*network.prefix(host, name), daemon, "-D"], self.environment)
             if name == "head":
                 self.wait_until(lambda: "Running as primary" in self.daemons["head"].output)
-        self.wait_until(lambda: self.run("sinfo", "--noheader", "--format=%D %t").split() == ["2", "idle"])
+        self.wait_until(
+            lambda: self.run("sinfo", "--partition=all", "--noheader", "--format=%D %t").split() == ["2", "idle"]
+        )
 
     def wait_until(self, condition):
         return machines.wait_until(condition, lambda: "\n".join(each.output for each in self.daemons.values()))

@@ -26,7 +26,8 @@ class Batch:
         self.slurm, self.log, self.run = slurm, folder / "slurm.out", jobs.Run(folder / "run")
         size = ["--ntasks-per-node=2"] if script == "many-nodes" else []
         command = ["sbatch", "--parsable", f"--output={self.log}", *size, SCRIPTS / f"{script}.sbatch", *arguments]
-        self.id = slurm.run(*command, f"--out={self.run.out}", LOCKSTEP_HOME=str(jobs.ROOT), **variables).strip()
+        variables = {"LOCKSTEP_HOME": str(jobs.ROOT)} | variables
+        self.id = slurm.run(*command, f"--out={self.run.out}", **variables).strip()
 
     def reaches(self, *states):
         def described():
@@ -103,6 +104,27 @@ def test_a_cancelled_job_saves_and_stays_cancelled(submit, job):
     batch.scancel(expected=signal.SIGTERM)
     assert batch.end()[1] == 0
     assert batch.run.summary["status"] == "stopped", batch.log.read_text()
+
+
+def test_a_job_that_is_preempted_with_a_grace_time_is_requeued(slurm, submit, job):
+    batch = submit("many-nodes", job.file)
+    batch.freeze_a_worker()  # Slurm wakes it.
+    slurm.run("sbatch", "--partition=urgent", "--nodes=2", "--exclusive", "--output=/dev/null", "--wrap=true")
+    assert batch.reaches("PENDING", "COMPLETED", "FAILED")["JobState"] == "PENDING", batch.log.read_text()
+    assert batch.run.summary["status"] == "stopped"
+    slurm.run("scontrol", "update", f"JobId={batch.id}", "StartTime=now+1")
+    assert (batch.end(), batch.run.hash) == (("0:0", 1), job.hash), batch.log.read_text()
+
+
+@pytest.mark.parametrize(("others", "ending"), [(0, "0:0"), (75, "137:0")])
+def test_only_a_bad_end_of_the_others_cuts_rank_zero_short(submit, tmp_path, others, ending):
+    stand_in = tmp_path / "build/bin/worker"
+    stand_in.parent.mkdir(parents=True)
+    stand_in.write_text(f'#!/bin/sh\n[ "$SLURM_PROCID" = 0 ] || exit {others}\nsleep {60 if others else 3}\n')
+    stand_in.chmod(0o755)
+    (tmp_path / "deploy").symlink_to(SCRIPTS.parent)
+    batch = submit("many-nodes", LOCKSTEP_HOME=str(tmp_path), LOCKSTEP_STRAGGLER_SECONDS="1", LOCKSTEP_RETRIES="0")
+    assert batch.end() == (ending, 0), batch.log.read_text()
 
 
 def test_bare_srun_needs_neither_script_nor_token(slurm, job, tmp_path):
