@@ -4,12 +4,13 @@ import ctypes.util
 import os
 import signal
 import sys
+import time
 
 import jobs
 import pytest
 from doctor import about, examine
 from jobs import BUILD, LOCKSTEP, TIMEOUT, wait_until
-from processes import FOREVER, SAMPLE_WORKER, free_ports, is_running
+from processes import FOREVER, SAMPLE_WORKER, children_of, free_ports, is_running
 
 VERSIONS = {"openmpi4": "Open MPI v4.", "openmpi5": "Open MPI v5.", "mpich": "MPICH Version: "}
 EXACT = dict(exact=True, steps=10, batch=32, micro_batch=4, table_rows=50)
@@ -69,6 +70,19 @@ def test_a_killed_rank_ends_the_job(start, mpi):
     os.kill(pids[1], signal.SIGKILL)
     assert job.end()[0] not in (0, 75)
     wait_until(lambda: not any(map(is_running, pids)))
+
+
+def test_open_mpi_5_lets_a_slow_save_end_if_the_job_is_recoverable(start, tmp_path):
+    command = jobs.command(tmp_path, steps=10**9)
+    job = start(*mpirun("openmpi5", 2, "--runtime-options", "recoverable", *command))
+    jobs.Run(tmp_path).wait_for_step(2)
+    lost, survivor = children_of(job.pid)
+    os.kill(survivor, signal.SIGSTOP)
+    os.kill(lost, signal.SIGKILL)
+    time.sleep(1.5)  # Stands for a save that takes longer than mpirun would otherwise wait.
+    os.kill(survivor, signal.SIGCONT)
+    status, errors = job.end()
+    assert status == 75 and jobs.Run(tmp_path).checkpoints, errors
 
 
 @pytest.fixture(scope="module")
