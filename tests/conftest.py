@@ -15,7 +15,7 @@ from processes import Process, read_line, with_dev_shm  # noqa: E402
 
 # The suite may itself run in a scheduler's job or a pod, whose variables would make our workers its ranks.
 OF_A_JOB = ("SLURM_", "PMI_", "PMIX_", "NCCL_", "TORCHELASTIC_", "MASTER_", "TF_CONFIG", "JOB_COMPLETION_INDEX")
-OF_A_JOB += ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "LOCKSTEP_TOKEN")
+OF_A_JOB += ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "LOCKSTEP_TOKEN", "PET_")
 for name in [name for name in os.environ if name.startswith(OF_A_JOB)]:
     del os.environ[name]
 

@@ -123,13 +123,19 @@ class ControlPlane:
     def render(self, kustomization):
         return subprocess.check_output([self.tools["kustomize"], "build", kustomization], text=True)
 
+    def by_kind(self, manifests):
+        """Parses them, without asking the server for their schemas."""
+        as_json = ["annotate", "--local", "-f", "-", "-o", "json", "read=yes"]
+        parsed = [json.loads(self.kubectl(*as_json, given=part).stdout) for part in manifests.split("\n---\n")]
+        return {each["kind"]: each for each in parsed}
+
 
 class Namespace:
-    """One that enforces the restricted pod security level, and warns of templates that would break it."""
+    """One that enforces a pod security level, and warns of templates that would break it."""
 
-    def __init__(self, plane):
+    def __init__(self, plane, level="restricted"):
         self.plane, self.name = plane, f"test-{secrets.token_hex(4)}"
-        labels = {f"pod-security.kubernetes.io/{mode}": "restricted" for mode in ("enforce", "warn")}
+        labels = {f"pod-security.kubernetes.io/{mode}": level for mode in ("enforce", "warn")}
         status, answer = plane.request(
             "POST", "/api/v1/namespaces", {"metadata": {"name": self.name, "labels": labels}}
         )

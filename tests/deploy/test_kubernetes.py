@@ -1,6 +1,7 @@
 """The shipped manifests, under the real control plane of control_plane.py and a stand-in for the kubelet."""
 
 import contextlib
+import functools
 import json
 import os
 import re
@@ -12,6 +13,7 @@ import needs
 import pytest
 from control_plane import ControlPlane, Namespace
 from kubelet_stand_in import Kubelet
+from trainer_stand_in import as_the_operators_would
 
 MANIFESTS = jobs.ROOT / "deploy/kubernetes"
 NAME = "lockstep-mine"
@@ -51,11 +53,10 @@ def test_the_server_refuses_a_wrong_manifest(plane, namespace, right, wrong, com
 
 def mpijob_pods(plane, kustomization):
     """The operator is not here, and so neither is the MPIJob's schema."""
-    [manifest] = [part for part in plane.render(kustomization).split("\n---\n") if "\nkind: MPIJob" in part]
-    as_json = plane.kubectl("annotate", "--local", "-f", "-", "-o", "json", "read=yes", given=manifest).stdout
+    mpijob = plane.by_kind(plane.render(kustomization))["MPIJob"]
     return {
         role: {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": role.lower()}} | replicas["template"]
-        for role, replicas in json.loads(as_json)["spec"]["mpiReplicaSpecs"].items()
+        for role, replicas in mpijob["spec"]["mpiReplicaSpecs"].items()
     }
 
 
@@ -78,7 +79,7 @@ def pods_of(count, **variables):
     return patch("Job", "lockstep", "worker", variables, completions=count, parallelism=count)
 
 
-def submit(kubelet, form, job, *patches, more=""):
+def submit(kubelet, form, job, *patches, more="", operator=str):
     """As a user would: a volume, a token, and an overlay with a name, a job file and sizes."""
     namespace, overlay = kubelet.namespace, kubelet.network.folder / "overlay"
     overlay.mkdir()
@@ -88,13 +89,14 @@ def submit(kubelet, form, job, *patches, more=""):
     (overlay / "kustomization.yaml").write_text(json.dumps(kustomization | {"patches": patches}))
     kubelet.store(job.file.with_name("ratings.csv"))
     namespace.request("POST", "secrets", {"metadata": {"name": "lockstep-token"}, "stringData": {"token": "sesame\n"}})
-    assert namespace.apply((MANIFESTS / "volume.yaml").read_text() + "---\n" + namespace.plane.render(overlay)) == ""
+    manifests = operator(namespace.plane.render(overlay))
+    assert namespace.apply((MANIFESTS / "volume.yaml").read_text() + "---\n" + manifests) == ""
     return jobs.Run(kubelet.volume / NAME)
 
 
-def final_condition(kubelet):
+def final_condition(kubelet, name=NAME):
     def reached():
-        conditions = kubelet.namespace.get(f"jobs/{NAME}")["status"].get("conditions", [])
+        conditions = kubelet.namespace.get(f"jobs/{name}")["status"].get("conditions", [])
         return next(((c["type"], c["reason"]) for c in conditions if c["type"] in ("Complete", "Failed")), None)
 
     return kubelet.wait_until(reached)
@@ -134,12 +136,56 @@ def test_a_wrong_job_file_is_not_retried(kubelet, job):
     assert "bacth" in pod.process.output
 
 
+@needs.zoo
+@pytest.mark.parametrize("form", ["indexed-cpu", "elastic-cpu"])
+def test_a_job_ends_only_when_all_its_pods_have(kubelet, job, form):
+    script = "touch /runs/$JOB_COMPLETION_INDEX; until [ $JOB_COMPLETION_INDEX = 1 -o -e /runs/go ]; do sleep 0.1; done"
+    arguments = dict(
+        op="replace", path="/spec/template/spec/containers/0/args", value=["pod-workers", "sh", "-c", script]
+    )
+    submit(kubelet, form, job, pods_of(2), {"target": {"kind": "Job"}, "patch": json.dumps([arguments])})
+    for index in "01":
+        kubelet.start(f"{NAME}-{index}")
+        kubelet.wait_until((kubelet.volume / index).exists)
+    settled = time.monotonic() + 2.5  # The controller takes a second to act on a pod's end.
+    kubelet.wait_until(lambda: time.monotonic() > settled)
+    assert "conditions" not in kubelet.namespace.get(f"jobs/{NAME}")["status"]
+    (kubelet.volume / "go").touch()
+    assert final_condition(kubelet)[0] == "Complete", kubelet.logs()
+
+
+@needs.zoo
+def test_a_train_job_is_one_job(kubelet, job):
+    size = [dict(op="replace", path="/spec/trainer/numNodes", value=2)]
+    patch = {"target": {"kind": "TrainJob"}, "patch": json.dumps(size)}
+    operator = functools.partial(as_the_operators_would, kubelet.namespace.plane)
+    run = submit(kubelet, "trainjob-cpu", job, patch, operator=operator)
+    pods = [kubelet.start(f"{NAME}-node-0-{index}") for index in range(2)]
+    assert final_condition(kubelet, f"{NAME}-node-0")[0] == "Complete", kubelet.logs()
+    assert (run.hash, run.summary["workers"]) == (job.hash, 2)
+    assert "gpu" not in json.dumps(pods[0].container) and pods[0].container["image"] == "lockstep:cpu"
+
+
+@needs.zoo
+def test_a_volume_that_belongs_to_root_is_named_and_can_be_given_to_the_workers(plane, network, job):
+    kubelet = Kubelet(Namespace(plane, level="baseline"), network)
+    kubelet.volume.chmod(0o755)
+    submit(kubelet, "indexed-cpu", job, pods_of(1, WORLD_SIZE=1))
+    pod = kubelet.start(f"{NAME}-0")
+    assert pod.process.wait(jobs.TIMEOUT) == 2
+    assert "as user 1000, since '/runs' has owner 0, group 0 and mode 755" in pod.process.output
+
+    assert kubelet.namespace.apply((MANIFESTS / "volume-owner.yaml").read_text()) == ""
+    assert kubelet.start("lockstep-volume-owner").process.wait(jobs.TIMEOUT) == 0, kubelet.logs()
+    assert kubelet.volume.stat().st_uid == pod.spec["securityContext"]["runAsUser"]
+
+
 def last_step_had(run, workers):
     return re.findall(r'"workers": ?(\d+)', (run.out / "metrics.jsonl").read_text())[-1:] == [str(workers)]
 
 
 @needs.zoo
-@pytest.mark.parametrize(("number", "status"), [(signal.SIGKILL, 137), (signal.SIGTERM, 75)], ids=["crash", "eviction"])
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGKILL, 1), (signal.SIGTERM, 75)], ids=["crash", "eviction"])
 def test_an_elastic_job_trains_on_and_takes_a_replacement_in(kubelet, job, number, status):
     sizes = patch("Deployment", "lockstep-coordinator", "coordinator", {"WORKERS": 3, "MIN_WORKERS": 2})
     run = submit(kubelet, "elastic-cpu", job, pods_of(3), sizes)

@@ -24,6 +24,7 @@ struct Convention {
 };
 
 constexpr std::string_view kIndexedJob = "a Kubernetes Indexed Job";
+constexpr std::string_view kTrainJob = "a Kubeflow TrainJob";
 constexpr std::string_view kTfConfig = "TF_CONFIG's cluster";
 constexpr RendezvousKind kByAddress = RendezvousKind::kAddress;
 
@@ -99,22 +100,38 @@ std::optional<Launcher> from_slurm(const Environment& environment) {
       environment);
 }
 
-// Without WORLD_SIZE, the Job's indexes may be separate runs of a sweep. A pod may hold several workers.
+// A pod may hold several workers, which pod-workers starts.
+int workers_in_pod(const Environment& environment, std::string_view launcher, int most) {
+  return environment.contains("LOCAL_WORLD_SIZE") ? read_number(environment, launcher, "LOCAL_WORLD_SIZE", 1, most) : 1;
+}
+
+Launcher in_a_pod(const Environment& environment, std::string_view launcher, std::string_view index, int pods,
+                  int in_pod) {
+  const int pod = read_number(environment, launcher, index, 0, pods - 1);
+  if (in_pod == 1) return {launcher, kByAddress, pod, pods};
+  const int local_rank = read_number(environment, launcher, "LOCAL_RANK", 0, in_pod - 1);
+  return {launcher, kByAddress, (pod * in_pod) + local_rank, pods * in_pod, local_rank};
+}
+
+// Without WORLD_SIZE, the Job's indexes may be separate runs of a sweep.
 std::optional<Launcher> from_indexed_job(const Environment& environment) {
   if (!environment.contains("JOB_COMPLETION_INDEX") || !environment.contains("WORLD_SIZE")) return std::nullopt;
-  const auto number = [&](std::string_view variable, int least, int most) {
-    return read_number(environment, kIndexedJob, variable, least, most);
-  };
-  const int size = number("WORLD_SIZE", 1, kMostWorkers);
-  const int in_pod = environment.contains("LOCAL_WORLD_SIZE") ? number("LOCAL_WORLD_SIZE", 1, size) : 1;
+  const int size = read_number(environment, kIndexedJob, "WORLD_SIZE", 1, kMostWorkers);
+  const int in_pod = workers_in_pod(environment, kIndexedJob, size);
   if (size % in_pod != 0) {
     throw InputError{text("WORLD_SIZE is ", size, ", which pods of ", in_pod,
                           " workers cannot make up. Set it to the Job's completions times LOCAL_WORLD_SIZE.")};
   }
-  const int pod = number("JOB_COMPLETION_INDEX", 0, (size / in_pod) - 1);
-  if (in_pod == 1) return Launcher{kIndexedJob, kByAddress, pod, size};
-  const int local_rank = number("LOCAL_RANK", 0, in_pod - 1);
-  return Launcher{kIndexedJob, kByAddress, (pod * in_pod) + local_rank, size, local_rank};
+  return in_a_pod(environment, kIndexedJob, "JOB_COMPLETION_INDEX", size / in_pod, in_pod);
+}
+
+// Kubeflow Trainer sets only torchrun's flags, as PET_ variables. PET_NPROC_PER_NODE is ignored: it says how many
+// workers torchrun would have started, not how many there are.
+std::optional<Launcher> from_train_job(const Environment& environment) {
+  if (!environment.contains("PET_NODE_RANK") || !environment.contains("PET_NNODES")) return std::nullopt;
+  const int pods = read_number(environment, kTrainJob, "PET_NNODES", 1, kMostWorkers);
+  const int in_pod = workers_in_pod(environment, kTrainJob, kMostWorkers / pods);
+  return in_a_pod(environment, kTrainJob, "PET_NODE_RANK", pods, in_pod);
 }
 
 // Every known launcher. The first that matches wins, so the innermost comes first: mpirun inside a Slurm job, or
@@ -127,7 +144,8 @@ constexpr std::array kDetectors{by_convention<kLockstepRun>,
                                 from_tf_config,
                                 from_slurm,
                                 by_convention<kAnyPmi>,
-                                from_indexed_job};
+                                from_indexed_job,
+                                from_train_job};
 
 }  // namespace
 
@@ -156,7 +174,7 @@ std::optional<Address> find_rank_zero_address(const Launcher& launcher, const En
                                               bool has_token) {
   if (launcher.size == 1) return std::nullopt;
   if (launcher.name == kTfConfig) return read_tf_config(variable_in(environment, kTfConfigVariable))->rank_zero;
-  if (launcher.name != kSrun && launcher.name != kIndexedJob) return std::nullopt;
+  if (launcher.name != kSrun && launcher.name != kIndexedJob && launcher.name != kTrainJob) return std::nullopt;
   const std::optional<StoreAddress> address = find_store_address(environment);
   if (!address) return std::nullopt;
   if (launcher.name == kSrun) {
@@ -176,7 +194,7 @@ std::string explain_no_rendezvous(const Launcher& launcher, std::string_view why
     return text(opening, "Give all the same secret in ", kTokenVariable,
                 why_no_mpi.empty() ? ", or give srun --mpi=pmix." : " to meet without MPI.");
   }
-  if (launcher.name == kIndexedJob) return text(opening, "Set ", by_address);
+  if (launcher.name == kIndexedJob || launcher.name == kTrainJob) return text(opening, "Set ", by_address);
   return text(opening,
               why_no_mpi.empty() ? "Start them with the mpirun of Open MPI or MPICH, or" : "Without MPI, start them",
               " with `lockstep run`; or run `coordinator --listen HOST:PORT --workers ", launcher.size,

@@ -30,11 +30,11 @@ std::string first_host(std::string_view hosts) {
   return host;
 }
 
-std::uint16_t read_port(std::string_view spelled) {
+std::uint16_t read_port(std::string_view variable, std::string_view spelled) {
   std::uint16_t port = 0;
   const auto [end, error] = std::from_chars(spelled.begin(), spelled.end(), port);
   if (error != std::errc{} || end != spelled.end() || port == 0) {
-    throw InputError{text("MASTER_PORT is ", in_quotes(spelled), " where a number from 1 to 65535 belongs")};
+    throw InputError{text(variable, " is ", in_quotes(spelled), " where a number from 1 to 65535 belongs")};
   }
   return port;
 }
@@ -49,9 +49,12 @@ std::uint16_t port_for_step(std::string_view step) {
 
 std::optional<StoreAddress> find_store_address(const Environment& environment) {
   const auto variable = [&](std::string_view name) { return variable_in(environment, name); };
-  StoreAddress address{.host = variable("MASTER_ADDR"),
+  const auto or_train_jobs = [&](const std::string& name) { return variable(name).empty() ? "PET_" + name : name; };
+  StoreAddress address{.host = variable(or_train_jobs("MASTER_ADDR")),
                        .served_by_launcher = variable("TORCHELASTIC_USE_AGENT_STORE") == "True"};
-  if (const std::string port = variable("MASTER_PORT"); !port.empty()) address.port = read_port(port);
+  if (const std::string port = or_train_jobs("MASTER_PORT"); !variable(port).empty()) {
+    address.port = read_port(port, variable(port));
+  }
 
   // Slurm's defaults do not apply if srun has started torchrun, whose ranks may span several steps.
   if (environment.contains("SLURM_STEP_ID") && !environment.contains("TORCHELASTIC_RESTART_COUNT")) {

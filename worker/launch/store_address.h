@@ -12,8 +12,8 @@ struct StoreAddress {
   std::string job;                  // Slurm's job and step, which tell this job from another on the same port.
 };
 
-// Reads MASTER_ADDR and MASTER_PORT. In a Slurm step they default to its first node and a port derived from its id.
-// None if either is unknown. Throws InputError.
+// Reads MASTER_ADDR and MASTER_PORT, or Kubeflow Trainer's PET_ forms of them. In a Slurm step they default to its
+// first node and a port derived from its id. None if either is unknown. Throws InputError.
 std::optional<StoreAddress> find_store_address(const Environment& environment);
 
 }  // namespace lockstep

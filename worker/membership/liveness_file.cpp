@@ -16,6 +16,10 @@ LivenessFile::LivenessFile(std::string path) : path_(std::move(path)) {
   throw InputError{text(kProgressFileVariable, " is ", in_quotes(path_), ", whose folder is missing or read-only.")};
 }
 
+LivenessFile::~LivenessFile() {
+  if (due_.load() != Clock::time_point{}) ::unlink(path_.c_str());
+}
+
 void LivenessFile::touch() {
   if (path_.empty() || Clock::now() < due_.load()) return;
   due_ = Clock::now() + std::chrono::seconds{1};

@@ -14,6 +14,7 @@ inline constexpr const char* kProgressFileVariable = "LOCKSTEP_PROGRESS_FILE";
 class LivenessFile {
  public:
   explicit LivenessFile(std::string path);  // Empty for none. Throws InputError if its folder cannot be written.
+  ~LivenessFile();  // Removes the file, so that what a script does after training is not taken for a hang.
 
   void touch();  // Creates or touches the file, at most once a second.
 

@@ -15,3 +15,8 @@ nameReference:
   - kind: ConfigMap
     fieldSpecs:
       - {kind: MPIJob, path: spec/mpiReplicaSpecs/Worker/template/spec/volumes/configMap/name}
+      - kind: TrainingRuntime
+        path: spec/template/spec/replicatedJobs/template/spec/template/spec/volumes/configMap/name
+  - kind: TrainingRuntime
+    fieldSpecs:
+      - {kind: TrainJob, path: spec/runtimeRef/name}

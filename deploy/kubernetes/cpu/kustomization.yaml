@@ -1,4 +1,4 @@
-# Turns the indexed, elastic or MPIJob variant into one without GPUs.
+# Turns any variant into one without GPUs.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 images:
@@ -15,3 +15,8 @@ patches:
       - op: replace
         path: /spec/mpiReplicaSpecs/Worker/template/spec/containers/0/resources
         value: {requests: {cpu: "8", memory: 16Gi}, limits: {cpu: "8", memory: 16Gi}}
+  - target: {kind: TrainingRuntime}
+    patch: |
+      - op: replace
+        path: /spec/template/spec/replicatedJobs/0/template/spec/template/spec/containers/0/resources
+        value: {requests: {cpu: "4", memory: 8Gi}, limits: {cpu: "4", memory: 8Gi}}

@@ -17,9 +17,6 @@ spec:
         onExitCodes: {containerName: worker, operator: In, values: [2]}
       - action: Ignore # Stopped with its state saved.
         onExitCodes: {containerName: worker, operator: In, values: [75]}
-  # A worker exits with 0 only when the run has finished. A replacement that came too late would wait in vain.
-  successPolicy:
-    rules: [{succeededCount: 1}]
   template:
     spec:
       restartPolicy: Never
@@ -30,7 +27,7 @@ spec:
         runAsNonRoot: true
         runAsUser: 1000
         runAsGroup: 1000
-        fsGroup: 1000
+        fsGroup: 1000 # Where the volume's driver ignores this, see volume-owner.yaml.
         fsGroupChangePolicy: OnRootMismatch
         seccompProfile: {type: RuntimeDefault}
       containers:

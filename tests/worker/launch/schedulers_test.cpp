@@ -79,6 +79,25 @@ TEST(IndexedJob, SizesMustAddUp) {
   EXPECT_THAT(outcome(with(kPod, {{"LOCAL_WORLD_SIZE", "4"}})), HasSubstr("LOCAL_RANK is not set"));
 }
 
+const Environment kTrainJobPod{{"JOB_COMPLETION_INDEX", "2"},
+                               {"PET_NNODES", "3"},
+                               {"PET_NODE_RANK", "2"},
+                               {"PET_NPROC_PER_NODE", "auto"},
+                               {"PET_MASTER_ADDR", "job-node-0-0.job"},
+                               {"PET_MASTER_PORT", "29500"}};
+
+TEST(TrainJob, RanksFollowThePodsIndexUnlessTorchrunIsInThePod) {
+  EXPECT_EQ(outcome(kTrainJobPod), "2 of 3 at job-node-0-0.job:29500");
+  EXPECT_EQ(outcome(with(kTrainJobPod, {{"LOCAL_WORLD_SIZE", "4"}, {"LOCAL_RANK", "1"}})),
+            "9 of 12 at job-node-0-0.job:29500");
+  EXPECT_EQ(outcome(with(kTrainJobPod, {{"RANK", "5"}, {"WORLD_SIZE", "6"}})), "5 of 6");
+}
+
+TEST(TrainJob, NonsenseIsNamed) {
+  EXPECT_THAT(outcome(with(kTrainJobPod, {{"PET_NNODES", "1:4"}})), HasSubstr("PET_NNODES is '1:4'"));
+  EXPECT_THAT(outcome(with(kTrainJobPod, {{"PET_MASTER_PORT", "x"}})), HasSubstr("PET_MASTER_PORT is 'x'"));
+}
+
 std::string as_task(const std::string& task,
                     const std::string& cluster = R"({"worker": ["b:2", "c:3"], "ps": ["p:9"], "chief": ["a:1"]})") {
   return outcome({{"TF_CONFIG", text(R"({"cluster": )", cluster, R"(, "task": )", task, "}")}});
@@ -134,18 +153,21 @@ TEST(CoreAdvice, NamesAQuotaThatLeavesOneCore) {
   EXPECT_EQ(advice("0-15", 0), std::nullopt);
 }
 
-TEST(LivenessFile, IsCreatedAndRefreshedByProgress) {
+TEST(LivenessFile, IsRefreshedByProgressAndRemovedAtTheEnd) {
   const fs::path file = fs::path{testing::TempDir()} / text("lockstep-progress-", ::getpid());
   LivenessFile liveness{file};
   EXPECT_FALSE(exists(file));
   liveness.touch();
   const auto long_ago = last_write_time(file) - std::chrono::hours{1};
   last_write_time(file, long_ago);
-  LivenessFile{file}.touch();
-  EXPECT_GT(last_write_time(file), long_ago);
+  {
+    LivenessFile neighbours{file};
+    neighbours.touch();
+    EXPECT_GT(last_write_time(file), long_ago);
+  }
+  EXPECT_FALSE(exists(file));
   EXPECT_THAT([&] { LivenessFile{file / "below"}; },
               testing::ThrowsMessage<InputError>(HasSubstr("folder is missing")));
-  remove(file);
 }
 
 TEST(LivenessFile, IsTouchedWhileDataIsLoaded) {
