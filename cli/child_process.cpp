@@ -34,10 +34,15 @@ void wait_for_end(pid_t pid) {
 // Runs between fork and exec in a process that had threads, so it must not allocate. posix_spawn would not do, as it
 // cannot set PR_SET_PDEATHSIG.
 [[noreturn]] void exec_in_child(char* const* command, char* const* environment, const sigset_t& mask, pid_t parent,
-                                int report) {
+                                bool own_session, int report) {
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (::getppid() != parent) ::_exit(kExitFailed);
-  ::setpgid(0, 0);
+  // Only the foreground group may read a terminal, unless the reader is of another session.
+  if (own_session) {
+    ::setsid();
+  } else {
+    ::setpgid(0, 0);
+  }
   // The child is outside the terminal's foreground group, so these signals would stop it if it used the terminal.
   static_cast<void>(std::signal(SIGTTOU, SIG_IGN));
   static_cast<void>(std::signal(SIGTTIN, SIG_IGN));
@@ -56,7 +61,8 @@ std::string ChildProcess::Exit::described() const {
 }
 
 ChildProcess::ChildProcess(std::span<const std::string> command, const Environment& environment,
-                           const sigset_t& signal_mask) {
+                           const sigset_t& signal_mask, bool reads_terminal)
+    : has_own_session_(reads_terminal) {
   std::vector<std::string> assignments;
   for (const auto& [name, value] : environment) assignments.push_back(text(name, '=', value));
   const std::vector<char*> words = as_c_array(command);
@@ -72,7 +78,8 @@ ChildProcess::ChildProcess(std::span<const std::string> command, const Environme
     const pid_t parent = ::getpid();
     pid_ = ::fork();
     if (pid_ < 0) throw std::system_error{errno, std::generic_category(), "cannot start a process"};
-    if (pid_ == 0) exec_in_child(words.data(), variables.data(), signal_mask, parent, childs_end.get());
+    if (pid_ == 0)
+      exec_in_child(words.data(), variables.data(), signal_mask, parent, has_own_session_, childs_end.get());
   }
   int error = 0;
   while (::read(report.get(), &error, sizeof error) < 0 && errno == EINTR) {
@@ -90,7 +97,8 @@ ChildProcess::~ChildProcess() {
 }
 
 void ChildProcess::signal(int number) const {
-  if (running_) ::kill(-pid_, number);
+  // The kernel discards SIGTSTP for a group with no parent in its session.
+  if (running_) ::kill(-pid_, number == SIGTSTP && has_own_session_ ? SIGSTOP : number);
 }
 
 std::optional<ChildProcess::Exit> ChildProcess::reap() {

@@ -23,7 +23,8 @@ class ChildProcess {
   };
 
   // A program without a slash is looked for on PATH. Throws InputError if it cannot be started.
-  ChildProcess(std::span<const std::string> command, const Environment& environment, const sigset_t& signal_mask);
+  ChildProcess(std::span<const std::string> command, const Environment& environment, const sigset_t& signal_mask,
+               bool reads_terminal = false);
   ChildProcess(const ChildProcess&) = delete;
   ChildProcess& operator=(const ChildProcess&) = delete;
   ~ChildProcess();
@@ -36,6 +37,7 @@ class ChildProcess {
  private:
   pid_t pid_ = 0;
   bool running_ = true;
+  bool has_own_session_;
 };
 
 }  // namespace lockstep

@@ -87,7 +87,11 @@ class LocalJob {
  private:
   void start(int rank) {
     environment_[kRankVariable] = environment_["RANK"] = environment_["LOCAL_RANK"] = text(rank);
-    workers_[rank] = std::make_unique<ChildProcess>(options_.command, environment_, signals_.mask_before());
+    // breakpoint() stops rank 0 alone, which has the terminal.
+    Environment own = environment_;
+    if (rank > 0) own.try_emplace("PYTHONBREAKPOINT", "0");
+    workers_[rank] = std::make_unique<ChildProcess>(options_.command, own, signals_.mask_before(),
+                                                    /*reads_terminal=*/rank == 0 && ::isatty(STDIN_FILENO) != 0);
     killed_.erase(rank);
   }
 

@@ -62,6 +62,9 @@ function showFigures(report) {
   if (!ended(report) && report.step_ms) {
     tiles.push(["Steps left take", duration(((report.last_step - report.step) * report.step_ms) / 1000)]);
   }
+  for (const [name, value] of Object.entries(report.scalars ?? {})) {
+    tiles.push([name === "grad_norm" ? "Gradient norm" : name, figure(value, 3)]);
+  }
   for (const [name, value] of Object.entries(report.evaluations.at(-1)?.metrics ?? {})) {
     tiles.push([`Eval ${name}`, figure(value)]);
   }

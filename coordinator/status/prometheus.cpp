@@ -65,6 +65,10 @@ void add_job(Exposition& out, const Report& report) {
   out.metric("learning_rate", "The learning rate of the latest step.").sample(report.lr);
   out.metric("step_seconds", "The mean time of recent steps.").sample(report.step_ms / 1e3);
   out.metric("samples_per_second", "Recent throughput, over all workers.").sample(report.samples_per_second);
+  if (!report.scalars.empty()) {
+    out.metric("scalar", "The gradient's norm, and a script's own scalars, in the latest step.");
+    for (const auto& [name, value] : report.scalars) out.sample(value, {{"name", name}});
+  }
   if (!report.evaluations.empty()) {
     out.metric("evaluation", "The metrics of the latest evaluation.");
     for (const auto& [name, value] : report.evaluations.back().metrics) out.sample(value, {{"metric", name}});

@@ -49,6 +49,7 @@ void each_field(Is<Report> auto& report, auto field) {
   field("epoch", report.epoch);
   field("loss", report.loss);
   field("lr", report.lr);
+  field("scalars", report.scalars);
   field("step_ms", report.step_ms);
   field("samples_per_second", report.samples_per_second);
   field("verdict", report.verdict);

@@ -54,6 +54,7 @@ struct Report {
   std::int64_t epoch = 0;
   std::optional<double> loss;
   double lr = 0;
+  Figures scalars;  // Of the latest step: the gradient's norm, and a script's own.
   double step_ms = 0;
   double samples_per_second = 0;
   std::optional<Verdict> verdict;

@@ -1,8 +1,6 @@
 """Runs Lockstep's trainer on a PyTorch module."""
 
-import atexit
 import contextlib
-import functools
 import os
 import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -14,9 +12,8 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 from torch.utils.data import default_collate
 
-from lockstep import _core
 from lockstep._fit_batches import Field
-from lockstep._fit_data import Cost
+from lockstep._fit_data import Cost, named_sets
 from lockstep._fit_errors import STOPPED, Failed, Stopped
 from lockstep._fit_loaders import Collate, Loaders
 from lockstep._fit_model import name_of
@@ -24,6 +21,8 @@ from lockstep._fit_parameter_hooks import tracking_data_access
 from lockstep._fit_process_state import preserving_process_state
 from lockstep._fit_task import Script, Task
 from lockstep._fit_types import Callback, Gather, MapStyleData, Measure, Result, Settings
+from lockstep._mix import Weights
+from lockstep._worker import as_keywords, this_worker
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 ItemT = TypeVar("ItemT")
@@ -32,12 +31,13 @@ ItemT = TypeVar("ItemT")
 def fit(
     model: ModuleT,
     data: MapStyleData,
-    loss: Callable[[ModuleT, Any], Measure],
+    loss: Callable[[ModuleT, Any], Measure | Mapping[str, Measure]],
     *,
-    eval_data: MapStyleData | None = None,
+    eval_data: MapStyleData | Mapping[str, MapStyleData] | None = None,
     collate: Collate = default_collate,
     metrics: Callable[[ModuleT, Any], Mapping[str, Measure | Gather]] | None = None,
     cost: Cost | None = None,
+    weights: Weights | None = None,
     callbacks: Callback | Sequence[Callback] = (),
     optimizer: Literal["sgd", "adamw", "adagrad"] | Optimizer | Sequence[Optimizer] = "adamw",
     scheduler: LRScheduler | Sequence[LRScheduler] = (),
@@ -55,12 +55,14 @@ def fit(
         data: The whole data set, the same on every rank. `__getitem__` runs in loader processes, with the generators
             of torch, numpy and random seeded for each sample.
         loss: Takes the model and a collated micro-batch, whose tensors are on the model's device. Returns the mean
-            over its samples, or a `Sum`.
-        eval_data: Evaluated after each epoch. Without it, `eval_share` splits a part off `data`.
+            over its samples, a `Sum`, or a dict of those by name. A `BatchLoss` sees the whole global batch.
+        eval_data: Evaluated after each epoch; a dict names several sets. Without it, `eval_share` splits a part off
+            `data`.
         collate: Makes a micro-batch, of any structure, from a list of samples.
         metrics: Like `loss`, but for evaluation, and returns a dict. If that has "loss", `loss` is not called too.
         cost: For each index of `data`, a number that time and memory are roughly in proportion to.
-        callbacks: Called after each step and each evaluation.
+        weights: For each index of `data`, how often to draw it, relative to the others.
+        callbacks: Called at the start, after each step and each evaluation, and at the end.
         optimizer: The name of a built-in one, or the script's own.
         scheduler: Of the script's own optimizers. Stepped after every update; ReduceLROnPlateau after evaluations.
         tables: Patterns for parameters with sparse gradients, beside those of sparse `Embedding` and `EmbeddingBag`.
@@ -74,19 +76,20 @@ def fit(
         Stopped: A signal, `stop_at` or a lost worker stopped the run.
         Failed: The job failed, and has said why.
     """
-    keywords = {key: _to_text(value) for key, value in settings.items() if value is not None}
+    keywords = as_keywords(settings)
     optimizers: list[Optimizer] = []
     if isinstance(optimizer, str):
-        keywords["optimizer"] = _to_text(optimizer)
+        keywords |= as_keywords({"optimizer": optimizer})
     else:
         optimizers = _as_list(optimizer)
     script = Script(
         module=model,
         data=data,
-        eval_data=eval_data,
+        eval_sets=named_sets(eval_data),
         loss=loss,
         metrics=metrics,
         cost=cost,
+        weights=weights,
         callbacks=_as_list(callbacks),
         optimizers=optimizers,
         schedulers=_as_list(scheduler),
@@ -112,7 +115,7 @@ def _run(script: Script, keywords: dict[str, bytes], argv: list[bytes]) -> tuple
         task = Task(script, accessed, **settings)
         return task
 
-    sources = [script.data] if script.eval_data is None else [script.data, script.eval_data]
+    sources = [script.data, *script.eval_sets.values()]
     with (
         Loaders(sources, script.collate, script.on_host) as loaders,
         preserving_process_state(),
@@ -120,28 +123,15 @@ def _run(script: Script, keywords: dict[str, bytes], argv: list[bytes]) -> tuple
         tracking_data_access() as accessed,
     ):
         name = name_of(script.module)
-        status = _worker().run(name, keywords, argv, bool(script.optimizers), loaders.socket.fileno(), make_task)
+        status = this_worker().run(name, keywords, argv, bool(script.optimizers), loaders.socket.fileno(), make_task)
     if task is None:
         return status, None
     with contextlib.suppress(torch.AcceleratorError):  # The GPU has failed, which is already reported.
         task.model.separate_buffers()
         if task.gpu_rng_state:
             torch.cuda.set_rng_state(*task.gpu_rng_state)
+    task.callbacks.end("finished" if status == 0 else "stopped" if status == STOPPED else "failed")
     return status, task.result
-
-
-@functools.cache
-def _worker() -> _core.Worker:
-    """One for the process, because MPI can start only once."""
-    worker = _core.Worker()
-    atexit.register(lambda: worker.close(hasattr(sys, "last_value")))  # An uncaught exception sets that.
-    return worker
-
-
-def _to_text(value: object) -> bytes:
-    if isinstance(value, bool):
-        return b"true" if value else b"false"
-    return os.fsencode(value if isinstance(value, os.PathLike) else str(value))
 
 
 def _as_list(items: ItemT | Sequence[ItemT] | None) -> list[ItemT]:

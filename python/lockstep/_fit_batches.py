@@ -1,5 +1,6 @@
 """A collated batch of any structure, as tensors that the trainer can move and a pickle that holds the rest."""
 
+import ctypes
 import io
 import pickle
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -52,6 +53,13 @@ def unpack(tensors: Sequence[torch.Tensor], structure: bytes) -> tuple[Any, list
     """The batch as the collate function made it, and its samples' indices."""
     batch, indices = _Unpacker(structure, tensors).load()
     return batch, indices
+
+
+def unpack_on(device: str, packed: Sequence[torch.Tensor]) -> tuple[Any, list[int]]:
+    """Like `unpack`, for all that `pack` returned."""
+    *tensors, stays, structure = packed
+    moved = [each if on_host else each.to(device) for each, on_host in zip(tensors, stays.tolist(), strict=True)]
+    return unpack(moved, ctypes.string_at(structure.data_ptr(), structure.numel()))
 
 
 def _field_of(batch: Any, field: Field) -> Any:

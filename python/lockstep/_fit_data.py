@@ -3,7 +3,7 @@
 import ctypes
 import hashlib
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +11,7 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset
 
 from lockstep import _core
-from lockstep._fit_batches import leaves, unpack
+from lockstep._fit_batches import leaves, unpack_on
 from lockstep._fit_errors import InputError, Warn
 from lockstep._fit_types import MapStyleData
 
@@ -28,6 +28,7 @@ class Data:
     fingerprint: int
     indices: torch.Tensor | None = None  # Set if this is a subset of it.
     costs: torch.Tensor | None = None
+    cumulative_weights: torch.Tensor | None = None
 
 
 def describe_data(name: str, data: MapStyleData, source: int, pool: _core.LoaderPool, warn: Warn) -> Data:
@@ -53,6 +54,32 @@ def with_costs(data: Data, cost: Cost) -> Data:
         index = int(wrong[0])
         raise InputError(f"`cost` is {float(costs[index])} for sample {index}; it must be a positive number")
     return replace(data, costs=costs)
+
+
+def with_weights(data: Data, weights: torch.Tensor | None) -> Data:
+    """Call it after `split`. The weights decide which samples a step has, so they are part of the fingerprint."""
+    if weights is None:
+        return data
+    totals = (weights if data.indices is None else weights[data.indices]).cumsum(0)
+    digest = hashlib.blake2b(ctypes.string_at(totals.data_ptr(), totals.nbytes)).hexdigest()
+    return replace(data, cumulative_weights=totals, fingerprint=_hash(f"{data.fingerprint} {digest}"))
+
+
+def named_sets(eval_data: Any) -> dict[str, Any]:
+    """One set has no name. A dict of tensors or arrays holds columns rather than sets."""
+    if eval_data is None:
+        return {}
+    if (
+        not isinstance(eval_data, Mapping)
+        or not eval_data
+        or not all(isinstance(key, str) and key for key in eval_data)
+    ):
+        return {"": eval_data}
+    return {"": eval_data} if all(hasattr(each, "__array__") for each in eval_data.values()) else dict(eval_data)
+
+
+def hash_of_values(tensors: Iterable[torch.Tensor]) -> int:
+    return _hash(ascii([_some_values(tensor) for tensor in tensors]))
 
 
 def split(data: Data, share: float, seed: int) -> tuple[Data, Data]:
@@ -93,9 +120,8 @@ def _fingerprint(pool: _core.LoaderPool, source: int, size: int) -> int:
     for index in indices:
         if not (packed := pool.load(source, [(index, index)])):
             continue
-        *tensors, _, structure = packed
-        seen += [_some_values(tensor) for tensor in tensors]
-        seen += _non_tensor_values(unpack(tensors, ctypes.string_at(structure.data_ptr(), structure.numel()))[0])
+        seen += [_some_values(tensor) for tensor in packed[:-2]]
+        seen += _non_tensor_values(unpack_on("cpu", packed)[0])
     return _hash(ascii(seen))
 
 

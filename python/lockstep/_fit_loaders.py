@@ -24,8 +24,7 @@ import torch
 
 from lockstep import _core
 from lockstep._fit_batches import Field, pack
-from lockstep._fit_errors import BadSample, SampleFailure
-from lockstep._fit_process_state import seed_random_and_numpy
+from lockstep._fit_samples import SampleReader
 from lockstep._fit_types import MapStyleData
 
 Collate = Callable[[list[Any]], Any]
@@ -81,7 +80,7 @@ def _reopen_files() -> None:
 
 class Loaders:
     def __init__(self, sources: Sequence[MapStyleData], collate: Collate, on_host: Collection[Field]) -> None:
-        self._sources = sources
+        self._readers = [SampleReader(each) for each in sources]
         self._collate = collate
         self._on_host = on_host
         self._skips_bad_samples = False
@@ -139,16 +138,7 @@ class Loaders:
             return _fork(serve)
 
     def _load(self, source: int, wanted: list[tuple[int, int]]) -> list[torch.Tensor]:
-        samples = []
-        for index, seed in wanted:
-            torch.default_generator.manual_seed(seed)
-            seed_random_and_numpy(seed)
-            try:
-                samples.append(self._sources[source][index])
-            except Exception as error:
-                if self._skips_bad_samples and not isinstance(error, MemoryError | torch.OutOfMemoryError):
-                    raise BadSample(index, f"{type(error).__name__}: {error}") from error
-                raise SampleFailure(f"the data set raised an exception while loading sample {index}.") from error
+        samples = self._readers[source].read(wanted, self._skips_bad_samples)
         packed = pack(self._collate(samples), [index for index, _ in wanted], self._on_host)
         _flush()  # This process ends by SIGKILL.
         return packed

@@ -32,6 +32,11 @@ def as_sum(measure: object, samples: int, what: str) -> tuple[torch.Tensor | flo
     return (total if isinstance(measure, Sum) else total * samples), weight
 
 
+def require_names(measures: object, what: str) -> None:
+    if not isinstance(measures, Mapping) or not all(isinstance(k, str) and k.isprintable() and k for k in measures):
+        raise InputError(f"{what} must be a dict from names to numbers")
+
+
 class Metrics:
     """Turns each metric into a sum and a weight, and keeps each `Gather`'s tensors until all ranks' have arrived."""
 
@@ -42,11 +47,13 @@ class Metrics:
         self._kept = b""
 
     def sums(self, measures: Mapping[str, object], indices: list[int]) -> dict[str, tuple[float, float]]:
-        sums, gathered = {}, {}
+        sums: dict[str, tuple[float, float]] = {}
+        gathered = {}
         for name, measure in measures.items():
             if isinstance(measure, Gather):
                 self._functions[name] = measure.function
                 gathered[name] = _on_host(name, measure)
+                sums[name] = (0, 0)  # Tells the trainer the name. The value comes from measure_gathered.
                 continue
             if name not in self._seen and not isinstance(measure, Sum) and _NOT_A_MEAN.search(name):
                 self._warn(
@@ -68,13 +75,15 @@ class Metrics:
     def measure_gathered(self, parts: list[bytes]) -> dict[str, float]:
         """Evaluation sorts samples by cost, so tensors with a row for each sample go back into the data set's order."""
         chunks = [torch.load(io.BytesIO(part), weights_only=True) for part in parts]
-        if any(gathered.keys() != self._functions.keys() for _, gathered in chunks):
+        names = chunks[0][1].keys()
+        if any(gathered.keys() != names for _, gathered in chunks):
             raise InputError(
                 "`metrics` must return each of its Gather metrics for every batch, if need be with no rows"
             )
         order = torch.tensor([index for indices, _ in chunks for index in indices], device="cpu").argsort()
         values = {}
-        for name, function in self._functions.items():
+        for name in names:
+            function = self._functions[name]
             columns = list(zip(*(gathered[name] for _, gathered in chunks), strict=True))
             by_sample = all(
                 len(part) == len(indices)
@@ -93,4 +102,8 @@ def _on_host(name: str, gather: Gather) -> list[torch.Tensor]:
             f"the metric {name!r} must gather tensors that have rows, as in Gather(function, scores, labels)"
         )
     # The copy keeps torch.save from writing the whole storage behind a view.
-    return [each.detach().to("cpu", copy=True) for each in gather.tensors]
+    # NumPy, and so scikit-learn, has no bf16.
+    return [
+        each.detach().to("cpu", torch.float32 if each.dtype == torch.bfloat16 else each.dtype, copy=True)
+        for each in gather.tensors
+    ]

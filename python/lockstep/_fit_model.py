@@ -43,12 +43,18 @@ def name_of(module: nn.Module) -> str:
     return type(getattr(module, "_orig_mod", module)).__name__
 
 
+def saved_tensors(module: nn.Module) -> dict[str, torch.Tensor]:
+    """Each tensor once, under its name in a checkpoint."""
+    saved: list[Parameter | Buffer] = [*_parameters_of(module, ()), *_buffers_of(module, ())]
+    return {each.name: each.tensor for each in {id(each.tensor): each for each in reversed(saved)}.values()}
+
+
 class Model:
     def __init__(
         self, module: nn.Module, device: str, tables: Collection[str], constants: Collection[str], warn: Warn
     ) -> None:
         _refuse_unsupported(module)
-        self.module = _moved(module, device)
+        self.module = moved(module, device)
         self.module.zero_grad()
         self._warn = warn
         self.parameters = list(_parameters_of(module, tables))
@@ -159,20 +165,20 @@ def _values_for(buffer: Buffer, new: torch.Tensor | None) -> torch.Tensor:
     return new.detach().clone()
 
 
-def _moved(module: nn.Module, device: str) -> nn.Module:
+def moved(module: nn.Module, device: str) -> nn.Module:
     """Like `module.to(device)`, but tensors that share storage still do. An RNN lays out its own weights again."""
     of_rnns = {id(each) for part in module.modules() if isinstance(part, nn.RNNBase) for each in part.parameters()}
     views = defaultdict(list)
     for name, tensor in chain(module.named_parameters(), module.named_buffers()):
         if tensor.layout == torch.strided and tensor.device != torch.device(device) and id(tensor) not in of_rnns:
             views[tensor.untyped_storage()._cdata].append((name, tensor.detach()))
-    moved = dict(chain(module.to(device).named_parameters(), module.named_buffers()))
+    now = dict(chain(module.to(device).named_parameters(), module.named_buffers()))
     for aliases in views.values():
         if len(aliases) > 1:
             old = aliases[0][1]
             storage = old.new_empty(0, dtype=torch.uint8).set_(old.untyped_storage()).to(device).untyped_storage()
             for name, old in aliases:
-                moved[name].data = moved[name].new_empty(0).set_(storage, old.storage_offset(), old.shape, old.stride())
+                now[name].data = now[name].new_empty(0).set_(storage, old.storage_offset(), old.shape, old.stride())
     return module
 
 

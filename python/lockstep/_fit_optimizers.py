@@ -1,5 +1,6 @@
 """A script's own optimizers and schedulers, driven by the trainer."""
 
+import contextlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -32,13 +33,12 @@ class Optimizers:
         self._warn = warn
         self._tensors = {each.name: each.tensor for each in parameters}
         self._names = {id(each.tensor): each.name for each in reversed(parameters)}
+        self._masters: list[tuple[torch.Tensor, torch.Tensor]] = []
         self._check()
         owned = {id(tensor) for each in optimizers for group in each.param_groups for tensor in group["params"]}
         if left_out := [each.name for each in parameters if each.tensor.requires_grad and id(each.tensor) not in owned]:
             warn(f"no optimizer has {left_out}. Freeze them with requires_grad_(False), to save their work.")
 
-        for optimizer in optimizers:
-            optimizer.load_state_dict(optimizer.state_dict())  # Moves any state to where the parameters now are.
         self._recipe = self._describe()
         self._options = self._default_options()
         self._first = self._settings()
@@ -53,24 +53,50 @@ class Optimizers:
         rate = self._optimizers[0].param_groups[0].get("lr")
         return math.nan if rate is None else float(rate)
 
-    def step(self, gradients: list[tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]]) -> None:
-        by_parameter = {id(parameter): (values, ids) for parameter, values, ids in gradients}
-        for optimizer in self._optimizers:
+    def use_masters(self, masters: list[tuple[torch.Tensor, torch.Tensor]]) -> None:
+        """Takes the fp32 master of each bf16 or fp16 parameter. Any state moves to the device and type of those."""
+        self._masters = [(parameter, master.detach().requires_grad_()) for parameter, master in masters]
+        with self._on_masters():
+            for optimizer in self._optimizers:
+                optimizer.load_state_dict(optimizer.state_dict())
+
+    @contextlib.contextmanager
+    def _on_masters(self) -> Iterator[None]:
+        """Meanwhile the optimizers hold the masters. At other times a script finds its own parameters in them."""
+        self._substitute({id(parameter): master for parameter, master in self._masters})
+        try:
+            yield
+        finally:
+            self._substitute({id(master): parameter for parameter, master in self._masters})
+
+    def _substitute(self, by_id: Mapping[int, torch.Tensor]) -> None:
+        for optimizer in self._optimizers if by_id else ():
             for group in optimizer.param_groups:
-                for parameter in group["params"]:
-                    parameter.grad = None
-                    if given := by_parameter.get(id(parameter)):
-                        parameter.grad = _gradient(parameter, *given, optimizer, group)
-            optimizer.step()
-            optimizer.zero_grad()
+                group["params"][:] = [by_id.get(id(each), each) for each in group["params"]]
+            states = {by_id.get(id(each), each): state for each, state in optimizer.state.items()}
+            optimizer.state.clear()
+            optimizer.state.update(states)
+
+    def step(self, gradients: list[tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]]) -> None:
+        stepped = {id(parameter): id(master) for parameter, master in self._masters}
+        by_parameter = {stepped.get(id(each), id(each)): (values, ids) for each, values, ids in gradients}
+        with self._on_masters():
+            for optimizer in self._optimizers:
+                for group in optimizer.param_groups:
+                    for parameter in group["params"]:
+                        parameter.grad = None
+                        if given := by_parameter.get(id(parameter)):
+                            parameter.grad = _gradient(parameter, *given, optimizer, group)
+                optimizer.step()
+                optimizer.zero_grad()
         for scheduler in self._schedulers:
             if not isinstance(scheduler, ReduceLROnPlateau):
                 scheduler.step()
 
-    def after_evaluation(self, loss: float) -> None:
+    def after_evaluation(self, watched: float) -> None:
         for scheduler in self._schedulers:
             if isinstance(scheduler, ReduceLROnPlateau):
-                scheduler.step(loss)
+                scheduler.step(watched)
 
     def recheck_groups(self) -> None:
         """Runs after callbacks, which may have added a parameter group."""
@@ -136,8 +162,9 @@ class Optimizers:
             ]
         for scheduler, its_state in zip(self._schedulers, state["schedulers"], strict=True):
             scheduler.load_state_dict(its_state)
-        for optimizer, its_state in zip(self._optimizers, state["optimizers"], strict=True):
-            optimizer.load_state_dict(its_state)
+        with self._on_masters():
+            for optimizer, its_state in zip(self._optimizers, state["optimizers"], strict=True):
+                optimizer.load_state_dict(its_state)
         for scheduler in self._schedulers:
             _reapply_lambdas(scheduler)
 

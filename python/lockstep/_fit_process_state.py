@@ -15,6 +15,13 @@ def seed_random_and_numpy(seed: int) -> None:
         numpy.random.seed((seed >> 32, seed & 0xFFFFFFFF))
 
 
+def random_states() -> object:
+    """Something that compares equal until one of the three generators is used."""
+    numpy = sys.modules.get("numpy")
+    _, words, *position = numpy.random.get_state() if numpy else (None, b"")
+    return random.getstate(), bytes(words), position, torch.get_rng_state().tolist()
+
+
 @contextlib.contextmanager
 def preserving_process_state() -> Iterator[None]:
     """Restores it on exit. Otherwise each rank's generators would be left as its last micro-batch left them."""

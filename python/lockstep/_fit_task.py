@@ -15,17 +15,21 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from lockstep import _core
+from lockstep._batch_loss import BatchLoss
 from lockstep._fit_batches import Field, unpack
-from lockstep._fit_data import Cost, Data, describe_data, split, with_costs
+from lockstep._fit_callbacks import Callbacks
+from lockstep._fit_data import Cost, Data, describe_data, split, with_costs, with_weights
 from lockstep._fit_errors import InputError, Warn
 from lockstep._fit_loaders import Collate
-from lockstep._fit_metrics import Metrics, as_sum
+from lockstep._fit_losses import BatchLosses, Losses, begin_pass, with_total
+from lockstep._fit_metrics import Metrics, require_names
 from lockstep._fit_model import Model
 from lockstep._fit_optimizers import Optimizers
-from lockstep._fit_parameter_hooks import Accessed, lazy_gradients
-from lockstep._fit_process_state import seed_random_and_numpy
+from lockstep._fit_parameter_hooks import Accessed
 from lockstep._fit_script_state import ScriptState
-from lockstep._fit_types import FINISH, Callback, Evaluation, Gather, MapStyleData, Measure, Result, Step
+from lockstep._fit_types import Callback, Gather, MapStyleData, Measure, Result, Step
+from lockstep._mix import Weights, sample_weights
+from lockstep._saved_models import pretrained_folder, save_pretrained
 
 
 @dataclass(frozen=True)
@@ -34,10 +38,11 @@ class Script:
 
     module: nn.Module
     data: MapStyleData
-    eval_data: MapStyleData | None
-    loss: Callable[[Any, Any], Measure]
+    eval_sets: Mapping[str, MapStyleData]
+    loss: Callable[[Any, Any], Measure | Mapping[str, Measure]]
     metrics: Callable[[Any, Any], Mapping[str, Measure | Gather]] | None
     cost: Cost | None
+    weights: Weights | None
     callbacks: Sequence[Callback]
     optimizers: Sequence[Optimizer]
     schedulers: Sequence[LRScheduler]
@@ -62,15 +67,19 @@ class Task:
         eval_share: float,
         limited: bool,
         out: bytes,
+        watched: str,
         fixed_micro_batch: bool,
         warn: Warn,
     ) -> None:
         _check(script)
         self._script = script
         self._out = Path(os.fsdecode(out))
-        self._rank = 0
+        self._watched = watched
+        self._warn = warn
+        self.callbacks = Callbacks(script.callbacks, self._out)
+        self.before_steps = self.callbacks.start
         self.result: Result | None = None
-        self.stop_is_for_good = False
+        self._evaluates_with_gradients = False
         self._accessed = accessed
         self._metrics = Metrics(warn)
         self.take_gathered, self.measure_gathered = self._metrics.take_gathered, self._metrics.measure_gathered
@@ -100,40 +109,51 @@ class Task:
         self.train_data = describe_data("data", script.data, 0, pool, warn)
         if script.cost is not None:
             self.train_data = with_costs(self.train_data, script.cost)
-        self.eval_data: Data | None = None
-        if script.eval_data is not None:
-            self.eval_data = describe_data("eval_data", script.eval_data, 1, pool, warn)
-        elif eval_share > 0:
-            self.train_data, self.eval_data = split(self.train_data, eval_share, seed)
-        elif script.metrics is not None:
+        self.eval_sets: dict[str, Data] = {}
+        for source, (name, data) in enumerate(script.eval_sets.items(), 1):
+            described = f"eval_data[{name!r}]" if name else "eval_data"
+            self.eval_sets[name] = describe_data(described, data, source, pool, warn)
+        if not self.eval_sets and eval_share > 0:
+            self.train_data, self.eval_sets[""] = split(self.train_data, eval_share, seed)
+        if not self.eval_sets and script.metrics is not None:
             warn("`metrics` has no effect without `eval_data` or `eval_share`")
+        self.train_data = with_weights(self.train_data, sample_weights(script.data, script.weights))
+
+        self.loss = Losses(script.module, script.loss).loss
+        self.shared_width = 0
+        if isinstance(script.loss, BatchLoss):
+            losses = BatchLosses(script.module, script.loss, self.train_data, pool, device)
+            self.emit, self.block_loss, self.shared_width = losses.emit, losses.block_loss, losses.width
 
         self.optimizers: Optimizers | None = None
         if script.optimizers:
             parameters = self.model.parameters
             self.optimizers = Optimizers(script.optimizers, script.schedulers, parameters, device, warn)
-            if self.optimizers.needs_evaluation() and self.eval_data is None:
+            if self.optimizers.needs_evaluation() and not self.eval_sets:
                 raise InputError("ReduceLROnPlateau follows the evaluation loss, so give `eval_data` or `eval_share`")
         self.watches_progress = bool(script.callbacks or script.optimizers)
 
-    def loss(self, tensors: list[torch.Tensor], structure: bytes) -> tuple[torch.Tensor, torch.Tensor | float]:
-        batch, indices = _begin_pass(tensors, structure)
-        total, weight = as_sum(self._script.loss(self._script.module, batch), len(indices), "the loss")
-        if isinstance(total, torch.Tensor):
-            return total, weight
-        if weight != 0:
-            raise InputError("the loss is a plain number, which has no gradient; return the tensor")
-        return torch.zeros(()), 0
-
     def evaluate(self, tensors: list[torch.Tensor], structure: bytes) -> dict[str, tuple[float, float]]:
+        try:
+            with torch.set_grad_enabled(self._evaluates_with_gradients):
+                return self._evaluate(tensors, structure)
+        except RuntimeError as error:
+            if self._evaluates_with_gradients or "does not require grad" not in str(error):
+                raise
+        # The loss differentiates the model, as a gradient penalty does.
+        self._evaluates_with_gradients = True
+        torch.manual_seed(torch.initial_seed())
+        return self.evaluate(tensors, structure)
+
+    def _evaluate(self, tensors: list[torch.Tensor], structure: bytes) -> dict[str, tuple[float, float]]:
         script = self._script
-        batch, indices = _begin_pass(tensors, structure)
+        batch, indices = begin_pass(tensors, structure)
         measures = script.metrics(script.module, batch) if script.metrics else {}
-        if not isinstance(measures, Mapping) or not all(isinstance(k, str) and k.isprintable() and k for k in measures):
-            raise InputError("`metrics` must return a dict from names to numbers")
+        require_names(measures, "what `metrics` returns")
         if "loss" not in measures:
-            measures = {**measures, "loss": script.loss(script.module, unpack(tensors, structure)[0])}
-        return self._metrics.sums(measures, indices)
+            measures = {**with_total(script.loss(script.module, unpack(tensors, structure)[0])), **measures}
+        with torch.no_grad():
+            return self._metrics.sums(measures, indices)
 
     def inspect(self) -> list[torch.Tensor]:
         self.model.check_structure()
@@ -148,37 +168,34 @@ class Task:
         return "\n".join(lines)
 
     def at_start(self, rank: int) -> None:
-        self._rank = rank
+        self.callbacks.rank = rank
 
-    def after_step(
-        self,
-        step: int,
-        epoch: int,
-        loss: float,
-        lr: float,
-        samples: int,
-        skipped: bool,
-        show_gradients: Callable[[], None],
-    ) -> bool:
-        record = Step(self._rank, step, epoch, loss, lr, samples, skipped)
-        with lazy_gradients(show_gradients):
-            return self._stops([callback.on_step(record) for callback in self._script.callbacks])
+    @property
+    def stop_is_for_good(self) -> bool:
+        return self.callbacks.stop_is_for_good
+
+    def after_step(self, show_gradients: Callable[[], None], *record: Any) -> tuple[bool, dict[str, float]]:
+        answer = self.callbacks.after_step(Step(self.callbacks.rank, *record), show_gradients)
+        if self.optimizers:
+            self.optimizers.recheck_groups()
+        return answer
 
     def after_evaluation(self, step: int, metrics: dict[str, float]) -> bool:
         if self.optimizers:
-            self.optimizers.after_evaluation(metrics["loss"])
-        record = Evaluation(self._rank, step, metrics)
-        return self._stops([callback.on_evaluation(record) for callback in self._script.callbacks])
-
-    def _stops(self, answers: list[object]) -> bool:
+            self.optimizers.after_evaluation(metrics[self._watched])
+        stops = self.callbacks.after_evaluation(step, metrics)
         if self.optimizers:
             self.optimizers.recheck_groups()
-        self.stop_is_for_good = any(answer is FINISH for answer in answers)
-        return any(answers)
+        return stops
 
     def at_end(self, finished: bool, asked_to_stop: bool, steps: int, workers: int, metrics: dict[str, float]) -> None:
+        module = getattr(self._script.module, "_orig_mod", self._script.module)
+        pretrained = pretrained_folder(module, self._out) if finished else None
+        if pretrained and self.callbacks.rank == 0:
+            self.model.separate_buffers()
+            save_pretrained(module, pretrained, self._warn)
         if finished or asked_to_stop:
-            self.result = Result(finished, steps, metrics, self._rank, workers, self._out)
+            self.result = Result(finished, steps, metrics, self.callbacks.rank, workers, self._out, pretrained)
 
 
 def _check(script: Script) -> None:
@@ -204,15 +221,11 @@ def _digest_of_code(script: Script) -> str:
         for part in script.module.modules()
         if type(part).__module__.startswith("torch.nn.modules")
     ]
-    for function in [script.loss, *(kind.forward for kind in kinds if not kind.__module__.startswith("torch."))]:
+    losses = [script.loss.embed, script.loss.score] if isinstance(script.loss, BatchLoss) else [script.loss]
+    for function in [*losses, *(kind.forward for kind in kinds if not kind.__module__.startswith("torch."))]:
         with contextlib.suppress(OSError, TypeError):
             code = inspect.unwrap(function).__code__ if inspect.isfunction(function) else None
             # A lambda's source is its whole line, which may include settings such as the run's length.
             is_lambda = code is not None and code.co_name == "<lambda>"
             parts.append(str(code.co_names) if code and is_lambda else "".join(inspect.getsource(function).split()))
     return hashlib.blake2b("\n".join(parts).encode(errors="replace"), digest_size=8).hexdigest()
-
-
-def _begin_pass(tensors: list[torch.Tensor], structure: bytes) -> tuple[Any, list[int]]:
-    seed_random_and_numpy(torch.initial_seed())  # The trainer has seeded torch for this micro-batch.
-    return unpack(tensors, structure)

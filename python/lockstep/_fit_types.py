@@ -1,8 +1,9 @@
 """The values that pass between `fit` and a script."""
 
 import enum
+import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol, TypedDict
@@ -42,6 +43,25 @@ FINISH = Finish.FINISH
 """From a callback: end the run here for good, and write its model."""
 
 
+Status = Literal["finished", "stopped", "failed"]
+
+
+@dataclass(frozen=True)
+class Start:
+    rank: int
+    workers: int
+    step: int  # How many steps the run has made already.
+    last_step: int
+    out: Path
+
+
+@dataclass(frozen=True)
+class End:
+    rank: int
+    step: int
+    status: Status
+
+
 @dataclass(frozen=True)
 class Step:
     rank: int
@@ -51,6 +71,9 @@ class Step:
     lr: float
     samples: int
     skipped: bool
+    grad_norm: float = math.nan  # Before clipping.
+    # The loss's named parts. What rank 0's callbacks add here is logged with them.
+    scalars: dict[str, float] = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True)
@@ -66,6 +89,12 @@ class Callback:
     True from `on_step` or `on_evaluation` saves the run and makes `fit` return, and the next start goes on. `FINISH`
     ends it for good.
     """
+
+    def on_start(self, start: Start) -> None:
+        """Before this process's first step, and after `restore_state`."""
+
+    def on_end(self, end: End) -> None:
+        """However the run ends, if `on_start` was called. What it changes is not saved."""
 
     def on_step(self, step: Step) -> bool | Finish | None:
         return None
@@ -89,6 +118,7 @@ class Result:
     rank: int
     workers: int
     out: Path
+    pretrained: Path | None = None  # What `from_pretrained` loads, if the run has finished and the model has that.
 
 
 class Settings(TypedDict, total=False):
@@ -108,6 +138,8 @@ class Settings(TypedDict, total=False):
 
     batch: int
     micro_batch: int | Literal["auto"]
+    shuffle: bool
+    drop_last: bool
     exact: bool
     seed: int
     threads: int | Literal["auto"]
@@ -120,10 +152,11 @@ class Settings(TypedDict, total=False):
     weight_decay: float
     ema: float
     clip_norm: float
-    schedule: Literal["constant", "step", "cosine"]
+    schedule: Literal["constant", "step", "cosine", "linear", "wsd"]
     warmup: float
     decay_every: int | Literal["auto"]
     decay_factor: float
+    decay_share: float
 
     precision: Literal["fp32", "bf16", "fp16"]
     device: Literal["auto", "cpu", "cuda"]
@@ -140,6 +173,7 @@ class Settings(TypedDict, total=False):
 
     eval_every: int | Literal["auto"]
     patience: int | Literal["never"]
+    watch: str
     checkpoint_every: int | Literal["auto"]
     checkpoint_seconds: float
     keep_checkpoints: int

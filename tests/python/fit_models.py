@@ -93,4 +93,82 @@ def squares(model, batch):
 
 
 def digest(model):
-    return hashlib.sha256(b"".join(each.numpy().tobytes() for each in model.state_dict().values())).hexdigest()
+    return hashlib.sha256(
+        b"".join(each.reshape(-1).view(torch.uint8).numpy().tobytes() for each in model.state_dict().values())
+    ).hexdigest()
+
+
+class Taught(nn.Module):
+    """A large frozen base, a student, and a teacher that a callback moves."""
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(2)
+        self.base = nn.Linear(2, 20_000).requires_grad_(False)
+        self.student = nn.Linear(4, 4)
+        self.teacher = nn.Linear(4, 4).requires_grad_(False)
+
+
+def fit_taught(model, after_step=lambda step: None, **keywords):
+    class Follow(lockstep.Callback):
+        def on_step(self, step):
+            for slow, fast in zip(model.teacher.parameters(), model.student.parameters(), strict=True):
+                slow.lerp_(fast.detach(), 0.3)
+            after_step(step)
+
+    def loss(model, batch):
+        features = model.base(batch[0])[:, :4]
+        return (model.student(features) - model.teacher(features) - 1).square().mean()
+
+    settings = dict(batch=8, micro_batch=2, steps=8, lr=0.1, exact=True, checkpoint_every=2, callbacks=Follow())
+    lockstep.fit(model, numbers(), loss, **settings | keywords)
+    return model
+
+
+class Matcher(nn.Module):
+    """Two encoders and a learned temperature, as CLIP has."""
+
+    def __init__(self, dropout=0.0, width=16):
+        super().__init__()
+        torch.manual_seed(3)
+        self.left = nn.Sequential(nn.Linear(4, width), nn.Tanh(), nn.Dropout(dropout), nn.Linear(width, 6))
+        self.right = nn.Linear(4, 6)
+        self.sharpness = nn.Parameter(torch.tensor(2.0))
+
+
+def pairs(size=24):
+    """Samples of one group are no negatives for each other. The groups' ids are too large for a float."""
+    left, right = torch.randn(2, size, 4, generator=torch.Generator().manual_seed(4))
+    return TensorDataset(left, right, -(2**60) + torch.arange(size) // 2)
+
+
+def embed_pairs(model, batch):
+    return model.left(batch[0]), model.right(batch[1]).view(-1, 2, 3), batch[2]
+
+
+def score_pairs(model, mine, everyone, first):
+    targets = first + torch.arange(len(mine[0]))
+    same = (mine[2][:, None] == everyone[2]) & (targets[:, None] != torch.arange(len(everyone[2])))
+    sides = {"left": mine[0] @ everyone[1].flatten(1).T, "right": mine[1].flatten(1) @ everyone[0].T}
+    return {
+        name: nn.functional.cross_entropy((scores * model.sharpness).masked_fill(same, -torch.inf), targets)
+        for name, scores in sides.items()
+    }
+
+
+MATCHING = lockstep.BatchLoss(embed_pairs, score_pairs)
+
+
+def matched_in_a_plain_loop(model, steps, loss=MATCHING):
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    for _ in range(steps):
+        optimizer.zero_grad()
+        sum(loss(model, pairs().tensors).values()).backward()
+        optimizer.step()
+    return model
+
+
+def fit_matcher(model, loss=MATCHING, **keywords):
+    settings = dict(batch=24, steps=3, optimizer="sgd", lr=0.1, momentum=0, schedule="constant")
+    lockstep.fit(model, pairs(), loss, **settings | keywords)
+    return model

@@ -2,12 +2,27 @@
 
 import json
 import os
+import signal
 import sys
 import time
 from pathlib import Path
 
 import torch
-from fit_models import Sentences, Tagger, dense_parameters, digest, fit_tagger, tagging_loss, two_optimizers
+from fit_models import (
+    Matcher,
+    Sentences,
+    Tagger,
+    Taught,
+    dense_parameters,
+    digest,
+    embed_pairs,
+    fit_matcher,
+    fit_tagger,
+    fit_taught,
+    score_pairs,
+    tagging_loss,
+    two_optimizers,
+)
 
 import lockstep
 
@@ -81,6 +96,74 @@ def gathered(out):
         return {"ordered": lockstep.Gather(lambda column: (column * torch.arange(len(column))).sum(), lengths)}
 
     return fit_tagger(Tagger(), eval_data=Sentences(20), metrics=metrics, out=out).metrics["ordered"]
+
+
+def matched(out):
+    return {name: each.tolist() for name, each in fit_matcher(Matcher(), out=out).named_parameters()}
+
+
+def matched_exactly(out):
+    """A weighted draw, a batch-wide loss with parts, dropout and bf16 weights."""
+    model = Matcher(dropout=0.3).bfloat16()
+    narrow = lockstep.BatchLoss(
+        lambda model, batch: embed_pairs(model, [batch[0].bfloat16(), batch[1].bfloat16(), batch[2]]), score_pairs
+    )
+    scalars = []
+
+    class Keep(lockstep.Callback):
+        def on_step(self, step):
+            scalars.append(step.scalars | {"norm": step.grad_norm})
+
+    fit_matcher(model, narrow, out=out, exact=True, batch=12, micro_batch=2, weights=range(24), callbacks=Keep())
+    return [digest(model), scalars]
+
+
+def classified(out):
+    """The metrics of `fit`, and those of scikit-learn on what `predict` gives."""
+    from sklearn.metrics import f1_score, roc_auc_score
+
+    torch.manual_seed(0)
+    points = torch.randn(101, 2)
+    labels = (points.sum(1) + torch.randn(101) > 1).float()
+    data, model = torch.utils.data.TensorDataset(points, labels), torch.nn.Linear(2, 1)
+
+    def metrics(model, batch):
+        scores = model(batch[0])[:, 0]
+        return {
+            "auc": lockstep.Gather(roc_auc_score, batch[1], scores),
+            "f1": lockstep.Gather(f1_score, batch[1], scores > 0),
+        }
+
+    def loss(model, batch):
+        return torch.nn.functional.binary_cross_entropy_with_logits(model(batch[0])[:, 0], batch[1])
+
+    found = lockstep.fit(
+        model, data, loss, eval_data=data, metrics=metrics, batch=8, lr=0.1, exact=True, out=out
+    ).metrics
+    scores, order = lockstep.predict(model, data, lambda model, batch: (model(batch[0])[:, 0], batch[0]), batch=2)
+    assert torch.equal(order, points)
+    return [[found["auc"], found["f1"]], [roc_auc_score(labels, scores), f1_score(labels, scores > 0)]]
+
+
+def taught(out, **keywords):
+    model = Taught()
+    if RANK == "1":
+        model.base.bias.data.zero_()  # Rank 0's frozen weights count too.
+    return digest(fit_taught(model, out=out, **keywords))
+
+
+def taught_across_a_kill(out):
+    def die_once(step):
+        if step.step == 5 and RANK == "0" and not out.with_name("killed").exists():
+            out.with_name("killed").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    return taught(out, after_step=die_once)
+
+
+def other_predictions(out):
+    torch.manual_seed(int(RANK))
+    lockstep.predict(torch.nn.Linear(1, 1), torch.ones(4, 1), lambda model, batch: model(batch))
 
 
 def finished(out):

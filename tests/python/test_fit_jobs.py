@@ -2,6 +2,7 @@
 
 import json
 import os
+import pty
 import signal
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import needs
 import pytest
 import released
 import torch
+from fit_models import Matcher, matched_in_a_plain_loop
 from jobs import BUILD, LOCKSTEP, TIMEOUT, wait_until
 from processes import children_of, descendants, is_running
 from safetensors.torch import load_file
@@ -42,13 +44,17 @@ class Launch:
 @pytest.fixture(scope="module")
 def alone(tmp_path_factory):
     folder = tmp_path_factory.mktemp("alone")
-    return {name: getattr(fit_scenarios, name)(folder / name) for name in ("exact", "own", "plain")}
+    return {
+        name: getattr(fit_scenarios, name)(folder / name)
+        for name in ("exact", "own", "plain", "matched_exactly", "classified", "taught")
+    }
 
 
 @pytest.fixture(scope="module")
 def three(tmp_path_factory):
     scenarios = ["exact", "own", "stopped", "resumed", "finished", "plain", "reentrant", "not_reentrant"]
     scenarios += ["other_weights", "other_freezing", "other_rate", "lopsided", "gathered"]
+    scenarios += ["matched", "matched_exactly", "classified", "taught", "other_predictions"]
     scenarios += ["bad_sample", "bad_optimizer", "other_data", "callback_stops", "bad_loss"]
     return Launch(tmp_path_factory.mktemp("three"), [LOCKSTEP, "run", "-n", 3], *scenarios)
 
@@ -56,7 +62,7 @@ def three(tmp_path_factory):
 @pytest.fixture(scope="module")
 def over_mpi(tmp_path_factory):
     mpirun = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-np", 2, sys.executable]
-    return Launch(tmp_path_factory.mktemp("mpi"), mpirun, "exact", "stopped", "resumed", "compiled")
+    return Launch(tmp_path_factory.mktemp("mpi"), mpirun, "exact", "stopped", "resumed", "compiled", "classified")
 
 
 @pytest.fixture
@@ -89,6 +95,44 @@ def test_ranks_may_differ_in_their_callbacks_and_in_what_forward_has_switched(th
 
 def test_every_rank_gets_a_metric_of_the_whole_set_even_one_without_a_chunk(three):
     assert three.outcomes("gathered") == [sum(index * (2 + index % 5) for index in range(20))] * 3
+
+
+def test_a_batch_loss_has_the_negatives_of_all_workers(three, alone):
+    expected = matched_in_a_plain_loop(Matcher(), 3)
+    assert_same_weights(three.outcomes("matched"), {name: each.tolist() for name, each in expected.named_parameters()})
+    assert three.outcomes("matched_exactly") == [alone["matched_exactly"]] * 3
+
+
+def test_auc_and_f1_are_scikit_learns_on_any_number_of_workers(three, over_mpi, alone):
+    found, expected = alone["classified"]
+    assert found == expected and 0.5 < min(found) < max(found) < 1
+    assert three.outcomes("classified") + over_mpi.outcomes("classified") == [alone["classified"]] * 5
+
+
+def test_workers_with_other_weights_do_not_predict_together(three):
+    assert three.outcomes("other_predictions") == [{"status": 2}] * 3
+    assert "differ in what they predict" in three.said_in("other_predictions")
+
+
+def test_a_moving_average_teacher_outlasts_a_kill(tmp_path, three, alone):
+    assert three.outcomes("taught") == [alone["taught"]] * 3
+    launcher = [LOCKSTEP, "run", "-n", 2]
+    assert Launch(tmp_path, launcher, "taught_across_a_kill").status == 75
+    again = Launch(tmp_path, launcher, "taught_across_a_kill")
+    assert "Continuing after step 5" in again.errors
+    assert again.outcomes("taught_across_a_kill") == [alone["taught"]] * 2
+
+
+def test_a_breakpoint_stops_rank_zero_alone_and_reads_the_terminal(tmp_path):
+    (tmp_path / "script.py").write_text("import os\nanswer = 41 + int(os.environ['RANK'])\nbreakpoint()\nprint('on')\n")
+    ours, terminal = pty.openpty()
+    command = ["setsid", "--ctty", "--wait", LOCKSTEP, "run", "-n", "2", tmp_path / "script.py"]
+    with subprocess.Popen(command, env=os.environ | FOR_SCRIPTS, stdin=terminal, stdout=subprocess.PIPE) as job:
+        os.write(ours, b"p answer + 1\nc\n")
+        said = job.communicate(timeout=TIMEOUT)[0].decode()
+    for descriptor in (ours, terminal):
+        os.close(descriptor)
+    assert (job.returncode, said.count("(Pdb) 42"), said.count("(Pdb)"), said.count("on\n")) == (0, 1, 2, 2), said
 
 
 def test_a_resumed_or_finished_run_gives_every_rank_the_same_weights(three, alone):

@@ -41,6 +41,7 @@ JobConfig config_of(const Settings& settings) {
                  {"stop-at", text(settings.stop_at)},
                  {"eval-every", text(settings.eval_every)},
                  {"patience", text(settings.patience)},
+                 {"watch", settings.watch},
                  {"check-replicas-every", text(settings.check_replicas_every)},
                  {"balance", text(std::boolalpha, settings.balance)},
                  {"bucket-size", text(settings.bucket_size)},

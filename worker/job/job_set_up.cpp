@@ -151,7 +151,7 @@ JobConfig Job::config_of_replica() {
   const char* const same_files = "Give every host the same files.";
   JobConfig config{
       {"their training data", describe_data(&task_->train_data()), same_files},
-      {"their evaluation data", describe_data(task_->eval_data()), same_files},
+      {"their evaluation data", describe_evaluation_data(*task_), same_files},
       {"the names or shapes of the model's tensors", text("layout ", std::hex, trainer_->replica().first_layout),
        "Run the same build everywhere."},
       {"their kind of device", text(compute_->device().type()), "Check nvidia-smi, or give all --device cpu."},

@@ -8,8 +8,22 @@
 
 namespace lockstep {
 
+namespace {
+
+// Draw k falls in the k-th of equal slices of the total weight, so each sample comes almost exactly as often as its
+// weight says in every epoch, not only on average.
+std::int64_t drawn_sample(std::span<const double> cumulative, std::int64_t draw, std::uint64_t seed) {
+  const double within = Random{derive_seed(seed, draw)}.unit();
+  const double point =
+      (static_cast<double>(draw) + within) / static_cast<double>(cumulative.size()) * cumulative.back();
+  const auto last = std::ranges::lower_bound(cumulative, cumulative.back());  // Those after it have no weight.
+  return std::upper_bound(cumulative.begin(), last, point) - cumulative.begin();
+}
+
+}  // namespace
+
 std::int64_t BatchPlan::steps_per_epoch() const {
-  return std::max<std::int64_t>(1, (samples / batch) + (samples % batch >= least ? 1 : 0));
+  return std::max<std::int64_t>(1, (samples / batch) + (samples % batch >= least && !drop_last ? 1 : 0));
 }
 
 std::int64_t BatchPlan::epoch_of(std::int64_t step) const { return ((step - 1) / steps_per_epoch()) + 1; }
@@ -18,15 +32,17 @@ std::vector<Sample> BatchPlan::samples_of(std::int64_t step) const {
   const std::int64_t epoch = epoch_of(step);
   const std::int64_t within = (step - 1) % steps_per_epoch();
   const std::int64_t first = within * batch;
-  const std::int64_t end = within + 1 == steps_per_epoch() ? samples : first + batch;
+  const std::int64_t end = within + 1 == steps_per_epoch() && !drop_last ? samples : first + batch;
   const Permutation order{samples, derive_seed(seed, SeedUse::kOrder, epoch)};
   const std::uint64_t augmentation = derive_seed(seed, SeedUse::kAugmentation, epoch);
 
+  const std::uint64_t draws = derive_seed(seed, SeedUse::kDraw, epoch);
   std::vector<Sample> chosen;
   chosen.reserve(end - first);
   for (std::int64_t position = first; position < end; ++position) {
-    const std::int64_t index = order[position];
-    chosen.push_back({index, derive_seed(augmentation, index)});
+    const std::int64_t draw = shuffle ? order[position] : position;
+    const std::int64_t index = cumulative_weights.empty() ? draw : drawn_sample(cumulative_weights, draw, draws);
+    chosen.push_back({index, derive_seed(augmentation, draw)});
   }
   return chosen;
 }

@@ -1,6 +1,7 @@
 // Which samples form each step: a pure function of the seed and the step, so there is no position to checkpoint.
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "worker/plan/sample.h"
@@ -12,6 +13,10 @@ struct BatchPlan {
   std::int64_t batch = 0;
   std::int64_t least = 1;  // An epoch's last batch joins the one before it if it is smaller than this.
   std::uint64_t seed = 0;
+  bool shuffle = true;
+  bool drop_last = false;
+  // The running total of the samples' weights, if they have any. An epoch is then `samples` draws by weight.
+  std::span<const double> cumulative_weights;
 
   [[nodiscard]] std::int64_t steps_per_epoch() const;
   [[nodiscard]] std::int64_t epoch_of(std::int64_t step) const;  // Steps and epochs count from 1.

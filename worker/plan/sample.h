@@ -11,6 +11,13 @@ struct Sample {
 };
 
 // Separates the random streams that derive from a run's seed. Changing a value would change the results of every run.
-enum class SeedUse : std::uint8_t { kOrder = 1, kAugmentation = 2, kMicroBatch = 3, kSplit = 4, kWeights = 5 };
+enum class SeedUse : std::uint8_t {
+  kOrder = 1,
+  kAugmentation = 2,
+  kMicroBatch = 3,
+  kSplit = 4,
+  kWeights = 5,
+  kDraw = 6
+};
 
 }  // namespace lockstep

@@ -28,6 +28,11 @@ double learning_rate(const Settings& settings, std::int64_t step, std::int64_t l
   double rate = settings.lr;
   if (settings.schedule == ScheduleShape::kCosine) {
     rate *= std::max(0.0, (1 + cosine_of_half_turn((now - 1 - warmup) / (length - warmup))) / 2);
+  } else if (settings.schedule == ScheduleShape::kLinear) {
+    rate *= (length - now + 1) / (length - warmup);
+  } else if (settings.schedule == ScheduleShape::kWarmupStableDecay) {
+    const double falling = std::clamp(std::round(settings.decay_share * length), 1.0, length - warmup);
+    rate *= std::min(1.0, (length - now + 1) / falling);
   } else if (settings.schedule == ScheduleShape::kStep) {
     const std::int64_t every = settings.decay_every > 0 ? settings.decay_every : (last_step + 2) / 3;
     double factor = settings.decay_factor;

@@ -39,6 +39,8 @@ const char* name_of(RunStatus status) {
 std::string to_json(const StepRecord& step) {
   Json json{{"step", step.step},       {"epoch", step.epoch},     {"loss", step.loss},      {"lr", step.lr},
             {"samples", step.samples}, {"workers", step.workers}, {"step_ms", step.step_ms}};
+  json["grad_norm"] = step.grad_norm;
+  if (!step.scalars.empty()) json["scalars"] = step.scalars;
   if (step.skipped) json["skipped"] = true;
   return dumped(json);
 }

@@ -21,6 +21,8 @@ struct StepRecord {
   int workers = 0;
   double step_ms = 0;
   bool skipped = false;
+  double grad_norm = 0;                   // Of the mean loss, before clipping. Not finite in a skipped step.
+  std::map<std::string, double> scalars;  // The parts of a script's loss, and what its callbacks log.
 };
 
 struct Evaluation {
@@ -33,7 +35,7 @@ struct RankRecord {
   std::string host;
   std::int64_t samples = 0;
   std::uint64_t bytes_sent = 0;
-  std::uint64_t peak_memory_bytes = 0;    // Counts tensors only.
+  std::uint64_t peak_memory_bytes = 0;    // Of what --memory-limit counts.
   std::map<std::string, double> seconds;  // By phase.
   double wall_seconds = 0;
   std::optional<status::CardUse> gpu;

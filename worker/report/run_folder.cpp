@@ -150,9 +150,11 @@ void RunFolder::set_work_aside() {
     for (const char* name : {".job.toml", "job.toml"}) {
       if (is_present(path_ / name)) fs::copy_file(path_ / name, path_ / aside / name);
     }
-    for (const char* name : {"checkpoints", "assets.json", "assets.safetensors", "metrics.jsonl", "summary.json",
-                             "status.json", "report.html", "trace.json", "tensorboard", "model.safetensors"}) {
-      if (is_present(path_ / name)) fs::rename(path_ / name, path_ / aside / name);
+    for (const char* name :
+         {"checkpoints", "assets.json", "assets.safetensors", "metrics.jsonl", "summary.json", "status.json",
+          "report.html", "trace.json", "tensorboard", "pretrained", "model.safetensors"}) {
+      const bool is_users = name == std::string_view{"pretrained"} && !is_present(path_ / name / ".lockstep");
+      if (is_present(path_ / name) && !is_users) fs::rename(path_ / name, path_ / aside / name);
     }
   } catch (const std::system_error& problem) {
     throw unusable(problem);

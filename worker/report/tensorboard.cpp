@@ -85,7 +85,8 @@ void TensorBoard::append(const StepRecord& step) {
                                         {"train/epoch", step.epoch},
                                         {"speed/step_ms", step.step_ms},
                                         {"speed/workers", step.workers}};
-  if (!step.skipped) scalars["train/loss"] = step.loss;
+  if (!step.skipped) scalars.insert({{"train/loss", step.loss}, {"train/grad_norm", step.grad_norm}});
+  for (const auto& [name, value] : step.scalars) scalars.emplace("train/" + name, value);
   if (step.step_ms > 0) scalars["speed/samples_per_second"] = static_cast<double>(step.samples) * 1e3 / step.step_ms;
   append_scalars(step.step, scalars);
 }

@@ -24,7 +24,9 @@ Run::Run(Trainer& trainer, Context context)
       counters_(replica_.counters),
       signalled_([&signals = context.signals] { return signals.raised(); }),
       pause_wanted_([this] { return signalled_() || context_.member.newcomer_waits(); }),
-      observer_(replica_.interfaces.observer) {
+      observer_(replica_.interfaces.observer),
+      can_evaluate_(!replica_.task.evaluation_sets().empty()),
+      watched_(read_watched_metric(settings_.watch)) {
   replica_.clock.listen([&member = context.member, &counters = counters_](const char* phase) {
     member.set_progress(counters.step + 1, phase);
   });
@@ -44,13 +46,8 @@ bool Run::at_the_end() const {
   return counters_.step >= trainer_.last_step() || out_of_patience() || ended_by_observer();
 }
 
-bool Run::can_evaluate() const {
-  const Dataset* const data = replica_.task.eval_data();
-  return data != nullptr && data->size() > 0;
-}
-
 bool Run::evaluation_due() const {
-  if (!can_evaluate() || counters_.step == 0) return false;
+  if (!can_evaluate_ || counters_.step == 0) return false;
   if (at_the_end()) return counters_.evaluated_at != counters_.step || !notes_.evaluation;
   const std::int64_t every = settings_.eval_every > 0 ? settings_.eval_every : trainer_.plan().steps_per_epoch();
   return counters_.step % every == 0 && counters_.evaluated_at != counters_.step;
@@ -138,6 +135,7 @@ std::optional<ExitStatus> Run::train() {
     best_unsaved_ = is_at_its_best();
   } else {
     if (already_finished()) return kExitFinished;
+    if (settings_.watch != Settings{}.watch) trainer_.require_metric(watched_.name);
     announce();
     notes_ = {.begun = true, .first_step = counters_.step};
   }
@@ -149,6 +147,10 @@ std::optional<ExitStatus> Run::train() {
     if (context_.files != nullptr && !state_in_doubt_) context_.files->save_after_failure(best_unsaved_);
   };
   try {
+    call_observer([this] {
+      observer_->before_steps(counters_.step, trainer_.last_step(), context_.member.size());
+      return false;
+    });
     return loop();
   } catch (const AgreedFailure&) {
     save();
@@ -249,14 +251,13 @@ void Run::announce() {
                 counted(settings_.threads, "thread"), communicator.size() > 1 ? " each" : "", "; writing to ",
                 in_quotes(settings_.out)));
   if (counters_.step > 0) log_once(text("Continuing after step ", counters_.step, "."));
-  if (settings_.patience > 0 && !can_evaluate() && context_.files != nullptr) {
+  if (settings_.patience > 0 && !can_evaluate_ && context_.files != nullptr) {
     context_.console.warn("--patience has no effect, as there is no evaluation data");
   }
 }
 
 void Run::step() {
-  const StepRecord record = trainer_.step(pause_wanted_);
-  if (settings_.check_replicas_every > 0 && record.step % settings_.check_replicas_every == 0) check_replicas();
+  StepRecord record = trainer_.step(pause_wanted_);
 
   if (step_ms_.size() < kStepsInTheMedian) {
     step_ms_.push_back(record.step_ms);
@@ -265,13 +266,22 @@ void Run::step() {
   }
   step_seconds_ += record.step_ms / 1e3;
   samples_ += record.samples;
-  if (context_.files != nullptr) {
+  const auto write_record = [&] {
+    if (context_.files == nullptr) return;
     context_.files->append(record);
     progress_->show(record);
-    record_pictures_if_due(trainer_, context_.files->folder(), context_.console);
+  };
+  // Callbacks come before any further collective, which a lost worker could break, and may add to the record. This is
+  // also where a user's optimizer reports that it failed, perhaps half way through its update.
+  try {
+    run_state_check([&] { call_observer([&] { return observer_->after_step(record); }); });
+  } catch (const std::exception&) {
+    write_record();
+    throw;
   }
-  // This is also where a user's optimizer reports that it failed, perhaps half way through its update.
-  run_state_check([&] { call_observer([&] { return observer_->after_step(record); }); });
+  write_record();
+  if (settings_.check_replicas_every > 0 && record.step % settings_.check_replicas_every == 0) check_replicas();
+  if (context_.files != nullptr) record_pictures_if_due(trainer_, context_.files->folder(), context_.console);
   context_.monitor.after_step(record);
 }
 
@@ -288,10 +298,11 @@ bool Run::evaluate() {
   context_.monitor.after_evaluation(counters_.step, *notes_.evaluation);
   if (std::exchange(counters_.evaluated_at, counters_.step) == counters_.step) return true;
 
-  if (const auto loss = notes_.evaluation->metrics.find("loss"); loss != notes_.evaluation->metrics.end()) {
-    best_unsaved_ = loss->second < counters_.best_loss;
+  if (const auto found = notes_.evaluation->metrics.find(watched_.name); found != notes_.evaluation->metrics.end()) {
+    const double loss = watched_.sign * found->second;
+    best_unsaved_ = loss < counters_.best_loss;
     counters_.evaluations_since_best = best_unsaved_ ? 0 : counters_.evaluations_since_best + 1;
-    if (best_unsaved_) counters_.best_loss = loss->second;
+    if (best_unsaved_) counters_.best_loss = loss;
   }
   if (context_.files != nullptr) {
     context_.files->folder().append(counters_.step, *notes_.evaluation);
@@ -308,10 +319,10 @@ ExitStatus Run::finish() {
   }
   if (notes_.observer_finishes) counters_.ended_early_at = counters_.step;
   if (settings_.check_replicas_every > 0) check_replicas();
-  const std::string reason =
-      out_of_patience()     ? text("the evaluation loss did not improve in ", counted(settings_.patience, "evaluation"))
-      : ended_by_observer() ? "a callback asked for it"
-                            : "";
+  const std::string reason = out_of_patience()     ? text("the evaluation ", watched_.name, " did not improve in ",
+                                                          counted(settings_.patience, "evaluation"))
+                             : ended_by_observer() ? "a callback asked for it"
+                                                   : "";
   keep_folder_whole();
   const Summary all = summary_of_all(RunStatus::kFinished, reason);
   replica_.clock.enter(Phase::kSaving);

@@ -6,6 +6,7 @@
 #include "worker/report/progress.h"
 #include "worker/run/run_files.h"
 #include "worker/run/stop_signals.h"
+#include "worker/settings/watch.h"
 #include "worker/status/monitor.h"
 #include "worker/trainer/run_observer.h"
 #include "worker/trainer/trainer.h"
@@ -45,7 +46,6 @@ class Run {
   [[nodiscard]] bool out_of_patience() const;
   [[nodiscard]] bool ended_by_observer() const;
   [[nodiscard]] bool at_the_end() const;
-  [[nodiscard]] bool can_evaluate() const;
   [[nodiscard]] bool evaluation_due() const;
   std::optional<ExitStatus> train();
   void tell_observer_of_end(ExitStatus status);
@@ -71,7 +71,9 @@ class Run {
   Counters& counters_;
   Trainer::StopWanted signalled_;
   Trainer::StopWanted pause_wanted_;
-  RunObserver* observer_;          // May be null.
+  RunObserver* observer_;  // May be null.
+  bool can_evaluate_;
+  WatchedMetric watched_;
   bool observer_watches_ = false;  // True if it does on any rank.
   bool observer_knows_the_end_ = false;
   RunNotes notes_;

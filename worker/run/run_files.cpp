@@ -3,8 +3,10 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "worker/files/folder.h"
+#include "worker/settings/values.h"
 #include "worker/state/asset_files.h"
 #include "worker/state/initial_weights.h"
+#include "worker/state/saved_weights.h"
 #include "worker/state/tensor_files.h"
 
 namespace lockstep {
@@ -25,9 +27,11 @@ std::string length_of(const Settings& settings) {
 
 Metadata describe(Replica& replica) {
   Metadata metadata{{"data", describe_data(&replica.task.train_data())},
-                    {"eval_data", describe_data(replica.task.eval_data())},
+                    {"eval_data", describe_evaluation_data(replica.task)},
                     {"hardware", hardware_and_build(replica.compute)}};
   if (replica.interfaces.script != nullptr) metadata["code"] = replica.interfaces.script->code();
+  if (replica.settings.watch != Settings{}.watch) metadata["watch"] = replica.settings.watch;
+  if (replica.settings.ema > 0) metadata[kEmaKey] = spell_number(replica.settings.ema);
   return metadata;
 }
 
@@ -36,6 +40,14 @@ Metadata describe(Replica& replica) {
 std::string describe_data(const Dataset* data) {
   if (data == nullptr) return "none";
   return text(counted(data->size(), "sample"), " (fingerprint ", std::hex, data->fingerprint(), ")");
+}
+
+std::string describe_evaluation_data(const Task& task) {
+  std::vector<std::string> sets;
+  for (const auto& [name, data] : task.evaluation_sets()) {
+    sets.push_back((name.empty() ? "" : in_quotes(name) + " of ") + describe_data(data));
+  }
+  return sets.empty() ? describe_data(task.eval_data()) : joined(sets);
 }
 
 RunFiles::RunFiles(RunFolder& folder, const Settings& to_store, const ModelInfo& model, Replica& replica, Log& log)
@@ -55,6 +67,7 @@ void RunFiles::start_from_folder(std::int64_t last_step, bool fresh) {
     require_resumable(last_step);
   } else if (!replica_.settings.init.empty()) {
     load_initial_weights(replica_.interfaces.assets, replica_.model.state_dict(), replica_.settings.init, log_);
+    for (const auto& [name, tensor] : replica_.model.distinct()) replica_.model.masters().follow_write(tensor);
     replica_.updater->restart_averages();
   }
   if (fresh) folder_.set_work_aside();
@@ -109,8 +122,10 @@ void RunFiles::resume(const Checkpoint& checkpoint) {
                    " was trained, and yet its weights are ",
                    "loaded.\n  To start anew, give fresh=True or another `out`. The old run is kept either way."));
   }
-  if (value_of(stored, "eval_data") != metadata_["eval_data"]) {
-    log_.warn("the evaluation data has changed, so the search for the best checkpoint and --patience start over");
+  const bool watches_another = value_of(stored, "watch") != value_of(metadata_, "watch");
+  if (watches_another || value_of(stored, "eval_data") != metadata_["eval_data"]) {
+    log_.warn(text(watches_another ? "--watch" : "the evaluation data",
+                   " has changed, so the search for the best checkpoint and --patience start over"));
     replica_.counters.best_loss = Counters{}.best_loss;
     replica_.counters.evaluations_since_best = 0;
   }

@@ -53,5 +53,6 @@ class RunFiles {
 
 // A data set's size and fingerprint, as one line.
 std::string describe_data(const Dataset* data);
+std::string describe_evaluation_data(const Task& task);
 
 }  // namespace lockstep

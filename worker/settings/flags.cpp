@@ -13,17 +13,6 @@
 namespace lockstep {
 namespace {
 
-// Models may share an option's name; the flag is then declared once.
-std::vector<Key> keys_of_all(std::span<const ModelInfo> models) {
-  std::vector<Key> keys = common_keys();
-  for (const ModelInfo& model : models) {
-    for (Key& key : model_keys(model)) {
-      if (std::ranges::count(keys, key.name, &Key::name) == 0) keys.push_back(std::move(key));
-    }
-  }
-  return keys;
-}
-
 void declare(CLI::App& app, const std::vector<Key>& keys) {
   app.set_help_flag();
   app.add_flag("-h,--help")->description("Print this, with the defaults of the model that --model names");
@@ -84,7 +73,7 @@ class HelpFormatter final : public CLI::Formatter {
 }  // namespace
 
 Flags parse_flags(std::span<const std::string> arguments, std::span<const ModelInfo> models) {
-  const std::vector<Key> keys = keys_of_all(models);
+  const std::vector<Key> keys = all_keys(models);
   CLI::App app;
   app.allow_extras();
   declare(app, keys);
@@ -114,7 +103,7 @@ Flags parse_flags(std::span<const std::string> arguments, std::span<const ModelI
 }
 
 std::string help_text(std::span<const ModelInfo> models, const Settings& defaults) {
-  std::vector<Key> keys = keys_of_all(models);
+  std::vector<Key> keys = all_keys(models);
   for (Key& key : keys) {
     const std::string value = spelled(key.get(defaults));
     const bool unused_length = key.name == (defaults.steps == 0 ? "steps" : "epochs");

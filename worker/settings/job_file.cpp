@@ -85,9 +85,7 @@ std::vector<Key> keys_of(const Settings& settings) {
   ModelInfo model{.name = settings.model};
   for (const auto& [name, value] : settings.model_options)
     model.options.push_back({.name = name, .default_value = value});
-  std::vector<Key> keys = common_keys();
-  for (Key& key : model_keys(model)) keys.push_back(std::move(key));
-  return keys;
+  return all_keys({&model, 1});
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include "worker/files/folder.h"
 #include "worker/settings/step_range.h"
 #include "worker/settings/values.h"
+#include "worker/settings/watch.h"
 
 namespace lockstep {
 namespace {
@@ -154,6 +155,8 @@ std::vector<Key> common_keys() {
   add("batch", kDefining, whole(&S::batch, {1, 1e9}), "Samples in a step, over all workers");
   add("micro-batch", kDefiningExact, zero_is("auto", whole(&S::micro_batch, kAmount)),
       "Samples in one pass of a worker");
+  add("shuffle", kDefining, on_or_off(&S::shuffle), "A new order of the samples in each epoch");
+  add("drop-last", kDefining, on_or_off(&S::drop_last), "Leave out an epoch's last batch if it is short");
   add("exact", kDefining, on_or_off(&S::exact), "The same bits on any number of workers");
   add("seed", kDefining, whole(&S::seed, {0, 0x1p63}), "Seeds the weights, the order of samples and augmentation");
   add("threads", kDefiningExact, zero_is("auto", whole(&S::threads, kThreads)), "Compute threads of a worker");
@@ -168,12 +171,16 @@ std::vector<Key> common_keys() {
   add("weight-decay", kDefining, number(&S::weight_decay, kAmount), "Decoupled for AdamW, L2 for the others");
   add("ema", kDefining, number(&S::ema, kShare), "Decay of the weights' moving average; 0 keeps none");
   add("clip-norm", kDefining, number(&S::clip_norm, kAmount), "Largest norm of the gradient; 0 never clips");
-  add("schedule", kDefining, choice(&S::schedule, {"constant", "step", "cosine"}), "Learning rate after warm-up");
+  add("schedule", kDefining, choice(&S::schedule, {"constant", "step", "cosine", "linear", "wsd"}),
+      "Learning rate after warm-up");
   add("warmup", kDefining, number(&S::warmup, kSteps), "Below 1, a share of the run; otherwise steps");
   add("decay-every", kDefining, zero_is("auto", whole(&S::decay_every, kSteps)),
       "Steps between the step schedule's drops; auto is a third of the run");
   add("decay-factor", kDefining, number(&S::decay_factor, {.most = 1, .excludes_least = true}),
       "What each drop multiplies the rate by");
+
+  add("decay-share", kDefining, number(&S::decay_share, {.most = 1, .excludes_least = true}),
+      "The share of the run, at its end, in which the wsd schedule falls");
 
   group = "Device";
   add("precision", kDefining, choice(&S::precision, {"fp32", "bf16", "fp16"}), "Precision of forward and backward");
@@ -197,7 +204,9 @@ std::vector<Key> common_keys() {
   add("eval-every", kFree, zero_is("auto", whole(&S::eval_every, kSteps)),
       "Steps between evaluations; auto is an epoch");
   add("patience", kFree, zero_is("never", whole(&S::patience, kSteps)),
-      "Stop after this many evaluations without a new best loss");
+      "Stop after this many evaluations without a new best");
+  add("watch", kFree, checked_words("min:NAME|max:NAME", &S::watch, read_watched_metric),
+      "The metric that decides which evaluation is best");
   add("checkpoint-every", kFree, zero_is("auto", whole(&S::checkpoint_every, kSteps)),
       "Steps between checkpoints; auto goes by time");
   add("checkpoint-seconds", kFree, number(&S::checkpoint_seconds, kPositive), "Seconds between checkpoints by time");
@@ -239,6 +248,17 @@ std::vector<Key> model_keys(const ModelInfo& model) {
     if (is_path) own.placeholder = "PATH";
     keys.push_back(key(option.name, "Options of " + model.name, is_path ? Role::kPath : Role::kDefining, std::move(own),
                        option.help));
+  }
+  return keys;
+}
+
+std::vector<Key> all_keys(std::span<const ModelInfo> models) {
+  std::vector<Key> keys = common_keys();
+  for (const ModelInfo& model : models) {
+    for (Key& key : model_keys(model)) {
+      std::erase_if(keys, [&](const Key& earlier) { return earlier.name == key.name; });
+      keys.push_back(std::move(key));
+    }
   }
   return keys;
 }

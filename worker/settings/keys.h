@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <span>
 #include <string_view>
 
 #include "worker/settings/settings.h"
@@ -27,6 +28,8 @@ struct Key {
 
 std::vector<Key> common_keys();
 std::vector<Key> model_keys(const ModelInfo& model);
+// Each name once. A model's option hides a common key, which may have been added after that model was written.
+std::vector<Key> all_keys(std::span<const ModelInfo> models);
 
 // The value as a user would type it after a flag.
 std::string spelled(const OptionValue& value);

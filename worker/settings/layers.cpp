@@ -126,8 +126,7 @@ LayeredSettings apply_layers(std::span<const Layer> layers, std::span<const Mode
   Settings& settings = layered.settings;
   for (const ModelOption& option : model.options) settings.model_options.emplace(option.name, option.default_value);
 
-  std::vector<Key> keys = common_keys();
-  for (Key& key : model_keys(model)) keys.push_back(std::move(key));
+  const std::vector<Key> keys = all_keys({&model, 1});
   for (const Layer& layer : layers) {
     for (const Assignment& given : layer.assignments) {
       const auto key = std::ranges::find(keys, given.key, &Key::name);

@@ -12,7 +12,7 @@
 
 namespace lockstep {
 
-enum class ScheduleShape : std::uint8_t { kConstant, kStep, kCosine };
+enum class ScheduleShape : std::uint8_t { kConstant, kStep, kCosine, kLinear, kWarmupStableDecay };
 enum class Precision : std::uint8_t { kFp32, kBf16, kFp16 };
 enum class DeviceChoice : std::uint8_t { kAuto, kCpu, kCuda };
 enum class TransportChoice : std::uint8_t { kAuto, kNccl, kShm, kTcp, kMpi };
@@ -98,6 +98,10 @@ struct Settings {
   bool fresh = false;  // Sets aside any run in `out`, rather than continue it.
 
   std::string encoding = "auto";
+  bool shuffle = true;
+  bool drop_last = false;
+  double decay_share = 0.2;  // The part of the run over which the warm-up-stable-decay schedule falls.
+  std::string watch = "loss";
 
   template <class T>
   [[nodiscard]] const T& option(const std::string& name) const {

@@ -7,15 +7,19 @@
 
 #include "base/text.h"
 #include "kernels/cpu/streaming_copy.h"
+#include "worker/files/folder.h"
+#include "worker/state/replica_check.h"
 
 namespace lockstep {
 namespace {
 
 std::size_t padded(std::size_t bytes) { return (bytes + 63) / 64 * 64; }
 
-std::size_t staging_bytes(const Registry& registry) {
+constexpr std::size_t kLeastFrozenBytes = 64 << 10;  // Fewer are not worth a checkpoint that needs a second file.
+
+std::size_t staging_bytes(const std::vector<NamedTensor>& entries) {
   std::size_t bytes = 0;
-  for (const NamedTensor& entry : registry.entries()) bytes += padded(entry.tensor.nbytes());
+  for (const NamedTensor& entry : entries) bytes += padded(entry.tensor.nbytes());
   return bytes;
 }
 
@@ -45,7 +49,8 @@ Checkpointer::Checkpointer(CheckpointStore& store, const Registry& registry, Com
       limit_(compute.device().is_cpu() ? static_cast<std::int64_t>(memory_limit) : 0),
       metadata_(std::move(metadata)),
       log_(log),
-      bytes_(staging_bytes(registry)) {}
+      bytes_(staging_bytes(registry.entries(/*except=*/Placement::kFrozen)) +
+             std::min(staging_bytes(registry.frozen_entries()), kLeastFrozenBytes)) {}
 
 Checkpointer::~Checkpointer() { wait(); }
 
@@ -73,10 +78,30 @@ void Checkpointer::prepare() {
   task_ = std::async(std::launch::async, [this] { staging_ = map_and_fault_in(bytes_, compute_); });
 }
 
-std::vector<NamedTensor> Checkpointer::copy_to_staging() {
+// A frozen tensor that has changed since that file was written, as a moving-average teacher does, is in the checkpoint.
+std::vector<NamedTensor> Checkpointer::entries_to_save() {
+  const std::vector<NamedTensor> frozen = registry_.frozen_entries();
+  metadata_.erase(kFrozenKey);
+  if (staging_bytes(frozen) < kLeastFrozenBytes) return registry_.entries();
+  Metadata sums;
+  for (std::size_t at = 0; const std::uint64_t sum : checksums(frozen, compute_.kernels())) {
+    sums["checksum." + frozen[at++].name] = std::to_string(sum);
+  }
+  if (!frozen_ || !is_present(frozen_->path)) frozen_ = store_.frozen_file_in_use();
+  if (!frozen_) frozen_ = store_.save_frozen(TensorsAsBytes{frozen}.bytes(), sums);
+  metadata_[kFrozenKey] = frozen_->id;
+  std::vector<NamedTensor> entries = registry_.entries(/*except=*/Placement::kFrozen);
+  for (const NamedTensor& entry : frozen) {
+    const std::string key = "checksum." + entry.name;
+    if (frozen_->metadata[key] != sums[key]) entries.push_back(entry);
+  }
+  return entries;
+}
+
+std::vector<NamedTensor> Checkpointer::copy_to_staging(const std::vector<NamedTensor>& entries) {
   std::vector<NamedTensor> copies;
   std::byte* next = staging_.data();
-  for (const auto& [name, tensor] : registry_.entries()) {
+  for (const auto& [name, tensor] : entries) {
     copies.push_back({name, at::from_blob(next, tensor.sizes(), tensor.scalar_type())});
     if (tensor.is_contiguous() && compute_.device().is_cpu()) {
       streaming_copy(next, static_cast<const std::byte*>(tensor.const_data_ptr()), tensor.nbytes());
@@ -94,7 +119,8 @@ std::vector<NamedTensor> Checkpointer::copy_to_staging() {
 // A later checkpoint remembers the best step, so it must not be written while that step's file is missing.
 void Checkpointer::flush_unsaved_best(bool superseded) {
   wait();
-  if (unsaved_best_ && !superseded) store_.save(unsaved_best_->step, unsaved_best_->tensors.bytes(), metadata_, true);
+  if (unsaved_best_ && !superseded)
+    store_.save(unsaved_best_->step, unsaved_best_->tensors.bytes(), unsaved_best_->metadata, true);
   unsaved_best_.reset();
 }
 
@@ -105,7 +131,8 @@ void Checkpointer::save_in_background(std::int64_t step, bool best, Then then) {
   };
   try {
     flush_unsaved_best(best);
-    if (const std::size_t bytes = staging_bytes(registry_); bytes > bytes_) {  // An optimizer's state has grown.
+    const std::vector<NamedTensor> entries = entries_to_save();
+    if (const std::size_t bytes = staging_bytes(entries); bytes > bytes_) {  // An optimizer's state has grown.
       bytes_ = bytes;
       staging_ = {};
       prepared_ = had_room_ = false;
@@ -114,13 +141,13 @@ void Checkpointer::save_in_background(std::int64_t step, bool best, Then then) {
     wait();
     prepared_ = staging_.size() > 0 && then == Then::kKeepMemory;
     if (staging_.size() == 0) {  // No memory for a copy, so training has to wait for the disk.
-      save_now(step, best);
+      store_.save(step, TensorsAsBytes{entries}.bytes(), metadata_, best);
       return;
     }
-    StagedState state{step, TensorsAsBytes{copy_to_staging()}};
+    StagedState state{step, TensorsAsBytes{copy_to_staging(entries)}, metadata_};
     task_ = std::async(std::launch::async, [this, best, then, report, state = std::move(state)]() mutable {
       try {
-        store_.save(state.step, state.tensors.bytes(), metadata_, best);
+        store_.save(state.step, state.tensors.bytes(), state.metadata, best);
       } catch (const std::exception& error) {
         report(error);
         if (best) unsaved_best_ = std::move(state);
@@ -134,7 +161,8 @@ void Checkpointer::save_in_background(std::int64_t step, bool best, Then then) {
 
 void Checkpointer::save_now(std::int64_t step, bool best) {
   flush_unsaved_best(best);
-  store_.save(step, TensorsAsBytes{registry_.entries()}.bytes(), metadata_, best);
+  const TensorsAsBytes tensors{entries_to_save()};
+  store_.save(step, tensors.bytes(), metadata_, best);
 }
 
 }  // namespace lockstep

@@ -38,12 +38,14 @@ class Checkpointer {
   struct StagedState {
     std::int64_t step;
     TensorsAsBytes tensors;
+    Metadata metadata;
   };
 
   void wait();
   [[nodiscard]] bool limit_has_room();
   void flush_unsaved_best(bool superseded);
-  std::vector<NamedTensor> copy_to_staging();
+  std::vector<NamedTensor> entries_to_save();  // Writes the file of frozen tensors first, if it is needed.
+  std::vector<NamedTensor> copy_to_staging(const std::vector<NamedTensor>& entries);
 
   CheckpointStore& store_;
   const Registry& registry_;
@@ -54,6 +56,7 @@ class Checkpointer {
   Metadata metadata_;
   Log& log_;
   std::size_t bytes_ = 0;
+  std::optional<FrozenFile> frozen_;
   Buffer staging_;                           // Only the background task may touch these two while it runs.
   std::optional<StagedState> unsaved_best_;  // Points into staging_.
   bool prepared_ = false;

@@ -19,7 +19,7 @@ struct Counters {
   std::int64_t fixed_point_exponent = kFinestFixedPoint;
 
   std::int64_t evaluated_at = 0;
-  double best_loss = std::numeric_limits<double>::infinity();
+  double best_loss = std::numeric_limits<double>::infinity();  // Of the watched metric, negated if higher is better.
   std::int64_t evaluations_since_best = 0;
 
   std::int64_t ended_early_at = 0;  // The step at which a callback finished the run.

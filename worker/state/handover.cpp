@@ -4,6 +4,7 @@
 #include <array>
 
 #include "worker/agreement/together.h"
+#include "worker/state/replica_check.h"
 
 namespace lockstep {
 namespace {
@@ -26,6 +27,28 @@ void send_pieces(Communicator& communicator, std::span<const std::span<std::byte
   }
   if (!all_receive) communicator.exchange(sends, receives);
   communicator.wait();
+}
+
+// Collective. Workers usually load a fine-tune's base themselves, so it need not travel.
+std::vector<NamedTensor> frozen_entries_to_send(const Registry& registry, HostValues& host, Device& compute, int source,
+                                                bool is_source, bool is_receiver) {
+  const std::vector<NamedTensor> frozen = registry.frozen_entries();
+  if (frozen.empty()) return {};
+  const std::vector<std::uint64_t> mine =
+      is_source || is_receiver ? checksums(frozen, compute) : std::vector<std::uint64_t>(frozen.size());
+  const std::string_view my_bytes{reinterpret_cast<const char*>(mine.data()), std::span{mine}.size_bytes()};
+  const std::string sources = host.broadcast(std::string{my_bytes}, source);
+  std::vector<std::int64_t> lacking(frozen.size());
+  for (std::size_t at = 0; is_receiver && at < frozen.size(); ++at) {
+    const std::size_t first = at * sizeof mine[at];
+    lacking[at] = sources.substr(first, sizeof mine[at]) != my_bytes.substr(first, sizeof mine[at]) ? 1 : 0;
+  }
+  host.sum(lacking);
+  std::vector<NamedTensor> wanted;
+  for (std::size_t at = 0; at < frozen.size(); ++at) {
+    if (lacking[at] > 0) wanted.push_back(frozen[at]);
+  }
+  return wanted;
 }
 
 }  // namespace
@@ -90,7 +113,9 @@ void hand_over(const Registry& registry, Communicator& communicator, Device& com
       if (is_receiver) at += all.copy(bytes.data(), bytes.size(), at);
     }
   };
-  send(registry.fixed_entries());
+  std::vector<NamedTensor> fixed = frozen_entries_to_send(registry, host, compute, source, is_source, is_receiver);
+  std::ranges::move(registry.fixed_entries(/*except=*/Placement::kFrozen), std::back_inserter(fixed));
+  send(fixed);
 
   for (const Registry::Varying& each : registry.varying_entries()) {
     VaryingState::Snapshot state;

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "worker/files/folder.h"
 #include "worker/state/asset_files.h"
+#include "worker/state/checkpoint/checkpoint_format.h"
 #include "worker/state/tensor_files.h"
 
 namespace lockstep {
@@ -57,7 +58,7 @@ std::optional<std::int64_t> copy_rows_by_name(const TensorBytes& stored, const N
 
 class InitialWeights {
  public:
-  InitialWeights(const AssetSource* assets, const fs::path& path, Log& log) : file_(path), log_(log) {
+  InitialWeights(const AssetSource* assets, const fs::path& path, Log& log) : file_(open_weights(path)), log_(log) {
     if (assets != nullptr) ours_ = assets->assets();
     if (!ours_.rows_named_by.empty()) theirs_ = assets_of_its_run(path);
   }

@@ -7,9 +7,9 @@
 
 namespace lockstep {
 
-void Registry::add(std::string name, const at::Tensor& tensor) {
+void Registry::add(std::string name, const at::Tensor& tensor, Placement placement) {
   TORCH_INTERNAL_ASSERT(tensor.is_non_overlapping_and_dense(), name, " has gaps in its memory");
-  entries_.push_back({std::move(name), tensor});
+  entries_.push_back({std::move(name), tensor, placement});
 }
 
 void Registry::add(std::string name, std::int64_t& value) {
@@ -37,18 +37,19 @@ void Registry::add(const std::string& prefix, VaryingState& state, Placement pla
   varying_.push_back({prefix + "/outline", &state, placement});
 }
 
-std::vector<NamedTensor> Registry::fixed_entries() const {
-  std::vector<NamedTensor> all = entries_;
-  for (NamedTensor& entry : all) entry.tensor = entry.tensor.variable_data();
+std::vector<NamedTensor> Registry::fixed_entries(std::optional<Placement> except) const {
+  std::vector<NamedTensor> all;
+  for (const auto& [name, tensor, placement] : entries_) {
+    if (placement != except) all.push_back({name, tensor.variable_data()});
+  }
   return all;
 }
 
 // An outline precedes its tensors, so the replica check stops at the outline if ranks hold different tensors.
-std::vector<NamedTensor> Registry::entries(std::optional<Placement> only) const {
-  std::vector<NamedTensor> all;
-  if (!only || only == Placement::kReplicated) all = fixed_entries();
+std::vector<NamedTensor> Registry::entries(std::optional<Placement> except) const {
+  std::vector<NamedTensor> all = fixed_entries(except);
   for (const Varying& each : varying_) {
-    if (only && each.placement != only) continue;
+    if (each.placement == except) continue;
     VaryingState::Snapshot state = each.state->snapshot();
     if (state.outline.empty()) continue;
     all.push_back(
@@ -60,7 +61,7 @@ std::vector<NamedTensor> Registry::entries(std::optional<Placement> only) const 
 
 std::uint64_t Registry::layout_hash() const {
   std::uint64_t hash = 0;
-  for (const auto& [name, tensor] : entries_) {
+  for (const auto& [name, tensor, placement] : entries_) {
     for (const char letter : text(name, tensor.scalar_type(), tensor.sizes(), tensor.strides())) {
       hash = derive_seed(hash, static_cast<unsigned char>(letter));
     }

@@ -21,6 +21,7 @@ struct NamedTensor {
 // Which workers' copies of an entry count.
 enum class Placement : std::uint8_t {
   kReplicated,  // Every worker holds the same bits, and the replica check proves it.
+  kFrozen,      // Likewise, but it is not expected to change: it is saved and sent only if its checksum is new.
   kRankZero,    // Workers may differ, and rank 0's copy is the one that is saved.
 };
 
@@ -44,6 +45,7 @@ class VaryingState {
 class Registry {
  public:
   static constexpr std::string_view kModelPrefix = "model/";
+  static constexpr std::string_view kMasterPrefix = "master/";
   static constexpr std::string_view kUpdatesPrefix = "updates/";             // Each trained parameter has one.
   static constexpr std::string_view kEndedEarlyName = "run/ended_early_at";  // Older checkpoints lack it.
 
@@ -53,8 +55,8 @@ class Registry {
     Placement placement;
   };
 
-  // These are replicated. The tensor's memory must be dense, and may move. Names are part of the checkpoint format.
-  void add(std::string name, const at::Tensor& tensor);
+  // Numbers are replicated. The tensor's memory must be dense, and may move. Names are part of the checkpoint format.
+  void add(std::string name, const at::Tensor& tensor, Placement placement = Placement::kReplicated);
   void add(std::string name, std::int64_t& value);
   void add(std::string name, double& value);
   void add(Counters& counters);
@@ -62,14 +64,21 @@ class Registry {
   // Its outline is saved as PREFIX/outline, unless that is empty.
   void add(const std::string& prefix, VaryingState& state, Placement placement);
 
-  // Every tensor as it is now, with the varying states and their outlines; or only those of one placement.
-  [[nodiscard]] std::vector<NamedTensor> entries(std::optional<Placement> only = std::nullopt) const;
-  [[nodiscard]] std::vector<NamedTensor> fixed_entries() const;
+  // Every tensor as it is now, with the varying states and their outlines; or all but those of one placement.
+  [[nodiscard]] std::vector<NamedTensor> entries(std::optional<Placement> except = std::nullopt) const;
+  [[nodiscard]] std::vector<NamedTensor> fixed_entries(std::optional<Placement> except = std::nullopt) const;
+  [[nodiscard]] std::vector<NamedTensor> frozen_entries() const { return fixed_entries(Placement::kReplicated); }
   [[nodiscard]] const std::vector<Varying>& varying_entries() const { return varying_; }
   [[nodiscard]] std::uint64_t layout_hash() const;  // Covers the fixed entries' names, types and shapes.
 
  private:
-  std::vector<NamedTensor> entries_;
+  struct Fixed {
+    std::string name;
+    at::Tensor tensor;
+    Placement placement;
+  };
+
+  std::vector<Fixed> entries_;
   std::vector<Varying> varying_;
 };
 

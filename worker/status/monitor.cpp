@@ -57,6 +57,8 @@ class Monitor::State {
     report_.step = step.step;
     report_.epoch = step.epoch;
     report_.lr = step.lr;
+    report_.scalars = step.scalars;
+    report_.scalars["grad_norm"] = step.grad_norm;
     report_.loss = std::isfinite(step.loss) ? std::optional{step.loss} : std::nullopt;
     if (tracer_->after_step(step.step)) finish_trace();
     const double seconds = trainer_->replica().clock.take_agreed_seconds();

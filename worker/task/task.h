@@ -32,15 +32,23 @@ class Dataset {
   // A positive number that a sample's time and memory are roughly in proportion to, such as its frames. Must be cheap.
   [[nodiscard]] virtual double cost(std::int64_t /*index*/) const { return 1; }
 
+  // For training on some samples more often than on others: the running total of their weights, one for each sample.
+  [[nodiscard]] virtual std::span<const double> cumulative_weights() const { return {}; }
+
   [[nodiscard]] virtual std::string describe(std::int64_t index) const { return "sample " + std::to_string(index); }
 
   // Changes when the contents do, so that neither a resumed run nor one rank can read other data unnoticed.
   [[nodiscard]] virtual std::uint64_t fingerprint() const { return 0; }
 };
 
+struct EvaluationSet {
+  std::string name;  // If it is not empty, the set's metrics are called NAME/METRIC.
+  const Dataset* data = nullptr;
+};
+
 struct Parameter {
   std::string name;
-  at::Tensor tensor;   // Float. One that does not require a gradient is frozen.
+  at::Tensor tensor;   // Float, bf16 or fp16. One that does not require a gradient is frozen.
   bool table = false;  // An embedding table: its gradient travels as rows, and only those rows are updated.
   bool decays = true;  // Whether weight decay applies.
 };
@@ -115,7 +123,13 @@ class Task {
   [[nodiscard]] virtual const Dataset& train_data() const = 0;
   [[nodiscard]] virtual const Dataset* eval_data() const = 0;  // May be null.
 
-  // Called without gradients. "loss", if given, is what picks the best checkpoint and stops a run early.
+  // Override it for several sets. The first one's loss is also the run's "loss".
+  [[nodiscard]] virtual std::vector<EvaluationSet> evaluation_sets() const {
+    if (eval_data() == nullptr || eval_data()->size() == 0) return {};
+    return {{"", eval_data()}};
+  }
+
+  // Called without gradients. Unless --watch names another, "loss" picks the best checkpoint and stops a run early.
   virtual Tallies evaluate(const Batch& batch) = 0;
 
   [[nodiscard]] virtual std::int64_t least_micro_batch() const { return 1; }  // BatchNorm needs 2.

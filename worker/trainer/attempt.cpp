@@ -20,6 +20,7 @@ void Attempt::begin(const StepWork& work, const Options& options) {
   local_fault_.reset();
   bad_samples_.clear();
   thawed_.clear();
+  loss_parts_.clear();
   own_micro_batches_.clear();
   const std::size_t count = work.micro_batches.size();
   for (std::size_t at = 0; at < count; ++at) {
@@ -122,12 +123,21 @@ Loss Attempt::backward(std::size_t micro_batch, const Loss& loss) {
       !weight_on_device_.defined() && weight == static_cast<double>(work_->micro_batches[micro_batch].size());
   if (options_->divisor_is_a_guess && !weighs_samples && graph_has_hooks(loss.sum))
     vote_.raise(VoteFlag::kHookSawGuess);
-  begin_backward();
-  group_.backward({loss.sum}, {loss_gradient_});
+  backward({loss.sum}, {loss_gradient_});
+  return {loss.sum.detach(), weight};
+}
+
+void Attempt::backward(const std::vector<at::Tensor>& outputs, const std::vector<at::Tensor>& their_gradients) {
+  replica_.clock.enter(Phase::kBackward);
+  try {
+    group_.backward(outputs, their_gradients);
+  } catch (const std::exception&) {
+    if (SampleLoss* const task = replica_.interfaces.sample_loss) task->explain_failed_backward();
+    throw;
+  }
   for (const Parameter& frozen : replica_.model.frozen()) {
     if (std::exchange(frozen.tensor.mutable_grad(), {}).defined()) thawed_.insert(frozen.name);
   }
-  return {loss.sum.detach(), weight};
 }
 
 void Attempt::collect_running_stats(std::size_t micro_batch) {
@@ -142,6 +152,10 @@ void Attempt::copy_to_slot(std::size_t slot, const at::Tensor& number) {
 void Attempt::record(std::size_t micro_batch, const Loss& loss) {
   if (!loss.sum.defined()) return;
   copy_to_slot(Vote::loss_slot(micro_batch), loss.sum);
+  if (Script* const script = replica_.interfaces.script) {
+    if (std::vector<LossPart> parts = script->take_loss_parts(); !parts.empty())
+      loss_parts_[micro_batch] = std::move(parts);
+  }
   if (weight_on_device_.defined()) {
     copy_to_slot(Vote::weight_slot(micro_batch), std::exchange(weight_on_device_, {}));
   } else {
@@ -158,6 +172,7 @@ void Attempt::end() {
   if (local_fault_) return;
   replica_.accumulator->report_faults(slots_.as<std::int64_t>() + vote_.faults_slot(group_.rank()));
   group_.dense->report(vote_);
+  if (!loss_parts_.empty()) vote_.raise(VoteFlag::kLossParts);
   if (!thawed_.empty()) vote_.raise(VoteFlag::kThawed);
   if (replica_.watch.wrote()) vote_.raise(VoteFlag::kWroteWeights);
   if (replica_.interfaces.script != nullptr &&

@@ -48,7 +48,7 @@ class Attempt {
 
   // Checks the task's loss and runs backward, unless its weight is 0. Returns the loss to pass to record().
   Loss backward(std::size_t micro_batch, const Loss& loss);
-  void begin_backward() const { replica_.clock.enter(Phase::kBackward); }
+  void backward(const std::vector<at::Tensor>& outputs, const std::vector<at::Tensor>& their_gradients);
   void before_final_backward(std::size_t micro_batch);  // Call before the micro-batch's last backward pass.
   void collect_running_stats(std::size_t micro_batch);
   void record(std::size_t micro_batch, const Loss& loss);
@@ -56,6 +56,7 @@ class Attempt {
   void end();  // Writes this rank's results into the vote, without waiting for the device.
   [[nodiscard]] const std::int64_t* slots_on_device() const { return slots_.as<std::int64_t>(); }
   [[nodiscard]] const std::set<std::string>& thawed() const { return thawed_; }
+  [[nodiscard]] const LossParts& loss_parts() const { return loss_parts_; }
   void drop_input();
 
  private:
@@ -72,6 +73,7 @@ class Attempt {
   std::vector<BadSample> bad_samples_;
   const Options* options_ = nullptr;
   std::set<std::string> thawed_;
+  LossParts loss_parts_;
   Batch input_;
   bool has_seeded_ = false;
   at::Tensor loss_gradient_;  // Stays at one device address, so that a CUDA graph can read it.

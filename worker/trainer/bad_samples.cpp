@@ -52,8 +52,8 @@ void BadSamples::check_limit(std::int64_t uncounted) const {
   const Task& task = replica_.task;
   const std::int64_t bad =
       task.skipped_samples() + std::max(replica_.counters.skipped_samples + uncounted, std::ssize(known_));
-  const std::int64_t all =
-      task.skipped_samples() + task.train_data().size() + (task.eval_data() != nullptr ? task.eval_data()->size() : 0);
+  std::int64_t all = task.skipped_samples() + task.train_data().size();
+  for (const EvaluationSet& set : task.evaluation_sets()) all += set.data->size();
   if (!too_many_are_bad(bad, all, replica_.settings.max_bad_share)) return;
   throw AgreedFailure{kExitBadInput,
                       text(bad, " of ", counted(all, "sample"), " cannot be used, which is over the limit of ",

@@ -57,6 +57,8 @@ class BatchWideStage final : public LossStage {
     at::Tensor own_gradient;
   };
 
+  [[nodiscard]] bool is_a_script() const { return replica_.interfaces.script != nullptr; }
+
   void prepare_buffers(std::size_t count) {
     const std::size_t sum_bytes = count * size_of(replica_.accumulator->type());
     if (sums_.size() < sum_bytes) {
@@ -88,6 +90,7 @@ class BatchWideStage final : public LossStage {
                             counted(part.size(), "sample"), ", but its shared_width() is ", width_)};
     }
     replica_.model.running_stats().reclaim_moved();
+    if (is_a_script()) replica_.watch.refuse_writes("`embed`, whose backward pass comes later");
     attempt.collect_running_stats(micro_batch);
     rows_of(shared_.as<float>(), part.first, part.size()).copy_(emitted.shared.detach());
     held_[micro_batch].emitted = keeps_graphs_ ? std::move(emitted) : Emitted{emitted.own.detach(), {}};
@@ -120,6 +123,10 @@ class BatchWideStage final : public LossStage {
       loss = task_.block_loss(own, shared, work.micro_batches[micro_batch].first);
     }
     attempt.record(micro_batch, attempt.backward(micro_batch, loss));
+    if (is_a_script()) {
+      replica_.watch.after_pass();
+      attempt.collect_running_stats(micro_batch);
+    }
     held.own_gradient = own.grad();
     if (shared.grad().defined()) {
       replica_.accumulator->add(sums_.data(), shared.grad().const_data_ptr<float>(), shared.numel());
@@ -141,9 +148,8 @@ class BatchWideStage final : public LossStage {
     };
     include(emitted.own, held.own_gradient);
     include(emitted.shared, rows_of(totals, part.first, part.size()));
-    attempt.begin_backward();
     attempt.before_final_backward(micro_batch);
-    if (!outputs.empty()) group_.backward(outputs, gradients);
+    if (!outputs.empty()) attempt.backward(outputs, gradients);
     replica_.model.running_stats().restore();
   }
 

@@ -40,7 +40,8 @@ DenseGradients::DenseGradients(Model& model, Accumulator& accumulator, Compute& 
   for (std::size_t parameter = 0; parameter < model.dense().size(); ++parameter) {
     const at::Tensor& tensor = model.dense()[parameter].tensor;
     const TensorLayout& layout = layouts_.emplace_back(tensor);
-    views_.push_back(accumulator.type() == DType::kFloat32 ? layout.over(sums_at(offset_of(parameter))) : at::Tensor{});
+    const bool sums_in_place = accumulator.type() == DType::kFloat32 && tensor.scalar_type() == at::kFloat;
+    views_.push_back(sums_in_place ? layout.over(sums_at(offset_of(parameter))) : at::Tensor{});
     hooks_.emplace_back(tensor, GradientHook::Mode::kAfterAccumulation, in_our_backward,
                         [this, parameter](const at::Tensor& gradient) { on_gradient(parameter, gradient); });
   }
@@ -101,7 +102,7 @@ void DenseGradients::on_gradient(std::size_t parameter, const at::Tensor& gradie
   }
   const Slot slot = layout_.slots[parameter];
   if (at::Tensor& own = owner.tensor.mutable_grad(); own.defined() && !own.is_same(views_[parameter])) {
-    const at::Tensor values = layouts_[parameter].of(std::exchange(own, views_[parameter]), owner.name);
+    const at::Tensor values = layouts_[parameter].of(std::exchange(own, views_[parameter]), owner.name).to(at::kFloat);
     accumulator_.add_gradient(sums_at(slot.offset), values.const_data_ptr<float>(), values.numel());
   }
   if (owner.tensor.requires_grad()) touched_[parameter] = ever_touched_[parameter] = true;

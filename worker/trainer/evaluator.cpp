@@ -82,6 +82,14 @@ std::optional<Evaluation> Evaluator::run(const std::function<bool()>& stop_wante
   return evaluation;
 }
 
+std::vector<std::string> Evaluator::metric_names() {
+  const EvaluationMode mode{replica_};
+  std::vector<BadSample> bad;
+  std::vector<std::string> names;
+  for (const auto& [name, tally] : evaluate_good_samples(chunks_->front(), bad)) names.push_back(name);
+  return names;
+}
+
 Tallies Evaluator::evaluate_good_samples(const MicroBatch& chunk, std::vector<BadSample>& bad) {
   std::optional<MicroBatch> rest;
   while (true) {

@@ -18,6 +18,8 @@ class Evaluator {
   // Collective. Uses the averaged weights, if there are any. Returns nothing if a rank asked to stop meanwhile.
   std::optional<Evaluation> run(const std::function<bool()>& stop_wanted);
 
+  std::vector<std::string> metric_names();  // Those that the first chunk gives.
+
  private:
   Tallies evaluate(const MicroBatch& chunk);
   Tallies evaluate_good_samples(const MicroBatch& chunk, std::vector<BadSample>& bad);

@@ -36,14 +36,24 @@ class FusedUpdater final : public Updater {
         target.average = nullptr;
         queue_average(each, update);
       }
-      if (rows != nullptr) kernels_.update_rows(target, *rows, each.parameter.tensor.size(1), next_rule(each, update));
+      if (rows == nullptr) continue;
+      kernels_.update_rows(target, *rows, each.parameter.tensor.size(1), next_rule(each, update));
+      if (each.master.defined()) round_rows(each, *rows);
     }
     kernels_.update_all(queued_);
+    round_masters(update.dense.size());
   }
 
  private:
+  static void round_rows(const Trained& table, const Rows& rows) {
+    const at::Tensor weights = table.parameter.tensor.variable_data();
+    const at::Tensor ids =
+        borrowed(rows.ids, {static_cast<std::int64_t>(rows.capacity)}, weights.options().dtype(at::kLong));
+    weights.index_copy_(0, ids, table.master.index_select(0, ids).to(weights.scalar_type()));
+  }
+
   void init_optimizer_state(Trained& each) override {
-    const at::Tensor weights = each.parameter.tensor.variable_data();
+    const at::Tensor weights = each.weights();
     const bool has_momentum = settings_.optimizer == Optimizer::kSgd && settings_.momentum != 0;
     if (has_momentum || settings_.optimizer == Optimizer::kAdamW) each.first_moment = at::zeros_like(weights);
     if (has_second_moment(settings_.optimizer)) each.second_moment = at::zeros_like(weights);

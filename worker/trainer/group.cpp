@@ -50,8 +50,8 @@ void Group::allocate_gradients() {
 }
 
 void Group::charge_buffers() {
-  const std::int64_t held =
-      replica_.compute.kernels().meter().bytes() + communicator->device().meter().bytes() - transports_own_bytes_;
+  const std::int64_t held = replica_.compute.kernels().meter().bytes() + communicator->device().meter().bytes() -
+                            transports_own_bytes_ - replica_.watch.backup_bytes();
   if (held != charged_) replica_.compute.charge(held - std::exchange(charged_, held));
 }
 

@@ -51,19 +51,25 @@ std::vector<NamedTensor> checked_state_dict(const ModelTensors& tensors, c10::De
   return all;
 }
 
-void require_trainable(const Parameter& parameter) {
+}  // namespace
+
+void Model::require_trainable(const Parameter& parameter) const {
   const at::Tensor& tensor = parameter.tensor;
-  if (tensor.scalar_type() != at::kFloat) {
+  const bool is_narrow = tensor.scalar_type() == at::kBFloat16 || tensor.scalar_type() == at::kHalf;
+  if (tensor.scalar_type() != at::kFloat && !is_narrow) {
     throw InputError{text("the parameter ", in_quotes(parameter.name), " is of type ", tensor.scalar_type(),
-                          ". Keep weights as floats, and use --precision for bf16 or fp16.")};
+                          ". Keep trained weights as floats, bf16 or fp16.")};
+  }
+  if (is_narrow && shares_memory(tensor)) {
+    throw InputError{text("the parameter ", in_quotes(parameter.name), " is of type ", tensor.scalar_type(),
+                          " and a view of another tensor, which its fp32 master could not be. Tie them by using one ",
+                          "Parameter twice, or keep them as floats.")};
   }
   if (parameter.table && (tensor.dim() != 2 || !tensor.is_contiguous())) {
     throw InputError{text("the table ", in_quotes(parameter.name), " must be a contiguous matrix, a row for each id")};
   }
   detach_from_earlier_graphs(tensor);
 }
-
-}  // namespace
 
 Model::Model(const ModelTensors& tensors, c10::Device device, std::span<const std::string> unproven_buffers)
     : state_dict_(checked_state_dict(tensors, device)),
@@ -101,6 +107,7 @@ void Model::sort_parameters() {
   for (const Parameter& each : parameters_) {
     const bool trained =
         trained_from_the_start_.contains(each.tensor.unsafeGetTensorImpl()) || thawed_.contains(each.name);
+    if (trained) masters_.add(each.tensor);
     (!trained ? frozen_ : each.table ? tables_ : dense_).push_back(each);
   }
   std::ranges::stable_partition(tables_, [this](const Parameter& table) { return !thawed_.contains(table.name); });
@@ -109,7 +116,7 @@ void Model::sort_parameters() {
 bool Model::thaw(const std::set<std::string>& names) {
   std::vector<Parameter> thawing = frozen_;
   std::erase_if(thawing, [&](const Parameter& parameter) { return !names.contains(parameter.name); });
-  std::ranges::for_each(thawing, require_trainable);
+  for (const Parameter& parameter : thawing) require_trainable(parameter);
   for (const Parameter& parameter : thawing) thawed_.insert(parameter.name);
   sort_parameters();
   return !thawing.empty();
@@ -121,8 +128,22 @@ bool Model::is_recurrent() const {
                              [](const Parameter& each) { return each.name.find("weight_hh") != std::string::npos; });
 }
 
+bool Model::has_fp16_weights() const {
+  return std::ranges::any_of(parameters_, [](const Parameter& each) { return each.tensor.scalar_type() == at::kHalf; });
+}
+
 void Model::register_in(Registry& registry) const {
-  for (const auto& [name, tensor] : distinct_) registry.add(text(Registry::kModelPrefix, name), tensor);
+  TensorSet changing = running_stat_tensors_;
+  for (const auto* kind : {&dense_, &tables_}) {
+    for (const Parameter& each : *kind) changing.insert(each.tensor.unsafeGetTensorImpl());
+  }
+  for (const auto& [name, tensor] : distinct_) {
+    registry.add(text(Registry::kModelPrefix, name), tensor,
+                 changing.contains(tensor.unsafeGetTensorImpl()) ? Placement::kReplicated : Placement::kFrozen);
+    if (const at::Tensor master = masters_.of(tensor); master.defined()) {
+      registry.add(text(Registry::kMasterPrefix, name), master);
+    }
+  }
 }
 
 }  // namespace lockstep

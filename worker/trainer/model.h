@@ -1,6 +1,7 @@
 #pragma once
 
 #include "worker/task/task.h"
+#include "worker/trainer/masters.h"
 #include "worker/trainer/running_stats.h"
 
 namespace lockstep {
@@ -20,6 +21,7 @@ class Model {
   [[nodiscard]] const std::set<std::string>& thawed() const { return thawed_; }
   bool thaw(const std::set<std::string>& names);  // Returns whether any was frozen. Throws InputError.
 
+  [[nodiscard]] const Masters& masters() const { return masters_; }
   [[nodiscard]] RunningStats& running_stats() { return running_stats_; }
   [[nodiscard]] bool is_running_stat(const at::Tensor& tensor) const {
     return running_stat_tensors_.contains(tensor.unsafeGetTensorImpl());
@@ -36,12 +38,14 @@ class Model {
   void find_shared_memory() { sharing_ = overlapping(distinct_); }
 
   [[nodiscard]] bool is_recurrent() const;
+  [[nodiscard]] bool has_fp16_weights() const;
 
   void register_in(Registry& registry) const;
 
  private:
   [[nodiscard]] std::vector<NamedTensor> choose_running_stats(const ModelTensors& tensors);
   void sort_parameters();
+  void require_trainable(const Parameter& parameter) const;
 
   std::vector<NamedTensor> state_dict_;
   std::vector<NamedTensor> distinct_;
@@ -54,6 +58,7 @@ class Model {
   std::vector<Parameter> dense_;
   std::vector<Parameter> tables_;
   std::vector<Parameter> frozen_;
+  Masters masters_;
 };
 
 }  // namespace lockstep

@@ -12,11 +12,13 @@ class RunObserver {
 
   virtual void at_start(int rank) = 0;  // Called for each new group, as the rank may change.
 
-  // Whether to make the two calls below, which cost a small collective each. They are made on all ranks if any asks.
+  // Whether to make the three calls below, which cost a small collective each. They are made on all ranks if any asks.
   [[nodiscard]] virtual bool watches_progress() const = 0;
 
-  // True, on any rank, saves the run and stops it.
-  virtual bool after_step(const StepRecord& record) = 0;
+  // Called for each new group, once it holds the state after `step`.
+  virtual void before_steps(std::int64_t /*step*/, std::int64_t /*last_step*/, int /*workers*/) {}
+  // True, on any rank, saves the run and stops it. Scalars that rank 0 adds to the record are logged.
+  virtual bool after_step(StepRecord& record) = 0;
   virtual bool after_evaluation(std::int64_t step, const Evaluation& evaluation) = 0;
   [[nodiscard]] virtual bool stop_is_for_good() const { return false; }  // If so, a stop finishes the run.
 

@@ -39,12 +39,7 @@ class SampleStage final : public LossStage {
       const Autocast autocast = attempt.autocast();
       loss = task_.loss(batch);
     }
-    try {
-      return attempt.backward(micro_batch, loss);
-    } catch (const std::exception&) {
-      task_.explain_failed_backward();
-      throw;
-    }
+    return attempt.backward(micro_batch, loss);
   }
 
   SampleLoss& task_;

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "worker/state/registry.h"
+#include "worker/trainer/loss_parts.h"
 
 namespace lockstep {
 
@@ -31,6 +32,7 @@ class Script {
 
   // If defined, this replaces the last loss's weight, so that the host need not wait for the device to read it.
   virtual at::Tensor take_weight_on_device() = 0;
+  virtual std::vector<LossPart> take_loss_parts() { return {}; }  // Of the last loss.
 
   // For metrics of the whole evaluation set: the data that the last Task::evaluate() kept, and the metrics' values.
   virtual std::string take_gathered() = 0;

@@ -62,6 +62,8 @@ StepOutcome Step::run(double learning_rate, const StopWanted& stop_wanted) {
       Effort::of(cost, replica_.clock.computing_seconds() - computed_before, loader_.seconds_spent() - loaded_before,
                  static_cast<double>(replica_.settings.loader_threads));
 
+  StepOutcome outcome{.work = work_, .loss = vote_.loss() / vote_.weight()};
+  if (vote_.raised(VoteFlag::kLossParts)) outcome.loss_parts = mean_loss_parts(attempt_.loss_parts(), group_.host);
   if (decision == Decision::kCommit) decision = check_buffers_and_run_hooks(*work_);
   if (vote_.raised(VoteFlag::kWroteWeights)) replica_.watch.apply_writes(*group_.communicator, group_.host);
   if (decision == Decision::kCommit) {
@@ -73,7 +75,9 @@ StepOutcome Step::run(double learning_rate, const StopWanted& stop_wanted) {
   replica_.accumulator->end_step();
   counters.step = step;
   replica_.clock.enter(Phase::kOther);
-  return {.work = work_, .loss = vote_.loss() / vote_.weight(), .skipped = decision == Decision::kSkip};
+  outcome.skipped = decision == Decision::kSkip;
+  outcome.grad_norm = totals_.norm() * mean_scale();
+  return outcome;
 }
 
 void Step::read_ahead(std::int64_t step) {
@@ -258,9 +262,11 @@ void Step::commit(const StepWork& work, double learning_rate) {
 void Step::show_gradients() {
   if (!committed_) return;
   for (const auto& [parameter, values, ids] : scaled_gradients(replica_.model, totals_.update())) {
-    const at::Tensor used = ids.defined() ? at::_sparse_coo_tensor_unsafe(ids.unsqueeze(0), values, parameter.sizes(),
-                                                                          values.options().layout(at::kSparse))
-                                          : values;
+    at::Tensor used = values.to(parameter.scalar_type());
+    if (ids.defined()) {
+      used =
+          at::_sparse_coo_tensor_unsafe(ids.unsqueeze(0), used, parameter.sizes(), used.options().layout(at::kSparse));
+    }
     at::Tensor& shown = parameter.mutable_grad();
     shown = shown.defined() ? shown.add(used) : used;  // The callback may have gone backward itself.
   }

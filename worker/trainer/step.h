@@ -12,6 +12,8 @@ struct StepOutcome {
   std::shared_ptr<const StepWork> work;
   double loss = 0;  // The mean.
   bool skipped = false;
+  double grad_norm = 0;
+  std::map<std::string, double> loss_parts;
 };
 
 class Step {

@@ -61,7 +61,8 @@ void Totals::run_hooks(double scale) {
   for (std::size_t at = 0; at < update_.dense.size(); ++at) {
     const at::Tensor& parameter = replica_.model.dense()[at].tensor;
     if (update_.dense[at] == nullptr || !parameter.requires_grad() || !has_hooks(parameter)) continue;
-    const at::Tensor total = TensorLayout{parameter}.over(update_.dense[at]);
+    const at::Tensor master = replica_.model.masters().of(parameter);
+    const at::Tensor total = TensorLayout{master.defined() ? master : parameter}.over(update_.dense[at]);
     run_backward({parameter}, {total.mul(scale)});
     if (const at::Tensor left = std::exchange(parameter.mutable_grad(), {}); left.defined()) {
       total.copy_(left).div_(scale);

@@ -1,7 +1,10 @@
 #include "worker/trainer/trainer.h"
 
+#include <list>
 #include "base/error.h"
+
 #include "base/text.h"
+#include "worker/agreement/together.h"
 #include "worker/plan/balancer.h"
 #include "worker/plan/schedule.h"
 #include "worker/state/replica_check.h"
@@ -26,7 +29,18 @@ BatchPlan checked_plan(const Settings& settings, const Task& task, const TaskInt
   require(task.train_data().size(), text("there are ", counted(task.train_data().size(), "training sample")));
   require(settings.batch, text("--batch is ", settings.batch));
   if (settings.micro_batch > 0) require(settings.micro_batch, text("--micro-batch is ", settings.micro_batch));
-  return {task.train_data().size(), settings.batch, least, static_cast<std::uint64_t>(settings.seed)};
+  const Dataset& data = task.train_data();
+  if (settings.drop_last && data.size() < settings.batch) {
+    throw InputError{text("--drop-last would leave nothing of ", counted(data.size(), "training sample"),
+                          ", as --batch is ", settings.batch)};
+  }
+  const std::span<const double> weights = data.cumulative_weights();
+  if (!weights.empty() && (std::ssize(weights) != data.size() || !std::ranges::is_sorted(weights) ||
+                           !(weights.front() >= 0) || !(weights.back() > 0) || !std::isfinite(weights.back()))) {
+    throw InputError{"the training samples' weights sum to zero, or are not one finite number from 0 up for each"};
+  }
+  return {data.size(),      settings.batch,     least,  static_cast<std::uint64_t>(settings.seed),
+          settings.shuffle, settings.drop_last, weights};
 }
 
 }  // namespace
@@ -49,7 +63,7 @@ struct Trainer::GroupState {
   Planner planner;
   Balancer balancer;
   Step step;
-  std::optional<Evaluator> evaluator;
+  std::list<std::pair<std::string, Evaluator>> evaluators;  // Each with the prefix of its metrics' names.
   std::int64_t steps = 0;
   std::int64_t skips = 0;
   bool logged_speeds = false;
@@ -110,7 +124,9 @@ StepRecord Trainer::step(const StopWanted& stop_wanted) {
                   .samples = work.samples,
                   .workers = communicator().size(),
                   .step_ms = stopwatch.seconds() * 1e3,
-                  .skipped = outcome.skipped};
+                  .skipped = outcome.skipped,
+                  .grad_norm = outcome.skipped ? std::nan("") : outcome.grad_norm,
+                  .scalars = std::move(outcome.loss_parts)};
 
   if (++state_->steps == 1) note_idle_ranks(work);
   if (step == std::min(kUnusedParameterCheckStep, last_step_)) note_unused_parameters();
@@ -173,12 +189,46 @@ void Trainer::balance(const StepWork& work) {
                    "% of the fastest rank's speed, so from step ", work.step + 1, " the work is shared by speed."));
 }
 
+void Trainer::make_evaluators() {
+  if (!state_->evaluators.empty()) return;
+  for (const auto& [name, data] : replica_.task.evaluation_sets()) {
+    state_->evaluators.emplace_back(std::piecewise_construct, std::tuple{name.empty() ? "" : name + "/"},
+                                    std::forward_as_tuple(replica_, state_->group, *data, state_->log));
+  }
+}
+
 std::optional<Evaluation> Trainer::evaluate(const StopWanted& stop_wanted) {
   replica_.clock.enter(Phase::kEvaluation);
-  if (!state_->evaluator) state_->evaluator.emplace(replica_, state_->group, *replica_.task.eval_data(), state_->log);
-  std::optional<Evaluation> evaluation = state_->evaluator->run(stop_wanted);
+  make_evaluators();
+  std::optional<Evaluation> all{std::in_place};
+  for (auto& [prefix, evaluator] : state_->evaluators) {
+    const std::optional<Evaluation> one = evaluator.run(stop_wanted);
+    if (!one) {
+      all.reset();
+      break;
+    }
+    all->samples += one->samples;
+    for (const auto& [name, value] : one->metrics) all->metrics[prefix + name] = value;
+    if (one->metrics.contains("loss")) all->metrics.emplace("loss", one->metrics.at("loss"));
+  }
   replica_.clock.enter(Phase::kOther);
-  return evaluation;
+  return all;
+}
+
+void Trainer::require_metric(const std::string& name) {
+  make_evaluators();
+  together(host(), [&] {
+    if (communicator().rank() != 0) return;
+    std::vector<std::string> known;
+    for (auto& [prefix, evaluator] : state_->evaluators) {
+      for (const std::string& each : evaluator.metric_names()) {
+        if (prefix + each == name || (each == "loss" && name == each)) return;
+        known.push_back(in_quotes(prefix + each));
+      }
+    }
+    throw InputError{text("--watch names the metric ", in_quotes(name), ", but ",
+                          known.empty() ? "there is no evaluation data" : "there are only " + joined(known))};
+  });
 }
 
 void Trainer::check_replicas() {

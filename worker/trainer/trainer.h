@@ -37,6 +37,7 @@ class Trainer {
   // The task must have evaluation data. Returns nothing if a rank wanted to stop before the end.
   std::optional<Evaluation> evaluate(const StopWanted& stop_wanted);
 
+  void require_metric(const std::string& name);  // Tries a few samples of each set. Throws AgreedFailure.
   void check_replicas();
 
   [[nodiscard]] Communicator& communicator();
@@ -51,6 +52,7 @@ class Trainer {
 
   void note_idle_ranks(const StepWork& work);
   void note_unused_parameters();
+  void make_evaluators();
   void note_skip(const StepWork& work);
   void balance(const StepWork& work);
 

@@ -1,5 +1,7 @@
 #include "worker/trainer/updater.h"
 
+#include <ATen/ops/_foreach_copy.h>
+
 #include <ATen/ops/empty_like.h>
 
 #include "base/text.h"
@@ -22,7 +24,8 @@ std::vector<Gradient> scaled_gradients(const Model& model, const Update& update)
     const at::Tensor& weights = model.dense()[at].tensor;
     const std::span totals = update.all_dense;
     if (!all.defined())
-      all = borrowed(totals.data(), {std::ssize(totals)}, weights.options()).mul(update.gradient_scale);
+      all =
+          borrowed(totals.data(), {std::ssize(totals)}, weights.options().dtype(at::kFloat)).mul(update.gradient_scale);
     gradients.push_back(
         {weights, all.as_strided(weights.sizes(), weights.strides(), update.dense[at] - totals.data())});
   }
@@ -31,16 +34,17 @@ std::vector<Gradient> scaled_gradients(const Model& model, const Update& update)
     if (rows == nullptr) continue;
     const at::Tensor& table = model.tables()[at].tensor;
     const auto count = static_cast<std::int64_t>(rows->capacity);
-    gradients.push_back({table,
-                         borrowed(rows->values, {count, table.size(1)}, table.options()).mul(update.gradient_scale),
-                         borrowed(rows->ids, {count}, table.options().dtype(at::kLong)).clone()});
+    gradients.push_back(
+        {table,
+         borrowed(rows->values, {count, table.size(1)}, table.options().dtype(at::kFloat)).mul(update.gradient_scale),
+         borrowed(rows->ids, {count}, table.options().dtype(at::kLong)).clone()});
   }
   return gradients;
 }
 
 UpdateTarget Updater::Trained::target() const {
-  return {data_or_null<float>(parameter.tensor), data_or_null<float>(first_moment), data_or_null<float>(second_moment),
-          data_or_null<float>(average), data_or_null<std::int64_t>(averaged_until)};
+  return {data_or_null<float>(master.defined() ? master : parameter.tensor), data_or_null<float>(first_moment),
+          data_or_null<float>(second_moment), data_or_null<float>(average), data_or_null<std::int64_t>(averaged_until)};
 }
 
 DenseUpdate Updater::Trained::averaging(Averaging how) const {
@@ -51,13 +55,25 @@ void Updater::init_missing_state() {
   trained_.clear();
   for (const auto* kind : {&model_.dense(), &model_.tables()}) {
     for (const Parameter& parameter : *kind) {
-      const auto [place, is_new] = by_name_.try_emplace(parameter.name, Trained{parameter});
+      const auto [place, is_new] =
+          by_name_.try_emplace(parameter.name, Trained{parameter, model_.masters().of(parameter.tensor)});
       Trained& each = *trained_.emplace_back(&place->second);
       if (!is_new) continue;
-      if (settings_.ema > 0) each.average = parameter.tensor.variable_data().clone();
+      if (settings_.ema > 0) each.average = each.weights().clone();
       init_optimizer_state(each);
     }
   }
+}
+
+void Updater::round_masters(std::size_t count) const {
+  std::vector<at::Tensor> weights;
+  std::vector<at::Tensor> masters;
+  for (const Trained* each : std::span{trained_}.first(count)) {
+    if (!each->master.defined()) continue;
+    weights.push_back(each->parameter.tensor.variable_data());
+    masters.push_back(each->master);
+  }
+  if (!weights.empty()) at::_foreach_copy_(weights, masters);
 }
 
 void Updater::register_in(Registry& registry) {
@@ -83,14 +99,14 @@ std::vector<Updater::Average> Updater::averages(std::int64_t updates) {
       kernels_.read_row_averages(average.data_ptr<float>(), each->target(), {average.size(0), average.size(1)},
                                  {settings_.ema, updates});
     }
-    averages.push_back({each->parameter.tensor, average});
+    averages.push_back({each->parameter.tensor, average.to(each->parameter.tensor.scalar_type())});
   }
   return averages;
 }
 
 void Updater::restart_averages() {
   for (const Trained* each : trained_) {
-    if (each->average.defined()) each->average.copy_(each->parameter.tensor.variable_data());
+    if (each->average.defined()) each->average.copy_(each->weights());
   }
 }
 

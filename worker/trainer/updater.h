@@ -20,7 +20,7 @@ struct Update {
 
 struct Gradient {
   at::Tensor parameter;
-  at::Tensor values;  // Like the parameter, or a row for each of `ids`.
+  at::Tensor values;  // Floats: like the parameter, or a row for each of `ids`.
   at::Tensor ids;     // For a table: distinct, in any order.
 };
 
@@ -50,10 +50,12 @@ class Updater {
 
  protected:
   struct Trained {
+    [[nodiscard]] at::Tensor weights() const { return master.defined() ? master : parameter.tensor.variable_data(); }
     [[nodiscard]] UpdateTarget target() const;
     [[nodiscard]] DenseUpdate averaging(Averaging how) const;
 
     Parameter parameter;
+    at::Tensor master;  // Undefined if the parameter is fp32 itself.
     at::Tensor first_moment;
     at::Tensor second_moment;
     at::Tensor average;
@@ -64,6 +66,7 @@ class Updater {
   Updater(const Settings& settings, const Model& model, Device& device)
       : settings_(settings), model_(model), kernels_(device.updates()) {}
 
+  void round_masters(std::size_t count) const;  // Into the weights of the first `count` of trained_.
   virtual void init_optimizer_state(Trained& /*trained*/) {}
 
   // A row's average is updated only when the row is next touched, unless the table can change through shared memory.

@@ -25,6 +25,7 @@ enum class VoteFlag : std::uint8_t {
   kWroteWeights,    // Forward changed a weight.
   kHookSawGuess,    // A hook saw the gradient of a loss whose total weight was only a guess.
   kParameterHooks,  // Parameters have hooks, which must still run on the reduced gradients.
+  kLossParts,       // The loss has named parts, which must still be gathered.
 };
 
 class Vote {

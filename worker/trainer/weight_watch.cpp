@@ -101,7 +101,7 @@ void WeightWatch::back_up_weights() {
     const at::Tensor& values = each.memory;
     if (each.running_stat || each.ever_written || bytes + values.nbytes() > kMostBackedUpBytes) continue;
     bytes += values.nbytes();
-    const auto room = std::make_shared<Buffer>(device_.allocate(values.nbytes()));
+    const auto room = std::make_shared<Buffer>(backups_.count(device_.allocate(values.nbytes())));
     each.start = at::from_blob(room->data(), values.sizes(), values.strides(), [room](void*) {}, values.options());
     each.start.copy_(values);
   }
@@ -139,6 +139,14 @@ void WeightWatch::restore(const std::vector<Watched*>& written) {
 }
 
 void WeightWatch::revert_writes() { restore(find_writes()); }
+
+void WeightWatch::refuse_writes(const std::string& where) {
+  const std::vector<Watched*> written = find_writes();
+  if (written.empty()) return;
+  restore(written);
+  throw InputError{
+      text(in_quotes(written.front()->named.name), " was changed in ", where, ". Change it in a callback.")};
+}
 
 void WeightWatch::after_pass() {
   const std::vector<Watched*> written = find_writes();
@@ -202,7 +210,9 @@ void WeightWatch::apply_writes(Communicator& communicator, HostValues& host) {
     }
   }
   for (Watched& each : tensors_) {
-    if (each.written.defined()) each.memory.copy_(each.written);
+    if (!each.written.defined()) continue;
+    each.memory.copy_(each.written);
+    model_.masters().follow_write(each.named.tensor);
   }
 }
 

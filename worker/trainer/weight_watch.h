@@ -19,6 +19,7 @@ class WeightWatch {
   void after_pass();     // Throws InputError if it wrote other values than the pass before.
   void revert_writes();  // After a pass whose writes must be discarded.
 
+  void refuse_writes(const std::string& where);  // After a pass that may make none. Throws InputError.
   [[nodiscard]] bool wrote() const;
 
   // Collective; call it if any rank wrote. Throws AgreedFailure if ranks wrote different values.
@@ -26,6 +27,7 @@ class WeightWatch {
 
   // The indices of the tensors written since the last check. The writes are kept, as a callback's must be.
   std::vector<std::size_t> changed();
+  [[nodiscard]] std::int64_t backup_bytes() const { return backups_.bytes(); }
   [[nodiscard]] std::size_t size() const { return tensors_.size(); }
   [[nodiscard]] const NamedTensor& tensor(std::size_t index) const { return tensors_[index].named; }
 
@@ -54,6 +56,7 @@ class WeightWatch {
   Script* script_;
   std::vector<Watched> tensors_;
   std::set<Mode> backed_up_;
+  MemoryMeter backups_;
   std::int64_t passes_ = 0;
   bool moved_ = false;  // Since the model last checked for shared memory.
 };

@@ -40,6 +40,11 @@ struct Prediction {
   std::vector<std::string> warnings;      // Shown with the input's name.
 };
 
+struct Vectors {
+  std::vector<std::string> ids;
+  at::Tensor rows;  // One for each id.
+};
+
 // A run's folder, as a predictor reads it. The methods throw InputError if the folder lacks what is asked for.
 class SavedRun {
  public:
@@ -66,6 +71,9 @@ class Predictor {
 
   // One prediction for each of `inputs`, whose `tensors` are now on the model's device.
   virtual std::vector<Prediction> predict(std::span<const Batch> inputs) = 0;
+
+  // For --vectors: tables of vectors by name, for a nearest-neighbour index. Empty if the model has none.
+  [[nodiscard]] virtual std::map<std::string, Vectors> vectors() const { return {}; }
 
   [[nodiscard]] virtual std::size_t max_batch_size() const { return 1; }
 };

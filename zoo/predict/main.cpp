@@ -11,6 +11,7 @@
 #include "worker/hardware/gpus.h"
 #include "zoo/predict/output.h"
 #include "zoo/predict/run_on_disk.h"
+#include "zoo/predict/vectors.h"
 #include "zoo/zoo.h"
 
 namespace lockstep {
@@ -93,12 +94,17 @@ int run_predict(std::span<const std::string> arguments, const BuiltInModels& mod
   const BuiltInModel& model = models[std::ranges::find(infos, name, &ModelInfo::name) - infos.begin()];
   if (!model.make_predictor) throw InputError{text(name, " cannot predict; load its model.safetensors into PyTorch")};
   const PredictOptions options = options_for(name, model.predict_info, request);
-  const std::vector<PredictInput> inputs = gather_inputs(request, model.predict_info, log);
+  const std::vector<PredictInput> inputs =
+      request.vectors.empty() ? gather_inputs(request, model.predict_info, log) : std::vector<PredictInput>{};
 
   std::optional<HostMemory> host_memory;
   const std::unique_ptr<Compute> compute = make_compute(request, host_memory);
   const c10::NoGradGuard no_gradients;
   const std::unique_ptr<Predictor> predictor = model.make_predictor(*run, options, compute->device());
+  if (!request.vectors.empty()) {
+    write_vectors(*predictor, name, request.vectors, log);
+    return kExitFinished;
+  }
   PredictOutput output{request, model.predict_info, inputs, log};
   Batcher batcher{*predictor, *compute, output, static_cast<std::uint64_t>(run->settings().seed)};
   for (const PredictInput& input : inputs) batcher.add(input);

@@ -65,6 +65,8 @@ PredictRequest parse_request(std::span<const std::string> arguments, const Model
   app.add_option("INPUT", "Files, folders or text, as the model needs")->expected(0, -1);
   app.add_option("--list", request.list, "More inputs, one a line; - is standard input")->type_name("FILE");
   app.add_option("--encoding", request.encoding, "The encoding of that list")->type_name("NAME");
+  app.add_option("--vectors", request.vectors, "Take no input, and write two-tower's user and item vectors there")
+      ->type_name("FOLDER");
   app.add_flag("--json", request.json, "Print a JSON object for each input");
   app.add_option("-o,--output", request.output, "The file for the results; for audio, a file or a folder")
       ->type_name("PATH");
@@ -100,6 +102,9 @@ PredictRequest parse_request(std::span<const std::string> arguments, const Model
   if (divider != arguments.end()) request.inputs.insert(request.inputs.end(), divider + 1, arguments.end());
   if (request.run.empty()) throw InputError{"name a run's folder and the inputs: lockstep predict RUN INPUT..."};
 
+  if (!request.vectors.empty() && (!request.inputs.empty() || !request.list.empty() || !request.output.empty())) {
+    throw InputError{"--vectors writes all vectors into its own folder, so it takes no input and no --output"};
+  }
   if (device != "auto") request.device = device == "cpu" ? DeviceChoice::kCpu : DeviceChoice::kCuda;
   for (const std::string& name : model_flags) {
     const std::vector<std::string>& values = app.get_option("--" + name)->results();

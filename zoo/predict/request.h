@@ -8,6 +8,7 @@ namespace lockstep {
 struct PredictRequest {
   std::string run;
   std::vector<std::string> inputs;
+  std::string vectors;  // A folder.
   std::string encoding;
   std::string list;
   std::string output;

@@ -8,7 +8,7 @@
 #include "worker/settings/job_file.h"
 #include "worker/state/asset_files.h"
 #include "worker/state/checkpoint/checkpoint_format.h"
-#include "worker/state/tensor_files.h"
+#include "worker/state/saved_weights.h"
 
 namespace lockstep {
 namespace {
@@ -54,7 +54,7 @@ SafetensorsFile last_weights(const fs::path& folder, Log& log) {
 
 SafetensorsFile chosen_weights(const fs::path& folder, const std::string& weights, Log& log) {
   if (weights.empty()) return last_weights(folder, log);
-  if (weights != "best") return SafetensorsFile{weights};
+  if (weights != "best") return open_weights(weights);
   const fs::path best = folder / "checkpoints" / "best.safetensors";
   if (!is_present(best)) {
     throw InputError{text("there is no ", named(best), "; a run writes it once it has been evaluated")};
@@ -90,7 +90,7 @@ class RunOnDisk final : public SavedRun {
     std::set<const c10::TensorImpl*> filled;  // A checkpoint has tied weights once.
     const auto fill = [&](const std::string& name, const at::Tensor& tensor) {
       if (!tensor.defined() || !filled.insert(tensor.unsafeGetTensorImpl()).second) return;
-      const at::Tensor stored = view_of(find_weights(name), tensor.sizes());
+      const at::Tensor stored = saved_weights(weights_, name, tensor.sizes());
       if (!stored.defined()) {
         throw InputError{text("the weights have no ", in_quotes(name), " of shape ", tensor.sizes(),
                               ", so they do not belong with the settings and assets in ", named(folder_))};
@@ -102,15 +102,6 @@ class RunOnDisk final : public SavedRun {
   }
 
  private:
-  // Prefers a checkpoint's moving averages, because the run evaluates those. A table's stored averages are stale, as
-  // they are updated lazily, so its plain weights are used.
-  [[nodiscard]] const TensorBytes* find_weights(const std::string& name) const {
-    if (const TensorBytes* const plain = weights_.find(name)) return plain;
-    const TensorBytes* const average = weights_.find("average/" + name);
-    if (average != nullptr && weights_.find("averaged_until/" + name) == nullptr) return average;
-    return weights_.find(text(Registry::kModelPrefix, name));
-  }
-
   [[nodiscard]] InputError lacking(const std::string& name, std::string_view file) const {
     return InputError{text("the model needs ", in_quotes(name), " from ", named(folder_ / file),
                            ". Copy that file too, or run the training command again: if the last checkpoint is ",

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numeric>
 #include <unordered_map>
 
 #include "base/text.h"
@@ -131,17 +132,53 @@ class Recommender final : public Predictor {
     return predictions;
   }
 
+  // The dot product of a user's and an item's row is the score by which predict() ranks.
+  [[nodiscard]] std::map<std::string, Vectors> vectors() const override {
+    constexpr std::int64_t kUsersAtOnce = 4096;
+    std::vector<at::Tensor> users;
+    for (std::int64_t first = 0; first < std::ssize(user_ids_); first += kUsersAtOnce) {
+      std::vector<std::int64_t> ids(std::min(kUsersAtOnce, std::ssize(user_ids_) - first));
+      std::iota(ids.begin(), ids.end(), first);
+      std::vector<std::int64_t> shown;
+      std::vector<std::int64_t> starts;
+      std::vector<std::int64_t> histories;
+      for (const std::int64_t user : ids) {
+        const std::vector<std::int64_t> seen = seen_by(user);
+        shown.push_back(shows(user, seen) ? 1 : 0);
+        starts.push_back(std::ssize(histories));
+        std::ranges::copy(history_of(seen), std::back_inserter(histories));
+      }
+      std::vector tensors{tensor_of(ids), tensor_of(shown).to(at::kFloat).unsqueeze(1), tensor_of(histories),
+                          tensor_of(starts)};
+      append_feature_bags(user_features_, ids, tensors);
+      for (at::Tensor& tensor : tensors) tensor = tensor.to(all_items_.device());
+      const at::Tensor means = towers_.mean_rows(tensors[2], tensors[3]);
+      users.push_back(towers_.users(tensors[0], tensors[1], means, std::span{tensors}.last<3>()).cpu());
+    }
+    return {{"users", {user_ids_, at::cat(users)}}, {"items", {item_ids_, all_items_}}};
+  }
+
  private:
+  [[nodiscard]] std::vector<std::int64_t> seen_by(std::int64_t user) const {
+    return {seen_.entries.begin() + seen_.starts[user], seen_.entries.begin() + seen_.starts[user + 1]};
+  }
+
+  [[nodiscard]] bool shows(std::int64_t user, std::span<const std::int64_t> seen) const {
+    return user != kUnknownId && !(hides_users_ && seen.empty());
+  }
+
+  // Without time order, training sampled histories from all of a user's items, so prediction averages over them all.
+  [[nodiscard]] std::span<const std::int64_t> history_of(std::span<const std::int64_t> seen) const {
+    return in_time_order_ ? seen.last(std::min(seen.size(), static_cast<std::size_t>(history_))) : seen;
+  }
+
   [[nodiscard]] Batch read_user(const std::string& id) const {
     const auto found = numbers_.find(without_point_zero(trimmed(id)));
     if (found == numbers_.end()) {
       throw InputError{text("the run has no such user; its ids are like ", in_quotes(user_ids_.front()),
                             ". For a new user, give their items with --history")};
     }
-    const std::int64_t user = found->second;
-    const auto entries = seen_.entries.begin();
-    const std::vector<std::int64_t> seen{entries + seen_.starts[user], entries + seen_.starts[user + 1]};
-    return batch_of(user, seen, 0);
+    return batch_of(found->second, seen_by(found->second), 0);
   }
 
   [[nodiscard]] Batch read_history(const std::string& list) const {
@@ -159,13 +196,11 @@ class Recommender final : public Predictor {
     return batch_of(kUnknownId, seen, static_cast<std::int64_t>(row.filled() - seen.size()));
   }
 
-  // Without time order, training sampled histories from all of a user's items, so prediction averages over them all.
   [[nodiscard]] Batch batch_of(std::int64_t user, std::span<const std::int64_t> seen, std::int64_t left_out) const {
-    const bool shown = user != kUnknownId && !(hides_users_ && seen.empty());
-    const std::size_t used = in_time_order_ ? std::min(seen.size(), static_cast<std::size_t>(history_)) : seen.size();
-    Batch batch{.tensors = {at::empty({1}, at::kLong).fill_(std::max<std::int64_t>(user, 0)),
-                            at::empty({1, 1}).fill_(shown ? 1 : 0), tensor_of(seen.last(used)), tensor_of(seen)},
-                .on_host = {at::empty({}, at::kLong).fill_(left_out)}};
+    Batch batch{
+        .tensors = {at::empty({1}, at::kLong).fill_(std::max<std::int64_t>(user, 0)),
+                    at::empty({1, 1}).fill_(shows(user, seen) ? 1 : 0), tensor_of(history_of(seen)), tensor_of(seen)},
+        .on_host = {at::empty({}, at::kLong).fill_(left_out)}};
     append_feature_bags(user_features_, {&user, 1}, batch.tensors);
     return batch;
   }

@@ -2,11 +2,16 @@
 
 #include "python/src/bindings.h"
 #include "python/src/fit/fit_command.h"
+#include "python/src/fit/inference.h"
 #include "python/src/fit/model_scan.h"
-#include "python/src/fit/python_task.h"
+#include "python/src/fit/python_batch_task.h"
 #include "worker/compute/compute.h"
+#include "worker/files/folder.h"
 #include "worker/job/torch_store.h"
 #include "worker/job/worker_process.h"
+#include "worker/settings/watch.h"
+#include "worker/state/checkpoint/checkpoint_format.h"
+#include "worker/state/saved_weights.h"
 
 namespace lockstep {
 namespace {
@@ -14,6 +19,13 @@ namespace {
 namespace py = pybind11;
 
 using IndicesAndSeeds = std::vector<std::pair<std::int64_t, std::uint64_t>>;
+
+// Python may hold on to the pool for long, but its processes end with the job.
+auto ending(const std::shared_ptr<LoaderPool>& pool) {
+  return c10::make_scope_exit([&pool] {
+    if (pool) pool->close();
+  });
+}
 
 // Runs jobs in this process. MPI can start only once in a process, so one instance lasts from the first job to the
 // exit.
@@ -23,36 +35,55 @@ class Worker {
   int run(const std::string& name, const FitRequest& request, int supervisor, const py::object& make_task) {
     py::object task;
     std::shared_ptr<LoaderPool> pool;
-    const auto end_loaders = c10::make_scope_exit([&] {
-      if (pool) pool->close();
-    });
+    const auto end_loaders = ending(pool);
     ModelEntry entry{
         {.name = name, .summary = "the script's module", .defaults = {.eval_share = 0, .max_bad_share = 0}}};
     entry.make_task = [&](const Settings& settings, c10::Device device, Log& log) -> std::unique_ptr<Task> {
       pool = std::make_shared<LoaderPool>(supervisor, settings, console_);
-      return call_python([&] {
+      return call_python([&]() -> std::unique_ptr<Task> {
         using namespace py::literals;
         task = make_task("device"_a = device.str(), "seed"_a = settings.seed, "pool"_a = pool,
                          "eval_share"_a = settings.eval_share, "limited"_a = settings.memory_limit > 0,
-                         "out"_a = py::bytes{settings.out}, "fixed_micro_batch"_a = settings.micro_batch > 0,
+                         "out"_a = py::bytes{settings.out}, "watched"_a = read_watched_metric(settings.watch).name,
+                         "fixed_micro_batch"_a = settings.micro_batch > 0,
                          "warn"_a = py::cpp_function{[&log](const std::string& message) { log.warn(message); }});
         if (settings.encoding != "auto") log.warn("`encoding` has no effect on a script's own data.");
         if (!settings.cache.empty())
           log.warn("`cache` has no effect on a script's own data. Pass that folder to your data set.");
+        if (task.attr("shared_width").cast<std::int64_t>() > 0) return std::make_unique<PythonBatchTask>(task, pool);
         return std::make_unique<PythonTask>(task, pool);
       });
     };
 
-    const py::gil_scoped_release without_gil;
-    try {
+    return launched([&] {
       StopSignals signals;
-      if (!launch_) launch_.emplace(LaunchOptions{.open_store = open_torch_store, .several_jobs = true});
       return run_job([&](std::span<const ModelInfo> infos) { return read_fit_command(request, infos); }, {&entry, 1},
-                     {signals, console_, *launch_});
-    } catch (const std::exception& error) {
-      console_.error(message_of(error));
-      return kExitFailed;
-    }
+                     {signals, console_, launch()});
+    });
+  }
+
+  // `make_share` gives an object of lockstep/_predict.py.
+  int predict(const FitRequest& request, int supervisor, const py::object& make_share) {
+    py::object share;
+    std::shared_ptr<LoaderPool> pool;
+    const auto end_loaders = ending(pool);
+    const auto run_round = [&](std::int64_t round) {
+      return call_python([&] { return share.attr("run")(round).cast<std::string>(); });
+    };
+    const auto take_results = [&](const std::vector<std::string>& by_rank) {
+      call_python([&] {
+        for (const std::string& results : by_rank) share.attr("take")(py::bytes{results});
+      });
+    };
+    const auto make = [&](const Settings& settings, int rank, int workers, const std::string& device) {
+      pool = std::make_shared<LoaderPool>(supervisor, settings, console_);
+      return call_python([&] {
+        share = make_share(pool, settings.loader_threads, settings.batch, rank, workers, device);
+        return InferenceShare{share.attr("description").cast<std::string>(), share.attr("rounds").cast<std::int64_t>(),
+                              run_round, take_results};
+      });
+    };
+    return launched([&] { return run_inference(request, launch(), console_, make); });
   }
 
   void close(bool crashed) {
@@ -61,6 +92,21 @@ class Worker {
   }
 
  private:
+  Launch& launch() {
+    if (!launch_) launch_.emplace(LaunchOptions{.open_store = open_torch_store, .several_jobs = true});
+    return *launch_;
+  }
+
+  int launched(const std::function<int()>& job) {
+    const py::gil_scoped_release without_gil;
+    try {
+      return job();
+    } catch (const std::exception& error) {
+      console_.error(message_of(error));
+      return kExitFailed;
+    }
+  }
+
   Console console_;
   std::optional<Launch> launch_;
 };
@@ -77,6 +123,23 @@ std::vector<at::Tensor> load(LoaderPool& pool, std::int64_t source, const Indice
     const py::gil_scoped_acquire gil;
     py::set_error(py::module_::import("lockstep._fit_errors").attr("InputError"), error.what());
     throw py::error_already_set{};
+  }
+}
+
+// Changes no tensor unless the checkpoint has them all. Throws what Python sees as a ValueError.
+void load_checkpoint_into(const std::string& path, const std::map<std::string, at::Tensor>& tensors) {
+  try {
+    const Checkpoint checkpoint = open_checkpoint(path);
+    std::vector<std::pair<at::Tensor, at::Tensor>> copies;
+    for (const auto& [name, tensor] : tensors) {
+      if (!copies.emplace_back(tensor, saved_weights(checkpoint.file, name, tensor.sizes())).second.defined()) {
+        throw InputError{text(named(path), " has no ", in_quotes(name), " of shape ", tensor.sizes(),
+                              ", so it is of another model")};
+      }
+    }
+    for (const auto& [tensor, saved] : copies) tensor.detach().copy_(saved);
+  } catch (const InputError& error) {
+    throw std::invalid_argument{error.what()};
   }
 }
 
@@ -99,6 +162,9 @@ void bind_fit(py::module_& module) {
               std::vector<std::string> arguments, bool own_optimizer, int supervisor, const py::object& make_task) {
              return worker.run(name, {std::move(keywords), std::move(arguments), own_optimizer}, supervisor, make_task);
            })
+      .def("predict",
+           [](Worker& worker, std::map<std::string, std::string> keywords, int supervisor,
+              const py::object& make_share) { return worker.predict({std::move(keywords)}, supervisor, make_share); })
       .def("close", &Worker::close, py::call_guard<py::gil_scoped_release>());
 
   py::class_<LoaderPool, std::shared_ptr<LoaderPool>>(module, "LoaderPool")
@@ -109,6 +175,7 @@ void bind_fit(py::module_& module) {
   module.def("identities_of_values",
              [](const py::list& dicts) { return py::bytes{identities_of_values(dicts.ptr())}; });
   module.def("serve_loads", &serve);
+  module.def("load_checkpoint_into", &load_checkpoint_into, py::call_guard<py::gil_scoped_release>());
 }
 
 }  // namespace lockstep

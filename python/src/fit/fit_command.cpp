@@ -42,7 +42,7 @@ Command read_fit_command(const FitRequest& request, std::span<const ModelInfo> m
   constexpr auto kDataKeys = std::to_array<std::string_view>({"data", "eval-data"});
   constexpr auto kOptimizerKeys =
       std::to_array<std::string_view>({"optimizer", "lr", "momentum", "beta2", "epsilon", "weight-decay", "schedule",
-                                       "warmup", "decay-every", "decay-factor"});
+                                       "warmup", "decay-every", "decay-factor", "decay-share"});
   const Settings& defaults = models.front().defaults;
   refuse_changed(kDataKeys, layered.settings, defaults, "the script passes its own data sets to lockstep.fit");
   if (request.own_optimizer) {

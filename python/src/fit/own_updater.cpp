@@ -10,11 +10,13 @@ class OwnUpdater final : public Updater {
 
   void register_in(Registry& registry) override {
     Updater::register_in(registry);
+    optimizer_.use_masters(model_.masters().all());
     registry.add("varying", optimizer_.state(), Placement::kReplicated);
   }
 
   void apply(const Update& update) override {
     optimizer_.step([&] { return scaled_gradients(model_, update); });
+    round_masters(trained_.size());
     auto next = trained_.begin();
     for (const float* gradient : update.dense) (*next++)->updates += gradient != nullptr ? 1 : 0;
     for (const Rows* rows : update.tables) (*next++)->updates += rows != nullptr ? 1 : 0;

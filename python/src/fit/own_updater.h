@@ -9,6 +9,7 @@ class OwnOptimizer {
  public:
   virtual ~OwnOptimizer() = default;
 
+  virtual void use_masters(const std::vector<Masters::Pair>& masters) = 0;  // Called again when there are more.
   virtual void step(const std::function<std::vector<Gradient>()>& gradients) = 0;
   [[nodiscard]] virtual double learning_rate() const = 0;
   virtual VaryingState& state() = 0;

@@ -15,7 +15,8 @@ class PythonDataset final : public Dataset {
         size_(data.attr("size").cast<std::int64_t>()),
         fingerprint_(data.attr("fingerprint").cast<std::uint64_t>()),
         indices_(data.attr("indices").cast<std::optional<at::Tensor>>()),
-        costs_(data.attr("costs").cast<std::optional<at::Tensor>>()) {}
+        costs_(data.attr("costs").cast<std::optional<at::Tensor>>()),
+        weights_(data.attr("cumulative_weights").cast<std::optional<at::Tensor>>()) {}
 
   [[nodiscard]] std::int64_t size() const override { return size_; }
   [[nodiscard]] std::uint64_t fingerprint() const override { return fingerprint_; }
@@ -25,6 +26,11 @@ class PythonDataset final : public Dataset {
 
   [[nodiscard]] double cost(std::int64_t index) const override {
     return costs_ ? costs_->const_data_ptr<double>()[source_index(index)] : 1;
+  }
+
+  [[nodiscard]] std::span<const double> cumulative_weights() const override {
+    if (!weights_) return {};
+    return {weights_->const_data_ptr<double>(), static_cast<std::size_t>(weights_->numel())};
   }
 
   // A loader's reply ends with two extra tensors: a mask of the tensors that stay on the host, and the pickled
@@ -72,6 +78,7 @@ class PythonDataset final : public Dataset {
   std::uint64_t fingerprint_;
   std::optional<at::Tensor> indices_;  // Into the user's data set, if this is a subset.
   std::optional<at::Tensor> costs_;
+  std::optional<at::Tensor> weights_;
 };
 
 }  // namespace lockstep

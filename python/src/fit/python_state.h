@@ -43,6 +43,14 @@ class PythonOptimizer final : public OwnOptimizer {
  public:
   explicit PythonOptimizer(pybind11::handle optimizers) : optimizers_(optimizers), state_(optimizers) {}
 
+  void use_masters(const std::vector<Masters::Pair>& masters) override {
+    call_python([&] {
+      pybind11::list list;
+      for (const auto& [parameter, master] : masters) list.append(pybind11::make_tuple(parameter, master));
+      optimizers_.attr("use_masters")(list);
+    });
+  }
+
   // The ranks have already committed to this step, so a failure is kept and thrown before their next vote.
   void step(const std::function<std::vector<Gradient>()>& gradients) override {
     try {

@@ -12,7 +12,7 @@
 namespace lockstep {
 
 // Construct it with the GIL. It only borrows `task`, so its destructor does not need the GIL.
-class PythonTask final : public Task, public SampleLoss, public UpdaterSource, public RunObserver, public Script {
+class PythonTask : public Task, public SampleLoss, public UpdaterSource, public RunObserver, public Script {
  public:
   PythonTask(pybind11::handle task, const std::shared_ptr<LoaderPool>& pool)
       : task_(task),
@@ -20,7 +20,9 @@ class PythonTask final : public Task, public SampleLoss, public UpdaterSource, p
         state_(task.attr("state")),
         least_micro_batch_(task.attr("least_micro_batch").cast<std::int64_t>()),
         watches_progress_(task.attr("watches_progress").cast<bool>()) {
-    if (const pybind11::object data = task.attr("eval_data"); !data.is_none()) eval_.emplace(data, pool);
+    for (const auto& [name, data] : pybind11::dict{task.attr("eval_sets")}) {
+      eval_.emplace_back(name.cast<std::string>(), PythonDataset{data, pool});
+    }
     if (const pybind11::object own = task.attr("optimizers"); !own.is_none()) optimizer_.emplace(own);
   }
 
@@ -45,16 +47,17 @@ class PythonTask final : public Task, public SampleLoss, public UpdaterSource, p
   }
 
   [[nodiscard]] const Dataset& train_data() const override { return train_; }
-  [[nodiscard]] const Dataset* eval_data() const override { return eval_ ? &*eval_ : nullptr; }
+  [[nodiscard]] const Dataset* eval_data() const override { return eval_.empty() ? nullptr : &eval_.front().second; }
+  [[nodiscard]] std::vector<EvaluationSet> evaluation_sets() const override {
+    std::vector<EvaluationSet> sets;
+    sets.reserve(eval_.size());
+    for (const auto& [name, data] : eval_) sets.push_back({name, &data});
+    return sets;
+  }
   [[nodiscard]] std::int64_t least_micro_batch() const override { return least_micro_batch_; }
 
   Loss loss(const Batch& batch) override {
-    return call_python([&] {
-      const pybind11::tuple loss = task_.attr("loss")(*PythonDataset::packed(batch));
-      const bool on_device = THPVariable_Check(loss[1].ptr());
-      weight_on_device_ = on_device ? loss[1].cast<at::Tensor>() : at::Tensor{};
-      return Loss{loss[0].cast<at::Tensor>(), on_device ? 0 : loss[1].cast<double>()};
-    });
+    return call_python([&] { return loss_from(task_.attr("loss")(*PythonDataset::packed(batch))); });
   }
 
   // Autograd leaves an exception from Python code, such as a checkpointed forward, pending on this thread.
@@ -86,13 +89,18 @@ class PythonTask final : public Task, public SampleLoss, public UpdaterSource, p
 
   [[nodiscard]] bool watches_progress() const override { return watches_progress_; }
 
-  bool after_step(const StepRecord& record) override {
+  void before_steps(std::int64_t step, std::int64_t last_step, int workers) override {
+    call_python([&] { task_.attr("before_steps")(step, last_step, workers); });
+  }
+
+  bool after_step(StepRecord& record) override {
     if (optimizer_) optimizer_->throw_if_failed();
     return call_python([&] {
-      return task_
-          .attr("after_step")(record.step, record.epoch, record.loss, record.lr, record.samples, record.skipped,
-                              show_gradients_)
-          .cast<bool>();
+      const pybind11::tuple answer =
+          task_.attr("after_step")(show_gradients_, record.step, record.epoch, record.loss, record.lr, record.samples,
+                                   record.skipped, record.grad_norm, record.scalars);
+      record.scalars = answer[1].cast<std::map<std::string, double>>();
+      return answer[0].cast<bool>();
     });
   }
 
@@ -119,6 +127,7 @@ class PythonTask final : public Task, public SampleLoss, public UpdaterSource, p
   std::vector<at::Tensor> inspect() override { return call<std::vector<at::Tensor>>("inspect"); }
   std::string switches() override { return call<std::string>("switches"); }
   at::Tensor take_weight_on_device() override { return std::exchange(weight_on_device_, {}); }
+  std::vector<LossPart> take_loss_parts() override { return std::exchange(loss_parts_, {}); }
   std::string take_gathered() override { return call<std::string>("take_gathered"); }
 
   std::map<std::string, double> measure_gathered(const std::vector<std::string>& in_order) override {
@@ -128,6 +137,20 @@ class PythonTask final : public Task, public SampleLoss, public UpdaterSource, p
       return task_.attr("measure_gathered")(parts).cast<std::map<std::string, double>>();
     });
   }
+
+ protected:
+  Loss loss_from(const pybind11::tuple& loss) {
+    const bool on_device = THPVariable_Check(loss[1].ptr());
+    weight_on_device_ = on_device ? loss[1].cast<at::Tensor>() : at::Tensor{};
+    loss_parts_.clear();
+    for (const pybind11::handle each : loss[2]) {
+      const auto part = each.cast<pybind11::tuple>();
+      loss_parts_.push_back({part[0].cast<std::string>(), part[1].cast<at::Tensor>(), part[2].cast<at::Tensor>()});
+    }
+    return {loss[0].cast<at::Tensor>(), on_device ? 0 : loss[1].cast<double>()};
+  }
+
+  pybind11::handle task_;
 
  private:
   template <class T>
@@ -140,14 +163,14 @@ class PythonTask final : public Task, public SampleLoss, public UpdaterSource, p
     return call_python([&] { return task_.attr(method)().template cast<T>(); });
   }
 
-  pybind11::handle task_;
   PythonDataset train_;
   PythonState state_;
-  std::optional<PythonDataset> eval_;
+  std::vector<std::pair<std::string, PythonDataset>> eval_;
   std::optional<PythonOptimizer> optimizer_;
   std::int64_t least_micro_batch_;
   bool watches_progress_;
   at::Tensor weight_on_device_;
+  std::vector<LossPart> loss_parts_;
   std::function<void()> show_gradients_;
 };
 

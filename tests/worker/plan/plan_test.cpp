@@ -131,6 +131,15 @@ TEST(Schedule, WarmsUpAndThenFollowsItsShape) {
   EXPECT_THAT((std::vector{learning_rate(settings, 2, 100), learning_rate(settings, 10, 100),
                            learning_rate(settings, 11, 100), learning_rate(settings, 35, 100)}),
               ElementsAre(1, 2, 1, 0.25));
+  const auto rates = [&](ScheduleShape shape) {
+    std::vector<double> all;
+    for (int step = 1; step <= 6; ++step) {
+      all.push_back(learning_rate({.lr = 4, .schedule = shape, .warmup = 2, .decay_share = 0.3}, step, 6));
+    }
+    return all;
+  };
+  EXPECT_THAT(rates(ScheduleShape::kLinear), ElementsAre(2, 4, 4, 3, 2, 1));
+  EXPECT_THAT(rates(ScheduleShape::kWarmupStableDecay), ElementsAre(2, 4, 4, 4, 4, 2));
   settings.schedule = ScheduleShape::kConstant;
   EXPECT_EQ(learning_rate(settings, 100, 100), 2);
 }

@@ -209,8 +209,8 @@ TEST_F(CheckpointTest, FallsBackOnTheBestAndThenRefusesToStartOver) {
 
 TEST_F(CheckpointTest, RefusesANewerFormat) {
   save(store_, 1);
-  write_safetensors(folder_.path(name(2)), {}, {{"lockstep.format", "2"}});
-  EXPECT_TRUE(mentions(refusal(), {name(2), "format 2", "reads up to 1"}));
+  write_safetensors(folder_.path(name(2)), {}, {{"lockstep.format", "3"}});
+  EXPECT_TRUE(mentions(refusal(), {name(2), "format 3", "reads up to 2"}));
 }
 
 TEST_F(CheckpointTest, AFullDiskLeavesTheLastOneWhole) {

@@ -46,18 +46,7 @@ bool header_is_whole(const SafetensorsFile& file) {
   return checksum(header) == value_of(file.metadata(), kHeaderSumKey);
 }
 
-}  // namespace
-
-Metadata seal_checkpoint(std::int64_t step, std::span<const TensorBytes> tensors, Metadata metadata) {
-  metadata[kFormatKey] = std::to_string(kCheckpointFormat);
-  metadata[kStepKey] = std::to_string(step);
-  for (const TensorBytes& tensor : tensors) metadata[kTensorSumPrefix + tensor.name] = checksum(tensor.bytes);
-  metadata[kHeaderSumKey] = std::string(kSumDigits, '0');
-  metadata[kHeaderSumKey] = checksum(lay_out_safetensors(tensors, metadata).header);
-  return metadata;
-}
-
-Checkpoint open_checkpoint(const std::filesystem::path& path) {
+Checkpoint open_one_file(const std::filesystem::path& path) {
   SafetensorsFile file{path};
   const std::int64_t format = number_of(file.metadata(), kFormatKey);
   const bool whole_header = header_is_whole(file);
@@ -78,6 +67,47 @@ Checkpoint open_checkpoint(const std::filesystem::path& path) {
     }
   }
   return {step, path, std::move(file)};
+}
+
+}  // namespace
+
+Metadata seal_checkpoint(std::int64_t step, std::span<const TensorBytes> tensors, Metadata metadata) {
+  metadata[kFormatKey] = metadata.contains(kFrozenKey) ? "2" : "1";
+  metadata[kStepKey] = std::to_string(step);
+  for (const TensorBytes& tensor : tensors) metadata[kTensorSumPrefix + tensor.name] = checksum(tensor.bytes);
+  metadata[kHeaderSumKey] = std::string(kSumDigits, '0');
+  metadata[kHeaderSumKey] = checksum(lay_out_safetensors(tensors, metadata).header);
+  return metadata;
+}
+
+std::string id_of(const Metadata& sealed) { return std::string{value_of(sealed, kHeaderSumKey)}; }
+
+std::filesystem::path frozen_file_path(const std::filesystem::path& folder, const std::string& id) {
+  return folder / std::filesystem::path{text("frozen-", id, ".safetensors")}.filename();
+}
+
+Checkpoint open_frozen_file(const std::filesystem::path& folder, const std::string& id) {
+  Checkpoint frozen = open_one_file(frozen_file_path(folder, id));
+  if (id_of(frozen.file.metadata()) != id)
+    throw InputError{text(named(frozen.path), " holds other tensors than its name says")};
+  return frozen;
+}
+
+Checkpoint open_checkpoint(const std::filesystem::path& path) {
+  Checkpoint checkpoint = open_one_file(path);
+  if (const std::string id{value_of(checkpoint.file.metadata(), kFrozenKey)}; !id.empty()) {
+    checkpoint.file.add_missing_from(open_frozen_file(folder_of(path), id).file);
+  }
+  return checkpoint;
+}
+
+SafetensorsFile open_weights(const std::filesystem::path& path) {
+  SafetensorsFile file{path};
+  const std::string id{value_of(file.metadata(), kFrozenKey)};
+  if (!id.empty() && is_present(frozen_file_path(folder_of(path), id))) {
+    file.add_missing_from(open_frozen_file(folder_of(path), id).file);
+  }
+  return file;
 }
 
 }  // namespace lockstep

@@ -89,6 +89,28 @@ void CheckpointStore::save(std::int64_t step, std::span<const TensorBytes> tenso
   drop_old(step);
 }
 
+std::optional<FrozenFile> CheckpointStore::frozen_file_in_use() const {
+  for (const fs::path& path : candidates(folder_)) {
+    try {
+      const Metadata metadata = SafetensorsFile{path}.metadata();
+      if (!metadata.contains(kFrozenKey)) continue;
+      const Checkpoint frozen = open_frozen_file(folder_, metadata.at(kFrozenKey));
+      return FrozenFile{metadata.at(kFrozenKey), frozen.path, frozen.file.metadata()};
+    } catch (const InputError& fault) {
+      log_.detail(fault.what());
+    }
+  }
+  return std::nullopt;
+}
+
+FrozenFile CheckpointStore::save_frozen(std::span<const TensorBytes> tensors, const Metadata& metadata) {
+  make_folder(folder_);
+  const Metadata sealed = seal_checkpoint(0, tensors, metadata);
+  FrozenFile frozen{id_of(sealed), frozen_file_path(folder_, id_of(sealed)), sealed};
+  write_safetensors(frozen.path, tensors, sealed);
+  return frozen;
+}
+
 // Renames damaged files, so that they are neither overwritten nor counted among those to keep.
 void CheckpointStore::set_damaged_aside() {
   for (const fs::path& path : damaged_) {

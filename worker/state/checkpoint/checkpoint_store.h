@@ -8,7 +8,15 @@
 
 namespace lockstep {
 
-inline constexpr int kCheckpointFormat = 1;
+inline constexpr int kCheckpointFormat = 2;  // A checkpoint without a file of frozen tensors is still written as 1.
+inline constexpr const char* kFrozenKey = "lockstep.frozen";
+
+// The tensors that a run does not train, which its checkpoints share. Each names it by its `id`, under kFrozenKey.
+struct FrozenFile {
+  std::string id;
+  std::filesystem::path path;
+  Metadata metadata;
+};
 
 struct Checkpoint {
   std::int64_t step = 0;
@@ -33,6 +41,10 @@ class CheckpointStore {
   // Writes durably, and only then drops all but the last `keep` and the best. `best` also makes it best.safetensors.
   // Throws std::system_error, with the earlier checkpoints untouched and no partial file left.
   void save(std::int64_t step, std::span<const TensorBytes> tensors, const Metadata& metadata, bool best);
+
+  // The whole one that a checkpoint here uses. Any other may be left from another model.
+  [[nodiscard]] std::optional<FrozenFile> frozen_file_in_use() const;
+  FrozenFile save_frozen(std::span<const TensorBytes> tensors, const Metadata& metadata);  // Throws as save() does.
 
  private:
   void set_damaged_aside();

@@ -62,6 +62,7 @@ struct SafetensorsFile::State {
 
   MappedFile mapping;
   SafetensorsContents contents;
+  std::vector<SafetensorsFile> others;
 };
 
 SafetensorsFile::SafetensorsFile(const std::filesystem::path& path) : state_(std::make_unique<State>(path)) {
@@ -82,6 +83,14 @@ const TensorBytes* SafetensorsFile::find(const std::string& name) const {
   const std::vector<TensorBytes>& all = state_->contents.tensors;
   const auto found = std::ranges::lower_bound(all, name, {}, &TensorBytes::name);
   return found != all.end() && found->name == name ? &*found : nullptr;
+}
+
+void SafetensorsFile::add_missing_from(SafetensorsFile other) {
+  std::vector<TensorBytes> all;
+  std::ranges::set_union(tensors(), other.tensors(), std::back_inserter(all), {}, &TensorBytes::name,
+                         &TensorBytes::name);
+  state_->contents.tensors = std::move(all);
+  state_->others.push_back(std::move(other));
 }
 
 const Metadata& SafetensorsFile::metadata() const { return state_->contents.metadata; }

@@ -23,7 +23,7 @@ struct TensorBytes {
 using Metadata = std::map<std::string, std::string>;
 
 // Atomic and durable. The bytes depend on the tensors and metadata alone, not on their order. Throws std::system_error,
-// which is_source the path and the size.
+// which gives the path and the size.
 void write_safetensors(const std::filesystem::path& path, std::span<const TensorBytes> tensors,
                        const Metadata& metadata);
 
@@ -39,6 +39,8 @@ class SafetensorsFile {
   [[nodiscard]] const TensorBytes* find(const std::string& name) const;
   [[nodiscard]] const Metadata& metadata() const;
   [[nodiscard]] std::string_view header() const;  // Every byte before the first tensor's.
+
+  void add_missing_from(SafetensorsFile other);  // From here on, tensors() and find() also give those.
 
  private:
   struct State;

@@ -1,0 +1,54 @@
+"""Between a run's folder and a module: the best weights, and the folder that `from_pretrained` loads."""
+
+import os
+import shutil
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+from torch import nn
+
+from lockstep import _core
+from lockstep._fit_errors import Warn
+from lockstep._fit_model import saved_tensors
+
+ModuleT = TypeVar("ModuleT", bound=nn.Module)
+
+_MARK = ".lockstep"  # Tells our folder from one of the user's by the same name.
+
+
+def load_best(model: ModuleT, out: str | os.PathLike[str]) -> ModuleT:
+    """Gives `model` the weights of the best evaluation of the run in `out`, averaged if it had `ema`, and returns it.
+
+    Raises:
+        FileNotFoundError: The run has not been evaluated, or this host does not see its folder.
+        ValueError: The checkpoint is damaged, or of another model. `model` is then unchanged.
+    """
+    best = Path(out, "checkpoints/best.safetensors")
+    if not best.exists():
+        raise FileNotFoundError(f"there is no {str(best)!r}; a run writes it once it has been evaluated")
+    tensors: dict[str, torch.Tensor] = saved_tensors(model)
+    _core.load_checkpoint_into(os.fsencode(best), tensors)
+    return model
+
+
+def pretrained_folder(module: nn.Module, out: Path) -> Path | None:
+    """Where a module that can save itself, as those of Transformers and PEFT can, is saved."""
+    return out / "pretrained" if callable(getattr(module, "save_pretrained", None)) else None
+
+
+def save_pretrained(module: nn.Module, folder: Path, warn: Warn) -> None:
+    """A kill leaves the earlier folder, none, or the whole new one."""
+    if folder.exists() and not (folder / _MARK).exists():
+        warn(f"{str(folder)!r} was not written by Lockstep, so it is left as it is. Call save_pretrained yourself.")
+        return
+    new, old = folder.with_name(".pretrained-new"), folder.with_name(".pretrained-old")
+    for leftover in (new, old):
+        shutil.rmtree(leftover, ignore_errors=True)
+    new.mkdir()
+    module.save_pretrained(str(new))  # type: ignore[operator]
+    (new / _MARK).touch()
+    if folder.exists():
+        folder.rename(old)
+    new.rename(folder)
+    shutil.rmtree(old, ignore_errors=True)
