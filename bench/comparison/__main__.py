@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from comparison import backend, clips, dense, pictures, ratings, sparse, status, step, survival
+from comparison import backend, clips, dense, fine_tuning, pictures, ratings, sparse, status, step, survival
 from comparison.hosts import HostsUnavailable
 from comparison.lab import ROOT, Lab, RunFailed, Unavailable, describe_machine
 from comparison.results import HEADING, Comparison
@@ -19,8 +19,9 @@ GROUPS: dict[str, Callable[[Lab], Iterable[Comparison]]] = {
     "dense-tcp": dense.over_tcp,
     "dense-network": dense.across_hosts,
     "dense-growth": dense.growth,
+    "evaluation-ratings": ratings.evaluation,
+    "fine-tuning": fine_tuning.lora,
     "input-ratings": ratings.load,
-    "ratings-evaluation": ratings.evaluation,
     "start-clips": clips.start,
     "start-pictures": pictures.start,
     "input-pictures": pictures.load,

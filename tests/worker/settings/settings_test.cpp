@@ -193,6 +193,14 @@ TEST_F(SettingsTest, NoDepthOfNestingExhaustsTheStack) {
   EXPECT_TRUE(mentions(refusal_of_file("a = " + std::string(200'000, '[')), {"not valid TOML"}));
 }
 
+TEST_F(SettingsTest, AModelsOwnOptionHidesALaterCommonKey) {
+  const std::array models{ModelInfo{.name = "old", .options = {{"shuffle", "", std::int64_t{1}}}}};
+  const Settings settings = parse_command_line(Words{"--shuffle", "3"}, models).settings;
+  EXPECT_EQ(settings.option<std::int64_t>("shuffle"), 3);
+  const Words stored{folder_.write("job.toml", to_job_file(settings))};
+  EXPECT_EQ(parse_command_line(stored, models).settings.model_options, settings.model_options);
+}
+
 TEST_F(SettingsTest, AnUnknownEncodingIsRefused) {
   EXPECT_EQ(parse({"--encoding=gbk"}).encoding, "gbk");
   EXPECT_TRUE(mentions(refusal_of([&] { return parse({"--encoding=klingon"}); }), {"--encoding", "'klingon'", "GBK"}));

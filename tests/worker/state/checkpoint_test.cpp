@@ -166,6 +166,13 @@ TEST_F(CheckpointTest, OpensFormatOneForGood) {
   EXPECT_EQ(values_of<float>(old.file.find("weight")), (std::vector{1.5F, -2.0F, 0.25F, 8.0F}));
 }
 
+TEST_F(CheckpointTest, OpensFormatTwoForGood) {
+  const Checkpoint old = CheckpointStore(SAMPLES "/format-2", 1, log_).newest().value();
+  EXPECT_EQ(old.step, 7);
+  EXPECT_EQ(values_of<float>(old.file.find("base")), (std::vector{1.5F, -2.0F}));
+  EXPECT_EQ(values_of<float>(old.file.find("teacher")), (std::vector{5.0F, 6.0F}));  // The frozen file has 3 and 4.
+}
+
 TEST_F(CheckpointTest, NoticesEveryCutAndEveryChangedByte) {
   save(store_, 1);
   const std::string whole = folder_.read(name(1));

@@ -1,5 +1,6 @@
 #include "worker/state/handover.h"
 
+#include <ATen/ops/from_blob.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
@@ -29,6 +30,24 @@ TEST(Handover, OneOlderCopyIsKeptWhileThereIsOnlyOneOfTheNewest) {
   const Handover handover = plan_handover(std::vector<StateVersion>{{1, 8}, {1, 9}, {1, 9, 9}, {}});
   EXPECT_EQ(handover.source, 2);
   EXPECT_THAT(handover.rounds, ElementsAre(ElementsAre(1, 3), ElementsAre(0)));
+}
+
+TEST(Handover, SendsAFrozenTensorOnlyIfAReceiverLacksIt) {
+  constexpr std::int64_t kFloats = 1 << 18;
+  run_ranks(3, [](Communicator& communicator) {
+    const auto own = static_cast<float>(communicator.rank());
+    std::vector<float> same(kFloats, 7);
+    std::vector<float> differing(kFloats / 4, own == 2 ? 1 : 0);
+    std::int64_t step = communicator.rank() + 5;
+    Registry registry;
+    registry.add("same", at::from_blob(same.data(), {kFloats}), Placement::kFrozen);
+    registry.add("differing", at::from_blob(differing.data(), {kFloats / 4}), Placement::kFrozen);
+    registry.add("step", step);
+    hand_over(registry, communicator, *make_cpu_device(), /*source=*/0, std::array{2});
+    EXPECT_EQ(differing.back(), 0);
+    EXPECT_EQ(step, own == 1 ? 6 : 5);
+    EXPECT_LT(communicator.bytes_sent(), kFloats * sizeof(float) / 2);
+  });
 }
 
 TEST(RunNotes, AreTheSameAfterEncodingAndDecoding) {

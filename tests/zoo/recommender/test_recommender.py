@@ -235,3 +235,15 @@ def test_a_sample_of_the_held_out_rows_is_evaluated_and_said_to_be(tmp_path, job
     assert f"sample of 40 rows of the {whole.summary['eval']['samples']} held-out rows" in sampled[0].log
     assert sampled[0].summary["eval"] == sampled[1].summary["eval"]
     assert sampled[0].summary["eval"]["samples"] == 40
+
+
+def test_exported_vectors_rank_as_predict_does(tmp_path, run):
+    predict(run.out, "--vectors", tmp_path / "index")
+    vectors = load_file(tmp_path / "index/vectors.safetensors")
+    ids = json.loads((tmp_path / "index/vectors.json").read_text())["texts"]
+    probabilities = (vectors["users"] @ vectors["items"].T).softmax(1)
+    lines = predict(run.out, "--json", "--keep-seen", "--top=3", "--", *ids["users"]).stdout.splitlines()
+    for row, line in zip(probabilities, lines, strict=True):
+        for item in json.loads(line)["top"]:
+            assert row[ids["items"].index(item["name"])].item() == pytest.approx(item["probability"], rel=1e-4)
+    assert "takes no input" in predict(run.out, "u3", "--vectors", tmp_path, status=2).stderr
