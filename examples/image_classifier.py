@@ -38,8 +38,8 @@ model = AutoModelForImageClassification.from_pretrained(
 for frozen in (model.resnet.embedder, *model.resnet.encoder.stages[:-1]):
     frozen.requires_grad_(False).eval()
 
-settings: lockstep.Settings = {"epochs": 3, "batch": 32, "schedule": "wsd", "eval_share": 0.2, "watch": "max:accuracy"}
+settings = lockstep.Settings(epochs=3, batch=32, schedule="wsd", eval_share=0.2, watch="max:accuracy", out="runs/tuned")
 weights = 1 / classes.bincount()[classes]
-result = lockstep.fit(model, data, loss, weights=weights, out="runs/pictures", argv=sys.argv[2:], **settings)
+result = lockstep.fit(model, data, loss, weights=weights, argv=sys.argv[2:], **settings)
 if result.rank == 0:
     print(f"accuracy {result.metrics['accuracy']:.3f}; from_pretrained loads {result.pretrained}")

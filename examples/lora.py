@@ -28,7 +28,7 @@ torch.manual_seed(0)
 adapter = LoraConfig(task_type="CAUSAL_LM", r=8, target_modules=["c_attn"], fan_in_fan_out=True)
 model = get_peft_model(AutoModelForCausalLM.from_pretrained(BASE), adapter).train()
 
-settings: lockstep.Settings = {"steps": 60, "batch": 8, "lr": 2e-3, "schedule": "linear", "warmup": 5}
-result = lockstep.fit(model, data, loss, eval_share=0.02, out="runs/lora", argv=sys.argv[1:], **settings)
+settings = lockstep.Settings(steps=60, batch=8, lr=2e-3, schedule="linear", warmup=5, eval_share=0.02, out="runs/lora")
+result = lockstep.fit(model, data, loss, argv=sys.argv[1:], **settings)
 if result.rank == 0:
     print(f"loss {result.metrics['loss']:.3f}; PeftModel.from_pretrained loads {result.pretrained}")

@@ -48,8 +48,8 @@ names = {
 tokenizer = AutoTokenizer.from_pretrained(BASE)
 model = AutoModel.from_pretrained(BASE, add_pooling_layer=False).train()
 
-settings: lockstep.Settings = {"epochs": 2, "batch": 64, "lr": 5e-5, "eval_share": 0.15, "watch": "max:accuracy"}
+settings = lockstep.Settings(epochs=2, batch=64, lr=5e-5, eval_share=0.15, watch="max:accuracy", out="runs/encoder")
 data, loss = [(name, doc) for doc, name in names.items()], lockstep.BatchLoss(embed, score)
-result = lockstep.fit(model, data, loss, collate=collate, out="runs/encoder", argv=sys.argv[1:], **settings)
+result = lockstep.fit(model, data, loss, collate=collate, argv=sys.argv[1:], **settings)
 if result.rank == 0:
     print(f"accuracy {result.metrics['accuracy']:.3f}; AutoModel.from_pretrained loads {result.pretrained}")

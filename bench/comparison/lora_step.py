@@ -46,8 +46,9 @@ def by_fit(model: nn.Module, data: torch.Tensor, out: str) -> tuple[Steps, int]:
             if step.step * BATCH == len(data):
                 loaders.append(memory_of_descendants(os.getpid()))
 
-    settings: lockstep.Settings = {"batch": BATCH, "lr": RATE, "schedule": "constant", "shuffle": False, "threads": 1}
-    lockstep.fit(model, data, loss_of, callbacks=Time(), out=out, fresh=True, device="cpu", balance=False, **settings)
+    settings = lockstep.Settings(batch=BATCH, lr=RATE, schedule="constant", shuffle=False, out=out, fresh=True)
+    settings |= lockstep.Settings(device="cpu", threads=1, balance=False)
+    lockstep.fit(model, data, loss_of, callbacks=Time(), **settings)
     return steps, loaders[0]
 
 

@@ -13,7 +13,6 @@ from lockstep._fit_data import Data
 from lockstep._fit_errors import InputError
 from lockstep._fit_metrics import as_sum, require_names
 from lockstep._fit_process_state import seed_random_and_numpy
-from lockstep._fit_types import Sum
 
 Part = tuple[str, torch.Tensor, torch.Tensor]
 Loss = tuple[torch.Tensor, torch.Tensor | float, list[Part]]
@@ -33,7 +32,7 @@ class Losses:
 
 
 class BatchLosses(Losses):
-    """Tries the loss on a few samples, since the workers must know a row's width before the first step."""
+    """Tries `embed` on a few samples, since the workers must know a row's width before the first step."""
 
     def __init__(self, module: nn.Module, loss: BatchLoss, data: Data, pool: _core.LoaderPool, device: str) -> None:
         super().__init__(module, loss)
@@ -43,8 +42,7 @@ class BatchLosses(Losses):
         with torch.no_grad():
             rows = as_tuple(self._embed(module, batch))
             self._layout = RowLayout(rows)
-            matrix = self._layout.pack(rows, len(indices))
-        self.block_loss(matrix.requires_grad_()[1:] if len(matrix) > 2 else matrix, matrix, int(len(matrix) > 2))
+            self._layout.pack(rows, len(indices))
         for buffer, values in before:
             buffer.detach().copy_(values)
         self.width = self._layout.width
@@ -69,11 +67,9 @@ def with_total(measure: Any) -> Mapping[str, Any]:
     if not isinstance(measure, Mapping):
         return {"loss": measure}
     require_names(measure, "a loss with parts")
-    if "loss" in measure:
-        return measure
-    if not measure or any(isinstance(part, Sum) for part in measure.values()):
-        raise InputError('parts of a loss are added up only if all are means. Return what is minimised as "loss".')
-    return {**measure, "loss": sum(measure.values())}
+    if "loss" not in measure:
+        raise InputError(f'the loss has the parts {list(measure)}. Return what is to be minimised as "loss".')
+    return measure
 
 
 def _for_the_trainer(measure: Any, samples: int, what: str = "the loss") -> Loss:

@@ -11,6 +11,7 @@ from torch.optim.lr_scheduler import LambdaLR, LRScheduler, ReduceLROnPlateau
 
 from lockstep._fit_errors import InputError, Warn
 from lockstep._fit_model import Parameter
+from lockstep._fit_parameter_hooks import noticing_use
 from lockstep._fit_state_dict import Tensors, flatten, unflatten
 
 _PREFIX = "varying"
@@ -34,6 +35,7 @@ class Optimizers:
         self._tensors = {each.name: each.tensor for each in parameters}
         self._names = {id(each.tensor): each.name for each in reversed(parameters)}
         self._masters: list[tuple[torch.Tensor, torch.Tensor]] = []
+        self._master_memory: list[torch.Tensor] = []
         self._check()
         owned = {id(tensor) for each in optimizers for group in each.param_groups for tensor in group["params"]}
         if left_out := [each.name for each in parameters if each.tensor.requires_grad and id(each.tensor) not in owned]:
@@ -46,8 +48,8 @@ class Optimizers:
         self._incoming: Any = None
         self.snapshot()  # Refuses state that cannot be saved now, not at the first checkpoint.
 
-    def needs_evaluation(self) -> bool:
-        return any(isinstance(scheduler, ReduceLROnPlateau) for scheduler in self._schedulers)
+    def plateau_modes(self) -> set[str]:
+        return {scheduler.mode for scheduler in self._schedulers if isinstance(scheduler, ReduceLROnPlateau)}
 
     def learning_rate(self) -> float:
         rate = self._optimizers[0].param_groups[0].get("lr")
@@ -56,6 +58,7 @@ class Optimizers:
     def use_masters(self, masters: list[tuple[torch.Tensor, torch.Tensor]]) -> None:
         """Takes the fp32 master of each bf16 or fp16 parameter. Any state moves to the device and type of those."""
         self._masters = [(parameter, master.detach().requires_grad_()) for parameter, master in masters]
+        self._master_memory = [master for _, master in masters]
         with self._on_masters():
             for optimizer in self._optimizers:
                 optimizer.load_state_dict(optimizer.state_dict())
@@ -63,14 +66,27 @@ class Optimizers:
     @contextlib.contextmanager
     def _on_masters(self) -> Iterator[None]:
         """Meanwhile the optimizers hold the masters. At other times a script finds its own parameters in them."""
+        if not self._masters:
+            yield
+            return
         self._substitute({id(parameter): master for parameter, master in self._masters})
         try:
-            yield
+            with noticing_use([parameter for parameter, _ in self._masters]) as used:
+                yield
         finally:
             self._substitute({id(master): parameter for parameter, master in self._masters})
+        if used:
+            raise InputError(
+                f"the optimizer or one of its hooks reaches {self._names[id(used[0])]!r} through the model. That is "
+                f"in {used[0].dtype}, so its gradient and its update go to an fp32 master. Take the tensors from "
+                "optimizer.param_groups, clip with `clip_norm`, or change weights in a callback."
+            )
+        for (_, master), memory in zip(self._masters, self._master_memory, strict=True):
+            if not master.is_set_to(memory):  # The optimizer assigned to `.data`.
+                master.data = memory.copy_(master.detach())
 
     def _substitute(self, by_id: Mapping[int, torch.Tensor]) -> None:
-        for optimizer in self._optimizers if by_id else ():
+        for optimizer in self._optimizers:
             for group in optimizer.param_groups:
                 group["params"][:] = [by_id.get(id(each), each) for each in group["params"]]
             states = {by_id.get(id(each), each): state for each, state in optimizer.state.items()}

@@ -1,7 +1,7 @@
 """Temporarily intercepts `.data` and `.grad` of every `nn.Parameter`, since torch has no hook for either."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -12,7 +12,7 @@ Accessed = dict[int, torch.Tensor]
 
 @contextlib.contextmanager
 def _before_use(name: str, call: Callable[[torch.Tensor], None]) -> Iterator[None]:
-    original = getattr(torch.Tensor, name)
+    original, is_nested = getattr(nn.Parameter, name), name in vars(nn.Parameter)
 
     def get(parameter: torch.Tensor) -> Any:
         call(parameter)
@@ -26,7 +26,10 @@ def _before_use(name: str, call: Callable[[torch.Tensor], None]) -> Iterator[Non
     try:
         yield
     finally:
-        delattr(nn.Parameter, name)
+        if is_nested:
+            setattr(nn.Parameter, name, original)
+        else:
+            delattr(nn.Parameter, name)
 
 
 @contextlib.contextmanager
@@ -35,6 +38,21 @@ def tracking_data_access() -> Iterator[Accessed]:
     accessed: Accessed = {}
     with _before_use("data", lambda parameter: accessed.__setitem__(id(parameter), parameter)):
         yield accessed
+
+
+@contextlib.contextmanager
+def noticing_use(parameters: Sequence[torch.Tensor]) -> Iterator[list[torch.Tensor]]:
+    """Lists those of `parameters` that are written to meanwhile, or whose `.data` or `.grad` is used."""
+    versions = {id(each): each._version for each in parameters}
+    used: list[torch.Tensor] = []
+
+    def notice(parameter: torch.Tensor) -> None:
+        if id(parameter) in versions:
+            used.append(parameter)
+
+    with _before_use("data", notice), _before_use("grad", notice):
+        yield used
+    used += [each for each in parameters if each._version != versions[id(each)]]
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ import contextlib
 from typing import Any
 
 import torch
+from torch.utils.data import Subset
 
 from lockstep._fit_errors import BadSample, SampleFailure
 from lockstep._fit_process_state import random_states, seed_random_and_numpy
@@ -18,9 +19,7 @@ class SampleReader:
 
     def __init__(self, data: MapStyleData) -> None:
         self._data: Any = data
-        # A subclass that overrides only __getitem__ must not be bypassed.
-        owner = next((kind for kind in type(data).__mro__ if {"__getitem__", "__getitems__"} & vars(kind).keys()), None)
-        self._reads_together = owner is not None and callable(vars(owner).get("__getitems__"))
+        self._reads_together = _can_read_together(data)
 
     def read(self, wanted: list[tuple[int, int]], skips_bad_samples: bool) -> list[Any]:
         if self._reads_together and (samples := self._read_together(wanted)):
@@ -45,6 +44,14 @@ class SampleReader:
                 return samples
             self._reads_together = False
         return None
+
+
+def _can_read_together(data: object) -> bool:
+    """A subclass that overrides only __getitem__ must not be bypassed, even inside a Subset."""
+    owner = next((kind for kind in type(data).__mro__ if {"__getitem__", "__getitems__"} & vars(kind).keys()), None)
+    if owner is None or not callable(vars(owner).get("__getitems__")):
+        return False
+    return not isinstance(data, Subset) or _can_read_together(data.dataset)
 
 
 def _seed(seed: int) -> None:

@@ -68,6 +68,7 @@ class Task:
         limited: bool,
         out: bytes,
         watched: str,
+        watched_mode: str,
         fixed_micro_batch: bool,
         warn: Warn,
     ) -> None:
@@ -117,7 +118,8 @@ class Task:
             self.train_data, self.eval_sets[""] = split(self.train_data, eval_share, seed)
         if not self.eval_sets and script.metrics is not None:
             warn("`metrics` has no effect without `eval_data` or `eval_share`")
-        self.train_data = with_weights(self.train_data, sample_weights(script.data, script.weights))
+        weights = sample_weights(script.data, script.weights, self.train_data.indices)
+        self.train_data = with_weights(self.train_data, weights)
 
         self.loss = Losses(script.module, script.loss).loss
         self.shared_width = 0
@@ -129,8 +131,11 @@ class Task:
         if script.optimizers:
             parameters = self.model.parameters
             self.optimizers = Optimizers(script.optimizers, script.schedulers, parameters, device, warn)
-            if self.optimizers.needs_evaluation() and not self.eval_sets:
+            modes = self.optimizers.plateau_modes()
+            if modes and not self.eval_sets:
                 raise InputError("ReduceLROnPlateau follows the evaluation loss, so give `eval_data` or `eval_share`")
+            if modes - {watched_mode} and (watched_mode, watched) != ("min", "loss"):
+                raise InputError(f"ReduceLROnPlateau follows the watched {watched!r}, so give it mode={watched_mode!r}")
         self.watches_progress = bool(script.callbacks or script.optimizers)
 
     def evaluate(self, tensors: list[torch.Tensor], structure: bytes) -> dict[str, tuple[float, float]]:
@@ -193,7 +198,7 @@ class Task:
         pretrained = pretrained_folder(module, self._out) if finished else None
         if pretrained and self.callbacks.rank == 0:
             self.model.separate_buffers()
-            save_pretrained(module, pretrained, self._warn)
+            pretrained = save_pretrained(module, pretrained, self._warn)
         if finished or asked_to_stop:
             self.result = Result(finished, steps, metrics, self.callbacks.rank, workers, self._out, pretrained)
 

@@ -25,8 +25,11 @@ class Mix(ConcatDataset[Any]):
         self.shares = [float(weight) for _, weight in pairs]
 
 
-def sample_weights(data: MapStyleData, given: Weights | None) -> torch.Tensor | None:
-    """One for each sample, or None if all count alike. Within a part of a `Mix`, `given` divides that part's share."""
+def sample_weights(data: MapStyleData, given: Weights | None, trained: torch.Tensor | None) -> torch.Tensor | None:
+    """One for each sample, or None if all count alike. `trained` lists those that are not held out, if any are.
+
+    Within a part of a `Mix`, `given` divides that part's share.
+    """
     if given is None and not isinstance(data, Mix):
         return None
     weights = torch.as_tensor(torch.ones(len(data)) if given is None else given, dtype=torch.float64, device="cpu")
@@ -35,6 +38,8 @@ def sample_weights(data: MapStyleData, given: Weights | None) -> torch.Tensor | 
     if len(wrong := (~(weights.isfinite() & (weights >= 0))).nonzero()):
         index = int(wrong[0])
         raise InputError(f"`weights` is {float(weights[index])} for sample {index}; it must be a number from 0 up")
+    if trained is not None:
+        weights = torch.zeros_like(weights).index_copy_(0, trained, weights[trained])
     if not weights.any():
         raise InputError("`weights` sum to zero, so no sample could be drawn")
     return _mixed(data, weights)
@@ -54,6 +59,6 @@ def _mixed(data: Any, weights: torch.Tensor) -> torch.Tensor:
         # A tensor's sum may differ in its last bits between processors, and the workers must agree.
         total = float(own.cumsum(0)[-1]) if len(own) else 0
         if share and not total:
-            raise InputError(f"part {place + 1} of a Mix is empty, or its `weights` sum to zero")
+            raise InputError(f"part {place + 1} of a Mix is empty or all held out, or its `weights` sum to zero")
         parts.append(own * (share / total if share else 0))
     return torch.cat(parts)

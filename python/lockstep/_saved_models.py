@@ -37,18 +37,26 @@ def pretrained_folder(module: nn.Module, out: Path) -> Path | None:
     return out / "pretrained" if callable(getattr(module, "save_pretrained", None)) else None
 
 
-def save_pretrained(module: nn.Module, folder: Path, warn: Warn) -> None:
-    """A kill leaves the earlier folder, none, or the whole new one."""
+def save_pretrained(module: nn.Module, folder: Path, warn: Warn) -> Path | None:
+    """Returns the folder if it was written. A kill leaves the earlier folder, none, or the whole new one."""
     if folder.exists() and not (folder / _MARK).exists():
         warn(f"{str(folder)!r} was not written by Lockstep, so it is left as it is. Call save_pretrained yourself.")
-        return
+        return None
     new, old = folder.with_name(".pretrained-new"), folder.with_name(".pretrained-old")
     for leftover in (new, old):
         shutil.rmtree(leftover, ignore_errors=True)
-    new.mkdir()
-    module.save_pretrained(str(new))  # type: ignore[operator]
-    (new / _MARK).touch()
     if folder.exists():
         folder.rename(old)
-    new.rename(folder)
-    shutil.rmtree(old, ignore_errors=True)
+    new.mkdir()
+    try:
+        module.save_pretrained(str(new))  # type: ignore[operator]
+    except OSError:
+        raise
+    except Exception as error:  # It may want other arguments, or refuse this model. The weights are saved anyway.
+        warn(f"there is no {str(folder)!r}, since the model's save_pretrained raised {type(error).__name__}: {error}")
+    else:
+        (new / _MARK).touch()
+        new.rename(folder)
+    for leftover in (new, old):
+        shutil.rmtree(leftover, ignore_errors=True)
+    return folder if folder.exists() else None

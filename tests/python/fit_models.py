@@ -150,10 +150,11 @@ def score_pairs(model, mine, everyone, first):
     targets = first + torch.arange(len(mine[0]))
     same = (mine[2][:, None] == everyone[2]) & (targets[:, None] != torch.arange(len(everyone[2])))
     sides = {"left": mine[0] @ everyone[1].flatten(1).T, "right": mine[1].flatten(1) @ everyone[0].T}
-    return {
+    parts = {
         name: nn.functional.cross_entropy((scores * model.sharpness).masked_fill(same, -torch.inf), targets)
         for name, scores in sides.items()
     }
+    return {**parts, "loss": sum(parts.values())}
 
 
 MATCHING = lockstep.BatchLoss(embed_pairs, score_pairs)
@@ -163,7 +164,7 @@ def matched_in_a_plain_loop(model, steps, loss=MATCHING):
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     for _ in range(steps):
         optimizer.zero_grad()
-        sum(loss(model, pairs().tensors).values()).backward()
+        loss(model, pairs().tensors)["loss"].backward()
         optimizer.step()
     return model
 

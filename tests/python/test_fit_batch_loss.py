@@ -43,6 +43,17 @@ def test_a_clamped_temperature_and_a_layer_that_is_thawed_train_as_in_a_plain_lo
     torch.testing.assert_close(model.state_dict(), matched_in_a_plain_loop(expected, 2, loss).state_dict())
 
 
+def test_score_is_given_only_whole_batches():
+    sizes = set()
+
+    def score(model, mine, everyone, first):
+        sizes.add(len(everyone[0]))
+        return score_pairs(model, mine, everyone, first)
+
+    fit_matcher(Matcher(), lockstep.BatchLoss(embed_pairs, score), out="run")
+    assert sizes == {24}
+
+
 def writes(model, batch):
     model.right.weight.data.mul_(0.9)
     return embed_pairs(model, batch)
@@ -51,7 +62,8 @@ def writes(model, batch):
 @pytest.mark.parametrize(
     ("embed", "score", "cause"),
     [
-        (embed_pairs, lambda model, mine, everyone, first: mine[0].sum(1), "what `score` returns is of shape [2]"),
+        (embed_pairs, lambda model, mine, everyone, first: mine[0].sum(1), "what `score` returns is of shape ["),
+        (embed_pairs, lambda model, *_: {"total": model.sharpness}, 'what is to be minimised as "loss"'),
         (lambda model, batch: {"left": batch[0]}, score_pairs, "`embed` must return a tuple of tensors"),
         (lambda model, batch: (model.right(batch[0]).T,), score_pairs, "needs a row for each sample"),
         (lambda model, batch: (batch[0] @ batch[0].T,), lambda model, *_: model.sharpness, "of one shape in all"),

@@ -65,23 +65,71 @@ def test_a_narrow_model_with_a_table_resumes_to_the_same_bits(own):
     assert not torch.equal(whole.table.weight, Tagger().bfloat16().table.weight)
 
 
-def test_a_callbacks_write_and_init_reach_the_masters():
+def one_weight():
     model = nn.Linear(1, 1, bias=False).bfloat16()
+    nn.init.zeros_(model.weight)
+    return model
+
+
+def weight_after_two_steps(model, **keywords):
+    """Its gradient is always 1."""
+    settings = {} if "optimizer" in keywords else dict(optimizer="sgd", lr=1, momentum=0, schedule="constant")
+    data = torch.ones(2, 1, dtype=torch.bfloat16)
+    lockstep.fit(model, data, lambda net, batch: net(batch).float().mean(), steps=2, **settings, **keywords)
+    return model.weight.item()
+
+
+@pytest.mark.parametrize("through_an_alias", [False, True])
+def test_a_callbacks_write_and_init_reach_the_masters(through_an_alias):
+    model = one_weight()
+    alias = model.weight.data if through_an_alias else None
 
     class Reset(lockstep.Callback):
         def on_step(self, step):
             if step.step == 1:
-                model.weight.data.fill_(8)
+                (alias if through_an_alias else model.weight.data).fill_(8)
 
-    def fit(**keywords):
-        data = torch.ones(2, 1, dtype=torch.bfloat16)
-        settings = dict(optimizer="sgd", lr=1, momentum=0, schedule="constant", steps=2)
-        lockstep.fit(model, data, lambda net, batch: net(batch).mean(), **settings, **keywords)
-        return model.weight.item()
+    assert weight_after_two_steps(model, callbacks=Reset(), out="first") == 7
+    assert weight_after_two_steps(one_weight(), init="first/model.safetensors", out="second") == 5
 
-    assert fit(callbacks=Reset(), out="first") == 7
-    model.weight.data.zero_()
-    assert fit(init="first/model.safetensors", out="second") == 5
+
+def test_an_optimizer_may_assign_to_a_masters_data():
+    class Assigning(torch.optim.SGD):
+        def step(self):
+            for each in self.param_groups[0]["params"]:
+                each.data = each.data - each.grad
+
+    model = one_weight()
+    assert weight_after_two_steps(model, optimizer=Assigning(model.parameters())) == -2
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda model: nn.utils.clip_grad_norm_(model.parameters(), 0.1),
+        lambda model: model.weight.data.clamp_(-1, 1),
+        lambda model: nn.init.ones_(model.weight),
+    ],
+)
+def test_an_optimizers_hook_that_would_miss_the_masters_is_refused(failure, use):
+    model = one_weight()
+    optimizer = torch.optim.SGD(model.parameters(), 1)
+    optimizer.register_step_post_hook(lambda *_: use(model))
+    assert "reaches 'weight' through the model" in failure(
+        lambda: weight_after_two_steps(model, optimizer=optimizer), 2
+    )
+
+
+def test_a_frozen_fp16_weight_does_not_scale_the_loss():
+    model, seen = one_weight(), []
+    model.teacher = nn.Parameter(torch.ones(1, dtype=torch.float16), requires_grad=False)
+
+    @model.register_forward_hook
+    def watch(module, inputs, output):
+        output.register_hook(lambda gradient: seen.append(gradient.sum().item()))
+
+    weight_after_two_steps(model)
+    assert seen == [1, 1]
 
 
 def names_in(path):
@@ -153,6 +201,14 @@ def test_a_users_own_pretrained_folder_is_left_alone(tmp_path, capfd):
         lockstep.fit(tiny_language_model(), texts(), language_loss, batch=8, steps=1, out="run", fresh=fresh)
     assert [path.name for path in (tmp_path / "run/pretrained").iterdir()] == ["mine"]
     assert "was not written by Lockstep" in capfd.readouterr().err
+
+
+def test_a_save_pretrained_that_fails_does_not_fail_the_run(tmp_path, capfd):
+    model = one_weight()
+    model.save_pretrained = lambda folder, tokenizer: None
+    assert weight_after_two_steps(model, out="run") == -2
+    assert "save_pretrained raised TypeError" in capfd.readouterr().err
+    assert not list(tmp_path.glob("run/*pretrained*"))
 
 
 def test_an_adapters_checkpoints_are_small_and_peft_loads_it(tmp_path):

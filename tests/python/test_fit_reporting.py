@@ -52,6 +52,19 @@ def test_a_metric_that_cannot_be_watched_is_refused_at_the_start(tmp_path, failu
     assert not jobs.Run(tmp_path / "run").has_begun
 
 
+def test_a_plateau_scheduler_follows_the_watched_metric_in_its_direction(failure):
+    def rate_at_the_end(mode):
+        model = linear()
+        optimizer = torch.optim.SGD(model.parameters(), 0.01)
+        keywords = dict(metrics=lambda model, batch: {"fit": -squares(model, batch)}, watch="max:fit", eval_every=1)
+        scheduler = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, mode, patience=0, threshold=0)
+        fit(model, optimizer=optimizer, scheduler=scheduler, eval_data=numbers(), **keywords)
+        return optimizer.param_groups[0]["lr"]
+
+    assert "give it mode='max'" in failure(lambda: rate_at_the_end("min"), 2)
+    assert rate_at_the_end("max") == 0.01
+
+
 def test_a_loss_that_differentiates_the_model_is_evaluated():
     def penalty(model, batch):
         inputs = batch[0].requires_grad_()

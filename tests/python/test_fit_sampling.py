@@ -64,6 +64,12 @@ def test_a_mixture_follows_its_weights_and_not_its_sizes():
     assert [drawn[each] for each in range(4)] == pytest.approx([200, 400, 400, 0], abs=2)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_holding_samples_out_leaves_a_mixtures_shares(seed):
+    batches, _ = fit(lockstep.Mix([(range(4), 1), (range(4, 260), 1)]), eval_share=0.25, seed=seed, batch=195)
+    assert sum(index < 4 for index in batches[0]) == pytest.approx(195 / 2, abs=1)
+
+
 def test_a_sample_that_is_drawn_twice_is_augmented_anew():
     class Noisy:
         def __len__(self):
@@ -112,6 +118,8 @@ def test_getitems_is_used_unless_it_would_change_the_samples():
 
     assert fit(Together(), shuffle=False)[0] == [list(range(100, 106))]
     assert fit(Doubled(), shuffle=False)[0] == [list(range(0, 12, 2))]
+    assert fit(Subset(Doubled(), range(3)), shuffle=False)[0] == [[0, 2, 4]]
+    assert fit(Subset(Together(), range(3)), shuffle=False)[0] == [[100, 101, 102]]
     noisy = Subset(Together(lambda: torch.rand(()).item()), range(6))
     singly, together = (sum(fit(noisy, micro_batch=size, shuffle=False)[0], []) for size in (1, 6))
     assert singly == together and max(together) < 6

@@ -29,7 +29,10 @@ void CallbackCheck::before() {
 CallbackCheck::Votes CallbackCheck::after() {
   constexpr std::size_t kHashes = 1 << 23;  // Small enough that the squares of 65,536 ranks cannot overflow.
   changed_ = replica_.watch.changed();
-  for (const std::size_t index : changed_) replica_.model.masters().follow_write(replica_.watch.tensor(index).tensor);
+  for (std::size_t index = 0; index < replica_.watch.size(); ++index) {
+    if (std::ranges::binary_search(changed_, index) || replica_.watch.has_alias(index))
+      replica_.model.masters().follow_write(replica_.watch.tensor(index).tensor);
+  }
   const std::set<std::string> before = std::exchange(switches_, switches_of(replica_.interfaces.script));
   switched_.clear();
   std::ranges::set_symmetric_difference(before, switches_, std::back_inserter(switched_));

@@ -128,8 +128,9 @@ bool Model::is_recurrent() const {
                              [](const Parameter& each) { return each.name.find("weight_hh") != std::string::npos; });
 }
 
-bool Model::has_fp16_weights() const {
-  return std::ranges::any_of(parameters_, [](const Parameter& each) { return each.tensor.scalar_type() == at::kHalf; });
+bool Model::trains_fp16_weights() const {
+  const auto is_fp16 = [](const Parameter& each) { return each.tensor.scalar_type() == at::kHalf; };
+  return std::ranges::any_of(dense_, is_fp16) || std::ranges::any_of(tables_, is_fp16);
 }
 
 void Model::register_in(Registry& registry) const {

@@ -38,7 +38,7 @@ class Model {
   void find_shared_memory() { sharing_ = overlapping(distinct_); }
 
   [[nodiscard]] bool is_recurrent() const;
-  [[nodiscard]] bool has_fp16_weights() const;
+  [[nodiscard]] bool trains_fp16_weights() const;
 
   void register_in(Registry& registry) const;
 

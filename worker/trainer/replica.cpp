@@ -18,7 +18,7 @@ Replica::Replica(const Settings& run_settings, Task& run_task, Compute& own_comp
       updater(interfaces.updater != nullptr ? interfaces.updater->make_updater(settings, model, compute.kernels())
                                             : make_fused_updater(settings, model, compute.kernels())),
       loss_scale(needs_loss_scale(settings.precision, compute.device().type(), model.is_recurrent()) ||
-                     model.has_fp16_weights(),
+                     model.trains_fp16_weights(),
                  counters) {
   if (interfaces.script != nullptr) compute.charge(interfaces.script->uncounted_bytes());
   fill_registry();

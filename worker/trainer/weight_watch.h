@@ -27,6 +27,8 @@ class WeightWatch {
 
   // The indices of the tensors written since the last check. The writes are kept, as a callback's must be.
   std::vector<std::size_t> changed();
+  // Whether a third tensor shares the memory of the model's and ours. A write through it may go unnoticed.
+  [[nodiscard]] bool has_alias(std::size_t index) const { return tensors_[index].memory.storage().use_count() > 2; }
   [[nodiscard]] std::int64_t backup_bytes() const { return backups_.bytes(); }
   [[nodiscard]] std::size_t size() const { return tensors_.size(); }
   [[nodiscard]] const NamedTensor& tensor(std::size_t index) const { return tensors_[index].named; }

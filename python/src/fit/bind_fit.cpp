@@ -42,11 +42,12 @@ class Worker {
       pool = std::make_shared<LoaderPool>(supervisor, settings, console_);
       return call_python([&]() -> std::unique_ptr<Task> {
         using namespace py::literals;
-        task = make_task("device"_a = device.str(), "seed"_a = settings.seed, "pool"_a = pool,
-                         "eval_share"_a = settings.eval_share, "limited"_a = settings.memory_limit > 0,
-                         "out"_a = py::bytes{settings.out}, "watched"_a = read_watched_metric(settings.watch).name,
-                         "fixed_micro_batch"_a = settings.micro_batch > 0,
-                         "warn"_a = py::cpp_function{[&log](const std::string& message) { log.warn(message); }});
+        const WatchedMetric watched = read_watched_metric(settings.watch);
+        task = make_task(
+            "device"_a = device.str(), "seed"_a = settings.seed, "pool"_a = pool, "eval_share"_a = settings.eval_share,
+            "limited"_a = settings.memory_limit > 0, "out"_a = py::bytes{settings.out}, "watched"_a = watched.name,
+            "watched_mode"_a = watched.sign > 0 ? "min" : "max", "fixed_micro_batch"_a = settings.micro_batch > 0,
+            "warn"_a = py::cpp_function{[&log](const std::string& message) { log.warn(message); }});
         if (settings.encoding != "auto") log.warn("`encoding` has no effect on a script's own data.");
         if (!settings.cache.empty())
           log.warn("`cache` has no effect on a script's own data. Pass that folder to your data set.");
