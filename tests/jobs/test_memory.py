@@ -93,6 +93,17 @@ def test_a_checkpoints_copy_is_counted_or_done_without(tmp_path):
     assert [path.read_bytes() for path in held.checkpoints] == [path.read_bytes() for path in free.checkpoints]
 
 
+def test_a_step_waits_for_the_memory_of_a_checkpoints_copy(tmp_path):
+    """The limit holds a step or the copy, but not both."""
+    settings = dict(table_rows=20_000, table_width=64, ids=400, id_range=10, samples=512, batch=256, micro_batch=256)
+    settings |= dict(steps=6)
+    alone = train(tmp_path / "alone", **settings)
+    limit = peak(alone) + (64 << 10)
+    held = train(tmp_path / "held", memory_limit=limit, checkpoint_every=1, **settings)
+    assert "no room" not in held.log
+    assert peak(held) <= limit and held.hash == alone.hash
+
+
 def test_a_run_may_continue_with_a_smaller_micro_batch(tmp_path):
     train(tmp_path, status=75, stop_at=2, micro_batch=16)
     assert "Continuing after step 2" in train(tmp_path, micro_batch=4).log

@@ -87,6 +87,20 @@ def test_a_folder_that_is_deleted_in_mid_run_is_whole_at_the_end(tmp_path, start
     assert "have been deleted or moved" in said
 
 
+def test_a_deleted_folder_that_another_run_has_used_is_left_to_it(tmp_path, start):
+    job = started_slowly(start, tmp_path / "run", steps=1000)
+    other = train(tmp_path / "other", samples=2000, batch=40, steps=2).out
+    before = contents(other)
+    (tmp_path / "run").rename(tmp_path / "gone")
+    other.rename(tmp_path / "run")
+    said = job.communicate(timeout=jobs.TIMEOUT)[1].decode()
+    assert job.returncode == 1 and "another job has used it" in said
+    (tmp_path / "run").rename(other)
+    for files in (before, after := contents(other)):
+        del files[other / "status.json"], files[other / "report.html"]  # These are written until the loss is noticed.
+    assert after == before
+
+
 def test_a_folder_that_cannot_be_made_again_fails_the_job(tmp_path, start):
     (tmp_path / "disk").mkdir()
     (tmp_path / "link").symlink_to("disk")

@@ -45,6 +45,7 @@ class CpuCompute final : public Compute {
   std::unique_ptr<Graph> record(const std::function<void()>& /*pass*/) override { return nullptr; }
 
   void charge(std::int64_t bytes) override { memory_.charge(bytes); }
+  void expect_release(bool soon) override { memory_.expect_release(soon); }
   [[nodiscard]] MemoryUse memory() const override { return memory_.use(); }
   void release_cache() override {}  // LibTorch has no cache on the CPU.
 

@@ -39,7 +39,8 @@ class Compute {
   [[nodiscard]] virtual bool has_graphs() const = 0;
   [[nodiscard]] virtual std::unique_ptr<Graph> record(const std::function<void()>& pass) = 0;  // Does not run it.
 
-  virtual void charge(std::int64_t bytes) = 0;  // Counts memory that is not LibTorch's against the limit.
+  virtual void charge(std::int64_t bytes) = 0;   // Counts memory that is not LibTorch's against the limit.
+  virtual void expect_release(bool /*soon*/) {}  // As HostMemory's, on a CPU.
   [[nodiscard]] virtual MemoryUse memory() const = 0;
   virtual void release_cache() = 0;  // Frees the memory that LibTorch caches for reuse.
 };

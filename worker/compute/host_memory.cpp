@@ -61,12 +61,14 @@ class HostMemory::CountingAllocator final : public c10::Allocator {
   std::atomic<std::int64_t> limit{0};
   std::atomic<std::int64_t> in_use{0};
   std::atomic<std::int64_t> peak{0};
+  std::atomic<bool> release_is_due{false};
 
  private:
   // Each block starts with its size, which LibTorch does not pass to the deleter.
   std::byte* take(std::size_t bytes) {
     const auto size = static_cast<std::int64_t>(bytes);
     const std::int64_t most = limit - (size > kSmallBytes ? kReservedForSmall : 0);
+    if (size > most - in_use) release_is_due.wait(true);
     std::int64_t before = in_use;
     do {
       if (size > most - before) refuse(size, before);
@@ -108,6 +110,11 @@ HostMemory::~HostMemory() {
 }
 
 void HostMemory::charge(std::int64_t bytes) { allocator_.note_peak(allocator_.in_use += bytes); }
+
+void HostMemory::expect_release(bool soon) {
+  allocator_.release_is_due = soon;
+  allocator_.release_is_due.notify_all();
+}
 
 MemoryUse HostMemory::use() const { return {.now = allocator_.in_use, .peak = allocator_.peak}; }
 

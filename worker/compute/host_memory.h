@@ -23,6 +23,7 @@ class HostMemory {
   ~HostMemory();
 
   void charge(std::int64_t bytes);  // Counts memory from other allocators. A negative size releases it.
+  void expect_release(bool soon);  // While it is true, a tensor that does not fit waits for another thread to clear it.
   [[nodiscard]] MemoryUse use() const;
 
  private:

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bitset>
 #include <memory>
 #include <span>
 
@@ -49,13 +50,24 @@ std::string code_page_of(std::string_view sample) {
   uchardet_data_end(detector.get());
   const auto* const known = std::ranges::find(kCodePages, std::string_view{uchardet_get_charset(detector.get())},
                                               [](const auto& entry) { return entry.first; });
-  return std::string{known != kCodePages.end() ? known->second : "WINDOWS-1252"};
+  if (known == kCodePages.end()) return std::string{kWestern};
+  // Another alphabet shows in many different bytes. Without them, uchardet takes the ÇÃ of CONCEIÇÃO for Korean.
+  constexpr std::size_t kLeastDistinctBytes = 6;
+  std::bitset<256> seen;
+  for (const char byte : sample) seen.set(static_cast<unsigned char>(byte));
+  const bool is_code_page = !known->second.empty() && known->second != kUtf8;
+  return std::string{is_code_page && (seen >> 128).count() < kLeastDistinctBytes ? kWestern : known->second};
 }
 
 }  // namespace
 
 std::string encoding_of(std::string_view sample) {
-  const std::string form = unicode_form_of(sample);
+  std::string form = unicode_form_of(sample);
+  // ICU knows UTF-16 by Latin letters in its first 30 bytes, which a header in another script does not have.
+  if (const std::size_t row = sample.find(std::string_view{"\n\0", 2}); form.empty() && row != std::string_view::npos) {
+    form = unicode_form_of(sample.substr(row / 2 * 2));
+  }
+
   return form.empty() ? code_page_of(sample) : form;
 }
 

@@ -10,6 +10,8 @@ namespace lockstep {
 
 inline constexpr std::string_view kUtf8 = "UTF-8";
 
+inline constexpr std::string_view kWestern = "WINDOWS-1252";
+
 // A name that iconv knows. Empty if the sample is ASCII, which fits any of them.
 std::string encoding_of(std::string_view sample);
 

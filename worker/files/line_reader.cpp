@@ -63,11 +63,24 @@ void LineReader::log_encoding(Log& log) const {
                 detected_ ? "; if that is wrong, give --encoding" : ""));
 }
 
+// Any bytes decode as Windows-1252, so lines that were added in UTF-8 would silently give each name a second spelling.
+void LineReader::refuse_utf8_lines() const {
+  TextDecoder utf8{std::string{kUtf8}};
+  for (std::string_view rest = undecoded_; !rest.empty();) {
+    const std::string_view line = rest.substr(0, rest.find_first_of("\r\n"));
+    rest.remove_prefix(std::min(line.size() + 1, rest.size()));
+    if (std::string decoded; is_ascii(line) || utf8.append(line, decoded) < line.size()) continue;
+    throw InputError{text(named(file_.path()), " is partly ", kWestern, " and partly UTF-8, as in ", in_quotes(line),
+                          ". Save the whole file as UTF-8, or name its encoding with --encoding")};
+  }
+}
+
 bool LineReader::fill() {
   buffer_.erase(0, std::exchange(start_, 0));
   const std::size_t had = buffer_.size();
   append_bytes(file_, undecoded_, kChunkBytes);
   if (!decoder_ && !is_ascii(undecoded_)) detect_encoding();
+  if (detected_ && decoder_->encoding() == kWestern) refuse_utf8_lines();
   if (decoder_) {
     undecoded_.erase(0, decoder_->append(undecoded_, buffer_));
   } else {

@@ -33,6 +33,7 @@ class LineReader {
  private:
   bool fill();
   void detect_encoding();
+  void refuse_utf8_lines() const;
 
   InputFile file_;
   std::unique_ptr<TextDecoder> decoder_;  // Null while all bytes so far are ASCII.

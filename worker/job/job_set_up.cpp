@@ -85,6 +85,7 @@ RunFiles* Job::make_folder_again() {
   for (int tried = 1;; ++tried) {
     try {
       drop_folder();
+      if (was_last_held_by_another_job(asked_.out, tenure)) throw std::runtime_error{"another job has used it since"};
       folder_.emplace(asked_.out, console_, tenure, /*held_before=*/true);
       files_.emplace(*folder_, *shared_, model_.info, trainer_->replica(), console_).take_over(run_->notes());
       if (!has_checkpoints(folder_->path() / "checkpoints") && trainer_->replica().counters.step > 0)

@@ -33,6 +33,8 @@ FileDescriptor open_for_writing(const fs::path& path) {
   return file;
 }
 
+std::string this_process() { return text("pid ", ::getpid(), " on ", host_name()); }
+
 // The lock file's lines. Earlier releases wrote only the first two.
 struct Holder {
   std::string process;  // "pid 411 on node-a"
@@ -84,6 +86,11 @@ std::vector<FoundLink> links_in(const fs::path& folder) {
 }  // namespace
 
 std::optional<Tenure> last_tenure(const fs::path& folder) { return holder_of(folder).claim; }
+
+bool was_last_held_by_another_job(const fs::path& folder, const Tenure& ours) {
+  const Holder holder = holder_of(folder);
+  return holder.claim && (holder.claim->job != ours.job || (ours.job == 0 && holder.process != this_process()));
+}
 
 bool lacks_lock_file(const fs::path& folder) {
   std::error_code unknown;
@@ -163,8 +170,7 @@ void FolderLock::revoke_other_links() {
 
 // A network file system shows other hosts the lines only after a close. Closing a copy keeps the lock.
 void FolderLock::write_holder(const FileDescriptor& file) const {
-  const std::string lines =
-      text("pid ", ::getpid(), " on ", host_name(), "\n", claim_.job, " ", claim_.term, "\n", kernel_identity(), "\n");
+  const std::string lines = text(this_process(), "\n", claim_.job, " ", claim_.term, "\n", kernel_identity(), "\n");
   require(::pwrite(file.get(), lines.data(), lines.size(), 0) == std::ssize(lines) &&
               ::ftruncate(file.get(), std::ssize(lines)) == 0 && ::close(::fcntl(file.get(), F_DUPFD_CLOEXEC, 0)) == 0,
           folder_ / kLockName);

@@ -38,6 +38,7 @@ class FolderBusy : public std::runtime_error {
 
 // As the lock file records it. None if that is missing or cannot be read.
 std::optional<Tenure> last_tenure(const std::filesystem::path& folder);
+bool was_last_held_by_another_job(const std::filesystem::path& folder, const Tenure& ours);
 bool lacks_lock_file(const std::filesystem::path& folder);  // True only if that is certain.
 
 class FolderLock {

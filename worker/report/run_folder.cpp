@@ -44,10 +44,14 @@ std::string model_named_in(const Layer& layer) {
   return "";
 }
 
-std::vector<std::string> differences(const Settings& before, const Settings& now) {
+std::vector<std::string> differences(const Settings& before, const Settings& now, const ModelInfo& model) {
   const auto old_values = defining_settings(before);
   std::vector<std::string> changes;
-  for (const auto& [key, value] : defining_settings(now)) {
+  auto values = defining_settings(now);
+  for (const ModelOption& option : model.options) {
+    if (!option.defines_the_run) values.erase(option.name);
+  }
+  for (const auto& [key, value] : values) {
     const auto old = old_values.find(key);
     if (old != old_values.end() && old->second != value)
       changes.push_back(text(key, " was ", old->second, " and is now ", value));
@@ -131,7 +135,7 @@ std::optional<Settings> RunFolder::stored_settings(const ModelInfo& model) const
 
 void RunFolder::require_same_settings(const Settings& settings, const ModelInfo& model) const {
   if (const std::optional<Settings> stored = stored_settings(model)) {
-    if (const auto changes = differences(*stored, settings); !changes.empty()) {
+    if (const auto changes = differences(*stored, settings, model); !changes.empty()) {
       throw occupied("a run of other settings: " + joined(changes, "; "), ", or go back to those to continue it");
     }
   } else if (const std::optional<Layer> other = settings_of_work()) {

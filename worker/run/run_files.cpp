@@ -97,7 +97,6 @@ void RunFiles::catch_up(const RunNotes& notes) {
 void RunFiles::append(const StepRecord& record) {
   folder_.append(record);
   appended_step_ = record.step;
-  has_stepped_ = true;
 }
 
 void RunFiles::resume(const Checkpoint& checkpoint) {
@@ -172,10 +171,7 @@ void RunFiles::save_if_due(bool best) {
   replica_.clock.enter(Phase::kOther);
 }
 
-// Only a step shows how much of a memory limit is left for the copy.
-void RunFiles::expect_a_save() {
-  if (has_stepped_ || replica_.settings.memory_limit == 0) checkpointer_.prepare();
-}
+void RunFiles::expect_a_save() { checkpointer_.prepare(); }
 
 bool RunFiles::is_whole() const {
   return folder_.is_whole() && (replica_.interfaces.assets == nullptr || has_assets(folder_.path()));

@@ -47,7 +47,7 @@ class RunFiles {
   Checkpointer checkpointer_;
   std::int64_t saved_step_ = 0;
   std::int64_t appended_step_ = 0;
-  bool has_stepped_ = false;
+
   Stopwatch since_save_;
 };
 

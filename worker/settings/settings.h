@@ -116,6 +116,7 @@ struct ModelOption {
   OptionValue default_value;
   double least = 0;
   double most = 1e18;
+  bool defines_the_run = true;  // False if it may change when a run is continued.
 };
 
 // What the settings need to know of a model.

@@ -62,18 +62,17 @@ void Checkpointer::wait() {
   if (task_.valid()) task_.wait();
 }
 
-// Once there has been a copy, the peak includes it.
 bool Checkpointer::limit_has_room() {
-  had_room_ = had_room_ || limit_ == 0 || compute_.memory().peak + static_cast<std::int64_t>(bytes_) <= limit_;
-  if (!had_room_ && !std::exchange(told_of_no_room_, true)) {
+  const bool has_room = compute_.memory().now + static_cast<std::int64_t>(bytes_) <= limit_;
+  if (!has_room && !std::exchange(told_of_no_room_, true)) {
     log_.info(text("--memory-limit has no room for a checkpoint's copy of ", byte_size(bytes_),
                    ", so training waits while one is written."));
   }
-  return had_room_;
+  return has_room;
 }
 
 void Checkpointer::prepare() {
-  if (prepared_ || busy() || unsaved_best_ || !limit_has_room()) return;
+  if (prepared_ || busy() || unsaved_best_ || limit_ > 0) return;
   prepared_ = true;
   task_ = std::async(std::launch::async, [this] { staging_ = map_and_fault_in(bytes_, compute_); });
 }
@@ -122,6 +121,7 @@ void Checkpointer::flush_unsaved_best(bool superseded) {
   if (unsaved_best_ && !superseded)
     store_.save(unsaved_best_->step, unsaved_best_->tensors.bytes(), unsaved_best_->metadata, true);
   unsaved_best_.reset();
+  if (limit_ > 0) staging_ = {};
 }
 
 void Checkpointer::save_in_background(std::int64_t step, bool best, Then then) {
@@ -135,16 +135,21 @@ void Checkpointer::save_in_background(std::int64_t step, bool best, Then then) {
     if (const std::size_t bytes = staging_bytes(entries); bytes > bytes_) {  // An optimizer's state has grown.
       bytes_ = bytes;
       staging_ = {};
-      prepared_ = had_room_ = false;
+      prepared_ = false;
     }
     prepare();
     wait();
+    if (limit_ > 0) {
+      then = Then::kFreeMemory;
+      if (limit_has_room()) staging_ = map_and_fault_in(bytes_, compute_);
+    }
     prepared_ = staging_.size() > 0 && then == Then::kKeepMemory;
     if (staging_.size() == 0) {  // No memory for a copy, so training has to wait for the disk.
       store_.save(step, TensorsAsBytes{entries}.bytes(), metadata_, best);
       return;
     }
     StagedState state{step, TensorsAsBytes{copy_to_staging(entries)}, metadata_};
+    compute_.expect_release(true);
     task_ = std::async(std::launch::async, [this, best, then, report, state = std::move(state)]() mutable {
       try {
         store_.save(state.step, state.tensors.bytes(), state.metadata, best);
@@ -153,8 +158,10 @@ void Checkpointer::save_in_background(std::int64_t step, bool best, Then then) {
         if (best) unsaved_best_ = std::move(state);
       }
       if (then == Then::kFreeMemory && !unsaved_best_) staging_ = {};
+      compute_.expect_release(false);
     });
   } catch (const std::system_error& error) {
+    compute_.expect_release(false);
     report(error);
   }
 }

@@ -22,7 +22,7 @@ class Checkpointer {
   [[nodiscard]] bool busy() const;
 
   // Maps the staging memory in the background, since page faults would take several times as long as the copy itself.
-  // It does not if the memory limit has no room for it beside the steps so far.
+  // Under a limit on host memory it does nothing: the copy then lives only while it is written, and steps wait for it.
   void prepare();
 
   enum class Then : std::uint8_t { kKeepMemory, kFreeMemory };
@@ -51,7 +51,7 @@ class Checkpointer {
   const Registry& registry_;
   Compute& compute_;
   std::int64_t limit_;  // On the memory that holds the staging buffer. Zero is none.
-  bool had_room_ = false;
+
   bool told_of_no_room_ = false;
   Metadata metadata_;
   Log& log_;

@@ -18,8 +18,8 @@ namespace {
 StepRecord step_record(std::int64_t step) { return {step, 1, 0.5, 0.25, 100, 2, 10}; }
 
 std::string step_line(int step) {
-  return text(R"({"step":)", step, R"(,"epoch":1,"loss":0.5,"lr":0.25,"samples":100,"workers":2,"step_ms":10.0})",
-              "\n");
+  return text(R"({"step":)", step,
+              R"(,"epoch":1,"loss":0.5,"lr":0.25,"samples":100,"workers":2,"step_ms":10.0,"grad_norm":0.0})", "\n");
 }
 
 class RunFolderTest : public testing::Test {

@@ -127,6 +127,23 @@ TEST_F(RatingsTest, AnEncodingMayBeNamedAndMustFitTheWholeFile) {
   EXPECT_TRUE(mentions(refusal(mixed), {"line 32 is not UTF-8", "--encoding"}));
 }
 
+TEST_F(RatingsTest, LinesOfUtf8AfterWindows1252AreRefused) {
+  for (const int old_rows : {100, 100'000}) {
+    const std::string old = "user,item\n" + joined(std::vector<std::string>(old_rows, "Jos\xe9,1\n"), "");
+    EXPECT_TRUE(mentions(refusal(old + "José,2\n"), {"partly UTF-8", "José,2"}));
+  }
+}
+
+TEST_F(RatingsTest, AFewLettersDoNotDecideTheEncoding) {
+  const std::string capitals = joined(std::vector<std::string>(50, "MARIA DA CONCEIÇÃO,1\nANA ASSUNÇÃO,2\n"), "");
+  EXPECT_EQ(joined(read(encoded("user,item\n" + capitals, "WINDOWS-1252")).user_ids),
+            "MARIA DA CONCEIÇÃO, ANA ASSUNÇÃO");
+  for (const char* encoding : {"UTF-16LE", "UTF-16BE"}) {
+    EXPECT_EQ(pairs(encoded("Пользователь,Товар\n7,30\n7,20\n5,30\n", encoding), {"Пользователь", "2"}),
+              "7>30 7>20 5>30");
+  }
+}
+
 TEST_F(RatingsTest, RowsWithTwoKindsOfSeparatorAreRefused) {
   const auto table = [](std::string_view first, std::string_view second, std::string_view third) {
     std::string rows;
@@ -141,6 +158,7 @@ TEST_F(RatingsTest, RowsWithTwoKindsOfSeparatorAreRefused) {
   EXPECT_TRUE(mentions(refusal("user;item,rating\n7;30,4\n"), {"both ';' and ','"}));
   EXPECT_EQ(read(table("|", ",", ","), {.user = "1", .item = "2"}).user_ids.size(), 100U);
   EXPECT_TRUE(mentions(log_.lines(), {"100 users in 100 rows"}));
+  EXPECT_EQ(read("user,item,rating\n" + table("|", ",", ",")).user_ids.front(), "0|100");
 }
 
 TEST_F(RatingsTest, AnAmbiguousColumnNamesTheFlagThatChoosesIt) {

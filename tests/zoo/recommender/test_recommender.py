@@ -235,6 +235,7 @@ def test_a_sample_of_the_held_out_rows_is_evaluated_and_said_to_be(tmp_path, job
     assert f"sample of 40 rows of the {whole.summary['eval']['samples']} held-out rows" in sampled[0].log
     assert sampled[0].summary["eval"] == sampled[1].summary["eval"]
     assert sampled[0].summary["eval"]["samples"] == 40
+    assert train(whole.out, steps=3, eval_rows=30, **job).summary["eval"]["samples"] == 30
 
 
 def test_exported_vectors_rank_as_predict_does(tmp_path, run):

@@ -35,7 +35,7 @@ void check_that_ids_repeat(const Ratings& ratings, const TableReader& table, con
     const auto suspects = static_cast<double>(std::count(suspect.begin(), suspect.end(), true));
     const auto rows = static_cast<double>(
         std::ranges::count_if(ratings.train, [&](const Interaction& each) { return suspect[each.*id_of]; }));
-    const bool is_meant = !named_column.empty() || table.uses_quotes();
+    const bool is_meant = !named_column.empty() || table.uses_quotes() || !table.layout().headings.empty();
     if (!is_meant && rows > kShareOfRowsThatMatters * all_rows && rows < kRowsOfAnIdThatRepeats * suspects) {
       throw InputError{text(named(table.path()), " is cut at ", in_quotes(table.layout().separator), ", which gives ",
                             noun, "s such as ",
