@@ -12,12 +12,19 @@ namespace lockstep {
 
 inline Buffer allocate_on_cpu(std::size_t bytes) {
   constexpr std::size_t kHugePage = std::size_t{2} << 20;
-  const bool large = bytes >= 2 * kHugePage;
   void* data = nullptr;
-  if (posix_memalign(&data, large ? kHugePage : 64, std::max<std::size_t>(bytes, 1)) != 0) throw std::bad_alloc{};
+  if (bytes < 2 * kHugePage) {
+    if (posix_memalign(&data, 64, std::max<std::size_t>(bytes, 1)) != 0) throw std::bad_alloc{};
+    return Buffer{data, bytes, [](std::byte* owned) { std::free(owned); }};
+  }
+  // A large buffer is mapped apart from the heap, where it would leave a hole when it is freed.
+  const std::size_t mapped = bytes + kHugePage;
+  void* const start = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapped < bytes || start == MAP_FAILED) throw std::bad_alloc{};
+  data = static_cast<std::byte*>(start) + (-reinterpret_cast<std::uintptr_t>(start) % kHugePage);
   // With small pages, each access to a random row also misses the TLB. The kernel may ignore this advice.
-  if (large) madvise(data, bytes, MADV_HUGEPAGE);
-  return Buffer{data, bytes, [](std::byte* owned) { std::free(owned); }};
+  madvise(data, bytes, MADV_HUGEPAGE);
+  return Buffer{data, bytes, [start, mapped](std::byte* /*aligned*/) { munmap(start, mapped); }};
 }
 
 // The hardware's prefetcher stops at each page. Inlining is forced, as a compiler may drop a call that only prefetches.

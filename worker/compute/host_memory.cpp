@@ -64,7 +64,13 @@ class HostMemory::CountingAllocator final : public c10::Allocator {
   std::atomic<bool> release_is_due{false};
 
  private:
-  // Each block starts with its size, which LibTorch does not pass to the deleter.
+  // Lies just before a tensor's data. LibTorch does not pass the size to the deleter.
+  struct Header {
+    void* block;
+    std::int64_t size;
+  };
+
+  // Aligns by hand: posix_memalign cannot reuse a freed block of the same size, so the heap would grow by half.
   std::byte* take(std::size_t bytes) {
     const auto size = static_cast<std::int64_t>(bytes);
     const std::int64_t most = limit - (size > kSmallBytes ? kReservedForSmall : 0);
@@ -73,11 +79,12 @@ class HostMemory::CountingAllocator final : public c10::Allocator {
     do {
       if (size > most - before) refuse(size, before);
     } while (!in_use.compare_exchange_weak(before, before + size));
-    void* block = nullptr;
-    if (posix_memalign(&block, kAlignment, kAlignment + bytes) != 0) refuse(size, in_use -= size);
+    auto* const block = static_cast<std::byte*>(std::malloc(sizeof(Header) + kAlignment + bytes));
+    if (block == nullptr) refuse(size, in_use -= size);
     note_peak(before + size);
-    *static_cast<std::int64_t*>(block) = size;
-    std::byte* const data = static_cast<std::byte*>(block) + kAlignment;
+    std::byte* data = block + sizeof(Header);
+    data += -reinterpret_cast<std::uintptr_t>(data) % kAlignment;
+    new (data - sizeof(Header)) Header{block, size};
     prefer_huge_pages(data, bytes);
     return data;
   }
@@ -89,9 +96,9 @@ class HostMemory::CountingAllocator final : public c10::Allocator {
 
   static void deallocate(void* data) {
     if (data == nullptr) return;
-    void* const block = static_cast<std::byte*>(data) - kAlignment;
-    instance().in_use -= *static_cast<std::int64_t*>(block);
-    std::free(block);
+    const Header header = static_cast<Header*>(data)[-1];
+    instance().in_use -= header.size;
+    std::free(header.block);
   }
 };
 

@@ -39,6 +39,7 @@ class SampleStage final : public LossStage {
       const Autocast autocast = attempt.autocast();
       loss = task_.loss(batch);
     }
+    if (loss.sum.defined() && loss.sum.requires_grad()) watch_.after_forward();
     return attempt.backward(micro_batch, loss);
   }
 

@@ -107,6 +107,16 @@ void WeightWatch::back_up_weights() {
   }
 }
 
+// Memory peaks in backward, so the copies of frozen weights that forward has left alone go before it.
+void WeightWatch::after_forward() {
+  if (backups_.bytes() == 0) return;
+  for (Watched& each : tensors_) {
+    const at::Tensor& tensor = each.named.tensor;
+    if (!each.start.defined() || each.ever_written || tensor.requires_grad()) continue;
+    if (tensor.is_set_to(each.memory) && same_bits(each.memory, each.start)) each.start.reset();
+  }
+}
+
 std::vector<WeightWatch::Watched*> WeightWatch::find_writes() {
   const TensorSet exposed = inspect();
   model_.running_stats().reclaim_moved();

@@ -16,6 +16,7 @@ class WeightWatch {
   WeightWatch(Model& model, Device& device, Script* script);
 
   void begin(Mode mode);
+  void after_forward();
   void after_pass();     // Throws InputError if it wrote other values than the pass before.
   void revert_writes();  // After a pass whose writes must be discarded.
 
