@@ -14,7 +14,7 @@ from torch.nn.utils.rnn import pack_sequence
 import lockstep
 from lockstep._fit_batches import pack, unpack
 from lockstep._fit_loaders import Loaders
-from lockstep._fit_model import _moved
+from lockstep._fit_model import moved
 
 pytestmark = [pytest.mark.quick, pytest.mark.usefixtures("in_scratch_folder")]
 
@@ -60,7 +60,7 @@ def test_views_stay_tied_on_another_device():
     model = nn.Sequential(nn.Linear(2, 3), nn.Linear(3, 2))
     model[1].weight = nn.Parameter(model[0].weight.t())
     # To `to`, this is another device than "cpu", so it copies each parameter as it would for a card.
-    moved = _moved(model, "cpu:0")
+    moved = moved(model, "cpu:0")
     assert moved[0].weight.data_ptr() == moved[1].weight.data_ptr() and moved[1].weight.stride() == (1, 2)
 
 
