@@ -37,6 +37,7 @@ LEVEL = {folder: level for level, layer in enumerate(LAYERS) for folder in layer
 MODELS_MAY_USE = (
     "worker/files/",
     "worker/plan/batch_plan.h",
+    "worker/plan/permutation.h",
     "worker/settings/settings.h",
     "worker/task/assets.h",
     "worker/task/bad_sample.h",

@@ -334,7 +334,7 @@ class Rebinding(nn.Linear):
         (lambda _: {"data": Stream()}, "Give it __len__ and __getitem__"),
         (lambda _: {"data": DataLoader(numbers())}, "Pass its .dataset"),
         (lambda _: {"data": "part0.parquet"}, "is the path 'part0.parquet'"),
-        (lambda _: {"eval_data": {"test": numbers()}}, "Pass one of its data sets"),
+        (lambda _: {"data": {"train": numbers()}}, "Pass one of its data sets"),
         (lambda _: {"on_host": ["lengths"]}, "no key, position or attribute"),
         (lambda _: {"loss": lambda model, batch: lockstep.Sum(squares(model, batch), -1)}, "has the weight -1"),
         (lambda _: {"eval_data": []}, "`eval_data` is empty"),

@@ -60,8 +60,8 @@ def test_views_stay_tied_on_another_device():
     model = nn.Sequential(nn.Linear(2, 3), nn.Linear(3, 2))
     model[1].weight = nn.Parameter(model[0].weight.t())
     # To `to`, this is another device than "cpu", so it copies each parameter as it would for a card.
-    moved = moved(model, "cpu:0")
-    assert moved[0].weight.data_ptr() == moved[1].weight.data_ptr() and moved[1].weight.stride() == (1, 2)
+    there = moved(model, "cpu:0")
+    assert there[0].weight.data_ptr() == there[1].weight.data_ptr() and there[1].weight.stride() == (1, 2)
 
 
 def test_a_write_in_evaluation_does_not_reach_the_weights():
