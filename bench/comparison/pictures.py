@@ -42,7 +42,7 @@ def _ours(runner: Lab, data: Path) -> dict[str, Figure]:
 
 
 def _torchvision(data: Path) -> dict[str, Figure]:
-    from torchvision import datasets, transforms  # type: ignore[import-untyped]
+    from torchvision import datasets, transforms
 
     steps = [transforms.RandomResizedCrop(224), transforms.RandomHorizontalFlip()]
     pictures = datasets.ImageFolder(data, transforms.Compose(steps))

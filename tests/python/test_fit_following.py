@@ -13,7 +13,6 @@ from torch.nn.utils.rnn import pack_sequence
 
 import lockstep
 from lockstep._fit_batches import pack, unpack
-from lockstep._fit_loaders import Loaders
 from lockstep._fit_model import moved
 
 pytestmark = [pytest.mark.quick, pytest.mark.usefixtures("in_scratch_folder")]
@@ -205,19 +204,27 @@ def test_fields_that_stay_on_the_host_keep_their_places():
     assert lockstep.fit(nn.Linear(1, 1), [(10, 11, 12)] * 4, loss, on_host=[1]).finished
 
 
-def test_loaders_follow_the_worker_to_its_cores():
+def test_loaders_follow_the_worker_to_its_cores(monkeypatch):
+    given = os.sched_getaffinity(0)
+
     class Cores:
+        def __len__(self):
+
+            return 1
+
         def __getitem__(self, _):
             return torch.tensor(sorted(os.sched_getaffinity(0)))
 
-    given = os.sched_getaffinity(0)
-    with Loaders([Cores()], torch.stack, ()) as loaders:
-        os.sched_setaffinity(0, {max(given)})  # As a worker moves to those near its card.
-        try:
-            pool = loaders.start(1, False)
-        finally:
-            os.sched_setaffinity(0, given)
-        assert pool.load(0, [(0, 0)])[0].tolist() == [[max(given)]]
+    def move(loaders):
+        os.sched_setaffinity(0, {max(given)})  # As a worker moves to those near its card, after the first fork.
+        return loaders
+
+    monkeypatch.setattr("lockstep._fit_loaders.Loaders.__enter__", move)
+    try:
+        seen = lockstep.predict(nn.Identity(), Cores(), lambda model, batch: batch, threads=1)
+    finally:
+        os.sched_setaffinity(0, given)
+    assert seen.tolist() == [[max(given)]]
 
 
 def switches():

@@ -22,9 +22,9 @@ void append_bytes(InputFile& file, std::string& to, std::size_t most) {
 }
 
 bool is_ascii(std::string_view bytes) {
-  char all_bits = 0;
-  for (const char byte : bytes) all_bits |= byte;
-  return (static_cast<unsigned char>(all_bits) & 0x80U) == 0;
+  unsigned char all_bits = 0;
+  for (const char byte : bytes) all_bits |= static_cast<unsigned char>(byte);
+  return (all_bits & 0x80U) == 0;
 }
 
 }  // namespace

@@ -2,8 +2,6 @@
 #include <algorithm>
 #include <thread>
 
-#include <thread>
-
 #include "base/random.h"
 #include "base/text.h"
 #include "kernels/self_check.h"
