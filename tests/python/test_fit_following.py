@@ -209,7 +209,6 @@ def test_loaders_follow_the_worker_to_its_cores(monkeypatch):
 
     class Cores:
         def __len__(self):
-
             return 1
 
         def __getitem__(self, _):
