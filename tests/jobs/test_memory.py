@@ -98,7 +98,7 @@ def test_a_step_waits_for_the_memory_of_a_checkpoints_copy(tmp_path):
     settings = dict(table_rows=20_000, table_width=64, ids=400, id_range=10, samples=512, batch=256, micro_batch=256)
     settings |= dict(steps=6)
     alone = train(tmp_path / "alone", **settings)
-    limit = peak(alone) + (64 << 10)
+    limit = peak(alone) + (6 << 20)  # How many batches are loaded ahead varies. The copy takes 15 MB.
     held = train(tmp_path / "held", memory_limit=limit, checkpoint_every=1, **settings)
     assert "no room" not in held.log
     assert peak(held) <= limit and held.hash == alone.hash

@@ -74,10 +74,13 @@ class HostMemory::CountingAllocator final : public c10::Allocator {
   std::byte* take(std::size_t bytes) {
     const auto size = static_cast<std::int64_t>(bytes);
     const std::int64_t most = limit - (size > kSmallBytes ? kReservedForSmall : 0);
-    if (size > most - in_use) release_is_due.wait(true);
     std::int64_t before = in_use;
     do {
-      if (size > most - before) refuse(size, before);
+      if (size > most - before) {
+        release_is_due.wait(true);
+        before = in_use;
+        if (size > most - before) refuse(size, before);
+      }
     } while (!in_use.compare_exchange_weak(before, before + size));
     auto* const block = static_cast<std::byte*>(std::malloc(sizeof(Header) + kAlignment + bytes));
     if (block == nullptr) refuse(size, in_use -= size);
