@@ -31,12 +31,11 @@ class Losses:
         return _for_the_trainer(self._loss(self._module, batch), len(indices))
 
 
-class BatchLosses(Losses):
+class BatchLosses:
     """Tries `embed` on a few samples, since the workers must know a row's width before the first step."""
 
     def __init__(self, module: nn.Module, loss: BatchLoss, data: Data, pool: _core.LoaderPool, device: str) -> None:
-        super().__init__(module, loss)
-        self._embed, self._score = loss.embed, loss.score
+        self._module, self._embed, self._score = module, loss.embed, loss.score
         batch, indices = unpack_on(device, _a_few_samples(data, pool))
         before = [(each, each.clone()) for each in module.buffers()]
         with torch.no_grad():
@@ -62,7 +61,7 @@ def begin_pass(tensors: list[torch.Tensor], structure: bytes) -> tuple[Any, list
     return unpack(tensors, structure)
 
 
-def with_total(measure: Any) -> Mapping[str, Any]:
+def as_parts(measure: Any) -> Mapping[str, Any]:
     """What a loss returned, by name, with what is minimised as "loss"."""
     if not isinstance(measure, Mapping):
         return {"loss": measure}
@@ -73,7 +72,7 @@ def with_total(measure: Any) -> Mapping[str, Any]:
 
 
 def _for_the_trainer(measure: Any, samples: int, what: str = "the loss") -> Loss:
-    named = with_total(measure)
+    named = as_parts(measure)
     total, weight = as_sum(named["loss"], samples, what)
     parts: list[Part] = []
     for name in named.keys() - {"loss"}:

@@ -21,7 +21,7 @@ from lockstep._fit_callbacks import Callbacks
 from lockstep._fit_data import Cost, Data, describe_data, split, with_costs, with_weights
 from lockstep._fit_errors import InputError, Warn
 from lockstep._fit_loaders import Collate
-from lockstep._fit_losses import BatchLosses, Losses, begin_pass, with_total
+from lockstep._fit_losses import BatchLosses, Losses, as_parts, begin_pass
 from lockstep._fit_metrics import Metrics, require_names
 from lockstep._fit_model import Model
 from lockstep._fit_optimizers import Optimizers
@@ -156,7 +156,7 @@ class Task:
         measures = script.metrics(script.module, batch) if script.metrics else {}
         require_names(measures, "what `metrics` returns")
         if "loss" not in measures:
-            measures = {**with_total(script.loss(script.module, unpack(tensors, structure)[0])), **measures}
+            measures = {**as_parts(script.loss(script.module, unpack(tensors, structure)[0])), **measures}
         with torch.no_grad():
             return self._metrics.sums(measures, indices)
 

@@ -62,7 +62,7 @@ def writes(model, batch):
 @pytest.mark.parametrize(
     ("embed", "score", "cause"),
     [
-        (embed_pairs, lambda model, mine, everyone, first: mine[0].sum(1), "what `score` returns is of shape ["),
+        (embed_pairs, lambda model, mine, everyone, first: mine[0].sum(1), "what `score` returns is of shape [24]"),
         (embed_pairs, lambda model, *_: {"total": model.sharpness}, 'what is to be minimised as "loss"'),
         (lambda model, batch: {"left": batch[0]}, score_pairs, "`embed` must return a tuple of tensors"),
         (lambda model, batch: (model.right(batch[0]).T,), score_pairs, "needs a row for each sample"),
