@@ -20,6 +20,7 @@ class FileDescriptor {
   }
 
   [[nodiscard]] int get() const { return raw_; }
+  [[nodiscard]] int release() { return std::exchange(raw_, -1); }
   explicit operator bool() const { return raw_ >= 0; }
 
  private:

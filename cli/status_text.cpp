@@ -48,6 +48,12 @@ std::vector<std::string> heading(const status::Report& report) {
   return lines;
 }
 
+std::string describe(const status::ShardUse& held) {
+  return text(
+      "  holds ", counted(held.shards, "shard"), ", ", counted(held.rows, "row"), ", ", byte_size(held.bytes),
+      held.hottest ? text("; shard ", *held.hottest, " is hottest, at ", decimal(held.hottest_load, 1), "x") : "");
+}
+
 // With many ranks, shows those that wait least, as the others are waiting for them.
 std::vector<std::string> rank_table(std::vector<RankReport> ranks) {
   const std::size_t all = ranks.size();
@@ -67,7 +73,7 @@ std::vector<std::string> rank_table(std::vector<RankReport> ranks) {
       line += text(std::setw(width), decimal(100 * in_phase(rank, phase) / total, 0), "%");
     }
     if (cards) line += text(std::setw(6), rank.gpu ? decimal(100 * rank.gpu->utilisation, 0) + "%" : "-");
-    lines.push_back(text(line, "  ", rank.host));
+    lines.push_back(text(line, "  ", rank.host, rank.held ? describe(*rank.held) : ""));
   }
   if (all > kMostRanksShown)
     lines.push_back(text("and ", all - kMostRanksShown, " more, which wait longer; --json has them all"));

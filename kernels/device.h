@@ -57,4 +57,11 @@ class Device {
 
 std::unique_ptr<Device> make_cpu_device();
 
+// Makes `buffer` hold at least `bytes`. Its contents are lost if it grows.
+inline void reserve(Buffer& buffer, std::size_t bytes, Device& device) {
+  if (buffer.size() >= bytes) return;
+  buffer = {};
+  buffer = device.allocate(bytes + (bytes / 8));
+}
+
 }  // namespace lockstep

@@ -41,7 +41,7 @@ LOCKSTEP_FORMULA typename L::Values stepped(const UpdateTarget& target, std::siz
     return weights * L::all(step.weight_decay) - L::all(step.step_size) * (first / denominator);
   }
   auto direction = gradient + L::all(step.weight_decay) * weights;
-  if (step.optimizer == Optimizer::kAdagrad) {
+  if (step.optimizer != Optimizer::kSgd) {
     const auto second = L::load(target.second_moment + at) + flushed_square<L>(direction);
     L::store(target.second_moment + at, second);
     direction = direction / (L::sqrt(second) + L::all(step.epsilon));
@@ -63,6 +63,21 @@ LOCKSTEP_FORMULA void update_at(const UpdateTarget& target, std::size_t at, cons
   auto average = L::load(target.average + at);
   if (missed_share != 0) average = moved_towards<L>(average, before, missed_share);
   L::store(target.average + at, moved_towards<L>(average, after, step.average_share));
+}
+
+// An element's part of what row-wise Adagrad adds to its row's sum.
+template <class L>
+LOCKSTEP_FORMULA typename L::Values squared_direction(const float* weights, const float* gradient,
+                                                      const StepScalars& step) {
+  return flushed_square<L>(L::load(gradient) * L::all(step.gradient_scale) +
+                           L::all(step.weight_decay) * L::load(weights));
+}
+
+// Once its sum is known, a row takes a step of plain SGD at a rate of its own.
+LOCKSTEP_FORMULA StepScalars step_of_row(StepScalars step, float sum) {
+  step.optimizer = Optimizer::kSgd;
+  step.step_size /= OneLane<float>::sqrt(sum) + step.epsilon;
+  return step;
 }
 
 // `L` holds doubles. Returns whether every lane fitted; one that did not adds nothing.

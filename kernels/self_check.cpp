@@ -27,7 +27,8 @@ class KernelRun {
     try_sums();
     try_conversions();
     for (const DType type : {DType::kFloat32, DType::kInt64}) try_rows(type);
-    for (const Optimizer optimizer : {Optimizer::kSgd, Optimizer::kAdamW, Optimizer::kAdagrad}) try_updates(optimizer);
+    using enum Optimizer;
+    for (const Optimizer optimizer : {kSgd, kAdamW, kAdagrad, kRowwiseAdagrad}) try_updates(optimizer);
     return std::move(outputs_);
   }
 
@@ -197,7 +198,7 @@ class KernelRun {
     const UpdateRule rule{optimizer, 0.7, 0.03, 0.01, 0.9, 0.999, 1e-8, 3, {.decay = 0.9, .updates = 100}};
     const UpdateTarget target{
         .weights = mirror_.upload(draw(cells())),
-        .first_moment = optimizer == Optimizer::kAdagrad ? nullptr : mirror_.upload(draw(cells())),
+        .first_moment = optimizer >= Optimizer::kAdagrad ? nullptr : mirror_.upload(draw(cells())),
         .second_moment = has_second_moment(optimizer) ? mirror_.upload(draw(cells(), 0)) : nullptr,
         .average = mirror_.upload(draw(cells())),
         .averaged_until = integers(rows_, rule.averaging.updates)};

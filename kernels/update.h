@@ -9,11 +9,10 @@
 
 namespace lockstep {
 
-enum class Optimizer : std::uint8_t { kSgd, kAdamW, kAdagrad };
+// Row-wise Adagrad keeps one sum for each row of a table, of its gradients' mean squares. Elsewhere it is Adagrad.
+enum class Optimizer : std::uint8_t { kSgd, kAdamW, kAdagrad, kRowwiseAdagrad };
 
-constexpr bool has_second_moment(Optimizer optimizer) {
-  return optimizer == Optimizer::kAdamW || optimizer == Optimizer::kAdagrad;
-}
+constexpr bool has_second_moment(Optimizer optimizer) { return optimizer != Optimizer::kSgd; }
 
 // An exponential moving average whose update number t (from 1) keeps min(decay, t / (t + 9)) of the old value, so that
 // a short run forgets its random start.
@@ -38,7 +37,7 @@ struct UpdateRule {
 struct UpdateTarget {
   float* weights = nullptr;
   float* first_moment = nullptr;   // SGD with momentum, AdamW.
-  float* second_moment = nullptr;  // AdamW, Adagrad.
+  float* second_moment = nullptr;  // AdamW, Adagrad. For update_rows() with row-wise Adagrad, one a row.
   float* average = nullptr;
   std::int64_t* averaged_until = nullptr;  // Tables with an average: per row, the last update that it includes.
 };

@@ -22,6 +22,15 @@ struct CardUse {
   std::uint64_t memory_total_bytes = 0;
 };
 
+// What one rank holds of the sharded state.
+struct ShardUse {
+  int shards = 0;
+  std::int64_t rows = 0;  // Of tables.
+  std::uint64_t bytes = 0;
+  std::optional<int> hottest;  // The one whose rows are asked for most. Empty if none are.
+  double hottest_load = 0;     // As a multiple of the mean of this rank's shards.
+};
+
 // A sparse table's gradient. Rows and bytes are those of one rank in one step, on average.
 struct TableUse {
   std::string name;

@@ -28,6 +28,14 @@ void each_field(Is<CardUse> auto& card, auto field) {
   field("memory_total_bytes", card.memory_total_bytes);
 }
 
+void each_field(Is<ShardUse> auto& held, auto field) {
+  field("shards", held.shards);
+  field("rows", held.rows);
+  field("bytes", held.bytes);
+  field("hottest", held.hottest);
+  field("hottest_load", held.hottest_load);
+}
+
 void each_field(Is<TableUse> auto& table, auto field) {
   field("name", table.name);
   field("rows", table.rows);

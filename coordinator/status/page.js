@@ -118,8 +118,22 @@ function showRanks(report) {
   if (ranks.length < report.workers) part("ranks").append(soft(`The first ${ranks.length} of ${report.workers} ranks.`));
 }
 
+const row = (tag, cells) => html("tr", {}, ...cells.map((cell) => html(tag, {}, cell)));
+
+function showShards({ ranks }) {
+  const holders = ranks.filter((rank) => rank.held);
+  const cells = ({ rank, host, held }) => [
+    `rank ${rank} · ${host}`, figure(held.shards), figure(held.rows), bytes(held.bytes),
+    held.hottest === undefined ? "–" : `${held.hottest}, at ${figure(held.hottest_load, 3)}× the mean`,
+  ];
+  part("shards-section").hidden = holders.length === 0;
+  part("shards").replaceChildren(
+    row("th", ["Worker", "Shards", "Rows", "Memory", "Hottest shard"]),
+    ...holders.map((rank) => row("td", cells(rank))),
+  );
+}
+
 function showTables({ tables }) {
-  const row = (tag, cells) => html("tr", {}, ...cells.map((cell) => html(tag, {}, cell)));
   const cells = ({ name, rows, rows_touched, scheme, bytes_sent, bytes_if_dense }) => [
     name, figure(rows), figure(rows_touched, 3), scheme, bytes(bytes_sent), bytes(bytes_if_dense),
     bytes_if_dense ? `${figure((100 * bytes_sent) / bytes_if_dense, 2)}%` : "–",
@@ -149,7 +163,7 @@ function show(answers) {
   const pointsAt = (kind) => !ended(latest) && document.querySelector(`${kind}:hover`);
   showHeading(latest, answers);
   if (ended(latest) || getSelection().isCollapsed) {
-    for (const draw of [showVerdict, showFigures, showTables, showEvents]) draw(latest);
+    for (const draw of [showVerdict, showFigures, showTables, showShards, showEvents]) draw(latest);
   }
   if (!pointsAt(".plot")) showPlots(latest);
   if (!pointsAt(".rank")) showRanks(latest);

@@ -100,15 +100,20 @@ void add_ranks(Exposition& out, const std::vector<RankReport>& ranks) {
   of_ranks("samples_total", "Samples that a rank has trained on.", &RankReport::samples);
   of_ranks("sent_bytes_total", "Payload that a rank has sent.", &RankReport::bytes_sent);
   of_ranks("peak_memory_bytes", "The most that a rank's tensors have taken.", &RankReport::peak_memory_bytes);
-  const auto of_cards = [&](const char* name, const char* help, auto field) {
+  const auto of_some = [&](auto part, const char* name, const char* help, auto field) {
     out.metric(name, help);
     for (const RankReport& rank : ranks) {
-      if (rank.gpu) out.sample((*rank.gpu).*field, labels_of(rank));
+      if (const auto& figures = rank.*part) out.sample((*figures).*field, labels_of(rank));
     }
   };
-  of_cards("gpu_utilisation_ratio", "The share of the time in which a kernel ran.", &CardUse::utilisation);
-  of_cards("gpu_memory_used_bytes", "The card's memory in use, by any process.", &CardUse::memory_used_bytes);
-  of_cards("gpu_memory_bytes", "All of the card's memory.", &CardUse::memory_total_bytes);
+  constexpr auto kCard = &RankReport::gpu;
+  of_some(kCard, "gpu_utilisation_ratio", "The share of the time in which a kernel ran.", &CardUse::utilisation);
+  of_some(kCard, "gpu_memory_used_bytes", "The card's memory in use, by any process.", &CardUse::memory_used_bytes);
+  of_some(kCard, "gpu_memory_bytes", "All of the card's memory.", &CardUse::memory_total_bytes);
+  constexpr auto kHeld = &RankReport::held;
+  of_some(kHeld, "shard_rows", "Rows of sharded tables that a rank holds.", &ShardUse::rows);
+  of_some(kHeld, "shard_bytes", "The memory of a rank's shards.", &ShardUse::bytes);
+  of_some(kHeld, "hottest_shard_ratio", "The load on a rank's hottest shard, over its mean.", &ShardUse::hottest_load);
 }
 
 void add_tables(Exposition& out, const std::vector<TableUse>& tables) {

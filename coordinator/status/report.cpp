@@ -15,6 +15,7 @@ void each_field(Is<RankReport> auto& rank, auto field) {
   field("seconds", rank.seconds);
   field("step_ms", rank.step_ms);
   field("gpu", rank.gpu);
+  field("held", rank.held);
 }
 
 void each_field(Is<Curves> auto& curves, auto field) {

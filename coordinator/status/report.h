@@ -19,6 +19,7 @@ struct RankReport {
   Figures seconds;  // By phase, since this worker began to train.
   Figures step_ms;  // By phase, over the steps that the verdict covers. Without evaluation.
   std::optional<CardUse> gpu;
+  std::optional<ShardUse> held;
 };
 
 // Means over stretches of steps, each of which ends with `step`.

@@ -8,3 +8,5 @@
 #include "worker/task/bad_sample.h"
 #include "worker/task/module_tensors.h"
 #include "worker/task/pictures.h"
+#include "worker/task/ranking.h"
+#include "worker/task/table.h"

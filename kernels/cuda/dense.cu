@@ -37,12 +37,6 @@ __global__ void from_fixed_point_kernel(float* to, const std::int64_t* from, std
   for (std::size_t i = thread_index(); i < count; i += thread_count()) to[i] = scalar::from_fixed_point(from[i], unit);
 }
 
-template <class T>
-__device__ T sum_into_first_lane(T value) {
-  for (unsigned half = kWarp / 2; half > 0; half /= 2) value += __shfl_down_sync(kWholeWarp, value, half);
-  return value;
-}
-
 constexpr std::size_t parts_in(std::size_t width) { return (width + scalar::kSquarePart - 1) / scalar::kSquarePart; }
 
 // Each warp sums one part of kSquarePart elements. If `rows` is null, the values are one row.

@@ -20,6 +20,12 @@ __device__ inline std::size_t warp_index() { return thread_index() / kWarp; }
 __device__ inline std::size_t warp_count() { return thread_count() / kWarp; }
 __device__ inline unsigned lane_index() { return threadIdx.x % kWarp; }
 
+template <class T>
+__device__ T sum_into_first_lane(T value) {
+  for (unsigned half = kWarp / 2; half > 0; half /= 2) value += __shfl_down_sync(kWholeWarp, value, half);
+  return value;
+}
+
 // CUDA's 64-bit atomics take unsigned long long, which neither of the fixed-width types is.
 template <class Integer>
 __device__ void add_atomically(Integer* into, std::uint64_t value) {

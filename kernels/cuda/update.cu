@@ -42,6 +42,18 @@ __global__ void update_kernel(const ListedUpdate* list, std::size_t length, std:
   }
 }
 
+// Adds to the row's sum for row-wise Adagrad, and returns that on every lane of the warp.
+__device__ float advance_row_sum(const UpdateTarget& target, std::size_t id, const float* gradient, std::size_t width,
+                                 const StepScalars& step) {
+  float sum = 0;
+  for (std::size_t column = lane_index(); column < width; column += kWarp) {
+    sum += scalar::squared_direction<Lane>(target.weights + id * width + column, gradient + column, step);
+  }
+  sum = sum_into_first_lane(sum);
+  if (lane_index() == 0) sum = target.second_moment[id] += sum / static_cast<float>(width);
+  return __shfl_sync(kWholeWarp, sum, 0);
+}
+
 // A warp takes a row. Only its first lane reads and writes the row's `averaged_until`, so no lane sees the new value.
 __global__ void update_rows_kernel(UpdateTarget target, Rows gradient, std::size_t width, StepScalars step,
                                    AverageSchedule schedule, std::int64_t updates) {
@@ -55,8 +67,11 @@ __global__ void update_rows_kernel(UpdateTarget target, Rows gradient, std::size
     }
     missed_share = __shfl_sync(kWholeWarp, missed_share, 0);
     const float* values = static_cast<const float*>(gradient.values) + row * width;
+    const StepScalars own = step.optimizer == Optimizer::kRowwiseAdagrad
+                                ? scalar::step_of_row(step, advance_row_sum(target, id, values, width, step))
+                                : step;
     for (std::size_t column = lane_index(); column < width; column += kWarp) {
-      scalar::update_at<Lane>(target, id * width + column, values + column, step, missed_share);
+      scalar::update_at<Lane>(target, id * width + column, values + column, own, missed_share);
     }
   }
 }

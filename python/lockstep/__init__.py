@@ -13,6 +13,7 @@ from lockstep._fit_types import FINISH, Callback, End, Evaluation, Gather, Resul
 from lockstep._mix import Mix
 from lockstep._predict import predict
 from lockstep._saved_models import load_best
+from lockstep._table import Table
 from lockstep._trackers import MLflow, WandB
 
 __all__ = [
@@ -32,6 +33,7 @@ __all__ = [
     "Step",
     "Stopped",
     "Sum",
+    "Table",
     "WandB",
     "__version__",
     "fit",

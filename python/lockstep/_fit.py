@@ -4,7 +4,7 @@ import contextlib
 import os
 import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, Literal, TypeVar, Unpack
+from typing import Any, TypeVar, Unpack
 
 import torch
 from torch import nn
@@ -16,11 +16,11 @@ from lockstep._fit_batches import Field
 from lockstep._fit_data import Cost, named_sets
 from lockstep._fit_errors import STOPPED, Failed, Stopped
 from lockstep._fit_loaders import Collate, Loaders
-from lockstep._fit_model import name_of
+from lockstep._fit_model import name_of, tables_of
 from lockstep._fit_parameter_hooks import tracking_data_access
 from lockstep._fit_process_state import preserving_process_state
 from lockstep._fit_task import Script, Task
-from lockstep._fit_types import Callback, Gather, MapStyleData, Measure, Result, Settings
+from lockstep._fit_types import Callback, Gather, MapStyleData, Measure, OptimizerName, Result, Settings
 from lockstep._mix import Weights
 from lockstep._worker import as_keywords, this_worker
 
@@ -39,7 +39,7 @@ def fit(
     cost: Cost | None = None,
     weights: Weights | None = None,
     callbacks: Callback | Sequence[Callback] = (),
-    optimizer: Literal["sgd", "adamw", "adagrad"] | Optimizer | Sequence[Optimizer] = "adamw",
+    optimizer: OptimizerName | Optimizer | Sequence[Optimizer] = "adamw",
     scheduler: LRScheduler | Sequence[LRScheduler] = (),
     tables: Collection[str] = (),
     constant_buffers: Collection[str] = (),
@@ -117,7 +117,7 @@ def _run(script: Script, keywords: dict[str, bytes], argv: list[bytes]) -> tuple
 
     sources = [script.data, *script.eval_sets.values()]
     with (
-        Loaders(sources, script.collate, script.on_host) as loaders,
+        Loaders(sources, script.collate, script.on_host, tables_of(script.module).declared_in) as loaders,
         preserving_process_state(),
         torch.enable_grad(),
         tracking_data_access() as accessed,

@@ -40,13 +40,13 @@ class _Unpacker(pickle.Unpickler):
         return self._tensors[int(place)]
 
 
-def pack(batch: Any, indices: list[int], on_host: Collection[Field]) -> list[torch.Tensor]:
-    """Returns the batch's tensors, then a mask of those that stay on the host, then the pickle."""
+def pack(batch: Any, indices: list[int], on_host: Collection[Field], ids: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    """Returns the batch's tensors, each table's ids, a mask of the first that stay on the host, and the pickle."""
     structure = io.BytesIO()
-    packer = _Packer(structure, {id(leaf) for field in on_host for leaf in leaves(_field_of(batch, field))})
+    packer = _Packer(structure, {id(leaf) for field in on_host for leaf in leaves(field_of(batch, field, "`on_host`"))})
     packer.dump((batch, indices))
     stays = torch.tensor(packer.stays, dtype=torch.bool, device="cpu")
-    return [*packer.tensors, stays, torch.frombuffer(structure.getbuffer(), dtype=torch.uint8).clone()]
+    return [*packer.tensors, *ids, stays, torch.frombuffer(structure.getbuffer(), dtype=torch.uint8).clone()]
 
 
 def unpack(tensors: Sequence[torch.Tensor], structure: bytes) -> tuple[Any, list[int]]:
@@ -58,16 +58,17 @@ def unpack(tensors: Sequence[torch.Tensor], structure: bytes) -> tuple[Any, list
 def unpack_on(device: str, packed: Sequence[torch.Tensor]) -> tuple[Any, list[int]]:
     """Like `unpack`, for all that `pack` returned."""
     *tensors, stays, structure = packed
-    moved = [each if on_host else each.to(device) for each, on_host in zip(tensors, stays.tolist(), strict=True)]
+    moved = [each if on_host else each.to(device) for each, on_host in zip(tensors, stays.tolist(), strict=False)]
     return unpack(moved, ctypes.string_at(structure.data_ptr(), structure.numel()))
 
 
-def _field_of(batch: Any, field: Field) -> Any:
+def field_of(batch: Any, field: Field, named_by: str) -> Any:
     try:
         return batch[field] if isinstance(batch, Mapping) or isinstance(field, int) else getattr(batch, field)
     except (AttributeError, LookupError, TypeError):
         raise InputError(
-            f"`on_host` has {field!r}, which is no key, position or attribute of a batch, here a {type(batch).__name__}"
+            f"{named_by} has {field!r}, which is no key, position or attribute of a batch, "
+            f"here a {type(batch).__name__}"
         ) from None
 
 

@@ -79,10 +79,17 @@ def _reopen_files() -> None:
 
 
 class Loaders:
-    def __init__(self, sources: Sequence[MapStyleData], collate: Collate, on_host: Collection[Field]) -> None:
+    def __init__(
+        self,
+        sources: Sequence[MapStyleData],
+        collate: Collate,
+        on_host: Collection[Field],
+        ids_of: Callable[[Any], list[torch.Tensor]] = lambda _: [],
+    ) -> None:
         self._readers = [SampleReader(each) for each in sources]
         self._collate = collate
         self._on_host = on_host
+        self._ids_of = ids_of
         self._skips_bad_samples = False
         self._trainer = threading.get_native_id()
         self.socket, theirs = socket.socketpair()
@@ -139,6 +146,7 @@ class Loaders:
 
     def _load(self, source: int, wanted: list[tuple[int, int]]) -> list[torch.Tensor]:
         samples = self._readers[source].read(wanted, self._skips_bad_samples)
-        packed = pack(self._collate(samples), [index for index, _ in wanted], self._on_host)
+        batch = self._collate(samples)
+        packed = pack(batch, [index for index, _ in wanted], self._on_host, self._ids_of(batch))
         _flush()  # This process ends by SIGKILL.
         return packed

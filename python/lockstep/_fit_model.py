@@ -13,6 +13,7 @@ from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
 
 from lockstep import _core
 from lockstep._fit_errors import InputError, Warn
+from lockstep._table import Tables
 
 _SAVED_TYPES = {
     *(torch.float64, torch.float32, torch.float16, torch.bfloat16),
@@ -41,6 +42,14 @@ class Buffer:
 
 def name_of(module: nn.Module) -> str:
     return type(getattr(module, "_orig_mod", module)).__name__
+
+
+def _parts_of(module: nn.Module) -> dict[str, nn.Module]:
+    return {_saved_name(name): part for name, part in module.named_modules()}
+
+
+def tables_of(module: object) -> Tables:
+    return Tables(_parts_of(module) if isinstance(module, nn.Module) else {})
 
 
 def saved_tensors(module: nn.Module) -> dict[str, torch.Tensor]:
@@ -83,6 +92,7 @@ class Model:
         self._evaluating: list[nn.Module] | None = None  # The parts that were training before.
         self._known_buffers = {buffer.name for buffer in self.buffers}
         self._record_structure()
+        self.tables = tables_of(module).hand_to_trainer()
 
     def least_micro_batch(self) -> int:
         return 2 if any(isinstance(part, _BatchNorm) and part.training for part in self.parts.values()) else 1
@@ -114,7 +124,7 @@ class Model:
             self._apply_structure_change()
 
     def _record_structure(self) -> None:
-        self.parts = {_saved_name(name): part for name, part in self.module.named_modules()}
+        self.parts = _parts_of(self.module)
         owners = {buffer.owner for buffer in self.buffers}
         dicts: list[Any] = []
         for part in self.parts.values():

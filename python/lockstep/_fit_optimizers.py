@@ -38,7 +38,8 @@ class Optimizers:
         self._master_memory: list[torch.Tensor] = []
         self._check()
         owned = {id(tensor) for each in optimizers for group in each.param_groups for tensor in group["params"]}
-        if left_out := [each.name for each in parameters if each.tensor.requires_grad and id(each.tensor) not in owned]:
+        trained = [each for each in parameters if each.tensor.requires_grad and each.tensor.numel()]
+        if left_out := [each.name for each in trained if id(each.tensor) not in owned]:
             warn(f"no optimizer has {left_out}. Freeze them with requires_grad_(False), to save their work.")
 
         self._recipe = self._describe()

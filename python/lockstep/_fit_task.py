@@ -29,7 +29,7 @@ from lockstep._fit_parameter_hooks import Accessed
 from lockstep._fit_script_state import ScriptState
 from lockstep._fit_types import Callback, Gather, MapStyleData, Measure, Result, Step
 from lockstep._mix import Weights, sample_weights
-from lockstep._saved_models import pretrained_folder, save_pretrained
+from lockstep._saved_models import pretrained_folder, read_tables_from, save_pretrained
 
 
 @dataclass(frozen=True)
@@ -195,6 +195,9 @@ class Task:
 
     def at_end(self, finished: bool, asked_to_stop: bool, steps: int, workers: int, metrics: dict[str, float]) -> None:
         module = getattr(self._script.module, "_orig_mod", self._script.module)
+        if finished or asked_to_stop:
+            saved = "model.safetensors" if finished else f"checkpoints/step-{steps:08}.safetensors"
+            read_tables_from(module, self._out / saved)
         pretrained = pretrained_folder(module, self._out) if finished else None
         if pretrained and self.callbacks.rank == 0:
             self.model.separate_buffers()

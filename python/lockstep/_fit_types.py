@@ -43,6 +43,7 @@ FINISH = Finish.FINISH
 """From a callback: end the run here for good, and write its model."""
 
 
+OptimizerName = Literal["sgd", "adamw", "adagrad", "rowwise-adagrad"]
 Status = Literal["finished", "stopped", "failed"]
 
 
@@ -164,6 +165,8 @@ class Settings(TypedDict, total=False):
     cudnn_autotune: bool | Literal["auto"]
     cuda_graphs: bool
     memory_limit: int | str
+    shard: Literal["none", "optimizer", "tables", "all"]
+    copies: Literal[1, 2]
 
     transport: Literal["auto", "nccl", "shm", "tcp", "mpi"]
     wire: Literal["fp32", "bf16"]

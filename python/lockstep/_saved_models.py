@@ -10,7 +10,7 @@ from torch import nn
 
 from lockstep import _core
 from lockstep._fit_errors import Warn
-from lockstep._fit_model import saved_tensors
+from lockstep._fit_model import saved_tensors, tables_of
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
@@ -28,8 +28,14 @@ def load_best(model: ModuleT, out: str | os.PathLike[str]) -> ModuleT:
     if not best.exists():
         raise FileNotFoundError(f"there is no {str(best)!r}; a run writes it once it has been evaluated")
     tensors: dict[str, torch.Tensor] = saved_tensors(model)
-    _core.load_checkpoint_into(os.fsencode(best), tensors)
+    tables = tables_of(model)
+    tables.read_from(_core.load_checkpoint_into(os.fsencode(best), tensors, tables.widths))
     return model
+
+
+def read_tables_from(module: nn.Module, path: Path) -> None:
+    if (tables := tables_of(module)).widths:
+        tables.read_from(_core.open_tables(os.fsencode(path), tables.widths))
 
 
 def pretrained_folder(module: nn.Module, out: Path) -> Path | None:

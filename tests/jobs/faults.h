@@ -1,13 +1,16 @@
 // Faults that the probe injects into itself. The environment names them, so that they are no part of a run's settings.
 //   PROBE_FAULT  which one    PROBE_RANK  on which rank (default: all)    PROBE_AT  in which of its passes, from 1
 //   PROBE_DELAY  the milliseconds that a slow fault adds to each sample (default: 2)
-// "slow-spell" is "slow" on all ranks, and 12 times as slow on PROBE_RANK until its pass PROBE_AT.
+// "kill-at-message" and "kill-at-sync" count the TCP messages or the syncs of files from that pass on, up to
+// PROBE_COUNT. "slow-spell" is "slow" on all ranks, and 12 times as slow on PROBE_RANK until its pass PROBE_AT.
 #pragma once
 
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <csignal>
 #include <cstdlib>
 #include <fstream>
@@ -49,7 +52,18 @@ inline void leave_address_space(rlim_t bytes) {
   set_limit(RLIMIT_AS, (pages * static_cast<rlim_t>(getpagesize())) + bytes);
 }
 
+inline std::atomic<std::int64_t> passes_begun{0};  // It is global for the sake of the C library's functions.
+
+// Counts only the trainer's own thread, as those of gRPC keep their own time.
+inline void count_down_to(const std::string& name) {
+  static std::int64_t count = 0;
+  if (syscall(SYS_gettid) != getpid() || !has_fault(name) || passes_begun < std::stoll(variable("PROBE_AT", "1")))
+    return;
+  if (++count == std::stoll(variable("PROBE_COUNT"))) kill(getpid(), SIGKILL);
+}
+
 inline void inject_process_faults(std::int64_t pass) {
+  passes_begun = pass;
   if (has_fault("sigterm", pass)) kill(getpid(), SIGTERM);
   if (has_fault("sigint", pass)) kill(getpid(), SIGINT);
   if (has_fault("sigusr1", pass)) kill(getpid(), SIGUSR1);

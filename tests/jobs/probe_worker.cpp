@@ -2,6 +2,7 @@
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cross_entropy_loss.h>
 #include <ATen/ops/dropout.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <torch/nn/modules/batchnorm.h>
 #include <torch/nn/modules/embedding.h>
@@ -14,11 +15,19 @@
 #include "worker/job/worker.h"
 #include "worker/task/bad_sample.h"
 #include "worker/task/module_tensors.h"
+#include "worker/task/table.h"
 
 // Stands in for the C library's, to make the disk slow.
 extern "C" int fsync(int __fd) {  // NOLINT(bugprone-reserved-identifier): the name in its declaration.
   if (lockstep::probe::has_fault("slow-disk")) std::this_thread::sleep_for(std::chrono::milliseconds{800});
+  lockstep::probe::count_down_to("kill-at-sync");
   return static_cast<int>(syscall(SYS_fsync, __fd));
+}
+
+// NOLINTNEXTLINE(bugprone-reserved-identifier): the names in its declaration.
+extern "C" ssize_t sendmsg(int __fd, const msghdr* __message, int __flags) {
+  lockstep::probe::count_down_to("kill-at-message");
+  return syscall(SYS_sendmsg, __fd, __message, __flags);
 }
 
 namespace lockstep::probe {
@@ -95,6 +104,13 @@ class Probe : public Task, public torch::nn::Module {
           torch::nn::Embedding{torch::nn::EmbeddingOptions{number("table-rows"), number("table-width")}.sparse(true)});
       mix_ = register_module("mix", torch::nn::Linear{number("table-width"), kHidden});
     }
+    if (flag("raw-ids")) {
+      const auto ids = [](const Batch& batch) { return std::vector{raw_ids(batch)}; };
+      raw_.emplace(Table::Options{.name = "raw", .width = number("table-width"), .ids = ids});
+      mix_raw_ = register_module("mix_raw", torch::nn::Linear{number("table-width"), kHidden});
+    }
+    for (std::int64_t at = 0; at < number("extra-tensors"); ++at)
+      extra_.push_back(register_parameter("extra" + std::to_string(at), at::rand({256, 1024})));
     if (flag("rare-head")) {
       rare_ = register_module("rare", torch::nn::Linear{kHidden, 1});
       register_module("unused", torch::nn::Linear{kHidden, 1});
@@ -109,6 +125,7 @@ class Probe : public Task, public torch::nn::Module {
   ModelTensors tensors() override {
     ModelTensors all = tensors_of(*this);
     for (Parameter& parameter : all.parameters) parameter.table = parameter.table && !flag("undeclared-table");
+    if (raw_) all.tables.push_back(&*raw_);
     return all;
   }
   void set_training(bool training) override { train(training); }
@@ -139,6 +156,8 @@ class Probe : public Task, public torch::nn::Module {
       if (flag("tied")) looked_up = looked_up.mm(table_->weight.t()).softmax(1).mm(table_->weight);
       hidden = hidden + mix_(looked_up);
     }
+    if (raw_) hidden = hidden + mix_raw_((*raw_)(raw_ids(batch) + (has_fault("undeclared-id") ? 1 : 0)).mean(1));
+    for (const at::Tensor& each : extra_) hidden = hidden + each.mean();
     if (is_training()) take_memory(hidden, batch);
     return hidden;
   }
@@ -159,6 +178,10 @@ class Probe : public Task, public torch::nn::Module {
   }
 
  private:
+  static at::Tensor raw_ids(const Batch& batch) {
+    return batch.tensors[kIds] * static_cast<std::int64_t>(kGoldenGamma);
+  }
+
   void begin_pass(const Batch& batch) {
     const at::Tensor& indices = batch.tensors[kIndices];
     inject_process_faults(++passes_);
@@ -183,9 +206,11 @@ class Probe : public Task, public torch::nn::Module {
   const Settings& settings_;
   MadeUpData train_;
   MadeUpData eval_;
-  torch::nn::Linear first_{nullptr}, mix_{nullptr}, rare_{nullptr}, last_{nullptr};
+  torch::nn::Linear first_{nullptr}, mix_{nullptr}, mix_raw_{nullptr}, rare_{nullptr}, last_{nullptr};
   torch::nn::BatchNorm1d norm_{nullptr};
   torch::nn::Embedding table_{nullptr};
+  std::optional<Table> raw_;
+  std::vector<at::Tensor> extra_;
   std::ofstream trace_;
   std::int64_t passes_ = 0;
   std::int64_t evaluations_ = 0;
@@ -234,12 +259,13 @@ ModelInfo info(const std::string& name) {
                                                                          {"costless-sample", -1},
                                                                          {"unreadable-sample", -1},
                                                                          {"bad-every", 0},
+                                                                         {"extra-tensors", 0},
                                                                          {"forward-bytes", 0},
                                                                          {"backward-bytes", 0}}) {
     model.options.push_back({.name = option, .default_value = value, .least = -1});
   }
   for (const char* option : {"batch-norm", "tied", "undeclared-table", "rare-head", "frozen", "uneven-tokens",
-                             "misleading-eval", "hide-costs", "mask", "nested-backward"}) {
+                             "misleading-eval", "hide-costs", "mask", "nested-backward", "raw-ids"}) {
     model.options.push_back({.name = option, .default_value = false});
   }
   model.options.push_back({.name = "dropout", .default_value = 0.0});

@@ -249,7 +249,7 @@ def test_init_takes_the_weights_that_fit_and_names_the_rest(tmp_path, alone):
 def test_a_checkpoint_of_a_newer_format_is_refused(tmp_path):
     path = train(tmp_path, status=75, stop_at=2).checkpoints[-1]
     with safe_open(path, "numpy") as file:
-        metadata = {key: "3" if "format" in key else value for key, value in file.metadata().items()}
+        metadata = {key: "4" if "format" in key else value for key, value in file.metadata().items()}
     save_file(load_file(path), path, metadata)
     assert "newer" in train(tmp_path, 2, status=2).log
 

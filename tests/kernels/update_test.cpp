@@ -109,6 +109,28 @@ TEST_F(Update, FollowsPyTorchsRules) {
   }
 }
 
+TEST_F(Update, RowwiseAdagradKeepsTheMeanSquareOfARow) {
+  const UpdateRule rule{Optimizer::kRowwiseAdagrad, 0.5, 0.1, 0.01, 0, 0, 1e-3};
+  for (const std::size_t width : {1, 19, 64, 100}) {
+    std::vector<float> weights = uniform_values(2 * width, random);
+    std::vector<double> expected{weights.begin(), weights.end()};
+    std::vector<float> sums(2);
+    double sum = 0;
+    const std::int64_t one = 1;
+    for (int step = 0; step < 10; ++step) {
+      const auto gradient = uniform_values(width, random);
+      kernels.update_rows({weights.data(), nullptr, sums.data()}, {&one, gradient.data(), &one, 1},
+                          static_cast<std::int64_t>(width), rule);
+      const auto direction = [&](std::size_t at) { return (0.5 * gradient[at]) + (0.01 * expected[width + at]); };
+      for (std::size_t at = 0; at < width; ++at) sum += direction(at) * direction(at) / static_cast<double>(width);
+      for (std::size_t at = 0; at < width; ++at) expected[width + at] -= 0.1 * direction(at) / (std::sqrt(sum) + 1e-3);
+    }
+    for (std::size_t at = 0; at < 2 * width; ++at) ASSERT_NEAR(weights[at], expected[at], 1e-5) << width;
+    EXPECT_EQ(sums[0], 0);
+    EXPECT_NEAR(sums[1], sum, 1e-5);
+  }
+}
+
 // Row r is touched once in r * r + 1 steps, and the last row never. With a decay of 0.9 the ramp ends at update 81.
 TEST_F(Update, LazyRowAverageEqualsTheEagerOne) {
   constexpr std::int64_t kRows = 12;

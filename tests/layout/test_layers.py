@@ -21,6 +21,7 @@ LAYERS = [
     ["worker/compute", "worker/membership"],
     ["worker/agreement"],
     ["worker/state"],
+    ["worker/shards"],
     ["worker/trainer"],
     ["worker/status"],
     ["worker/run"],

@@ -72,14 +72,16 @@ std::vector<Result> train(const Settings& settings, int ranks) {
   std::vector<Result> results(ranks);
   run_bootstrapped(ranks, [&](Bootstrap& bootstrap) {
     const int rank = bootstrap.rank();
+    SilentLog log;
+    Trainer trainer{settings, *tasks[rank], *computes[rank], log};
     const auto weights = [&] {
       std::vector<at::Tensor> all;
-      for (const Parameter& each : tasks[rank]->tensors().parameters) all.push_back(each.tensor.detach().flatten());
+      for (const auto& [name, tensor] : trainer.replica().model.state_dict()) {
+        if (tensor.requires_grad()) all.push_back(tensor.detach().flatten());
+      }
       return at::cat(all);
     };
     const at::Tensor start = weights();
-    SilentLog log;
-    Trainer trainer{settings, *tasks[rank], *computes[rank], log};
     trainer.join(ranks == 1 ? make_solo_communicator(make_cpu_device())
                             : connect_nccl(bootstrap, make_cpu_device(), {.timeout = Seconds{120}}));
     const auto never = [] { return false; };
@@ -111,6 +113,17 @@ void expect_what_one_worker_learns(Settings settings) {
 
 TEST(TrainingOverNccl, CifarCnn) { expect_what_one_worker_learns(settings_of(cifar_cnn_info(), 0.01)); }
 TEST(TrainingOverNccl, TwoTower) { expect_what_one_worker_learns(settings_of(two_tower_info(), 1)); }
+
+TEST(TrainingOverNccl, ShardsChangeNoBit) {
+  Settings settings = settings_of(two_tower_info(), 1);
+  settings.model_options["layers"] = std::string{"8"};
+  settings.exact = true;
+  settings.micro_batch = 8;
+  const double expected = train(settings, 1).front().eval_loss;
+  settings.shard = Sharding::kAll;
+  for (settings.copies = 1; settings.copies <= 2; ++settings.copies)
+    EXPECT_EQ(train(settings, 3).back().eval_loss, expected);
+}
 
 TEST(TrainingOverNccl, ResNet) {
   Settings settings = settings_of(resnet18_info(), 0.01);

@@ -46,6 +46,8 @@ JobConfig config_of(const Settings& settings) {
                  {"balance", text(std::boolalpha, settings.balance)},
                  {"bucket-size", text(settings.bucket_size)},
                  {"min-workers", text(settings.min_workers)},
+                 {"shard", kShardingNames.at(static_cast<std::size_t>(settings.shard))},
+                 {"copies", text(settings.copies)},
                  {"transport", text(static_cast<int>(settings.transport))},
                  {"wire", text(static_cast<int>(settings.wire))},
                  {"sparse-scheme", text(static_cast<int>(settings.sparse_scheme))}});

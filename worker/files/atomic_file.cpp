@@ -24,6 +24,12 @@ bool sync_folder(const fs::path& folder) {
   return handle && (::fsync(handle.get()) == 0 || errno == EINVAL);
 }
 
+ByteStream stream_of(std::string_view contents) {
+  return [contents](const ByteSink& sink) { sink(std::as_bytes(std::span{contents})); };
+}
+
+bool is_partial(const fs::directory_entry& entry) { return entry.path().native().ends_with(kPartialSuffix); }
+
 // The temporary path of a file that is being written. The destructor deletes the file unless it has been renamed.
 class PartialFile {
  public:
@@ -36,15 +42,14 @@ class PartialFile {
   ~PartialFile() { ::unlink(path_.c_str()); }
 
   // Closes the file too. Some mounts of object stores upload it only then, and lose one that is renamed while open.
-  [[nodiscard]] bool fill(std::span<const Bytes> pieces, bool sync) const {
-    const int file = ::open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    if (file < 0) return false;
-    const auto write = [&](Bytes piece) { return write_fully(file, piece) == piece.size(); };
-    if (std::ranges::all_of(pieces, write) && (!sync || ::fsync(file) == 0)) return ::close(file) == 0;
-    const int cause = errno;
-    ::close(file);
-    errno = cause;
-    return false;
+  void fill(const ByteStream& contents, bool sync, std::string_view detail = "") const {
+    const auto require = [&](bool succeeded) {
+      if (!succeeded) throw write_error(errno, target_, detail);
+    };
+    FileDescriptor file{::open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)};
+    require(static_cast<bool>(file));
+    contents([&](Bytes piece) { require(write_fully(file.get(), piece) == piece.size()); });
+    require((!sync || ::fsync(file.get()) == 0) && ::close(file.release()) == 0);
   }
 
   [[nodiscard]] bool link_to(const fs::path& existing) const { return ::link(existing.c_str(), path_.c_str()) == 0; }
@@ -84,24 +89,21 @@ std::system_error write_error(int error, const fs::path& path, std::string_view 
   return {error, std::generic_category(), text("cannot write ", named(path), detail, likely_cause(error, path))};
 }
 
-void write_atomically(const fs::path& path, std::span<const Bytes> pieces) {
+void write_atomically(const fs::path& path, std::uint64_t size, const ByteStream& contents) {
+  const std::string detail = text(" (", byte_size(size), ")");
   const PartialFile partial{path};
-  if (partial.fill(pieces, /*sync=*/true) && partial.publish()) return;
-  const int cause = errno;
-  std::uint64_t size = 0;
-  for (const Bytes piece : pieces) size += piece.size();
-  throw write_error(cause, path, text(" (", byte_size(size), ")"));
+  partial.fill(contents, /*sync=*/true, detail);
+  if (!partial.publish()) throw write_error(errno, path, detail);
 }
 
 void write_atomically(const fs::path& path, std::string_view contents) {
-  const Bytes piece = std::as_bytes(std::span{contents});
-  write_atomically(path, std::span{&piece, 1});
+  write_atomically(path, contents.size(), stream_of(contents));
 }
 
 void write_without_sync(const fs::path& path, std::string_view contents) {
   const PartialFile partial{path};
-  const Bytes piece = std::as_bytes(std::span{contents});
-  if (!partial.fill({&piece, 1}, /*sync=*/false) || !partial.rename()) throw write_error(errno, path);
+  partial.fill(stream_of(contents), /*sync=*/false);
+  if (!partial.rename()) throw write_error(errno, path);
 }
 
 bool link_atomically(const fs::path& existing, const fs::path& path) {
@@ -126,10 +128,15 @@ fs::path partial_path(const fs::path& folder, std::string_view name) {
   return folder / text(".", name, kPartialSuffix);
 }
 
+bool has_partial_files(const fs::path& folder) {
+  std::error_code ignored;
+  return std::ranges::any_of(fs::directory_iterator{folder, ignored}, is_partial);
+}
+
 void remove_partial_files(const fs::path& folder) {
   std::error_code ignored;
   for (const fs::directory_entry& entry : fs::directory_iterator{folder, ignored}) {
-    if (entry.path().native().ends_with(kPartialSuffix)) fs::remove(entry.path(), ignored);
+    if (is_partial(entry)) fs::remove(entry.path(), ignored);
   }
 }
 

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <functional>
 #include <span>
 #include <string_view>
 #include <system_error>
@@ -11,9 +12,12 @@ namespace lockstep {
 
 using Bytes = std::span<const std::byte>;
 
-// Writes the pieces to a temporary file without copying them, syncs, closes and renames it, and syncs the folder.
+using ByteSink = std::function<void(Bytes)>;
+using ByteStream = std::function<void(const ByteSink&)>;  // Passes its pieces to the sink, in order.
+
+// Writes `size` bytes to a temporary file without copying them, syncs, closes and renames it, and syncs the folder.
 // Throws std::system_error, which gives the path and the size, and leaves no partial file.
-void write_atomically(const std::filesystem::path& path, std::span<const Bytes> pieces);
+void write_atomically(const std::filesystem::path& path, std::uint64_t size, const ByteStream& contents);
 void write_atomically(const std::filesystem::path& path, std::string_view contents);
 
 // Atomic for a reader, but not durable across a power cut. For files that are rewritten often.
@@ -27,6 +31,8 @@ void make_folder(const std::filesystem::path& folder);
 
 // A path for a temporary file, which remove_partial_files() will find.
 std::filesystem::path partial_path(const std::filesystem::path& folder, std::string_view name);
+
+bool has_partial_files(const std::filesystem::path& folder);
 
 // Deletes the temporary files of writers that were killed. Call it only while holding the folder's lock.
 void remove_partial_files(const std::filesystem::path& folder);

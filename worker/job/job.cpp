@@ -38,6 +38,7 @@ GroupChange Job::join_running_job(const StopSignals& signals) {
     require_config_of_job(config_of(*shared_), config);
     make_replica();
     require_config_of_job(config_of_replica(), config);
+    if (trainer_->replica().shards) require_folder_in_sight(/*has_entered=*/false);
   }
   member_.set_progress(0, "");
   console_.info("The job is under way. This worker joins it at a step's edge, once there is room.");
@@ -82,14 +83,35 @@ ExitStatus Job::end_job(const GroupChange& change) {
     record_failure(change.explanation);
     return kExitFailed;
   }
-  member_.wait_for_rank_zero();  // Rank 0 saves first if it can, as it may be the only rank that sees the folder.
-  return rescue(change.explanation) ? member_.status_after_loss() : kExitFailed;
+  // Rank 0 saves first if it can, as it may be the only rank that sees the folder.
+  return rescue(change.explanation, [this] { member_.wait_for_rank_zero(); }) ? member_.status_after_loss()
+                                                                              : kExitFailed;
 }
 
 bool Job::holds_the_run() { return run_ && run_->notes().begun && state_ == StateHealth::kValid; }
 
-bool Job::rescue(const std::string& why) {
-  if (!holds_the_run() || run_->state_in_doubt()) return true;
+ShardRescueOutcome Job::rescue_own_shards() {
+  if (!trainer_ || !trainer_->replica().shards) return ShardRescueOutcome::kComplete;
+  Replica& replica = trainer_->replica();
+  const ShardVersion& version = replica.shards->version();
+  if (version.stamp.empty() || own_ranges_overwritten_ || run_->state_in_doubt() ||
+      !may_rescue_into(asked_.out, member_.group()))
+    return ShardRescueOutcome::kIncomplete;
+  if (version.step == 0 && !replica.shards->pending()) return ShardRescueOutcome::kIncomplete;
+  member_.set_progress(version.step, "saving");
+  try {
+    return rescue_shards(*replica.shards, {holds_the_run() && version.step == replica.counters.step,
+                                           replica.step_is_open, Seconds{asked_.stall_timeout}});
+  } catch (const std::exception& error) {
+    console_.error(text("the shards of step ", version.step, " could not be saved: ", message_of(error)));
+    return ShardRescueOutcome::kIncomplete;
+  }
+}
+
+bool Job::rescue(const std::string& why, const std::function<void()>& await_turn) {
+  const ShardRescueOutcome shards = rescue_own_shards();
+  await_turn();
+  if (!holds_the_run() || run_->state_in_doubt() || shards == ShardRescueOutcome::kLeftToOthers) return true;
   Counters& counters = trainer_->replica().counters;
   member_.set_progress(counters.step, "saving");
   drop_folder();
@@ -100,6 +122,12 @@ bool Job::rescue(const std::string& why) {
     folder.write_summary(summary);
     monitor_.end(summary, folder.path());
     if (counters.step == 0) return;
+    if (shards == ShardRescueOutcome::kIncomplete) {
+      log_once_.warn(text(
+          "step ", counters.step,
+          " cannot be saved, as some of its shards are lost. The same command continues from the last checkpoint."));
+      return;
+    }
     counters.finished_at = 0;  // The summary now says "stopped", so the next start must finish the run again.
     files.save_now(run_->is_at_its_best());
     console_.info(text("Saved step ", counters.step, ". Run the same command to continue."));

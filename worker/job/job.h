@@ -7,6 +7,8 @@
 #include "worker/agreement/job_config.h"
 #include "worker/job/worker.h"
 #include "worker/run/run.h"
+#include "worker/shards/shard_rescue.h"
+#include "worker/state/handover.h"
 
 namespace lockstep {
 
@@ -45,7 +47,9 @@ class Job {
   ExitStatus withdraw();
   ExitStatus end_job(const GroupChange& change);
   [[nodiscard]] bool holds_the_run();
-  bool rescue(const std::string& why);  // False if the last step should have been saved and was not.
+  // False if the last step should have been saved and was not. `await_turn` is called before it writes a checkpoint.
+  bool rescue(const std::string& why, const std::function<void()>& await_turn = [] {});
+  ShardRescueOutcome rescue_own_shards();
   void drop_folder();
 
   // job_set_up.cpp
@@ -58,8 +62,16 @@ class Job {
   void make_replica();
   void make_compute(const Settings& settings);
   [[nodiscard]] JobConfig config_of_replica();
+  void with_advice_on_sharding(const std::function<void()>& allocate);
+  void require_folder_in_sight(bool has_entered) const;
+
+  // job_state.cpp
   void share_state(Communicator& communicator, HostValues& host);
-  void read_state();
+  bool keep_shards(Communicator& communicator, HostValues& host, int source, const StateVersion& newest);
+  std::string read_state(Communicator& communicator, HostValues& host);
+  void hand_over_replica(Communicator& communicator, HostValues& host, const Handover& handover, bool step_is_open);
+  void load_own_shards(Communicator& communicator, HostValues& host, const std::string& checkpoint);
+  [[nodiscard]] std::vector<int> numbered_hosts() const;
 
   const Settings asked_;
   std::optional<const Settings> shared_;    // From inherit().
@@ -70,6 +82,7 @@ class Job {
   RankZeroLog log_once_;
   StateHealth state_ = StateHealth::kInitial;
   bool joined_late_ = false;
+  bool own_ranges_overwritten_ = false;  // Of the weights, by a hand-over that was cut short.
 
   std::optional<RunFolder> folder_;
   Monitor monitor_{member_, console_};

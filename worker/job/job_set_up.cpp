@@ -2,14 +2,15 @@
 #include <algorithm>
 #include <thread>
 
+#include "base/host.h"
 #include "base/random.h"
 #include "base/text.h"
 #include "kernels/self_check.h"
 #include "worker/agreement/together.h"
 #include "worker/job/job.h"
 #include "worker/launch/launcher.h"
-#include "worker/state/handover.h"
 #include "worker/state/rescue.h"
+#include "worker/trainer/placement.h"
 
 namespace lockstep {
 
@@ -46,13 +47,15 @@ void Job::set_up(StopSignals& signals, bool terminal) {
     config.insert(config.end(), of_replica.begin(), of_replica.end());
     member_.set_terms(encode_config_message(config, inherited_from(*shared_)));
 
+    if (trainer_->replica().shards) together(host, [&] { require_folder_in_sight(/*has_entered=*/true); });
+
     if (!run_)
       run_.emplace(*trainer_, Run::Context{member_, signals, console_, terminal, monitor_,
                                            [this] { return make_folder_again(); }});
     share_state(*communicator, host);
   }
   signals.catch_interrupt_and_terminate();
-  trainer_->join(std::move(communicator));
+  trainer_->join(std::move(communicator), numbered_hosts());
 }
 
 void Job::hold_folder() {
@@ -72,6 +75,15 @@ void Job::hold_folder() {
   }
 }
 
+void Job::require_folder_in_sight(bool has_entered) const {
+  if (has_entered && member_.rank() == 0) return;
+  const std::optional<Tenure> last = last_tenure(asked_.out);
+  if (last ? !has_entered || last->job == member_.group().job : !lacks_lock_file(asked_.out)) return;
+  throw InputError{
+      text("on ", host_name(), ", ", in_quotes(asked_.out), " is not the folder that rank 0 writes to. In ",
+           "a sharded run every worker saves its own shards, so put --out on a file system that all ", "hosts share.")};
+}
+
 // The workers still hold the run, so deleting its folder need not lose it.
 RunFiles* Job::make_folder_again() {
   constexpr int kTries = 3;  // The deletion may still be going on.
@@ -86,7 +98,8 @@ RunFiles* Job::make_folder_again() {
       if (was_last_held_by_another_job(asked_.out, tenure)) throw std::runtime_error{"another job has used it since"};
       folder_.emplace(asked_.out, console_, tenure, /*held_before=*/true);
       files_.emplace(*folder_, *shared_, model_.info, trainer_->replica(), console_).take_over(run_->notes());
-      if (!has_checkpoints(folder_->path() / "checkpoints") && trainer_->replica().counters.step > 0)
+      const Replica& replica = trainer_->replica();  // One rank cannot save shards, so they wait for the next save.
+      if (!has_checkpoints(folder_->path() / "checkpoints") && replica.counters.step > 0 && !replica.shards)
         files_->save_now(run_->is_at_its_best());
       break;
     } catch (const std::exception& error) {
@@ -143,7 +156,18 @@ void Job::make_replica() {
   const Settings& settings = resolved_.emplace(resolve(*shared_, facts));
   compute_->seed(derive_seed(settings.seed, SeedUse::kWeights));
   task_ = model_.make_task(settings, compute_->device(), log_once_);
-  trainer_.emplace(settings, *task_, *compute_, console_);
+  with_advice_on_sharding([&] { trainer_.emplace(settings, *task_, *compute_, console_); });
+}
+
+void Job::with_advice_on_sharding(const std::function<void()>& allocate) {
+  try {
+    allocate();
+  } catch (const std::exception& error) {
+    if (!is_out_of_memory(error)) throw;
+    // Only the built-in optimizers allocate their state this early.
+    const int workers = member_.is_outside() ? 1 : member_.size();
+    throw InputError{problem_of(error).message + advise_on_sharding(task_->tensors(), *shared_, workers, true)};
+  }
 }
 
 JobConfig Job::config_of_replica() {
@@ -156,61 +180,24 @@ JobConfig Job::config_of_replica() {
       {"their kind of device", text(compute_->device().type()), "Check nvidia-smi, or give all --device cpu."},
       {"their support for --precision", resolved_->precision == asked_.precision ? "supported" : "missing",
        "Use --precision fp32."}};
+  std::string saving;
+  std::string tables;
+  if (std::optional<ShardedState>& shards = trainer_->replica().shards) {
+    saving = text("--checkpoint-every ", asked_.checkpoint_every, " --checkpoint-seconds ", asked_.checkpoint_seconds,
+                  asked_.init.empty() ? "" : " --init");
+    for (const TableShards& each : shards->tables()) {
+      const Table::Options& options = each.table().options();
+      tables += text(in_quotes(options.name), " of ", each.recipe(), " with ",
+                     options.start ? options.start->size() : options.rows, " rows; ");
+    }
+  }
+  config.push_back({"their sharded tables", tables, "Build the same model everywhere."});
+  config.push_back({"how they save and load shards", saving, "Give every worker the same job file and flags."});
   if (asked_.exact) {
     config.push_back({"hardware", hardware_and_build(*compute_),
                       "--exact holds on one kind of device; use --micro-batch N without it on mixed ones."});
   }
   return config;
-}
-
-void Job::share_state(Communicator& communicator, HostValues& host) {
-  Replica& replica = trainer_->replica();
-  const Counters& counters = replica.counters;
-  const StateVersion mine = state_ == StateHealth::kValid
-                                ? StateVersion{1, counters.step, counters.evaluated_at, counters.finished_at}
-                                : StateVersion{};
-  const Handover handover = plan_handover(gather_versions(host, communicator, mine));
-  if (handover.from_folder) {
-    together(host, [&] {
-      if (folder_) read_state();
-    });
-  }
-  replica.thaw_together(host, {});
-  RunNotes& notes = run_->notes();
-  const RunNotes source_notes = RunNotes::decode(host.broadcast(notes.encode(), handover.source));
-  for (const std::vector<int>& receivers : handover.rounds) {
-    const bool is_receiver = std::ranges::count(receivers, member_.rank()) > 0;
-    if (is_receiver) state_ = StateHealth::kInvalid;
-    hand_over(replica.registry, communicator, replica.compute.kernels(), handover.source, receivers);
-    host.barrier();  // Only this proves that the source lived until the copy was complete.
-    if (is_receiver) {
-      state_ = StateHealth::kValid;
-      notes = source_notes;
-    }
-    host.barrier();  // The next round must not overwrite the fallback before these copies are valid.
-  }
-  notes = source_notes;
-  together(host, [&] {
-    if (files_) {
-      files_->catch_up(notes);
-    } else if (folder_) {
-      if (!std::filesystem::exists(folder_->path() / "job.toml")) {
-        console_.warn(text("this host did not have ", in_quotes(asked_.out), ", so the run goes on in a new folder ",
-                           "of that name on ", member_.host(0), ". Put --out where all hosts see it."));
-      }
-      files_.emplace(*folder_, *shared_, model_.info, replica, console_).take_over(notes);
-    }
-  });
-}
-
-void Job::read_state() {
-  if (state_ == StateHealth::kInvalid && !has_checkpoints(folder_->path() / "checkpoints")) {
-    throw std::runtime_error{"every copy of the run was lost before its first checkpoint. Run the same command again."};
-  }
-  files_.emplace(*folder_, *shared_, model_.info, trainer_->replica(), console_)
-      .start_from_folder(trainer_->last_step(), starts_afresh());
-  run_->notes() = {};
-  state_ = StateHealth::kValid;
 }
 
 }  // namespace lockstep

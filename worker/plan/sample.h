@@ -17,7 +17,8 @@ enum class SeedUse : std::uint8_t {
   kMicroBatch = 3,
   kSplit = 4,
   kWeights = 5,
-  kDraw = 6
+  kDraw = 6,
+  kRows = 7
 };
 
 }  // namespace lockstep

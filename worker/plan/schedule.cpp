@@ -17,15 +17,13 @@ double cosine_of_half_turn(double share) {
   return sum;
 }
 
-}  // namespace
-
-double learning_rate(const Settings& settings, std::int64_t step, std::int64_t last_step) {
+double rate_for_peak(double peak, const Settings& settings, std::int64_t step, std::int64_t last_step) {
   const auto length = static_cast<double>(last_step);
   const double warmup = std::round(settings.warmup < 1 ? settings.warmup * length : settings.warmup);
   const auto now = static_cast<double>(step);
-  if (now <= warmup) return settings.lr * now / warmup;
+  if (now <= warmup) return peak * now / warmup;
 
-  double rate = settings.lr;
+  double rate = peak;
   if (settings.schedule == ScheduleShape::kCosine) {
     rate *= std::max(0.0, (1 + cosine_of_half_turn((now - 1 - warmup) / (length - warmup))) / 2);
   } else if (settings.schedule == ScheduleShape::kLinear) {
@@ -41,6 +39,16 @@ double learning_rate(const Settings& settings, std::int64_t step, std::int64_t l
     }
   }
   return rate;
+}
+
+}  // namespace
+
+double learning_rate(const Settings& settings, std::int64_t step, std::int64_t last_step) {
+  return rate_for_peak(settings.lr, settings, step, last_step);
+}
+
+double schedule_share(const Settings& settings, std::int64_t step, std::int64_t last_step) {
+  return rate_for_peak(1, settings, step, last_step);
 }
 
 }  // namespace lockstep

@@ -26,6 +26,7 @@ Json object_of(const RankRecord& rank) {
             {"seconds", rank.seconds},
             {"wall_seconds", rank.wall_seconds}};
   if (rank.gpu) json["gpu"] = status::written(*rank.gpu);
+  if (rank.held) json["held"] = status::written(*rank.held);
   return json;
 }
 

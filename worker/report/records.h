@@ -39,6 +39,7 @@ struct RankRecord {
   std::map<std::string, double> seconds;  // By phase.
   double wall_seconds = 0;
   std::optional<status::CardUse> gpu;
+  std::optional<status::ShardUse> held;
 };
 
 enum class RunStatus : std::uint8_t { kFinished, kStopped, kFailed };

@@ -28,13 +28,15 @@ Bitmap bitmap_of(const Picture& picture) {
 
 }  // namespace
 
-void record_pictures_if_due(Trainer& trainer, RunFolder& folder, Log& log) {
+void record_pictures_if_due(Trainer& trainer, RunFolder* folder, Log& log) {
   Replica& replica = trainer.replica();
   PictureSource* const source = replica.interfaces.pictures;
-  if (source == nullptr || !replica.settings.tensorboard) return;
+  if (source == nullptr) return;
   const std::int64_t step = replica.counters.step;
   const std::int64_t every = replica.settings.eval_every;
   if (step % (every > 0 ? every : trainer.plan().steps_per_epoch()) != 0 && step != trainer.last_step()) return;
+  trainer.gather_averages();
+  if (folder == nullptr || !replica.settings.tensorboard) return;
 
   replica.clock.enter(Phase::kEvaluation);
   const Sample first{0, derive_seed(replica.settings.seed, SeedUse::kAugmentation, 0, 0)};
@@ -46,7 +48,7 @@ void record_pictures_if_due(Trainer& trainer, RunFolder& folder, Log& log) {
       replica.compute.seed(first.seed);
       const Autocast autocast{replica.compute.device().type(), replica.settings.precision};
       for (const Picture& picture : source->pictures(batch)) {
-        folder.append(step, prefix + picture.name, bitmap_of(picture));
+        folder->append(step, prefix + picture.name, bitmap_of(picture));
       }
     } catch (const std::exception& error) {
       log.warn(text("step ", step, " lacks pictures of ", data->describe(first.index), ": ", message_of(error)));

@@ -6,7 +6,7 @@
 namespace lockstep {
 
 // After a step. Records the pictures of a task that is a PictureSource, as often as a run with evaluation data is
-// evaluated. It involves no other rank and leaves the model as it was. A failure is only a warning.
-void record_pictures_if_due(Trainer& trainer, RunFolder& folder, Log& log);
+// evaluated. Collective; `folder` is null except on rank 0. It leaves the model as it was, and a failure is a warning.
+void record_pictures_if_due(Trainer& trainer, RunFolder* folder, Log& log);
 
 }  // namespace lockstep

@@ -8,11 +8,23 @@
 #include "worker/agreement/together.h"
 #include "worker/run/pictures.h"
 #include "worker/trainer/callback_check.h"
+#include "worker/trainer/group.h"
 
 namespace lockstep {
 namespace {
 
 constexpr std::size_t kStepsInTheMedian = 4096;
+
+std::string describe_sharding(const Model& model, int shards, std::int64_t copies) {
+  std::vector<std::string> parts;
+  if (model.shards_dense() && !model.dense().empty()) parts.emplace_back("the dense optimizer's state");
+  if (!model.sharded_tables().empty()) parts.push_back(counted(std::ssize(model.sharded_tables()), "table"));
+  return text("Sharded: ", parts.empty() ? "nothing" : joined(parts, " and "), ", in ", shards, " shards with ",
+              counted(copies, "owner"), " each.",
+              model.tables().empty()
+                  ? ""
+                  : text(" Every worker holds all of ", counted(std::ssize(model.tables()), "other table"), "."));
+}
 
 }  // namespace
 
@@ -92,8 +104,7 @@ void Run::tell_observer_of_end(ExitStatus status) {
   if (std::exchange(observer_knows_the_end_, true)) return;
   const bool finished = status == kExitFinished;
   if (finished) {
-    for (const auto& [weights, average] : replica_.updater->averages(counters_.updates))
-      weights.variable_data().copy_(average);
+    for (const auto& [weights, average] : replica_.averages()) weights.variable_data().copy_(average);
   }
   replica_.compute.kernels().synchronize();
   observer_->at_end(summary(finished ? RunStatus::kFinished : RunStatus::kStopped, ""), notes_.observer_stops);
@@ -130,34 +141,56 @@ void Run::call_observer(const std::function<bool()>& call) {
 }
 
 std::optional<ExitStatus> Run::train() {
+  if (replica_.step_is_open) trainer_.group().shards->gather_weights();
+  best_unsaved_ = notes_.begun && is_at_its_best();
   if (notes_.begun) {
     log_once(text("Going on after step ", counters_.step, " with ", counted(context_.member.size(), "worker"), "."));
-    best_unsaved_ = is_at_its_best();
   } else {
-    if (already_finished()) return kExitFinished;
+    if (already_finished()) {
+      trainer_.gather_averages();
+      return kExitFinished;
+    }
     if (settings_.watch != Settings{}.watch) trainer_.require_metric(watched_.name);
     announce();
-    notes_ = {.begun = true, .first_step = counters_.step};
+    notes_ = {.begun = true, .first_step = counters_.step, .last_step = notes_.last_step};
+    replica_.step_is_open = notes_.last_step.step > 0;  // As a rescue found it.
   }
+  if (replica_.shards) sharded_saves_.emplace(trainer_, context_.files, context_.console);
   if (context_.files != nullptr) progress_.emplace(context_.console, context_.terminal, trainer_.last_step());
   context_.monitor.joined(trainer_, context_.files != nullptr ? &context_.files->folder().path() : nullptr);
-  // A step that fails changes nothing, so the state is that of the last whole one.
-  const auto save = [this] {
-    progress_.reset();
-    if (context_.files != nullptr && !state_in_doubt_) context_.files->save_after_failure(best_unsaved_);
-  };
   try {
     call_observer([this] {
       observer_->before_steps(counters_.step, trainer_.last_step(), context_.member.size());
       return false;
     });
+    if (std::exchange(replica_.step_is_open, false)) report(notes_.last_step);
     return loop();
   } catch (const AgreedFailure&) {
-    save();
+    save_after_failure();
     throw;
   } catch (const WorkerError&) {
-    if (context_.member.size() == 1) save();  // Otherwise the others do.
+    if (context_.member.size() == 1) save_after_failure();  // Otherwise the others do.
     throw;
+  }
+}
+
+// A step that fails changes nothing, so the state is that of the last whole one.
+void Run::save_after_failure() {
+  progress_.reset();
+  if (state_in_doubt_) return;
+  if (sharded_saves_) {
+    sharded_saves_->save_after_failure(context_.files, best_unsaved_);
+  } else if (context_.files != nullptr) {
+    context_.files->save_after_failure(best_unsaved_);
+  }
+}
+
+void Run::save_if_due() {
+  const bool best = std::exchange(best_unsaved_, false);
+  if (sharded_saves_) {
+    sharded_saves_->save_if_due(context_.files, best);
+  } else if (context_.files != nullptr) {
+    context_.files->save_if_due(best);
   }
 }
 
@@ -187,6 +220,7 @@ Run::Signalled Run::agree_on_signals() {
   const auto [stopping, leaving, fewest] = votes;
   if (stopping + leaving == 0) return Signalled::kNobody;
   if (stopping > 0 || member.size() - leaving < std::max<std::int64_t>(fewest, 1)) return Signalled::kToStop;
+  if (replica_.shards) trainer_.group().shards->move_all_off(would_leave);
   is_to_leave_ = would_leave;
   return Signalled::kSomeToLeave;
 }
@@ -205,7 +239,7 @@ std::optional<ExitStatus> Run::loop() {
     if (counters_.step == settings_.stop_at && counters_.step > notes_.first_step)
       return stop("--stop-at asked for it");
     if (best_unsaved_ || since_folder_check_.seconds() > 1) keep_folder_whole();
-    if (context_.files != nullptr) context_.files->save_if_due(std::exchange(best_unsaved_, false));
+    save_if_due();
     if (pause) return std::nullopt;
     step();
   }
@@ -242,14 +276,23 @@ void Run::announce() {
   for (const auto* kind : {&replica_.model.dense(), &replica_.model.tables()}) {
     for (const Parameter& parameter : *kind) parameters += parameter.tensor.numel();
   }
+  bool takes_any_id = false;
+  for (const Table* table : replica_.model.sharded_tables()) {
+    parameters += table->options().rows * table->options().width;
+    takes_any_id |= table->options().rows == 0;
+  }
   const Communicator& communicator = trainer_.communicator();
-  log_once(text("Training ", settings_.model, " (", counted(parameters, "parameter"), ") on ",
-                counted(trainer_.plan().samples, "sample"), ": ", counted(trainer_.last_step(), "step"), " of ",
-                settings_.batch, settings_.exact ? text(", exact in micro-batches of ", settings_.micro_batch) : ""));
+  log_once(text("Training ", settings_.model, " (", counted(parameters, "parameter"),
+                takes_any_id ? ", and a row for each id" : "", ") on ", counted(trainer_.plan().samples, "sample"),
+                ": ", counted(trainer_.last_step(), "step"), " of ", settings_.batch,
+                settings_.exact ? text(", exact in micro-batches of ", settings_.micro_batch) : ""));
   log_once(text(counted(communicator.size(), "worker"), " on ", replica_.compute.device().type(),
                 communicator.size() > 1 ? " over " + communicator.transport() : "", ", ",
                 counted(settings_.threads, "thread"), communicator.size() > 1 ? " each" : "", "; writing to ",
                 in_quotes(settings_.out)));
+  if (replica_.shards)
+    log_once(describe_sharding(replica_.model, replica_.shards->count(),
+                               std::min<std::int64_t>(settings_.copies, communicator.size())));
   if (counters_.step > 0) log_once(text("Continuing after step ", counters_.step, "."));
   if (settings_.patience > 0 && !can_evaluate_ && context_.files != nullptr) {
     context_.console.warn("--patience has no effect, as there is no evaluation data");
@@ -266,6 +309,12 @@ void Run::step() {
   }
   step_seconds_ += record.step_ms / 1e3;
   samples_ += record.samples;
+  if (sharded_saves_) sharded_saves_->after_step();
+  report(record);
+  context_.monitor.after_step(record);
+}
+
+void Run::report(StepRecord& record) {
   const auto write_record = [&] {
     if (context_.files == nullptr) return;
     context_.files->append(record);
@@ -281,13 +330,12 @@ void Run::step() {
   }
   write_record();
   if (settings_.check_replicas_every > 0 && record.step % settings_.check_replicas_every == 0) check_replicas();
-  if (context_.files != nullptr) record_pictures_if_due(trainer_, context_.files->folder(), context_.console);
-  context_.monitor.after_step(record);
+  record_pictures_if_due(trainer_, context_.files != nullptr ? &context_.files->folder() : nullptr, context_.console);
 }
 
 // Returns false if a stop signal interrupted the evaluation, which is then repeated when the run continues.
 bool Run::evaluate() {
-  if (context_.files != nullptr && !at_the_end()) context_.files->expect_a_save();
+  if (context_.files != nullptr && !at_the_end() && !sharded_saves_) context_.files->expect_a_save();
   context_.monitor.before_evaluation();
   std::optional<Evaluation> evaluation = trainer_.evaluate([this] {
     context_.member.set_progress(counters_.step + 1, "evaluation");
@@ -326,6 +374,8 @@ ExitStatus Run::finish() {
   keep_folder_whole();
   const Summary all = summary_of_all(RunStatus::kFinished, reason);
   replica_.clock.enter(Phase::kSaving);
+  if (sharded_saves_) sharded_saves_->write_shards();
+  trainer_.gather_averages();
   together(trainer_.host(), [&] {
     if (context_.files == nullptr) return;
     context_.files->write_finished_run(all, best_unsaved_);
@@ -342,6 +392,7 @@ ExitStatus Run::stop(const std::string& reason) {
   keep_folder_whole();
   const Summary all = summary_of_all(RunStatus::kStopped, reason);
   replica_.clock.enter(Phase::kSaving);
+  if (sharded_saves_) sharded_saves_->write_shards();
   // No rank leaves before the save is durable, since a launcher ends the whole job when the first one does.
   together(trainer_.host(), [&] {
     if (context_.files == nullptr) return;

@@ -5,6 +5,7 @@
 #include "worker/membership/launch.h"
 #include "worker/report/progress.h"
 #include "worker/run/run_files.h"
+#include "worker/run/sharded_saves.h"
 #include "worker/run/stop_signals.h"
 #include "worker/settings/watch.h"
 #include "worker/status/monitor.h"
@@ -57,7 +58,10 @@ class Run {
   Signalled agree_on_signals();
   void run_state_check(const std::function<void()>& check);  // If it throws, the state is not saved.
   void check_replicas();
+  void save_if_due();
+  void save_after_failure();
   void step();
+  void report(StepRecord& record);  // To the callbacks, which may add to it, and then to the folder.
   bool evaluate();
   ExitStatus finish();
   ExitStatus stop(const std::string& reason);
@@ -79,6 +83,7 @@ class Run {
   RunNotes notes_;
   std::string transport_;
   std::optional<Progress> progress_;
+  std::optional<ShardedSaves> sharded_saves_;
   bool best_unsaved_ = false;
   bool state_in_doubt_ = false;
   bool is_to_leave_ = false;

@@ -1,11 +1,16 @@
 #include "worker/run/run_files.h"
 
+#include <iomanip>
+
 #include "base/error.h"
 #include "base/text.h"
 #include "worker/files/folder.h"
 #include "worker/settings/values.h"
+#include "worker/shards/shard_files.h"
 #include "worker/state/asset_files.h"
+#include "worker/state/checkpoint/checkpoint_format.h"
 #include "worker/state/initial_weights.h"
+#include "worker/state/restore.h"
 #include "worker/state/saved_weights.h"
 #include "worker/state/tensor_files.h"
 
@@ -13,6 +18,8 @@ namespace lockstep {
 namespace {
 
 constexpr std::string_view kModelFile = "model.safetensors";
+constexpr const char* kOpenStepKey = "open_step";  // The record of a step whose callbacks have yet to run.
+constexpr const char* kTableKey = "table.";
 constexpr double kPrepareSeconds = 10;     // How long before a timed save its staging memory is mapped.
 constexpr double kKeepMemorySeconds = 60;  // Saves further apart than this free the staging memory in between.
 
@@ -25,6 +32,17 @@ std::string length_of(const Settings& settings) {
   return settings.steps > 0 ? text("--steps ", settings.steps) : text("--epochs ", settings.epochs);
 }
 
+std::string spell_record(const StepRecord& step) {
+  return text(std::setprecision(17), step.step, " ", step.epoch, " ", step.loss, " ", step.lr, " ", step.samples, " ",
+              step.grad_norm);
+}
+
+StepRecord read_record(const std::string& spelled) {
+  StepRecord step;
+  std::istringstream{spelled} >> step.step >> step.epoch >> step.loss >> step.lr >> step.samples >> step.grad_norm;
+  return step;
+}
+
 Metadata describe(Replica& replica) {
   Metadata metadata{{"data", describe_data(&replica.task.train_data())},
                     {"eval_data", describe_evaluation_data(replica.task)},
@@ -32,6 +50,9 @@ Metadata describe(Replica& replica) {
   if (replica.interfaces.script != nullptr) metadata["code"] = replica.interfaces.script->code();
   if (replica.settings.watch != Settings{}.watch) metadata["watch"] = replica.settings.watch;
   if (replica.settings.ema > 0) metadata[kEmaKey] = spell_number(replica.settings.ema);
+  if (!replica.shards) return metadata;
+  for (const TableShards& each : replica.shards->tables())
+    metadata[kTableKey + each.table().options().name] = each.recipe();
   return metadata;
 }
 
@@ -60,13 +81,14 @@ RunFiles::RunFiles(RunFolder& folder, const Settings& to_store, const ModelInfo&
       store_(folder.path() / "checkpoints", replica.settings.keep_checkpoints, log),
       checkpointer_(store_, replica.registry, replica.compute, replica.settings.memory_limit, metadata_, log) {}
 
-void RunFiles::start_from_folder(std::int64_t last_step, bool fresh) {
-  if (const std::optional<Checkpoint> newest = fresh ? std::nullopt : store_.newest()) {
+RunNotes RunFiles::start_from(const std::optional<Checkpoint>& newest, std::int64_t last_step, bool fresh) {
+  if (newest) {
     folder_.require_same_settings(to_store_, model_);
     resume(*newest);
     require_resumable(last_step);
   } else if (!replica_.settings.init.empty()) {
-    load_initial_weights(replica_.interfaces.assets, replica_.model.state_dict(), replica_.settings.init, log_);
+    InitialWeights{replica_.interfaces.assets, replica_.settings.init, log_}.load(replica_.model.state_dict(),
+                                                                                  replica_.model.sharded_tables());
     for (const auto& [name, tensor] : replica_.model.distinct()) replica_.model.masters().follow_write(tensor);
     replica_.updater->restart_averages();
   }
@@ -75,6 +97,7 @@ void RunFiles::start_from_folder(std::int64_t last_step, bool fresh) {
   folder_.begin(to_store_, model_, replica_.counters.step);
   write_assets(replica_.interfaces.assets, folder_.path());
   saved_step_ = appended_step_ = replica_.counters.step;
+  return {.last_step = read_record(newest ? value_of(newest->file.metadata(), kOpenStepKey) : "")};
 }
 
 // The last writer may or may not have written the current step's metrics, so they are cut off and written again.
@@ -90,11 +113,13 @@ void RunFiles::take_over(const RunNotes& notes) {
 
 void RunFiles::catch_up(const RunNotes& notes) {
   const Counters& counters = replica_.counters;
-  if (notes.last_step.step == counters.step && appended_step_ < counters.step) append(notes.last_step);
+  last_step_ = notes.last_step;
+  if (notes.last_step.step == counters.step) append(notes.last_step);
   if (notes.evaluation && counters.evaluated_at == counters.step) folder_.append(counters.step, *notes.evaluation);
 }
 
 void RunFiles::append(const StepRecord& record) {
+  if (record.step <= appended_step_) return;
   folder_.append(record);
   appended_step_ = record.step;
 }
@@ -109,13 +134,19 @@ void RunFiles::resume(const Checkpoint& checkpoint) {
     log_.warn(text("this run began on ", in_quotes(value_of(stored, "hardware")), " and goes on on ",
                    metadata_["hardware"], ", so its last bits may differ from an unbroken run's"));
   }
+  for (const auto& [key, recipe] : metadata_) {
+    if (!key.starts_with(kTableKey) || !stored.contains(key) || stored.at(key) == recipe) continue;
+    throw InputError{text(in_quotes(to_store_.out), " holds a run whose ", in_quotes(key), " had ",
+                          in_quotes(stored.at(key)), ", and now has ", recipe,
+                          ". Choose another --out; --init takes over its weights.")};
+  }
   std::set<std::string> trained;
   for (const TensorBytes& tensor : checkpoint.file.tensors()) {
     if (tensor.name.starts_with(Registry::kUpdatesPrefix))
       trained.insert(tensor.name.substr(Registry::kUpdatesPrefix.size()));
   }
   replica_.thaw(trained);
-  restore(replica_.registry, checkpoint.file, checkpoint.path.string());
+  restore(replica_.registry, checkpoint);
   if (const std::string code = value_of(stored, "code"); !code.empty() && code != value_of(metadata_, "code")) {
     log_.warn(text("THE MODEL OR ITS LOSS HAS BEEN EDITED since ", in_quotes(to_store_.out),
                    " was trained, and yet its weights are ",
@@ -177,16 +208,29 @@ bool RunFiles::is_whole() const {
   return folder_.is_whole() && (replica_.interfaces.assets == nullptr || has_assets(folder_.path()));
 }
 
-void RunFiles::save_now(bool best) { checkpointer_.save_now(replica_.counters.step, best); }
+void RunFiles::save_now(bool best) {
+  Metadata more;
+  if (replica_.shards) more[kShardsKey] = shard_folder(*replica_.shards).filename();
+  if (replica_.step_is_open) more[kOpenStepKey] = spell_record(last_step_);
+  checkpointer_.save_now(replica_.counters.step, best, replica_.whole_entries(), std::move(more));
+  saved_step_ = replica_.counters.step;
+  since_save_.lap();
+}
 
 void RunFiles::save_after_failure(bool best) {
   if (replica_.counters.step == saved_step_) return;
   try {
     save_now(best);
-    log_.info(text("Saved step ", replica_.counters.step, ", from which the same command continues."));
+    log_save_after_failure(std::nullopt);
   } catch (const std::exception& error) {
-    log_.warn(text("step ", replica_.counters.step, " could not be saved: ", message_of(error)));
+    log_save_after_failure(message_of(error));
   }
+}
+
+void RunFiles::log_save_after_failure(const std::optional<std::string>& why_not) {
+  const std::int64_t step = replica_.counters.step;
+  why_not ? log_.warn(text("step ", step, " could not be saved: ", *why_not))
+          : log_.info(text("Saved step ", step, ", from which the same command continues."));
 }
 
 // A run is finished once it has both a model and a checkpoint that says so. A kill must leave neither that checkpoint
@@ -223,10 +267,24 @@ void RunFiles::write_finished_run(const Summary& summary, bool best) {
 }
 
 void RunFiles::write_model() {
-  const AveragedWeights averaged{*replica_.updater, replica_.model, replica_.counters.updates};
+  const AveragedWeights averaged{replica_.averages(), replica_.model};
+  const TensorsAsBytes in_memory{replica_.model.state_dict()};
+  std::vector<TensorBytes> tensors{in_memory.bytes().begin(), in_memory.bytes().end()};
+
+  // Sharded tables stream from the files of the last checkpoint.
+  std::optional<Checkpoint> saved;
+  std::vector<std::shared_ptr<SavedTable>> tables;
+  for (const Table* table : replica_.model.sharded_tables()) {
+    if (!saved) {
+      const std::filesystem::path folder = shard_folder(*replica_.shards);
+      verify_all_shards(saved.emplace(
+          Checkpoint{.file = SafetensorsFile{shard_file_path(folder, 0)}, .shards = open_shard_files(folder)}));
+    }
+    tables.push_back(SavedTable::in(*saved, table->weight_name()));
+    std::ranges::move(tables.back()->streamed_as(table->weight_name()), std::back_inserter(tensors));
+  }
   // PyTorch's tools look for "format". No other metadata is stored, so the file's hash depends on the weights alone.
-  write_safetensors(folder_.path() / kModelFile, TensorsAsBytes{replica_.model.state_dict()}.bytes(),
-                    {{"format", "pt"}});
+  write_safetensors(folder_.path() / kModelFile, tensors, {{"format", "pt"}});
 }
 
 }  // namespace lockstep

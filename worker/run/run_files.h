@@ -1,4 +1,4 @@
-// All that a run reads from and writes to --out. Only rank 0 has one, so only rank 0 needs to see the folder.
+// All that a run reads from and writes to --out, but for shards. Only rank 0 has one.
 #pragma once
 
 #include "worker/report/run_folder.h"
@@ -12,9 +12,12 @@ class RunFiles {
  public:
   RunFiles(RunFolder& folder, const Settings& to_store, const ModelInfo& model, Replica& replica, Log& log);
 
-  // Call one of these two first. They throw InputError.
-  void start_from_folder(std::int64_t last_step, bool fresh);  // From the newest whole checkpoint, or else from --init.
-  void take_over(const RunNotes& notes);                       // From another worker, in mid-run.
+  // These throw InputError. Call one of the last two before any other method.
+  [[nodiscard]] std::optional<Checkpoint> newest_checkpoint(const ShardVerifier& verify) {
+    return store_.newest(verify);
+  }
+  RunNotes start_from(const std::optional<Checkpoint>& newest, std::int64_t last_step, bool fresh);  // Or from --init.
+  void take_over(const RunNotes& notes);  // From another worker, in mid-run.
 
   // Appends the current step's metrics if they are missing, as when the group broke just as the step ended.
   void catch_up(const RunNotes& notes);
@@ -28,8 +31,13 @@ class RunFiles {
   void save_if_due(bool best);
   void expect_a_save();
 
+  [[nodiscard]] std::int64_t saved_step() const { return saved_step_; }
+  [[nodiscard]] double seconds_since_save() const { return since_save_.seconds(); }
+
+  // Any shards must be on disk first, for all of these.
   void save_now(bool best);
   void save_after_failure(bool best);  // Saves any unsaved step, and only warns if it cannot.
+  void log_save_after_failure(const std::optional<std::string>& why_not);
   void write_finished_run(const Summary& summary, bool best);
 
  private:
@@ -47,6 +55,7 @@ class RunFiles {
   Checkpointer checkpointer_;
   std::int64_t saved_step_ = 0;
   std::int64_t appended_step_ = 0;
+  StepRecord last_step_;  // As of the last catch_up().
 
   Stopwatch since_save_;
 };

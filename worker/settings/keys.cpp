@@ -163,7 +163,8 @@ std::vector<Key> common_keys() {
   add("loader-threads", kFree, zero_is("auto", whole(&S::loader_threads, kThreads)), "Input threads of a worker");
 
   group = "Optimizer";
-  add("optimizer", kDefining, choice(&S::optimizer, {"sgd", "adamw", "adagrad"}), "The update rule");
+  add("optimizer", kDefining, choice(&S::optimizer, {kOptimizerNames.begin(), kOptimizerNames.end()}),
+      "The update rule");
   add("lr", kDefining, number(&S::lr, kAmount), "Peak learning rate");
   add("momentum", kDefining, number(&S::momentum, kShare), "SGD's momentum, or AdamW's beta 1");
   add("beta2", kDefining, number(&S::beta2, kShare), "AdamW's beta 2");
@@ -191,6 +192,9 @@ std::vector<Key> common_keys() {
       "Let cuDNN time its algorithms and take the fastest; auto leaves it as PyTorch has it");
   add("cuda-graphs", kFree, on_or_off(&S::cuda_graphs), "Replay passes of a fixed shape as CUDA graphs");
   add("memory-limit", kFree, zero_is("none", size(&S::memory_limit, 1024)), "Most memory for a worker's tensors");
+  add("shard", kFree, choice(&S::shard, {kShardingNames.begin(), kShardingNames.end()}),
+      "What is split among the workers, rather than held by each");
+  add("copies", kFree, whole(&S::copies, {1, 2}), "How many workers hold each shard");
 
   group = "Communication";
   add("transport", kFree, choice(&S::transport, {"auto", "nccl", "shm", "tcp", "mpi"}), "How gradients travel");

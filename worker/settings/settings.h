@@ -1,6 +1,7 @@
 // Everything that a user can set. Each field is a flag and a job file's key, described in docs/reference/settings.md.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <map>
 #include <string>
@@ -17,6 +18,13 @@ enum class Precision : std::uint8_t { kFp32, kBf16, kFp16 };
 enum class DeviceChoice : std::uint8_t { kAuto, kCpu, kCuda };
 enum class TransportChoice : std::uint8_t { kAuto, kNccl, kShm, kTcp, kMpi };
 enum class WireFormat : std::uint8_t { kFp32, kBf16 };
+enum class Sharding : std::uint8_t { kNone, kOptimizer, kTables, kAll };
+
+constexpr bool shards_optimizer(Sharding what) { return what == Sharding::kOptimizer || what == Sharding::kAll; }
+constexpr bool shards_tables(Sharding what) { return what == Sharding::kTables || what == Sharding::kAll; }
+
+inline constexpr std::array kOptimizerNames{"sgd", "adamw", "adagrad", "rowwise-adagrad"};
+inline constexpr std::array kShardingNames{"none", "optimizer", "tables", "all"};
 
 using OptionValue = std::variant<bool, std::int64_t, double, std::string>;
 
@@ -102,6 +110,9 @@ struct Settings {
   bool drop_last = false;
   double decay_share = 0.2;  // The part of the run over which the warm-up-stable-decay schedule falls.
   std::string watch = "loss";
+
+  Sharding shard = Sharding::kNone;
+  std::int64_t copies = 2;  // Of each shard.
 
   template <class T>
   [[nodiscard]] const T& option(const std::string& name) const {

@@ -49,8 +49,8 @@ Checkpointer::Checkpointer(CheckpointStore& store, const Registry& registry, Com
       limit_(compute.device().is_cpu() ? static_cast<std::int64_t>(memory_limit) : 0),
       metadata_(std::move(metadata)),
       log_(log),
-      bytes_(staging_bytes(registry.entries(/*except=*/Placement::kFrozen)) +
-             std::min(staging_bytes(registry.frozen_entries()), kLeastFrozenBytes)) {}
+      bytes_(staging_bytes(registry.without(Placement::kFrozen).entries()) +
+             std::min(staging_bytes(registry.fixed_entries(Placement::kFrozen)), kLeastFrozenBytes)) {}
 
 Checkpointer::~Checkpointer() { wait(); }
 
@@ -78,10 +78,10 @@ void Checkpointer::prepare() {
 }
 
 // A frozen tensor that has changed since that file was written, as a moving-average teacher does, is in the checkpoint.
-std::vector<NamedTensor> Checkpointer::entries_to_save() {
-  const std::vector<NamedTensor> frozen = registry_.frozen_entries();
+std::vector<NamedTensor> Checkpointer::entries_to_save(const Registry& registry) {
+  const std::vector<NamedTensor> frozen = registry.fixed_entries(Placement::kFrozen);
   metadata_.erase(kFrozenKey);
-  if (staging_bytes(frozen) < kLeastFrozenBytes) return registry_.entries();
+  if (staging_bytes(frozen) < kLeastFrozenBytes) return registry.entries();
   Metadata sums;
   for (std::size_t at = 0; const std::uint64_t sum : checksums(frozen, compute_.kernels())) {
     sums["checksum." + frozen[at++].name] = std::to_string(sum);
@@ -89,7 +89,7 @@ std::vector<NamedTensor> Checkpointer::entries_to_save() {
   if (!frozen_ || !is_present(frozen_->path)) frozen_ = store_.frozen_file_in_use();
   if (!frozen_) frozen_ = store_.save_frozen(TensorsAsBytes{frozen}.bytes(), sums);
   metadata_[kFrozenKey] = frozen_->id;
-  std::vector<NamedTensor> entries = registry_.entries(/*except=*/Placement::kFrozen);
+  std::vector<NamedTensor> entries = registry.without(Placement::kFrozen).entries();
   for (const NamedTensor& entry : frozen) {
     const std::string key = "checksum." + entry.name;
     if (frozen_->metadata[key] != sums[key]) entries.push_back(entry);
@@ -131,7 +131,7 @@ void Checkpointer::save_in_background(std::int64_t step, bool best, Then then) {
   };
   try {
     flush_unsaved_best(best);
-    const std::vector<NamedTensor> entries = entries_to_save();
+    const std::vector<NamedTensor> entries = entries_to_save(registry_);
     if (const std::size_t bytes = staging_bytes(entries); bytes > bytes_) {  // An optimizer's state has grown.
       bytes_ = bytes;
       staging_ = {};
@@ -166,10 +166,11 @@ void Checkpointer::save_in_background(std::int64_t step, bool best, Then then) {
   }
 }
 
-void Checkpointer::save_now(std::int64_t step, bool best) {
+void Checkpointer::save_now(std::int64_t step, bool best, const Registry& registry, Metadata more) {
   flush_unsaved_best(best);
-  const TensorsAsBytes tensors{entries_to_save()};
-  store_.save(step, tensors.bytes(), metadata_, best);
+  const TensorsAsBytes tensors{entries_to_save(registry)};
+  more.insert(metadata_.begin(), metadata_.end());
+  store_.save(step, tensors.bytes(), more, best);
 }
 
 }  // namespace lockstep

@@ -32,7 +32,7 @@ class Checkpointer {
   void save_in_background(std::int64_t step, bool best, Then then);
 
   // Writes without staging, and is durable on return. Throws std::system_error.
-  void save_now(std::int64_t step, bool best);
+  void save_now(std::int64_t step, bool best, const Registry& registry, Metadata more);
 
  private:
   struct StagedState {
@@ -44,7 +44,8 @@ class Checkpointer {
   void wait();
   [[nodiscard]] bool limit_has_room();
   void flush_unsaved_best(bool superseded);
-  std::vector<NamedTensor> entries_to_save();  // Writes the file of frozen tensors first, if it is needed.
+  // Writes the file of frozen tensors first, if it is needed.
+  std::vector<NamedTensor> entries_to_save(const Registry& registry);
   std::vector<NamedTensor> copy_to_staging(const std::vector<NamedTensor>& entries);
 
   CheckpointStore& store_;

@@ -32,7 +32,7 @@ void send_pieces(Communicator& communicator, std::span<const std::span<std::byte
 // Collective. Workers usually load a fine-tune's base themselves, so it need not travel.
 std::vector<NamedTensor> frozen_entries_to_send(const Registry& registry, HostValues& host, Device& compute, int source,
                                                 bool is_source, bool is_receiver) {
-  const std::vector<NamedTensor> frozen = registry.frozen_entries();
+  const std::vector<NamedTensor> frozen = registry.fixed_entries(Placement::kFrozen);
   if (frozen.empty()) return {};
   const std::vector<std::uint64_t> mine =
       is_source || is_receiver ? checksums(frozen, compute) : std::vector<std::uint64_t>(frozen.size());
@@ -55,13 +55,13 @@ std::vector<NamedTensor> frozen_entries_to_send(const Registry& registry, HostVa
 
 std::vector<StateVersion> gather_versions(HostValues& host, const Communicator& communicator,
                                           const StateVersion& mine) {
-  const std::array fields{mine.valid, mine.step, mine.evaluated_at, mine.finished_at};
+  const std::array fields{mine.valid, mine.step, mine.closed, mine.evaluated_at, mine.finished_at};
   std::vector<std::int64_t> all(fields.size() * communicator.size());
   std::ranges::copy(fields, &all[fields.size() * communicator.rank()]);
   host.sum(all);
   std::vector<StateVersion> by_rank;
   for (std::size_t at = 0; at < all.size(); at += fields.size()) {
-    by_rank.push_back({all[at], all[at + 1], all[at + 2], all[at + 3]});
+    by_rank.push_back({all[at], all[at + 1], all[at + 2], all[at + 3], all[at + 4]});
   }
   return by_rank;
 }
@@ -114,7 +114,7 @@ void hand_over(const Registry& registry, Communicator& communicator, Device& com
     }
   };
   std::vector<NamedTensor> fixed = frozen_entries_to_send(registry, host, compute, source, is_source, is_receiver);
-  std::ranges::move(registry.fixed_entries(/*except=*/Placement::kFrozen), std::back_inserter(fixed));
+  std::ranges::move(registry.without(Placement::kFrozen).fixed_entries(), std::back_inserter(fixed));
   send(fixed);
 
   for (const Registry::Varying& each : registry.varying_entries()) {

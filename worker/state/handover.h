@@ -12,6 +12,7 @@ namespace lockstep {
 struct StateVersion {
   std::int64_t valid = 0;  // Zero if the worker has no state, or one that cannot be trusted.
   std::int64_t step = 0;
+  std::int64_t closed = 0;  // Zero while that step is open: see Replica::step_is_open.
   std::int64_t evaluated_at = 0;
   std::int64_t finished_at = 0;
 

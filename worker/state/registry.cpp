@@ -37,19 +37,25 @@ void Registry::add(const std::string& prefix, VaryingState& state, Placement pla
   varying_.push_back({prefix + "/outline", &state, placement});
 }
 
-std::vector<NamedTensor> Registry::fixed_entries(std::optional<Placement> except) const {
+Registry Registry::without(Placement placement) const {
+  Registry rest = *this;
+  std::erase_if(rest.entries_, [&](const Fixed& each) { return each.placement == placement; });
+  std::erase_if(rest.varying_, [&](const Varying& each) { return each.placement == placement; });
+  return rest;
+}
+
+std::vector<NamedTensor> Registry::fixed_entries(std::optional<Placement> only) const {
   std::vector<NamedTensor> all;
   for (const auto& [name, tensor, placement] : entries_) {
-    if (placement != except) all.push_back({name, tensor.variable_data()});
+    if (placement == only.value_or(placement)) all.push_back({name, tensor.variable_data()});
   }
   return all;
 }
 
 // An outline precedes its tensors, so the replica check stops at the outline if ranks hold different tensors.
-std::vector<NamedTensor> Registry::entries(std::optional<Placement> except) const {
-  std::vector<NamedTensor> all = fixed_entries(except);
+std::vector<NamedTensor> Registry::entries() const {
+  std::vector<NamedTensor> all = fixed_entries();
   for (const Varying& each : varying_) {
-    if (each.placement == except) continue;
     VaryingState::Snapshot state = each.state->snapshot();
     if (state.outline.empty()) continue;
     all.push_back(

@@ -1,5 +1,6 @@
-// The list of all of a run's state. Checkpoints, the rescue save, the hand-over to a new group and the replica check
-// are each written over this list, so none of them can miss state that is registered here.
+// The list of the state that every worker holds; worker/shards has the rest. Checkpoints, the rescue save, the
+// hand-over to a new group and the replica check are each written over this list, so none can miss state that is
+// registered here.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -23,6 +24,7 @@ enum class Placement : std::uint8_t {
   kReplicated,  // Every worker holds the same bits, and the replica check proves it.
   kFrozen,      // Likewise, but it is not expected to change: it is saved and sent only if its checksum is new.
   kRankZero,    // Workers may differ, and rank 0's copy is the one that is saved.
+  kGathered,    // Replicated between steps. Each part is updated by its shard's owners, who then send it to the others.
 };
 
 // State whose set of tensors changes during the run, as a torch.optim optimizer's does.
@@ -64,10 +66,10 @@ class Registry {
   // Its outline is saved as PREFIX/outline, unless that is empty.
   void add(const std::string& prefix, VaryingState& state, Placement placement);
 
-  // Every tensor as it is now, with the varying states and their outlines; or all but those of one placement.
-  [[nodiscard]] std::vector<NamedTensor> entries(std::optional<Placement> except = std::nullopt) const;
-  [[nodiscard]] std::vector<NamedTensor> fixed_entries(std::optional<Placement> except = std::nullopt) const;
-  [[nodiscard]] std::vector<NamedTensor> frozen_entries() const { return fixed_entries(Placement::kReplicated); }
+  [[nodiscard]] Registry without(Placement placement) const;
+
+  [[nodiscard]] std::vector<NamedTensor> entries() const;  // As they are now, with the varying states and outlines.
+  [[nodiscard]] std::vector<NamedTensor> fixed_entries(std::optional<Placement> only = std::nullopt) const;
   [[nodiscard]] const std::vector<Varying>& varying_entries() const { return varying_; }
   [[nodiscard]] std::uint64_t layout_hash() const;  // Covers the fixed entries' names, types and shapes.
 

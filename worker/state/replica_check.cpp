@@ -7,7 +7,7 @@
 namespace lockstep {
 
 void check_replicas(const Registry& registry, HostValues& host, Device& compute, std::int64_t step) {
-  const std::string difference = first_difference(registry.entries(/*except=*/Placement::kRankZero), host, compute);
+  const std::string difference = first_difference(registry.without(Placement::kRankZero).entries(), host, compute);
   if (difference.empty()) return;
   throw AgreedFailure{kExitFailed, text("after step ", step, ", ", difference,
                                         ". Either the model changes its own weights, or that hardware is faulty. "

@@ -31,6 +31,11 @@ bool is_this_workers_to_write(const Rescue& rescue, const Tenure& mine, Log& log
 
 }  // namespace
 
+bool may_rescue_into(const std::filesystem::path& out, GroupId group) {
+  const std::optional<Tenure> last = last_tenure(out);
+  return last ? last->job == group.job && last->term <= tenure_of(group, true).term + 1 : !lacks_lock_file(out);
+}
+
 bool save_last_step(const Rescue& rescue, Log& log) {
   Tenure tenure = tenure_of(rescue.group, /*survives=*/true);
   ++tenure.term;

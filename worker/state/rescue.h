@@ -22,6 +22,9 @@ struct Rescue {
   std::function<void(RunFolder&)> write;  // Called with the folder locked, if this worker is the one to save.
 };
 
+// False if the folder is another job's, or a later group has it.
+[[nodiscard]] bool may_rescue_into(const std::filesystem::path& out, GroupId group);
+
 // Returns once the step is on disk or is left to another worker. False if it should have been saved and was not.
 [[nodiscard]] bool save_last_step(const Rescue& rescue, Log& log);
 

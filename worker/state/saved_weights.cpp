@@ -4,11 +4,13 @@
 
 #include "base/text.h"
 #include "kernels/device.h"
+#include "worker/state/restore.h"
 
 namespace lockstep {
 
-at::Tensor saved_weights(const SafetensorsFile& file, const std::string& name, at::IntArrayRef shape) {
-  const auto stored = [&](std::string_view prefix) { return view_of(file.find(text(prefix, name)), shape); };
+at::Tensor saved_weights(const Checkpoint& saved, const std::string& name, at::IntArrayRef shape) {
+  const SafetensorsFile& file = saved.file;
+  const auto stored = [&](std::string_view prefix) { return stored_tensor(saved, text(prefix, name), shape); };
   if (at::Tensor plain = stored(""); plain.defined()) return plain;
   at::Tensor weights = stored(Registry::kModelPrefix);
   at::Tensor average = stored("average/");

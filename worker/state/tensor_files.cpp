@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <set>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -29,6 +28,10 @@ at::Tensor view_of(const TensorBytes* stored, at::IntArrayRef shape) {
   return at::from_blob(const_cast<std::byte*>(stored->bytes.data()), shape, known->first);
 }
 
+at::Tensor view_of(const TensorBytes* stored) {
+  return stored != nullptr ? view_of(stored, stored->shape) : at::Tensor{};
+}
+
 TensorsAsBytes::TensorsAsBytes(std::span<const NamedTensor> tensors) {
   for (const auto& [name, tensor] : tensors) {
     const auto* known = std::ranges::find(kSpellings, tensor.scalar_type(), &Spelling::first);
@@ -41,36 +44,6 @@ TensorsAsBytes::TensorsAsBytes(std::span<const NamedTensor> tensors) {
                       plain.sizes().vec(),
                       {static_cast<const std::byte*>(plain.const_data_ptr()), plain.nbytes()}});
   }
-}
-
-void restore(const Registry& registry, const SafetensorsFile& file, const std::string& file_name) {
-  const auto mismatch = [&](const std::string& how) {
-    return InputError{
-        text(in_quotes(file_name), how,
-             ", so it is of another model. Choose another --out; --init takes over the weights that fit.")};
-  };
-  std::set<std::string> ours;
-  for (NamedTensor& entry : registry.entries()) ours.insert(std::move(entry.name));
-  for (const TensorBytes& stored : file.tensors()) {
-    if (stored.name.starts_with(Registry::kModelPrefix) && !ours.contains(stored.name)) {
-      throw mismatch(text(" also has ", in_quotes(stored.name)));
-    }
-  }
-  std::vector<NamedTensor> targets = registry.fixed_entries();
-  for (const Registry::Varying& each : registry.varying_entries()) {
-    std::string outline;
-    if (const TensorBytes* const stored = file.find(each.outline_name)) {
-      outline.assign(reinterpret_cast<const char*>(stored->bytes.data()), stored->bytes.size());
-    }
-    std::ranges::move(each.state->make_room(outline), std::back_inserter(targets));
-  }
-  for (const auto& [name, tensor] : targets) {
-    const at::Tensor stored = view_of(file.find(name), tensor.sizes());
-    if (!stored.defined() && name == Registry::kEndedEarlyName) continue;
-    if (!stored.defined()) throw mismatch(text(" has no ", in_quotes(name), " of shape ", tensor.sizes()));
-    tensor.copy_(stored);
-  }
-  for (const Registry::Varying& each : registry.varying_entries()) each.state->adopt();
 }
 
 }  // namespace lockstep

@@ -10,6 +10,7 @@ namespace lockstep {
 
 // Borrows the stored bytes. The result is undefined if `stored` is null, of an unknown type or of another shape.
 at::Tensor view_of(const TensorBytes* stored, at::IntArrayRef shape);
+at::Tensor view_of(const TensorBytes* stored);  // Of any shape.
 
 // The tensors as a file stores them: on the CPU, in row-major order. A tensor is copied only if it must be.
 class TensorsAsBytes {
@@ -22,8 +23,5 @@ class TensorsAsBytes {
   std::vector<at::Tensor> held_;
   std::vector<TensorBytes> bytes_;
 };
-
-// Fills every entry from a checkpoint. Throws InputError if it is of another model.
-void restore(const Registry& registry, const SafetensorsFile& file, const std::string& file_name);
 
 }  // namespace lockstep

@@ -174,9 +174,26 @@ class Monitor::State {
     mine_.card_busy_seconds += gpu.utilisation * elapsed;
     mine_.card_used_bytes = static_cast<double>(gpu.memory_used_bytes);
     mine_.card_bytes = static_cast<double>(gpu.memory_total_bytes);
+    if (replica.shards) measure_shards(*replica.shards, trainer_->group().rows);
     group_->take_snapshot(replica.counters.step, mine_, range);
     // Leave the snapshot's own traffic, which may include measuring the links, out of bytes_sent.
     bytes_before_group_ = mine_.bytes_sent - bytes_sent_in_group();
+  }
+
+  void measure_shards(const ShardedState& state, const std::optional<ShardedRows>& rows) {
+    mine_.shard_rows = static_cast<double>(state.rows());
+    mine_.shard_bytes = static_cast<double>(state.bytes());
+    mine_.shards = 0;
+    double all = 0;
+    double most = 0;
+    for (int shard = 0; shard < state.count(); ++shard) {
+      if (!state.holds(shard)) continue;
+      ++mine_.shards;
+      const double asked = rows ? static_cast<double>(rows->rows_asked_by_shard()[shard]) : 0;
+      all += asked;
+      if (asked > most) std::tie(most, mine_.hottest_shard) = std::pair{asked, shard};
+    }
+    mine_.hottest_load = all > 0 ? most * mine_.shards / all : 0;
   }
 
   [[nodiscard]] double bytes_sent_in_group() const {

@@ -14,6 +14,14 @@ Figures by_name(const PhaseSeconds& seconds, double units_in_a_second) {
   return figures;
 }
 
+ShardUse shard_use(const RankFigures& figures) {
+  return {.shards = static_cast<int>(figures.shards),
+          .rows = static_cast<std::int64_t>(figures.shard_rows),
+          .bytes = static_cast<std::uint64_t>(figures.shard_bytes),
+          .hottest = figures.hottest_load > 0 ? std::optional{static_cast<int>(figures.hottest_shard)} : std::nullopt,
+          .hottest_load = figures.hottest_load};
+}
+
 }  // namespace
 
 std::vector<RankRecord> rank_records(const GroupStats& group) {
@@ -27,6 +35,7 @@ std::vector<RankRecord> rank_records(const GroupStats& group) {
                        .peak_memory_bytes = static_cast<std::uint64_t>(figures.peak_memory_bytes),
                        .seconds = by_name(figures.seconds, 1),
                        .wall_seconds = figures.wall_seconds});
+    if (figures.shards >= 0) records.back().held = shard_use(figures);
     if (group.window().steps == 0 || !group.window().ranks[rank].utilisation) continue;
     records.back().gpu = {.utilisation = *group.window().ranks[rank].utilisation,
                           .memory_used_bytes = static_cast<std::uint64_t>(figures.card_used_bytes),
@@ -50,7 +59,8 @@ void fill_report(Report& report, const GroupStats& group) {
                             .peak_memory_bytes = rank.peak_memory_bytes,
                             .seconds = std::move(rank.seconds),
                             .step_ms = std::move(step_ms),
-                            .gpu = rank.gpu});
+                            .gpu = rank.gpu,
+                            .held = rank.held});
   }
   if (window.steps == 0) return;
   const double samples = window.mean(&RankStep::samples) * static_cast<double>(window.ranks.size());

@@ -25,6 +25,11 @@ struct RankFigures {
   double card_busy_seconds = 0;
   double card_used_bytes = 0;
   double card_bytes = 0;  // Zero if NVML is not available.
+  double shards = -1;     // Negative if the run has none.
+  double shard_rows = 0;
+  double shard_bytes = 0;
+  double hottest_shard = 0;
+  double hottest_load = 0;
 };
 
 struct Snapshot {

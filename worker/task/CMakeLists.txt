@@ -1,1 +1,1 @@
-target_sources(lockstep_trainer PRIVATE module_tensors.cpp)
+target_sources(lockstep_trainer PRIVATE module_tensors.cpp table.cpp)

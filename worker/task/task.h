@@ -59,9 +59,12 @@ struct ModelBuffer {
   bool constant = false;  // Otherwise what micro-batches do to it is averaged once a step, as BatchNorm needs.
 };
 
+class Table;
+
 struct ModelTensors {
   std::vector<Parameter> parameters;  // In the order of their use in forward, so that gradients can leave early.
   std::vector<ModelBuffer> buffers;
+  std::vector<Table*> tables;  // See table.h. The task owns them.
 };
 
 // A step minimises the total of `sum` over the total of `weight`, across the whole batch.

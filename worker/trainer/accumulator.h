@@ -34,11 +34,4 @@ class Accumulator {
 std::unique_ptr<Accumulator> make_float_accumulator(Device& device);
 std::unique_ptr<Accumulator> make_fixed_point_accumulator(Device& device, Counters& counters);
 
-// Makes `buffer` hold at least `bytes`. Its contents are lost if it grows.
-inline void reserve(Buffer& buffer, std::size_t bytes, Device& device) {
-  if (buffer.size() >= bytes) return;
-  buffer = {};
-  buffer = device.allocate(bytes + (bytes / 8));
-}
-
 }  // namespace lockstep

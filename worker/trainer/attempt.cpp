@@ -26,7 +26,8 @@ void Attempt::begin(const StepWork& work, const Options& options) {
   for (std::size_t at = 0; at < count; ++at) {
     if (work.micro_batches[at].rank == group_.rank()) own_micro_batches_.push_back(at);
   }
-  vote_.open(group_.rank(), group_.size(), count, replica_.model.dense().size());
+  vote_.open(group_.rank(), group_.size(), count, replica_.model.dense().size(),
+             replica_.model.sharded_tables().size());
   Device& device = replica_.compute.kernels();
   reserve(slots_, vote_.slots_on_device() * sizeof(std::int64_t), device);
   device.zero(slots_.data(), slots_.size());
@@ -44,6 +45,10 @@ void Attempt::for_each_own_micro_batch(const std::function<void(std::size_t)>& p
     try {
       pass(micro_batch);
     } catch (const WorkerError&) {
+      replica_.model.running_stats().restore();
+      throw;
+    } catch (const GroupError&) {
+      replica_.watch.revert_writes();
       replica_.model.running_stats().restore();
       throw;
     } catch (const std::exception& error) {
@@ -70,18 +75,10 @@ void Attempt::drop_input() {
   input_ = {};
 }
 
-const Batch& Attempt::input(std::size_t micro_batch) {
-  replica_.clock.enter(Phase::kInput);
-  drop_input();
-  input_ = load(micro_batch);
-  replica_.clock.enter(Phase::kForward);
-  seed(micro_batch);
-  return input_;
-}
-
-Batch Attempt::load(std::size_t micro_batch) {
+template <class Load>
+auto Attempt::noting_bad_samples(std::size_t micro_batch, const Load& load) {
   try {
-    return loader_.take(work_->micro_batches[micro_batch]);
+    return load(work_->micro_batches[micro_batch]);
   } catch (const BadSample& first) {
     // Check this rank's later micro-batches too, so that one redo is enough.
     std::vector<Sample> untried;
@@ -92,6 +89,29 @@ Batch Attempt::load(std::size_t micro_batch) {
     bad_samples_ = find_bad_samples(replica_.task.train_data(), untried, first);
     throw;
   }
+}
+
+void Attempt::declare_ids(RowRequest& request) {
+  for_each_own_micro_batch([&](std::size_t micro_batch) {
+    replica_.clock.enter(Phase::kInput);
+    request.declare(noting_bad_samples(micro_batch, [this](const MicroBatch& own) { return loader_.ids_of(own); }));
+  });
+}
+
+void Attempt::fail(Problem problem) {
+  if (local_fault_) return;
+  problem.message = text("in step ", work_->step, ": ", problem.message);
+  local_fault_ = {.problem = std::move(problem)};
+  vote_.raise(VoteFlag::kFailed);
+}
+
+const Batch& Attempt::input(std::size_t micro_batch) {
+  replica_.clock.enter(Phase::kInput);
+  drop_input();
+  input_ = noting_bad_samples(micro_batch, [this](const MicroBatch& own) { return loader_.take(own); });
+  replica_.clock.enter(Phase::kForward);
+  seed(micro_batch);
+  return input_;
 }
 
 // Reseeding cuDNN's RNN dropout is slow, and only a fixed --micro-batch promises the same masks on any number of
@@ -128,6 +148,10 @@ Loss Attempt::backward(std::size_t micro_batch, const Loss& loss) {
 }
 
 void Attempt::backward(const std::vector<at::Tensor>& outputs, const std::vector<at::Tensor>& their_gradients) {
+  if (group_.rows && group_.dense->is_to_send()) {
+    replica_.clock.enter(Phase::kCommunication);
+    group_.claim_communicator();
+  }
   replica_.clock.enter(Phase::kBackward);
   try {
     group_.backward(outputs, their_gradients);
@@ -168,6 +192,10 @@ void Attempt::before_final_backward(std::size_t micro_batch) {
 }
 
 void Attempt::end() {
+  if (group_.rows) {
+    replica_.clock.enter(Phase::kCommunication);
+    group_.claim_communicator();
+  }
   group_.dense->send_remaining();
   if (local_fault_) return;
   replica_.accumulator->report_faults(slots_.as<std::int64_t>() + vote_.faults_slot(group_.rank()));

@@ -41,6 +41,9 @@ class Attempt {
   // Calls `pass` with each one's index in work(). Stops at the first fault, and does nothing after an earlier one.
   void for_each_own_micro_batch(const std::function<void(std::size_t)>& pass);
 
+  void declare_ids(RowRequest& request);  // Of all own micro-batches, which it loads.
+  void fail(Problem problem);             // Outside any pass, and after end().
+
   // Loads the micro-batch and seeds the generator for it. The result is valid until the next call.
   const Batch& input(std::size_t micro_batch);
   void seed(std::size_t micro_batch, std::uint64_t use = 0);
@@ -60,7 +63,8 @@ class Attempt {
   void drop_input();
 
  private:
-  Batch load(std::size_t micro_batch);
+  template <class Load>
+  auto noting_bad_samples(std::size_t micro_batch, const Load& load);
   void copy_to_slot(std::size_t slot, const at::Tensor& number);
 
   Replica& replica_;

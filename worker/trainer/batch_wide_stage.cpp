@@ -62,6 +62,7 @@ class BatchWideStage final : public LossStage {
   void prepare_buffers(std::size_t count) {
     const std::size_t sum_bytes = count * size_of(replica_.accumulator->type());
     if (sums_.size() < sum_bytes) {
+      group_.claim_communicator();
       sums_ = group_.communicator->allocate(sum_bytes);
       group_.communicator->wait();
       shared_ = device_.allocate(count * sizeof(float));

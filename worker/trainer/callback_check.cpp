@@ -31,7 +31,7 @@ CallbackCheck::Votes CallbackCheck::after() {
   changed_ = replica_.watch.changed();
   for (std::size_t index = 0; index < replica_.watch.size(); ++index) {
     if (std::ranges::binary_search(changed_, index) || replica_.watch.has_alias(index))
-      replica_.model.masters().follow_write(replica_.watch.tensor(index).tensor);
+      replica_.follow_write(replica_.watch.tensor(index).tensor);
   }
   const std::set<std::string> before = std::exchange(switches_, switches_of(replica_.interfaces.script));
   switched_.clear();

@@ -9,8 +9,7 @@ namespace lockstep {
 // Switches the model to evaluation, with its averaged weights and no gradients, and restores it at the end.
 class EvaluationMode {
  public:
-  explicit EvaluationMode(Replica& replica)
-      : replica_(replica), averaged_(*replica.updater, replica.model, replica.counters.updates) {
+  explicit EvaluationMode(Replica& replica) : replica_(replica), averaged_(replica.averages(), replica.model) {
     replica.watch.begin(WeightWatch::Mode::kEvaluation);
     replica.model.running_stats().snapshot();
     replica.task.set_training(false);

@@ -1,10 +1,13 @@
 #include "worker/trainer/evaluator.h"
 
+#include <c10/util/ScopeExit.h>
+
 #include <bit>
 #include <set>
 
 #include "worker/agreement/string_lists.h"
 #include "worker/agreement/together.h"
+#include "worker/trainer/candidate_scan.h"
 #include "worker/trainer/evaluation_mode.h"
 
 namespace lockstep {
@@ -13,6 +16,8 @@ namespace {
 constexpr double kSecondsBetweenProgress = 10;
 constexpr std::int64_t kLargestChunk = 128;
 constexpr std::size_t kChunksBetweenVotes = 8;  // For each rank. Bounds how long a request to stop waits.
+
+constexpr std::size_t kSamplesInAScan = 16384;  // For each rank. They share the cost of embedding the candidates.
 
 std::int64_t chunk_size(const Settings& settings) {
   return settings.micro_batch > 0 ? settings.micro_batch : std::min(settings.batch, kLargestChunk);
@@ -35,9 +40,60 @@ Evaluator::Evaluator(Replica& replica, Group& group, const Dataset& data, Log& l
       data_(data),
       log_(log),
       bad_samples_(data, replica, group, log),
-      loader_(data, replica.compute, replica.settings.loader_threads),
+      loader_(data, replica.compute, replica.settings.loader_threads, replica.model.sharded_tables()),
       chunks_(std::make_shared<const std::vector<MicroBatch>>(chunks_of(data, replica.settings, group.size()))),
       fitting_size_(chunk_size(replica.settings)) {}
+
+template <class Work>
+auto Evaluator::on_good_samples(const MicroBatch& chunk, std::vector<BadSample>& bad, const Work& work) {
+  std::optional<MicroBatch> rest;
+  while (true) {
+    try {
+      return work(rest ? *rest : chunk);
+    } catch (const BadSample& first) {
+      if (!rest) rest = chunk;
+      for (const BadSample& each : find_bad_samples(data_, rest->samples, first)) {
+        std::erase_if(rest->samples, [&](const Sample& sample) { return sample.index == each.index(); });
+        bad.push_back(each);
+      }
+    }
+  }
+}
+
+void Evaluator::ChunkResult::add(const Tallies& more) {
+  for (const auto& [name, tally] : more) {
+    tallies[name].sum += tally.sum;
+    tallies[name].weight += tally.weight;
+  }
+}
+
+void Evaluator::ChunkResult::close_scores() {
+  for (const auto& each : std::exchange(scores, {})) add(each->tallies());
+}
+
+void Evaluator::fetch_rows(std::span<const MicroBatch> chunks) {
+  group_.rows->fetch_for_evaluation([&](RowRequest& request) {
+    together(group_.host, [&] {
+      std::vector<BadSample> found_again_later;
+      for (const MicroBatch& chunk : chunks) {
+        if (chunk.rank != group_.rank()) continue;
+        on_good_samples(chunk, found_again_later, [&](const MicroBatch& good) {
+          if (good.size() > 0) request.declare(loader_.ids_of(good));
+        });
+      }
+    });
+  });
+}
+
+bool Evaluator::finish_ranking(std::span<ChunkResult> results, const std::function<bool()>& stop_wanted) {
+  std::vector<Ranking::Scores*> open;
+  for (const ChunkResult& result : results) {
+    for (const auto& each : result.scores) open.push_back(each.get());
+  }
+  if (!scan_candidates(replica_, group_, open, stop_wanted)) return false;
+  together(group_.host, [&] { std::ranges::for_each(results, &ChunkResult::close_scores); });
+  return true;
+}
 
 std::optional<Evaluation> Evaluator::run(const std::function<bool()>& stop_wanted) {
   const std::vector<MicroBatch>& chunks = *chunks_;
@@ -48,27 +104,36 @@ std::optional<Evaluation> Evaluator::run(const std::function<bool()>& stop_wante
   loader_.expect(mine);
 
   std::optional<EvaluationMode> mode;
-  std::vector<Tallies> by_chunk(chunks.size());
+  const auto close_rows = c10::make_scope_exit([this] {
+    if (group_.rows) group_.rows->close();
+  });
+  std::vector<ChunkResult> by_chunk(chunks.size());
   std::vector<BadSample> bad;
   gathered_.clear();
   gathered_index_.clear();
   Stopwatch since_progress;
   const std::size_t round = kChunksBetweenVotes * group_.size();
-  for (std::size_t first = 0; first < chunks.size(); first += round) {
+  const std::size_t chunks_in_a_scan = group_.size() * kSamplesInAScan / chunk_size(replica_.settings);
+  for (std::size_t first = 0, unranked = 0; first < chunks.size(); first += round) {
+    const std::size_t end = std::min(first + round, chunks.size());
+    if (group_.rows) fetch_rows(std::span{chunks}.subspan(first, end - first));
     together(group_.host, [&] {
       if (!mode) mode.emplace(replica_);
-      for (std::size_t at = first; at < std::min(first + round, chunks.size()); ++at) {
+      for (std::size_t at = first; at < end; ++at) {
         if (chunks[at].rank == group_.rank()) by_chunk[at] = evaluate_good_samples(chunks[at], bad);
       }
     });
+    if (replica_.interfaces.ranking != nullptr && (end == chunks.size() || end - unranked >= chunks_in_a_scan)) {
+      if (!finish_ranking(std::span{by_chunk}.subspan(unranked, end - unranked), stop_wanted)) return std::nullopt;
+      unranked = end;
+    }
     std::int64_t stops = stop_wanted() ? 1 : 0;
     group_.host.sum(std::span{&stops, 1});
-    if (first + round >= chunks.size()) break;
+    if (end == chunks.size()) break;
     if (stops > 0) return std::nullopt;
     if (since_progress.seconds() < kSecondsBetweenProgress) continue;
     since_progress.lap();
-    log_.info(
-        text("Evaluating: ", 100 * (first + round) / chunks.size(), "% of ", counted(data_.size(), "sample"), "."));
+    log_.info(text("Evaluating: ", 100 * end / chunks.size(), "% of ", counted(data_.size(), "sample"), "."));
   }
   Evaluation evaluation = total(by_chunk);
   if (replica_.interfaces.script != nullptr) measure_gathered(evaluation);
@@ -84,39 +149,30 @@ std::optional<Evaluation> Evaluator::run(const std::function<bool()>& stop_wante
 
 std::vector<std::string> Evaluator::metric_names() {
   const EvaluationMode mode{replica_};
+  const FirstValuesOnly any_rows{replica_.model};
   std::vector<BadSample> bad;
+  ChunkResult result = evaluate_good_samples(chunks_->front(), bad);
+  result.close_scores();
   std::vector<std::string> names;
-  for (const auto& [name, tally] : evaluate_good_samples(chunks_->front(), bad)) names.push_back(name);
+  for (const auto& [name, tally] : result.tallies) names.push_back(name);
   return names;
 }
 
-Tallies Evaluator::evaluate_good_samples(const MicroBatch& chunk, std::vector<BadSample>& bad) {
-  std::optional<MicroBatch> rest;
-  while (true) {
-    try {
-      return evaluate(rest ? *rest : chunk);
-    } catch (const BadSample& first) {
-      if (!rest) rest = chunk;
-      for (const BadSample& each : find_bad_samples(data_, rest->samples, first)) {
-        std::erase_if(rest->samples, [&](const Sample& sample) { return sample.index == each.index(); });
-        bad.push_back(each);
-      }
-    }
-  }
+Evaluator::ChunkResult Evaluator::evaluate_good_samples(const MicroBatch& chunk, std::vector<BadSample>& bad) {
+  return on_good_samples(chunk, bad, [this](const MicroBatch& good) { return evaluate(good); });
 }
 
-Tallies Evaluator::evaluate(const MicroBatch& chunk) {
-  Tallies tallies;
+Evaluator::ChunkResult Evaluator::evaluate(const MicroBatch& chunk) {
+  ChunkResult result;
   for (std::span<const Sample> rest{chunk.samples}; !rest.empty();) {
     const std::span<const Sample> part = rest.first(std::min(std::ssize(rest), fitting_size_));
     try {
       const Batch batch = part.size() == chunk.samples.size() ? loader_.take(chunk) : loader_.load_now(part);
       replica_.compute.seed(part.front().seed);
       const Autocast autocast{replica_.compute.device().type(), replica_.settings.precision};
-      for (const auto& [name, tally] : replica_.task.evaluate(batch)) {
-        tallies[name].sum += tally.sum;
-        tallies[name].weight += tally.weight;
-      }
+      const Tallies tallies = replica_.task.evaluate(batch);
+      if (Ranking* const ranking = replica_.interfaces.ranking) result.scores.push_back(ranking->begin_scores(batch));
+      result.add(tallies);
       replica_.watch.revert_writes();
       Script* const script = replica_.interfaces.script;
       if (const std::string kept = script != nullptr ? script->take_gathered() : ""; !kept.empty()) {
@@ -132,7 +188,7 @@ Tallies Evaluator::evaluate(const MicroBatch& chunk) {
       loader_.expect({});
     }
   }
-  return tallies;
+  return result;
 }
 
 // A rank learns a metric's function only by evaluating a batch, so the first rank that gathered anything calls them.
@@ -167,11 +223,11 @@ void Evaluator::measure_gathered(Evaluation& evaluation) {
   }
 }
 
-Evaluation Evaluator::total(const std::vector<Tallies>& by_chunk) {
+Evaluation Evaluator::total(const std::vector<ChunkResult>& by_chunk) {
   // The names are shared first, because a rank that got no chunk does not know them.
   std::set<std::string> names;
-  for (const Tallies& tallies : by_chunk) {
-    for (const auto& [name, tally] : tallies) names.insert(name);
+  for (const ChunkResult& result : by_chunk) {
+    for (const auto& [name, tally] : result.tallies) names.insert(name);
   }
   const std::vector<std::string> mine(names.begin(), names.end());
   for (const auto& theirs : all_gather_strings(group_.host, mine)) names.insert(theirs.begin(), theirs.end());
@@ -179,7 +235,7 @@ Evaluation Evaluator::total(const std::vector<Tallies>& by_chunk) {
   Evaluation evaluation{.samples = chunks_->back().first + chunks_->back().size()};
   for (const std::string& name : names) {
     std::vector<double> slots;
-    for (const Tallies& tallies : by_chunk) {
+    for (const auto& [tallies, scores] : by_chunk) {
       const Tally tally = tallies.contains(name) ? tallies.at(name) : Tally{};
       slots.insert(slots.end(), {tally.sum, tally.weight});
     }

@@ -21,10 +21,22 @@ class Evaluator {
   std::vector<std::string> metric_names();  // Those that the first chunk gives.
 
  private:
-  Tallies evaluate(const MicroBatch& chunk);
-  Tallies evaluate_good_samples(const MicroBatch& chunk, std::vector<BadSample>& bad);
+  struct ChunkResult {
+    Tallies tallies;
+    std::vector<std::unique_ptr<Ranking::Scores>> scores;  // Until they have met all candidates.
+
+    void add(const Tallies& more);
+    void close_scores();
+  };
+
+  template <class Work>
+  auto on_good_samples(const MicroBatch& chunk, std::vector<BadSample>& bad, const Work& work);
+  void fetch_rows(std::span<const MicroBatch> chunks);
+  ChunkResult evaluate(const MicroBatch& chunk);
+  ChunkResult evaluate_good_samples(const MicroBatch& chunk, std::vector<BadSample>& bad);
+  bool finish_ranking(std::span<ChunkResult> results, const std::function<bool()>& stop_wanted);
   void measure_gathered(Evaluation& evaluation);
-  Evaluation total(const std::vector<Tallies>& by_chunk);
+  Evaluation total(const std::vector<ChunkResult>& by_chunk);
 
   Replica& replica_;
   Group& group_;

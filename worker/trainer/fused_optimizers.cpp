@@ -10,11 +10,14 @@ class FusedUpdater final : public Updater {
  public:
   FusedUpdater(const Settings& settings, const Model& model, Device& device) : Updater(settings, model, device) {}
 
+  [[nodiscard]] bool is_built_in() const override { return true; }
+
   // Parameters that share memory are stepped one after the other, as in PyTorch, and averaged once all have been.
   void apply(const Update& update) override {
     queued_.clear();
     auto next = trained_.begin();
-    for (const float* gradient : update.dense) {
+    const std::span dense = std::span{update.dense}.first(model_.shards_dense() ? 0 : update.dense.size());
+    for (const float* gradient : dense) {
       Trained& each = **next++;
       const bool shares = model_.shares_memory(each.parameter.tensor);
       if (gradient != nullptr) {
@@ -41,7 +44,7 @@ class FusedUpdater final : public Updater {
       if (each.master.defined()) round_rows(each, *rows);
     }
     kernels_.update_all(queued_);
-    round_masters(update.dense.size());
+    round_masters(dense.size());
   }
 
  private:
@@ -54,9 +57,12 @@ class FusedUpdater final : public Updater {
 
   void init_optimizer_state(Trained& each) override {
     const at::Tensor weights = each.weights();
-    const bool has_momentum = settings_.optimizer == Optimizer::kSgd && settings_.momentum != 0;
-    if (has_momentum || settings_.optimizer == Optimizer::kAdamW) each.first_moment = at::zeros_like(weights);
-    if (has_second_moment(settings_.optimizer)) each.second_moment = at::zeros_like(weights);
+    if (has_first_moment(settings_, settings_.optimizer)) each.first_moment = at::zeros_like(weights);
+    if (settings_.optimizer == Optimizer::kRowwiseAdagrad && each.parameter.table) {
+      each.second_moment = weights.new_zeros({weights.size(0)});
+    } else if (has_second_moment(settings_.optimizer)) {
+      each.second_moment = at::zeros_like(weights);
+    }
     if (settings_.ema > 0 && each.parameter.table)
       each.averaged_until = weights.new_zeros({weights.size(0)}, at::kLong);
   }
@@ -66,15 +72,7 @@ class FusedUpdater final : public Updater {
   }
 
   UpdateRule next_rule(Trained& each, const Update& update) const {
-    return {.optimizer = settings_.optimizer,
-            .gradient_scale = update.gradient_scale,
-            .learning_rate = update.learning_rate,
-            .weight_decay = each.parameter.decays ? settings_.weight_decay : 0,
-            .momentum = settings_.momentum,
-            .beta2 = settings_.beta2,
-            .epsilon = settings_.epsilon,
-            .step = ++each.updates,
-            .averaging = {settings_.ema, update.number}};
+    return update_rule(settings_, update, each.parameter.decays, ++each.updates);
   }
 
   std::vector<DenseUpdate> queued_;

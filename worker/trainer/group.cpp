@@ -24,7 +24,7 @@ void refuse_gradients_left_in(const std::vector<Parameter>& parameters) {
 
 }  // namespace
 
-Group::Group(std::unique_ptr<Communicator> connected, Replica& replica)
+Group::Group(std::unique_ptr<Communicator> connected, Replica& replica, std::vector<int> host_of_rank, Log& log)
     : communicator(std::move(connected)),
       host(*communicator),
       link(measure_link(*communicator)),
@@ -32,6 +32,9 @@ Group::Group(std::unique_ptr<Communicator> connected, Replica& replica)
       replica_(replica),
       computed_(replica.compute.kernels().make_event()),
       communicated_(communicator->device().make_event()) {
+  host_of_rank.resize(size());
+  if (replica.shards) shards.emplace(*replica.shards, *communicator, host, std::move(host_of_rank), log);
+  if (!replica.model.sharded_tables().empty()) rows.emplace(replica, *shards, *communicator, in_our_backward_);
   allocate_gradients();
 }
 
@@ -76,6 +79,7 @@ void Group::backward(const std::vector<at::Tensor>& outputs, const std::vector<a
   if (replica_.interfaces.script != nullptr) {
     refuse_gradients_left_in(replica_.model.dense());
     refuse_gradients_left_in(replica_.model.tables());
+    if (rows) refuse_gradients_left_in(rows->small_tables());
     hooks_disabled.emplace(replica_.model.dense());
   }
   const auto end =
@@ -87,7 +91,12 @@ void Group::backward(const std::vector<at::Tensor>& outputs, const std::vector<a
   charge_buffers();
 }
 
+void Group::claim_communicator() {
+  if (rows) rows->finish_fetching_ahead();
+}
+
 void Group::communicate_after_compute() {
+  claim_communicator();
   replica_.compute.kernels().record(*computed_);
   communicator->device().wait_for(*computed_);
 }

@@ -3,6 +3,7 @@
 #include "collectives/host_values.h"
 #include "worker/trainer/dense_gradients.h"
 #include "worker/trainer/replica.h"
+#include "worker/trainer/sharded_rows.h"
 #include "worker/trainer/table_gradients.h"
 
 namespace lockstep {
@@ -10,7 +11,8 @@ namespace lockstep {
 // Everything that depends on the set of workers. It holds no training state, so a new group can replace an old one.
 class Group {
  public:
-  Group(std::unique_ptr<Communicator> connected, Replica& replica);  // Collective.
+  // Collective. Only the ranks that `host_of_rank` gives one number share a host; if it is empty, all do.
+  Group(std::unique_ptr<Communicator> connected, Replica& replica, std::vector<int> host_of_rank, Log& log);
   Group(const Group&) = delete;
   Group& operator=(const Group&) = delete;
   ~Group();
@@ -28,7 +30,9 @@ class Group {
   // Sums the gradients into `dense` and `tables`. Throws InputError if a script's own backward pass has left any.
   void backward(const std::vector<at::Tensor>& outputs, const std::vector<at::Tensor>& their_gradients);
 
-  // Each makes one queue wait for the work now in the other. Neither blocks the host.
+  void claim_communicator();  // Waits until any thread that is fetching rows has finished with it.
+
+  // Each makes one queue wait for the work now in the other. Neither waits for a GPU.
   void communicate_after_compute();
   void compute_after_communication();
 
@@ -38,6 +42,8 @@ class Group {
   std::size_t bucket_bytes;
   std::optional<DenseGradients> dense;
   std::optional<TableGradients> tables;
+  std::optional<ShardGroup> shards;
+  std::optional<ShardedRows> rows;  // Set if any table is sharded.
 
  private:
   Replica& replica_;

@@ -1,5 +1,7 @@
 #include "worker/trainer/masters.h"
 
+#include "worker/shards/dense_shards.h"
+
 namespace lockstep {
 
 void Masters::add(const at::Tensor& parameter) {
@@ -21,9 +23,7 @@ std::vector<Masters::Pair> Masters::all() const {
 
 void Masters::follow_write(const at::Tensor& tensor) const {
   const at::Tensor master = of(tensor);
-  if (!master.defined()) return;
-  const at::Tensor weights = tensor.variable_data();
-  master.copy_(master.where(master.to(weights.scalar_type()).eq(weights), weights.to(at::kFloat)));
+  if (master.defined()) follow_written(master, tensor.variable_data());
 }
 
 }  // namespace lockstep

@@ -38,11 +38,11 @@ void MemoryFitter::leave_out_costliest(const StepWork& work, const MicroBatch& m
                                 " even in the smallest pass (step ", work.step, ")");
   const char* const remedy = " Raise --memory-limit if it is set, or use a smaller model or a device with more memory.";
   if (exact_) {
-    throw AgreedFailure{kExitBadInput, text(what, ", and --exact never leaves a sample out.", remedy)};
+    throw AgreedFailure{kExitBadInput, text(what, ", and --exact never leaves a sample out.", remedy, advice_())};
   }
   // If more than a few samples do not fit, the model is too large rather than the samples.
   if (++left_out_ > std::max<std::int64_t>(2, work.samples / 16) || work.samples <= planner_.rule().least) {
-    throw AgreedFailure{kExitBadInput, text(what, ", and too few others do.", remedy)};
+    throw AgreedFailure{kExitBadInput, text(what, ", and too few others do.", remedy, advice_())};
   }
   log_.warn(what + "; it is skipped");
   planner_.leave_out(work.step, index);

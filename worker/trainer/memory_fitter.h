@@ -12,8 +12,10 @@ namespace lockstep {
 
 class MemoryFitter {
  public:
-  MemoryFitter(Planner& planner, const Dataset& data, bool exact, Log& log)
-      : planner_(planner), data_(data), exact_(exact), log_(log) {}
+  using Advice = std::function<std::string()>;  // On what else would make room.
+
+  MemoryFitter(Planner& planner, const Dataset& data, bool exact, Advice advice, Log& log)
+      : planner_(planner), data_(data), exact_(exact), advice_(std::move(advice)), log_(log) {}
 
   // Changes the plan for the redo. Throws AgreedFailure if nothing can make the step fit.
   void shrink(const StepWork& work, const Vote& vote);
@@ -28,6 +30,7 @@ class MemoryFitter {
   Planner& planner_;
   const Dataset& data_;
   bool exact_;
+  Advice advice_;
   Log& log_;
   std::optional<CutRule> rule_before_step_;
   std::vector<int> ranks_out_of_memory_;

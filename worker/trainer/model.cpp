@@ -71,8 +71,11 @@ void Model::require_trainable(const Parameter& parameter) const {
   detach_from_earlier_graphs(tensor);
 }
 
-Model::Model(const ModelTensors& tensors, c10::Device device, std::span<const std::string> unproven_buffers)
-    : state_dict_(checked_state_dict(tensors, device)),
+Model::Model(const ModelTensors& tensors, c10::Device device, std::span<const std::string> unproven_buffers,
+             bool shards_dense)
+    : sharded_tables_(tensors.tables),
+      shards_dense_(shards_dense),
+      state_dict_(checked_state_dict(tensors, device)),
       distinct_(deduplicated(state_dict_)),
       sharing_(overlapping(distinct_)),
       running_stats_(choose_running_stats(tensors), unproven_buffers),
@@ -83,8 +86,20 @@ Model::Model(const ModelTensors& tensors, c10::Device device, std::span<const st
     require_trainable(parameter);
     trained_from_the_start_.insert(parameter.tensor.unsafeGetTensorImpl());
   }
-  if (trained_from_the_start_.empty()) throw InputError{"the model has no parameter that requires a gradient"};
+  if (trained_from_the_start_.empty() && sharded_tables_.empty())
+    throw InputError{"the model has no parameter that requires a gradient"};
   sort_parameters();
+  require_shardable();
+}
+
+void Model::require_shardable() const {
+  if (!shards_dense_ || sharing_.empty()) return;
+  for (const Parameter& each : dense_) {
+    if (!shares_memory(each.tensor)) continue;
+    throw InputError{text("the parameter ", in_quotes(each.name), " shares its memory with another tensor, which ",
+                          "--shard optimizer could give to another worker. Tie them by using one Parameter twice, ",
+                          "or do not shard the optimizer.")};
+  }
 }
 
 // Masks of booleans or infinities cannot be averaged, and a view of another tensor changes with that tensor.
@@ -107,7 +122,7 @@ void Model::sort_parameters() {
   for (const Parameter& each : parameters_) {
     const bool trained =
         trained_from_the_start_.contains(each.tensor.unsafeGetTensorImpl()) || thawed_.contains(each.name);
-    if (trained) masters_.add(each.tensor);
+    if (trained && (each.table || !shards_dense_)) masters_.add(each.tensor);
     (!trained ? frozen_ : each.table ? tables_ : dense_).push_back(each);
   }
   std::ranges::stable_partition(tables_, [this](const Parameter& table) { return !thawed_.contains(table.name); });
@@ -134,13 +149,15 @@ bool Model::trains_fp16_weights() const {
 }
 
 void Model::register_in(Registry& registry) const {
-  TensorSet changing = running_stat_tensors_;
-  for (const auto* kind : {&dense_, &tables_}) {
-    for (const Parameter& each : *kind) changing.insert(each.tensor.unsafeGetTensorImpl());
-  }
+  std::map<const c10::TensorImpl*, Placement> changing;
+  for (const c10::TensorImpl* each : running_stat_tensors_) changing[each] = Placement::kReplicated;
+  for (const Parameter& each : tables_) changing[each.tensor.unsafeGetTensorImpl()] = Placement::kReplicated;
+  for (const Parameter& each : dense_)
+    changing[each.tensor.unsafeGetTensorImpl()] = shards_dense_ ? Placement::kGathered : Placement::kReplicated;
   for (const auto& [name, tensor] : distinct_) {
+    const auto found = changing.find(tensor.unsafeGetTensorImpl());
     registry.add(text(Registry::kModelPrefix, name), tensor,
-                 changing.contains(tensor.unsafeGetTensorImpl()) ? Placement::kReplicated : Placement::kFrozen);
+                 found != changing.end() ? found->second : Placement::kFrozen);
     if (const at::Tensor master = masters_.of(tensor); master.defined()) {
       registry.add(text(Registry::kMasterPrefix, name), master);
     }

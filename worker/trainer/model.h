@@ -1,6 +1,6 @@
 #pragma once
 
-#include "worker/task/task.h"
+#include "worker/task/table.h"
 #include "worker/trainer/masters.h"
 #include "worker/trainer/running_stats.h"
 
@@ -10,12 +10,18 @@ namespace lockstep {
 class Model {
  public:
   // Throws InputError.
-  Model(const ModelTensors& tensors, c10::Device device, std::span<const std::string> unproven_buffers);
+  Model(const ModelTensors& tensors, c10::Device device, std::span<const std::string> unproven_buffers,
+        bool shards_dense);
 
   // The trained parameters: those that have required a gradient at any time in the run.
   [[nodiscard]] const std::vector<Parameter>& dense() const { return dense_; }
   [[nodiscard]] const std::vector<Parameter>& tables() const { return tables_; }
   [[nodiscard]] const std::vector<Parameter>& frozen() const { return frozen_; }
+
+  // These have no parameter here. Their state is in ShardedState, as is the dense optimizer's if that is sharded.
+  [[nodiscard]] std::span<Table* const> sharded_tables() const { return sharded_tables_; }
+  [[nodiscard]] bool shards_dense() const { return shards_dense_; }
+  void require_shardable() const;  // Throws InputError.
 
   // The trained parameters that began frozen. The order of thaw() calls does not affect dense() or tables().
   [[nodiscard]] const std::set<std::string>& thawed() const { return thawed_; }
@@ -47,6 +53,8 @@ class Model {
   void sort_parameters();
   void require_trainable(const Parameter& parameter) const;
 
+  std::vector<Table*> sharded_tables_;
+  bool shards_dense_;
   std::vector<NamedTensor> state_dict_;
   std::vector<NamedTensor> distinct_;
   TensorSet sharing_;

@@ -2,6 +2,7 @@
 
 #include "worker/agreement/string_lists.h"
 #include "worker/agreement/together.h"
+#include "worker/trainer/placement.h"
 
 namespace lockstep {
 
@@ -10,8 +11,9 @@ Replica::Replica(const Settings& run_settings, Task& run_task, Compute& own_comp
       task(run_task),
       interfaces(task),
       compute(own_compute),
-      model(task.tensors(), compute.device(),
-            interfaces.script != nullptr ? interfaces.script->unproven_buffers() : std::vector<std::string>{}),
+      model(place_tables(task.tensors(), settings, compute.device()), compute.device(),
+            interfaces.script != nullptr ? interfaces.script->unproven_buffers() : std::vector<std::string>{},
+            shards_optimizer(settings.shard)),
       watch(model, compute.kernels(), interfaces.script),
       accumulator(settings.exact ? make_fixed_point_accumulator(compute.kernels(), counters)
                                  : make_float_accumulator(compute.kernels())),
@@ -21,6 +23,11 @@ Replica::Replica(const Settings& run_settings, Task& run_task, Compute& own_comp
                      model.trains_fp16_weights(),
                  counters) {
   if (interfaces.script != nullptr) compute.charge(interfaces.script->uncounted_bytes());
+  if (model.shards_dense() || !model.sharded_tables().empty()) {
+    shards.emplace(settings, compute,
+                   ShardedState::Trained{model.sharded_tables(), model.shards_dense() ? &model.dense() : nullptr,
+                                         &model.thawed()});
+  }
   fill_registry();
   first_layout = registry.layout_hash();
   clock.follow(make_card_timer(compute.kernels()));
@@ -32,11 +39,32 @@ void Replica::fill_registry() {
   registry.add(counters);
   model.register_in(registry);
   updater->register_in(registry);
+  if (shards) shards->register_in(registry);
   if (interfaces.script != nullptr) registry.add("script", interfaces.script->own_state(), Placement::kRankZero);
 }
 
+void Replica::follow_write(const at::Tensor& tensor) {
+  model.masters().follow_write(tensor);
+  if (model.shards_dense()) shards->dense()->follow_write(tensor);
+}
+
+std::vector<Updater::Average> Replica::averages() {
+  std::vector<Updater::Average> all = updater->averages(counters.updates);
+  for (std::size_t at = 0; at < gathered_averages.size(); ++at)
+    all.push_back({model.dense()[at].tensor, gathered_averages[at]});
+  return all;
+}
+
+std::vector<std::string> Replica::never_updated() const {
+  std::vector<std::string> names = updater->never_updated();
+  if (shards) std::ranges::move(shards->never_updated(), std::back_inserter(names));
+  return names;
+}
+
 void Replica::thaw(const std::set<std::string>& names) {
-  if (model.thaw(names)) fill_registry();
+  if (!model.thaw(names)) return;
+  model.require_shardable();
+  fill_registry();
 }
 
 void Replica::thaw_together(HostValues& host, const std::set<std::string>& names) {

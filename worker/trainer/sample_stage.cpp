@@ -54,7 +54,7 @@ class SampleStage final : public LossStage {
 std::unique_ptr<LossStage> make_sample_stage(SampleLoss& loss, Replica& replica, Group& group, Log& log) {
   std::unique_ptr<GraphReplayer> replayer;
   if (replica.settings.cuda_graphs) {
-    if (loss.replayable() && replica.model.tables().empty() && replica.compute.has_graphs()) {
+    if (loss.replayable() && replica.model.tables().empty() && !group.rows && replica.compute.has_graphs()) {
       replayer = std::make_unique<GraphReplayer>(replica.compute);
     }
     if (!replayer) log.warn("--cuda-graphs has no effect: it needs a GPU, and a model of fixed shapes with no tables");

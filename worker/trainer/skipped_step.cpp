@@ -19,6 +19,7 @@ std::string Step::explain_skip() {
   std::vector<std::string> suspects;
   together(group_.host, [&] {
     const c10::NoGradGuard no_gradients;
+    const FirstValuesOnly any_rows{replica_.model};
     replica_.watch.begin(WeightWatch::Mode::kEvaluation);
     replica_.task.set_training(false);
     for (std::size_t at = 0; at < work.micro_batches.size(); ++at) {

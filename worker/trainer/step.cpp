@@ -2,12 +2,15 @@
 
 #include <ATen/ops/_sparse_coo_tensor_unsafe.h>
 
+#include <c10/util/ScopeExit.h>
+
 #include <cmath>
 #include <iomanip>
 
 #include "base/text.h"
 #include "worker/agreement/together.h"
 #include "worker/trainer/buffer_probe.h"
+#include "worker/trainer/placement.h"
 
 namespace lockstep {
 namespace {
@@ -26,20 +29,28 @@ Step::Step(Replica& replica, Group& group, Planner& planner, Log& log)
       group_(group),
       planner_(planner),
       log_(log),
-      loader_(replica.task.train_data(), replica.compute, replica.settings.loader_threads),
+      loader_(replica.task.train_data(), replica.compute, replica.settings.loader_threads,
+              replica.model.sharded_tables()),
       attempt_(replica, group, loader_, vote_),
       stage_(make_stage(replica, group, log)),
-      fitter_(planner, replica.task.train_data(), replica.settings.exact, log),
+      fitter_(
+          planner, replica.task.train_data(), replica.settings.exact,
+          [&] {
+            return advise_on_sharding(replica.task.tensors(), replica.settings, group.size(),
+                                      replica.updater->is_built_in());
+          },
+          log),
       bad_samples_(replica.task.train_data(), replica, group, log),
       first_step_(replica.counters.step + 1),
       totals_(replica, group) {}
 
-StepOutcome Step::run(double learning_rate, const StopWanted& stop_wanted) {
+StepOutcome Step::run(const UpdateScalars& rates, const StopWanted& stop_wanted) {
   Counters& counters = replica_.counters;
   const std::int64_t step = counters.step + 1;
   const std::int64_t loss_scale_before = counters.loss_scale_exponent;
   planner_.forget_before(step);
   replica_.watch.begin(WeightWatch::Mode::kTraining);
+  replica_.model.require_shardable();  // A callback may have tied parameters.
   replica_.model.running_stats().snapshot();
   committed_ = divisor_checked_ = false;
   options_ = {.divisor_is_a_guess = replica_.interfaces.script != nullptr && !replica_.loss_scale.in_use()};
@@ -67,8 +78,9 @@ StepOutcome Step::run(double learning_rate, const StopWanted& stop_wanted) {
   if (decision == Decision::kCommit) decision = check_buffers_and_run_hooks(*work_);
   if (vote_.raised(VoteFlag::kWroteWeights)) replica_.watch.apply_writes(*group_.communicator, group_.host);
   if (decision == Decision::kCommit) {
-    commit(*work_, learning_rate);
+    commit(*work_, rates);
   } else {
+    if (replica_.shards) replica_.shards->commit({.scalars = {.number = counters.updates}});
     ++counters.skipped_in_a_row;
     counters.loss_scale_exponent = loss_scale_before;  // Lowering it did not help, so it was not the cause.
   }
@@ -99,6 +111,22 @@ void Step::read_ahead(std::int64_t step) {
   loader_.expect(upcoming_);
 }
 
+void Step::fetch_rows(const StepWork& work) {
+  group_.rows->fetch_for_step(work, [this](RowRequest& request) { attempt_.declare_ids(request); });
+  if (!group_.rows->fetches_ahead()) return;
+  std::shared_ptr<const StepWork> next;
+  try {
+    next = planner_.work(work.step + 1);
+  } catch (const InputError&) {
+    return;  // That step reports it.
+  }
+  group_.rows->fetch_ahead(next, [this, next](RowRequest& request) {
+    for (const MicroBatch& each : next->micro_batches) {
+      if (each.rank == group_.rank()) request.declare(loader_.ids_of(each));
+    }
+  });
+}
+
 void Step::attempt(const StepWork& work, const StopWanted& stop_wanted) {
   PhaseClock& clock = replica_.clock;
   clock.enter(Phase::kInput);
@@ -106,16 +134,28 @@ void Step::attempt(const StepWork& work, const StopWanted& stop_wanted) {
   clock.enter(Phase::kForward);
   options_.loss_scale = replica_.loss_scale.value();
   if (options_.divisor_is_a_guess) options_.divisor = hooked_weight_ > 0 ? hooked_weight_ : samples_in(work);
+  measured_ = false;
+  if (replica_.shards) replica_.shards->forget_pending();
   attempt_.begin(work, options_);
+  const auto end_thread = c10::make_scope_exit([this] {
+    if (group_.rows) group_.rows->abandon_fetching_ahead();
+  });
+  if (group_.rows) fetch_rows(work);
   stage_->run(attempt_);
   attempt_.end();
   if (attempt_.local_fault()) report_fault(*attempt_.local_fault(), work);
 
   clock.enter(Phase::kCommunication);
   group_.tables->merge();
+  if (group_.rows) group_.rows->merge();
   group_.dense->finish();
   group_.communicate_after_compute();
   group_.tables->reduce();
+  if (group_.rows) {
+    if (std::optional<Problem> problem = group_.rows->push(vote_)) attempt_.fail(std::move(*problem));
+    clock.enter(Phase::kCommunication);
+  }
+  if (replica_.shards) replica_.shards->expect_commit({work.step, group_.shards->stamp()});
   if (stop_wanted()) vote_.raise(VoteFlag::kStop);
   vote_.set_effort(last_effort_);
   vote_.set_lap(clock.lap());
@@ -124,6 +164,7 @@ void Step::attempt(const StepWork& work, const StopWanted& stop_wanted) {
 
   clock.enter(Phase::kUpdate);
   totals_.measure();
+  measured_ = true;
   clock.enter(Phase::kCommunication);
   group_.communicate_after_compute();  // Makes the vote's wait, which has a timeout, cover both queues.
   vote_.await(group_.host);
@@ -176,6 +217,11 @@ bool Step::handle_flags(const StepWork& work) {
     log_.warn(
         "the model runs one backward inside another, so gradients now leave after backward rather than during it");
     group_.dense->stop_overlapping();
+  } else if (vote_.raised(VoteFlag::kWroteWeights) && replica_.model.shards_dense()) {
+    throw AgreedFailure{
+        kExitBadInput,
+        text("in step ", work.step, ", forward changed a weight, which --shard optimizer could not undo if ",
+             "a worker were lost. Change it in a callback, or do not shard the optimizer.")};
   } else {
     return false;
   }
@@ -223,6 +269,7 @@ Step::Decision Step::check_buffers_and_run_hooks(const StepWork& work) {
   if (replica_.interfaces.script == nullptr) return Decision::kCommit;
   if (work.micro_batches.size() > 1 && totals_.unproven_buffers_changed() && !std::exchange(buffers_probed_, true)) {
     together(group_.host, [&] {
+      const FirstValuesOnly any_rows{replica_.model};
       if (group_.rank() == 0) require_averageable_buffers(replica_, work, log_);
     });
     group_.reset_grads();
@@ -231,7 +278,7 @@ Step::Decision Step::check_buffers_and_run_hooks(const StepWork& work) {
   replica_.compute.seed(work.seed);  // A hook that adds noise must add the same on every rank.
   together(group_.host, [&] {
     try {
-      totals_.run_hooks(mean_scale());
+      totals_.run_hooks(mean_scale(), vote_);
     } catch (const std::exception&) {
       replica_.interfaces.sample_loss->explain_failed_backward();
       throw;
@@ -243,20 +290,46 @@ Step::Decision Step::check_buffers_and_run_hooks(const StepWork& work) {
   return totals_.finite() ? Decision::kCommit : Decision::kSkip;
 }
 
-void Step::commit(const StepWork& work, double learning_rate) {
+void Step::commit(const StepWork& work, const UpdateScalars& rates) {
   constexpr double kClipEpsilon = 1e-6;  // As in PyTorch's clip_grad_norm_.
   Update& update = totals_.update();
   update.gradient_scale = mean_scale();
   if (const double most = replica_.settings.clip_norm; most > 0) {
     update.gradient_scale *= std::min(1.0, most / ((totals_.norm() * update.gradient_scale) + kClipEpsilon));
   }
-  update.learning_rate = learning_rate;
+  update.learning_rate = rates.learning_rate;
+  update.schedule_share = rates.schedule_share;
   update.number = ++replica_.counters.updates;
   replica_.updater->apply(update);
+  if (replica_.shards) commit_shards(update);
   replica_.model.running_stats().commit(totals_.running_stats(), work.samples);
   replica_.counters.skipped_in_a_row = 0;
   replica_.loss_scale.after_good_step();
   committed_ = true;
+}
+
+void Step::commit_shards(const Update& update) {
+  std::vector<bool> touched;
+  for (std::size_t at = 0; at < replica_.shards->dense_parameters().size(); ++at)
+    touched.push_back(update.dense[at] != nullptr);
+  for (std::size_t at = 0; at < replica_.model.sharded_tables().size(); ++at)
+    touched.push_back(vote_.touched(update.dense.size() + at));
+  point_shards_at_totals();
+  replica_.shards->commit(replica_.shards->count_update(update, touched));
+  replica_.step_is_open = !replica_.shards->dense_parameters().empty();
+}
+
+void Step::point_shards_at_totals() {
+  if (DenseShards* const dense = replica_.shards->dense())
+    dense->point_at([this](std::size_t at) { return totals_.update().all_dense.data() + group_.dense->offset_of(at); });
+}
+
+// No rank gets past the vote before all have cast theirs, so if any has made the step, this rank's sums are complete.
+void Step::keep_gradients_of_shards() {
+  if (!replica_.shards->pending() || replica_.shards->dense() == nullptr) return;
+  if (!measured_) totals_.measure();
+  point_shards_at_totals();
+  replica_.shards->dense()->copy_gradients();
 }
 
 void Step::show_gradients() {

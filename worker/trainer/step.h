@@ -24,7 +24,9 @@ class Step {
   Step(Replica& replica, Group& group, Planner& planner, Log& log);
 
   // Collective. Runs step number counters.step + 1.
-  StepOutcome run(double learning_rate, const StopWanted& stop_wanted);
+  // Only the rate and the schedule's share of `rates` are read.
+  StepOutcome run(const UpdateScalars& rates, const StopWanted& stop_wanted);
+  void keep_gradients_of_shards();  // After run() has thrown a GroupError, since another rank may have made the step.
 
   void show_gradients();  // Sets each .grad to what the last step's update used, if it made one.
   [[nodiscard]] std::string describe_own_samples() const;
@@ -39,6 +41,7 @@ class Step {
   enum class Decision : std::uint8_t { kCommit, kRedo, kSkip };
 
   void read_ahead(std::int64_t step);
+  void fetch_rows(const StepWork& work);
   void attempt(const StepWork& work, const StopWanted& stop_wanted);
   void report_fault(const LocalFault& fault, const StepWork& work);
   Decision decide(const StepWork& work);
@@ -47,7 +50,9 @@ class Step {
   void leave_out_bad_samples(std::int64_t step);
   Decision check_buffers_and_run_hooks(const StepWork& work);
   [[nodiscard]] double mean_scale() const { return 1 / (vote_.weight() * attempt_.totals_scale()); }
-  void commit(const StepWork& work, double learning_rate);
+  void commit(const StepWork& work, const UpdateScalars& rates);
+  void commit_shards(const Update& update);
+  void point_shards_at_totals();
 
   Replica& replica_;
   Group& group_;
@@ -70,7 +75,8 @@ class Step {
   bool warned_of_hooks_ = false;
   bool buffers_probed_ = false;
   bool committed_ = false;
-  Effort last_effort_;  // Sent in the next step's vote, since GPU times are known only after this step's.
+  bool measured_ = false;  // Whether totals_ has this attempt's sums.
+  Effort last_effort_;     // Sent in the next step's vote, since GPU times are known only after this step's.
   Totals totals_;
 };
 

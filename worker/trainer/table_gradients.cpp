@@ -34,14 +34,17 @@ void TableGradients::clear() {
 }
 
 // A table that is also used whole, as one tied to an output layer is, gets a dense gradient: then every row is touched.
-void TableGradients::take(std::size_t table, const at::Tensor& gradient) {
+void add_table_gradient(Accumulator& accumulator, RowMerger& sums, TableShape table, const at::Tensor& gradient) {
   const bool by_rows = gradient.is_sparse() && gradient.sparse_dim() == 1;
   const at::Tensor values = (by_rows ? gradient._values() : gradient.to_dense()).to(at::kFloat).contiguous();
   const at::Tensor ids =
       by_rows ? gradient._indices().contiguous() : at::arange(values.size(0), values.options().dtype(at::kLong));
   if (ids.numel() == 0) return;
-  accumulator_.add_rows(*mergers_[table], shapes_[table], ids.const_data_ptr<std::int64_t>(),
-                        values.const_data_ptr<float>(), ids.numel());
+  accumulator.add_rows(sums, table, ids.const_data_ptr<std::int64_t>(), values.const_data_ptr<float>(), ids.numel());
+}
+
+void TableGradients::take(std::size_t table, const at::Tensor& gradient) {
+  add_table_gradient(accumulator_, *mergers_[table], shapes_[table], gradient);
 }
 
 void TableGradients::end_backward() {

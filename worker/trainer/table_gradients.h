@@ -7,6 +7,9 @@
 
 namespace lockstep {
 
+// Adds a gradient that autograd has given a table.
+void add_table_gradient(Accumulator& accumulator, RowMerger& sums, TableShape table, const at::Tensor& gradient);
+
 class TableGradients {
  public:
   TableGradients(const Model& model, Accumulator& accumulator, Device& compute, Communicator& communicator, Link link,

@@ -2,6 +2,7 @@
 
 #include "worker/task/assets.h"
 #include "worker/task/pictures.h"
+#include "worker/task/ranking.h"
 #include "worker/task/task.h"
 #include "worker/trainer/run_observer.h"
 #include "worker/trainer/script.h"
@@ -15,6 +16,7 @@ struct TaskInterfaces {
 
   SampleLoss* sample_loss;
   BatchWideLoss* batch_wide_loss;
+  Ranking* ranking;
   AssetSource* assets;
   PictureSource* pictures;
   Script* script;

@@ -34,12 +34,13 @@ void Totals::queue_summary() {
   device.copy(summary_on_host_.data(), summary_.data(), bytes);
 }
 
-void Totals::read_squares() {
+void Totals::read_squares(const Vote& vote) {
+  vote.add_squares_to(summary_on_host_.as<SquareSum>()[kGradients]);
   for (std::size_t part = 0; part < kParts; ++part) squares_[part] = summary_on_host_.as<SquareSum>()[part].value();
 }
 
 void Totals::read(const Vote& vote) {
-  read_squares();
+  read_squares(vote);
   update_.dense.clear();
   for (std::size_t at = 0; at < replica_.model.dense().size(); ++at) {
     update_.dense.push_back(vote.touched(at) ? update_.all_dense.data() + group_.dense->offset_of(at) : nullptr);
@@ -57,12 +58,12 @@ bool Totals::finite() const {
 }
 
 // The hooks are run by a backward pass that starts at the parameter itself.
-void Totals::run_hooks(double scale) {
+void Totals::run_hooks(double scale, const Vote& vote) {
   for (std::size_t at = 0; at < update_.dense.size(); ++at) {
     const at::Tensor& parameter = replica_.model.dense()[at].tensor;
     if (update_.dense[at] == nullptr || !parameter.requires_grad() || !has_hooks(parameter)) continue;
-    const at::Tensor master = replica_.model.masters().of(parameter);
-    const at::Tensor total = TensorLayout{master.defined() ? master : parameter}.over(update_.dense[at]);
+    const at::Tensor total = borrowed(update_.dense[at], {parameter.numel()}, parameter.options().dtype(at::kFloat))
+                                 .as_strided(parameter.sizes(), parameter.strides());
     run_backward({parameter}, {total.mul(scale)});
     if (const at::Tensor left = std::exchange(parameter.mutable_grad(), {}); left.defined()) {
       total.copy_(left).div_(scale);
@@ -73,7 +74,7 @@ void Totals::run_hooks(double scale) {
   }
   queue_summary();
   replica_.compute.kernels().synchronize();
-  read_squares();
+  read_squares(vote);
 }
 
 }  // namespace lockstep

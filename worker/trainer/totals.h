@@ -21,13 +21,13 @@ class Totals {
   [[nodiscard]] Update& update() { return update_; }
 
   // Runs a script's parameter hooks on the reduced gradients times `scale`, and measures the result again.
-  void run_hooks(double scale);
+  void run_hooks(double scale, const Vote& vote);
 
  private:
   enum Part : std::uint8_t { kGradients, kProvenBuffers, kUnprovenBuffers, kParts };
 
   void queue_summary();
-  void read_squares();
+  void read_squares(const Vote& vote);
 
   Replica& replica_;
   Group& group_;

@@ -46,9 +46,10 @@ BatchPlan checked_plan(const Settings& settings, const Task& task, const TaskInt
 }  // namespace
 
 struct Trainer::GroupState {
-  GroupState(std::unique_ptr<Communicator> communicator, Replica& replica, const BatchPlan& plan, Log& own_log)
-      : group(std::move(communicator), replica),
-        log(group.rank() == 0 ? own_log : silent),
+  GroupState(std::unique_ptr<Communicator> communicator, std::vector<int> host_of_rank, Replica& replica,
+             const BatchPlan& plan, Log& own_log)
+      : log(communicator->rank() == 0 ? own_log : silent),
+        group(std::move(communicator), replica, std::move(host_of_rank), log),
         planner(plan,
                 {.fixed_size = replica.settings.micro_batch,
                  .least = plan.least,
@@ -57,9 +58,9 @@ struct Trainer::GroupState {
         balancer(planner, replica.settings.balance),
         step(replica, group, planner, log) {}
 
-  Group group;
   SilentLog silent;
   Log& log;  // Silent except on rank 0, for messages that are the same on all ranks.
+  Group group;
   Planner planner;
   Balancer balancer;
   Step step;
@@ -84,9 +85,10 @@ Trainer::~Trainer() = default;
 
 void Trainer::leave() { state_.reset(); }
 
-void Trainer::join(std::unique_ptr<Communicator> communicator) {
+void Trainer::join(std::unique_ptr<Communicator> communicator, std::vector<int> host_of_rank) {
   leave();
-  state_ = std::make_unique<GroupState>(std::move(communicator), replica_, plan_, log_);
+  replica_.gathered_averages.clear();
+  state_ = std::make_unique<GroupState>(std::move(communicator), std::move(host_of_rank), replica_, plan_, log_);
   const Group& group = state_->group;
   if (group.size() == 1) return;
   state_->log.detail(text("A link takes ", decimal(group.link.latency_seconds * 1e6, 1), " us and carries ",
@@ -98,11 +100,22 @@ StepRecord Trainer::step(const StopWanted& stop_wanted) {
   const Stopwatch stopwatch;
   const std::int64_t step = replica_.counters.step + 1;
   const double rate = replica_.updater->learning_rate(learning_rate(replica_.settings, step, last_step_));
+  const double share = replica_.updater->is_built_in() ? schedule_share(replica_.settings, step, last_step_) : 1;
+  std::optional<ShardGroup>& shards = state_->group.shards;
+  replica_.gathered_averages.clear();
+  if (shards && state_->steps > 0) {  // A new group makes a step first.
+    replica_.clock.enter(Phase::kOther);
+    shards->move_some();
+  }
   const Counters before = replica_.counters;
   StepOutcome outcome;
   try {
-    outcome = state_->step.run(rate, stop_wanted);
-  } catch (const std::exception&) {
+    outcome = state_->step.run({.learning_rate = rate, .schedule_share = share}, stop_wanted);
+  } catch (const std::exception& error) {
+    if (shards) {
+      dynamic_cast<const GroupError*>(&error) != nullptr ? state_->step.keep_gradients_of_shards()
+                                                         : replica_.shards->forget_pending();
+    }
     replica_.counters = before;  // A redo may have changed the loss scale or the fixed-point scale.
     if (const std::string fault = replica_.compute.kernels().fault(); !fault.empty()) {
       throw std::runtime_error{text("its card failed in step ", step, ": ", fault,
@@ -128,6 +141,14 @@ StepRecord Trainer::step(const StopWanted& stop_wanted) {
                   .grad_norm = outcome.skipped ? std::nan("") : outcome.grad_norm,
                   .scalars = std::move(outcome.loss_parts)};
 
+  if (replica_.step_is_open) {
+    replica_.clock.enter(Phase::kCommunication);
+    shards->gather_weights();
+    replica_.clock.enter(Phase::kOther);
+    replica_.step_is_open = false;
+    last_record_.step_ms = stopwatch.seconds() * 1e3;
+  }
+
   if (++state_->steps == 1) note_idle_ranks(work);
   if (step == std::min(kUnusedParameterCheckStep, last_step_)) note_unused_parameters();
   if (outcome.skipped) note_skip(work);
@@ -136,6 +157,13 @@ StepRecord Trainer::step(const StopWanted& stop_wanted) {
 }
 
 bool Trainer::stop_agreed() const { return state_->steps > 0 && state_->step.vote().raised(VoteFlag::kStop); }
+
+double Trainer::agreed_step_seconds() const { return state_->step.vote().longest_lap().all; }
+
+void Trainer::gather_averages() {
+  replica_.gathered_averages.clear();
+  if (state_->group.shards) replica_.gathered_averages = state_->group.shards->gather_averages();
+}
 
 void Trainer::note_idle_ranks(const StepWork& work) {
   const std::int64_t idle = communicator().size() - std::ssize(work.micro_batches);
@@ -150,7 +178,7 @@ void Trainer::note_idle_ranks(const StepWork& work) {
 }
 
 void Trainer::note_unused_parameters() {
-  std::vector<std::string> names = replica_.updater->never_updated();
+  std::vector<std::string> names = replica_.never_updated();
   if (names.empty() || replica_.counters.updates == 0) return;
   for (std::string& name : names) name = in_quotes(name);
   state_->log.warn(text("no gradient has reached ", joined(names), " in ", counted(replica_.counters.step, "step"),
@@ -200,6 +228,7 @@ void Trainer::make_evaluators() {
 std::optional<Evaluation> Trainer::evaluate(const StopWanted& stop_wanted) {
   replica_.clock.enter(Phase::kEvaluation);
   make_evaluators();
+  gather_averages();
   std::optional<Evaluation> all{std::in_place};
   for (auto& [prefix, evaluator] : state_->evaluators) {
     const std::optional<Evaluation> one = evaluator.run(stop_wanted);
@@ -234,13 +263,14 @@ void Trainer::require_metric(const std::string& name) {
 void Trainer::check_replicas() {
   if (communicator().size() == 1) return;
   lockstep::check_replicas(replica_.registry, host(), replica_.compute.kernels(), replica_.counters.step);
+  if (state_->group.shards) state_->group.shards->check_copies();
 }
 
 Communicator& Trainer::communicator() { return *state_->group.communicator; }
 
 HostValues& Trainer::host() { return state_->group.host; }
 
-const Group& Trainer::group() const { return state_->group; }
+Group& Trainer::group() { return state_->group; }
 
 double Trainer::loading_seconds() const { return state_->step.loader().seconds_spent(); }
 

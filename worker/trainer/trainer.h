@@ -28,11 +28,16 @@ class Trainer {
   void leave();  // Tears the group down. Its waits must have been aborted.
 
   // Collective, as are the calls below, which need a group. Replaces any earlier one. Ranks must hold equal states.
-  void join(std::unique_ptr<Communicator> communicator);
+  void join(std::unique_ptr<Communicator> communicator, std::vector<int> host_of_rank = {});
 
-  // After a GroupError, the state is consistent: this step was applied either fully or not at all.
+  // After a GroupError, this step was applied either fully or not at all, though it may still be open.
   StepRecord step(const StopWanted& stop_wanted);
   [[nodiscard]] bool stop_agreed() const;  // Whether any rank wanted to stop in the last step.
+
+  [[nodiscard]] double agreed_step_seconds()
+      const;  // From the step before the last to the last, the same on all ranks.
+
+  void gather_averages();  // For Replica::averages(), until the next step.
 
   // The task must have evaluation data. Returns nothing if a rank wanted to stop before the end.
   std::optional<Evaluation> evaluate(const StopWanted& stop_wanted);
@@ -42,7 +47,7 @@ class Trainer {
 
   [[nodiscard]] Communicator& communicator();
   [[nodiscard]] HostValues& host();
-  [[nodiscard]] const Group& group() const;
+  [[nodiscard]] Group& group();
   [[nodiscard]] double own_speed() const;        // As last measured. The usual speed is 1.
   [[nodiscard]] double loading_seconds() const;  // In this group.
   [[nodiscard]] std::int64_t own_samples() const { return own_samples_; }

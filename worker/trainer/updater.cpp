@@ -54,6 +54,7 @@ DenseUpdate Updater::Trained::averaging(Averaging how) const {
 void Updater::init_missing_state() {
   trained_.clear();
   for (const auto* kind : {&model_.dense(), &model_.tables()}) {
+    if (kind == &model_.dense() && model_.shards_dense()) continue;
     for (const Parameter& parameter : *kind) {
       const auto [place, is_new] =
           by_name_.try_emplace(parameter.name, Trained{parameter, model_.masters().of(parameter.tensor)});
@@ -78,13 +79,13 @@ void Updater::round_masters(std::size_t count) const {
 
 void Updater::register_in(Registry& registry) {
   for (Trained* each : trained_) {
-    const auto add = [&](const char* kind, const at::Tensor& tensor) {
-      if (tensor.defined()) registry.add(text(kind, "/", each->parameter.name), tensor);
+    const auto add = [&](std::string_view prefix, const at::Tensor& tensor) {
+      if (tensor.defined()) registry.add(text(prefix, each->parameter.name), tensor);
     };
-    add("first_moment", each->first_moment);
-    add("second_moment", each->second_moment);
-    add("average", each->average);
-    add("averaged_until", each->averaged_until);
+    add(kFirstMoment, each->first_moment);
+    add(kSecondMoment, each->second_moment);
+    add(kAverage, each->average);
+    add(kAveragedUntil, each->averaged_until);
     registry.add(text(Registry::kUpdatesPrefix, each->parameter.name), each->updates);
   }
 }
@@ -118,8 +119,7 @@ std::vector<std::string> Updater::never_updated() const {
   return names;
 }
 
-AveragedWeights::AveragedWeights(Updater& updater, const Model& model, std::int64_t updates) {
-  const std::vector<Updater::Average> averages = updater.averages(updates);
+AveragedWeights::AveragedWeights(const std::vector<Updater::Average>& averages, const Model& model) {
   for (const auto& [parameter, values] : averages) {
     const at::Tensor memory = parameter.variable_data();
     raw_.push_back({parameter, memory, model.shares_memory(parameter) ? memory.clone() : at::Tensor{}});

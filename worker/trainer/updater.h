@@ -4,18 +4,15 @@
 #include <map>
 
 #include "kernels/device.h"
-#include "worker/settings/settings.h"
+#include "worker/state/optimizer_state.h"
 #include "worker/trainer/model.h"
 
 namespace lockstep {
 
-struct Update {
+struct Update : UpdateScalars {
   std::span<const float> all_dense;  // What `dense` points into.
   std::vector<const float*> dense;   // By dense parameter, in its layout; null if no rank gave it a gradient.
   std::vector<const Rows*> tables;   // Likewise by table. Each capacity is the exact count of rows.
-  double gradient_scale = 1;
-  double learning_rate = 0;
-  std::int64_t number = 0;  // From 1.
 };
 
 struct Gradient {
@@ -27,7 +24,7 @@ struct Gradient {
 // Copies the gradients as PyTorch would have them: of the mean loss, and clipped. One kernel copies all dense ones.
 std::vector<Gradient> scaled_gradients(const Model& model, const Update& update);
 
-// Keeps each trained parameter's optimizer state and moving average. A subclass implements the step in apply().
+// Keeps each trained parameter's optimizer state and moving average, unless that is sharded.
 class Updater {
  public:
   struct Average {
@@ -41,6 +38,7 @@ class Updater {
   virtual void register_in(Registry& registry);
 
   virtual void apply(const Update& update) = 0;
+  [[nodiscard]] virtual bool is_built_in() const { return false; }
   [[nodiscard]] virtual double learning_rate(double scheduled) const { return scheduled; }  // Of the next update.
 
   std::vector<Average> averages(std::int64_t updates);  // As of that many updates. Empty without --ema.
@@ -96,7 +94,7 @@ class UpdaterSource {
 // While it lives, the model computes with its averaged weights.
 class AveragedWeights {
  public:
-  AveragedWeights(Updater& updater, const Model& model, std::int64_t updates);
+  AveragedWeights(const std::vector<Updater::Average>& averages, const Model& model);
   AveragedWeights(const AveragedWeights&) = delete;
   AveragedWeights& operator=(const AveragedWeights&) = delete;
   ~AveragedWeights();

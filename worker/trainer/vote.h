@@ -30,11 +30,13 @@ enum class VoteFlag : std::uint8_t {
 
 class Vote {
  public:
-  void open(int rank, int ranks, std::size_t micro_batches, std::size_t parameters) {
+  // Sharded tables count as parameters, after the dense ones. Only their owners know their part of the gradient's norm.
+  void open(int rank, int ranks, std::size_t micro_batches, std::size_t parameters, std::size_t sharded_tables) {
     rank_ = rank;
     ranks_ = ranks;
     micro_batches_ = micro_batches;
-    slots_.assign(of(ranks, kFlags) + parameters, 0);
+    first_bin_ = of(ranks, kFlags) + parameters + sharded_tables;
+    slots_.assign(first_bin_ + (sharded_tables > 0 ? SquareSum{}.bins.size() : 0), 0);
   }
 
   // Losses and weights are doubles. Faults are FixedPointFault bits.
@@ -55,6 +57,8 @@ class Vote {
   }
   void set_weight(std::size_t micro_batch, double weight) { set(weight_slot(micro_batch), weight); }
   void touch(std::size_t parameter) { slots_[of(ranks_, kFlags) + parameter] = 1; }
+
+  void set_squares(const SquareSum& own) { std::ranges::copy(own.bins, &slots_[first_bin_]); }
 
   void cast(HostValues& host, const std::int64_t* on_device) { host.begin_sum(slots_, {on_device, slots_on_device()}); }
   void await(HostValues& host) { host.end_sum(slots_); }
@@ -80,6 +84,10 @@ class Vote {
   [[nodiscard]] double loss() const { return total_of(loss_slot); }
   [[nodiscard]] double weight() const { return total_of(weight_slot); }
   [[nodiscard]] bool touched(std::size_t parameter) const { return slots_[of(ranks_, kFlags) + parameter] != 0; }
+
+  void add_squares_to(SquareSum& sum) const {
+    for (std::size_t at = first_bin_; at < slots_.size(); ++at) sum.bins[at - first_bin_] += slots_[at];
+  }
 
  private:
   enum Field : std::uint8_t { kFlags, kBlamed, kCost, kSeconds, kLap, kBusy, kPerRank };
@@ -108,6 +116,7 @@ class Vote {
   int rank_ = 0;
   int ranks_ = 0;
   std::size_t micro_batches_ = 0;
+  std::size_t first_bin_ = 0;
   std::vector<std::int64_t> slots_;
 };
 

@@ -42,7 +42,8 @@ struct Prediction {
 
 struct Vectors {
   std::vector<std::string> ids;
-  at::Tensor rows;  // One for each id.
+  std::int64_t width = 0;
+  std::function<at::Tensor(std::int64_t first, std::int64_t count)> rows;  // One for each id. It borrows the predictor.
 };
 
 // A run's folder, as a predictor reads it. The methods throw InputError if the folder lacks what is asked for.
@@ -57,7 +58,7 @@ class SavedRun {
   [[nodiscard]] virtual const std::vector<std::string>& texts(const std::string& name) const = 0;
   [[nodiscard]] virtual at::Tensor tensor(const std::string& name) const = 0;  // On the CPU.
 
-  // Fills every parameter and buffer, by name and shape.
+  // Fills every parameter and buffer, by name and shape. Tables read their rows from the file, as they need them.
   virtual void load_weights(const ModelTensors& into) const = 0;
 };
 

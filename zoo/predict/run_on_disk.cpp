@@ -8,6 +8,7 @@
 #include "worker/settings/job_file.h"
 #include "worker/state/asset_files.h"
 #include "worker/state/checkpoint/checkpoint_format.h"
+#include "worker/state/saved_table.h"
 #include "worker/state/saved_weights.h"
 
 namespace lockstep {
@@ -38,7 +39,7 @@ bool goes_past_its_model(const Checkpoint& newest) {
   return finished_at.defined() && finished_at.item<std::int64_t>() != newest.step;
 }
 
-SafetensorsFile last_weights(const fs::path& folder, Log& log) {
+Checkpoint last_weights(const fs::path& folder, Log& log) {
   const fs::path model = folder / "model.safetensors";
   std::optional<Checkpoint> newest;
   try {
@@ -46,20 +47,20 @@ SafetensorsFile last_weights(const fs::path& folder, Log& log) {
   } catch (const InputError&) {
     if (!is_present(model)) throw;
   }
-  if (is_present(model) && !(newest && goes_past_its_model(*newest))) return SafetensorsFile{model};
+  if (is_present(model) && !(newest && goes_past_its_model(*newest))) return open_weights(model);
   if (!newest) throw InputError{text(named(folder), " has neither a model.safetensors nor a checkpoint yet")};
   log.warn(text("the run in ", named(folder), " is not finished; using its checkpoint of step ", newest->step));
-  return std::move(newest->file);
+  return std::move(*newest);
 }
 
-SafetensorsFile chosen_weights(const fs::path& folder, const std::string& weights, Log& log) {
+Checkpoint chosen_weights(const fs::path& folder, const std::string& weights, Log& log) {
   if (weights.empty()) return last_weights(folder, log);
   if (weights != "best") return open_weights(weights);
   const fs::path best = folder / "checkpoints" / "best.safetensors";
   if (!is_present(best)) {
     throw InputError{text("there is no ", named(best), "; a run writes it once it has been evaluated")};
   }
-  return open_checkpoint(best).file;
+  return open_checkpoint(best);
 }
 
 class RunOnDisk final : public SavedRun {
@@ -67,7 +68,7 @@ class RunOnDisk final : public SavedRun {
   RunOnDisk(const fs::path& folder, const std::string& weights, std::span<const ModelInfo> models, Log& log)
       : folder_(folder),
         settings_(settings_in(folder, models)),
-        weights_(chosen_weights(folder, weights, log)),
+        weights_(std::make_shared<const Checkpoint>(chosen_weights(folder, weights, log))),
         assets_(read_assets(folder)) {}
 
   [[nodiscard]] const Settings& settings() const override { return settings_; }
@@ -90,18 +91,27 @@ class RunOnDisk final : public SavedRun {
     std::set<const c10::TensorImpl*> filled;  // A checkpoint has tied weights once.
     const auto fill = [&](const std::string& name, const at::Tensor& tensor) {
       if (!tensor.defined() || !filled.insert(tensor.unsafeGetTensorImpl()).second) return;
-      const at::Tensor stored = saved_weights(weights_, name, tensor.sizes());
-      if (!stored.defined()) {
-        throw InputError{text("the weights have no ", in_quotes(name), " of shape ", tensor.sizes(),
-                              ", so they do not belong with the settings and assets in ", named(folder_))};
-      }
+      const at::Tensor stored = saved_weights(*weights_, name, tensor.sizes());
+      if (!stored.defined()) throw lacking_weights(name, tensor.sizes());
       tensor.variable_data().copy_(stored);
     };
     for (const Parameter& parameter : into.parameters) fill(parameter.name, parameter.tensor);
     for (const ModelBuffer& buffer : into.buffers) fill(buffer.name, buffer.tensor);
+    for (Table* table : into.tables) {
+      const Table::Options& options = table->options();
+      const std::shared_ptr<SavedTable> saved = SavedTable::in(weights_, table->weight_name());
+      if (!saved || saved->vocabulary() != options.rows || saved->width() != options.width)
+        throw lacking_weights(table->weight_name(), {options.rows, options.width});
+      table->read_from(saved);
+    }
   }
 
  private:
+  [[nodiscard]] InputError lacking_weights(const std::string& name, at::IntArrayRef shape) const {
+    return InputError{text("the weights have no ", in_quotes(name), " of shape ", shape,
+                           ", so they do not belong with the settings and assets in ", named(folder_))};
+  }
+
   [[nodiscard]] InputError lacking(const std::string& name, std::string_view file) const {
     return InputError{text("the model needs ", in_quotes(name), " from ", named(folder_ / file),
                            ". Copy that file too, or run the training command again: if the last checkpoint is ",
@@ -110,7 +120,7 @@ class RunOnDisk final : public SavedRun {
 
   fs::path folder_;
   Settings settings_;
-  SafetensorsFile weights_;
+  std::shared_ptr<const Checkpoint> weights_;
   Assets assets_;
 };
 

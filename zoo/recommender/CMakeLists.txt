@@ -5,5 +5,5 @@ lockstep_library(lockstep_recommender_data
   PRIVATE Boost::headers PkgConfig::Icu PkgConfig::XxHash)
 
 target_sources(lockstep_models
-  PRIVATE in_batch_softmax.cpp interactions.cpp predictor.cpp split_ratings.cpp towers.cpp two_tower.cpp)
+  PRIVATE in_batch_softmax.cpp interactions.cpp item_ranks.cpp predictor.cpp split_ratings.cpp towers.cpp two_tower.cpp)
 target_link_libraries(lockstep_models PUBLIC lockstep_kernels lockstep_recommender_data)

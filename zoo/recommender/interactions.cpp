@@ -95,4 +95,14 @@ std::uint64_t InteractionDataset::fingerprint() const {
   return hash;
 }
 
+Batch ItemDataset::load(std::span<const Sample> samples) const {
+  using Field = InteractionDataset::Field;
+  const at::Tensor items = at::empty({std::ssize(samples)}, at::kLong);
+  std::ranges::transform(samples, items.data_ptr<std::int64_t>(), &Sample::index);
+  Batch batch{.tensors = std::vector(Field::kItemFeatures, items.new_empty({0}))};
+  batch.tensors[Field::kItems] = batch.tensors[Field::kBagItems] = items;
+  append_feature_bags(ratings_.item_features, span_of_ids(items), batch.tensors);
+  return batch;
+}
+
 }  // namespace lockstep

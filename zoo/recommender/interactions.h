@@ -41,4 +41,16 @@ class InteractionDataset final : public Dataset {
   double user_dropout_;
 };
 
+// All items, as batches of InteractionDataset's fields in which those of users are empty.
+class ItemDataset final : public Dataset {
+ public:
+  explicit ItemDataset(const Ratings& ratings) : ratings_(ratings) {}
+
+  [[nodiscard]] std::int64_t size() const override { return std::ssize(ratings_.item_ids); }
+  [[nodiscard]] Batch load(std::span<const Sample> samples) const override;
+
+ private:
+  const Ratings& ratings_;
+};
+
 }  // namespace lockstep

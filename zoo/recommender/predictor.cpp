@@ -83,15 +83,16 @@ class Recommender final : public Predictor {
         user_features_(features_in(run, "user_features", user_ids_.size())),
         item_features_(features_in(run, "item_features", item_ids_.size())),
         towers_(run.settings(),
-                {user_ids_.size(), item_ids_.size(), user_features_.names.size(), item_features_.names.size()},
-                device) {
+                {user_ids_.size(), item_ids_.size(), user_features_.names.size(), item_features_.names.size()}, {},
+                device),
+        device_(device),
+        width_(run.settings().option<std::int64_t>("dim")) {
     if (takes_histories_ && history_ == 0) {
       throw InputError{"--history needs a model that was trained with histories; train one with --history 20, say"};
     }
     if (run.has_asset("item_labels")) labels_ = run.texts("item_labels");
     labels_.resize(item_ids_.size());
     run.load_weights(towers_.tensors());
-    all_items_ = towers_.all_items(item_features_);
   }
 
   // The batch's `on_host` holds the number of unknown items that were dropped from a history.
@@ -100,8 +101,7 @@ class Recommender final : public Predictor {
   }
 
   [[nodiscard]] std::size_t max_batch_size() const override {
-    constexpr std::size_t kMaxScores = 1 << 24;
-    return std::clamp<std::size_t>(kMaxScores / item_ids_.size(), 1, 256);
+    return std::clamp<std::size_t>(kMostFloats / std::min(top_, std::ssize(item_ids_)), 1, 256);
   }
 
   std::vector<Prediction> predict(std::span<const Batch> inputs) override {
@@ -111,13 +111,8 @@ class Recommender final : public Predictor {
       const at::Tensor history = towers_.mean_rows(tensors[kHistory], tensors[kHistory].new_zeros({1}));
       users.push_back(towers_.users(tensors[kUser], tensors[kMask], history, std::span{tensors}.last<3>()));
     }
-    constexpr float kMinusInfinity = -std::numeric_limits<float>::infinity();
-    const at::Tensor log_probabilities = at::cat(users).mm(all_items_.t()).log_softmax(1);
-    for (std::int64_t row = 0; row < std::ssize(inputs) && !keeps_seen_; ++row) {
-      log_probabilities[row].index_fill_(0, inputs[row].tensors[kSeen], kMinusInfinity);
-    }
-    const std::int64_t top = std::min(top_, all_items_.size(0));
-    const auto [best, items] = log_probabilities.topk(top, 1);
+    const auto [best, items] = best_items(at::cat(users), inputs);
+    const std::int64_t top = best.size(1);
     const std::vector<float> scores = values_of<float>(best.cpu());
     const std::vector<std::int64_t> numbers = values_of<std::int64_t>(items.cpu());
 
@@ -134,31 +129,71 @@ class Recommender final : public Predictor {
 
   // The dot product of a user's and an item's row is the score by which predict() ranks.
   [[nodiscard]] std::map<std::string, Vectors> vectors() const override {
-    constexpr std::int64_t kUsersAtOnce = 4096;
-    std::vector<at::Tensor> users;
-    for (std::int64_t first = 0; first < std::ssize(user_ids_); first += kUsersAtOnce) {
-      std::vector<std::int64_t> ids(std::min(kUsersAtOnce, std::ssize(user_ids_) - first));
-      std::iota(ids.begin(), ids.end(), first);
-      std::vector<std::int64_t> shown;
-      std::vector<std::int64_t> starts;
-      std::vector<std::int64_t> histories;
-      for (const std::int64_t user : ids) {
-        const std::vector<std::int64_t> seen = seen_by(user);
-        shown.push_back(shows(user, seen) ? 1 : 0);
-        starts.push_back(std::ssize(histories));
-        std::ranges::copy(history_of(seen), std::back_inserter(histories));
-      }
-      std::vector tensors{tensor_of(ids), tensor_of(shown).to(at::kFloat).unsqueeze(1), tensor_of(histories),
-                          tensor_of(starts)};
-      append_feature_bags(user_features_, ids, tensors);
-      for (at::Tensor& tensor : tensors) tensor = tensor.to(all_items_.device());
-      const at::Tensor means = towers_.mean_rows(tensors[2], tensors[3]);
-      users.push_back(towers_.users(tensors[0], tensors[1], means, std::span{tensors}.last<3>()).cpu());
-    }
-    return {{"users", {user_ids_, at::cat(users)}}, {"items", {item_ids_, all_items_}}};
+    return {{"users", {user_ids_, width_, std::bind_front(&Recommender::user_vectors, this)}},
+            {"items", {item_ids_, width_, std::bind_front(&Recommender::item_vectors, this)}}};
   }
 
  private:
+  static constexpr std::int64_t kMostFloats = 1 << 24;
+  static constexpr std::int64_t kItemsAtOnce = 16384;
+  static constexpr float kMinusInfinity = -std::numeric_limits<float>::infinity();
+
+  static std::vector<std::int64_t> numbers_from(std::int64_t first, std::int64_t count) {
+    std::vector<std::int64_t> numbers(count);
+    std::iota(numbers.begin(), numbers.end(), first);
+    return numbers;
+  }
+
+  [[nodiscard]] at::Tensor user_vectors(std::int64_t first, std::int64_t count) const {
+    const std::vector<std::int64_t> ids = numbers_from(first, count);
+    std::vector<std::int64_t> shown;
+    std::vector<std::int64_t> starts;
+    std::vector<std::int64_t> histories;
+    for (const std::int64_t user : ids) {
+      const std::vector<std::int64_t> seen = seen_by(user);
+      shown.push_back(shows(user, seen) ? 1 : 0);
+      starts.push_back(std::ssize(histories));
+      std::ranges::copy(history_of(seen), std::back_inserter(histories));
+    }
+    std::vector tensors{tensor_of(ids), tensor_of(shown).to(at::kFloat).unsqueeze(1), tensor_of(histories),
+                        tensor_of(starts)};
+    append_feature_bags(user_features_, ids, tensors);
+    for (at::Tensor& tensor : tensors) tensor = tensor.to(device_);
+    return towers_.users(tensors[0], tensors[1], towers_.mean_rows(tensors[2], tensors[3]),
+                         std::span{tensors}.last<3>());
+  }
+
+  [[nodiscard]] at::Tensor item_vectors(std::int64_t first, std::int64_t count) const {
+    const std::vector<std::int64_t> ids = numbers_from(first, count);
+    std::vector tensors{tensor_of(ids)};
+    append_feature_bags(item_features_, ids, tensors);
+    for (at::Tensor& tensor : tensors) tensor = tensor.to(device_);
+    return towers_.items_by_id(tensors[0], std::span{tensors}.last<3>());
+  }
+
+  // The log probabilities and the numbers of each user's best items. Only the first items' vectors are kept for reuse.
+  std::pair<at::Tensor, at::Tensor> best_items(const at::Tensor& users, std::span<const Batch> inputs) {
+    at::Tensor best = users.new_empty({users.size(0), 0});
+    at::Tensor items = best.to(at::kLong);
+    std::vector<at::Tensor> log_sums;
+    for (std::int64_t first = 0, block = 0; first < std::ssize(item_ids_); first += kItemsAtOnce, ++block) {
+      const std::int64_t count = std::min(kItemsAtOnce, std::ssize(item_ids_) - first);
+      const at::Tensor vectors = block < std::ssize(kept_blocks_) ? kept_blocks_[block] : item_vectors(first, count);
+      if (block == std::ssize(kept_blocks_) && first * width_ < 4 * kMostFloats) kept_blocks_.push_back(vectors);
+      const at::Tensor scores = users.mm(vectors.t());
+      log_sums.push_back(scores.logsumexp(1, /*keepdim=*/true));
+      for (std::int64_t row = 0; row < std::ssize(inputs) && !keeps_seen_; ++row) {
+        const at::Tensor seen = inputs[row].tensors[kSeen].sub(first);
+        scores[row].index_fill_(0, seen.masked_select(seen.ge(0).logical_and_(seen.lt(count))), kMinusInfinity);
+      }
+      const auto [own_best, own_items] = scores.topk(std::min(top_, count), 1);
+      const auto [merged, places] = at::cat({best, own_best}, 1).topk(std::min(top_, first + count), 1);
+      best = merged;
+      items = at::cat({items, own_items.add(first)}, 1).gather(1, places);
+    }
+    return {best.sub(at::cat(log_sums, 1).logsumexp(1, /*keepdim=*/true)), items};
+  }
+
   [[nodiscard]] std::vector<std::int64_t> seen_by(std::int64_t user) const {
     return {seen_.entries.begin() + seen_.starts[user], seen_.entries.begin() + seen_.starts[user + 1]};
   }
@@ -225,8 +260,10 @@ class Recommender final : public Predictor {
   Features user_features_;
   Features item_features_;
   Towers towers_;
+  c10::Device device_;
+  std::int64_t width_;
   std::vector<std::string> labels_;
-  at::Tensor all_items_;
+  std::vector<at::Tensor> kept_blocks_;
 };
 
 }  // namespace

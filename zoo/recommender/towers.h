@@ -26,7 +26,15 @@ class Towers {
     std::size_t item_features = 0;
   };
 
-  Towers(const Settings& settings, Rows rows, c10::Device device);
+  // Where a batch has each table's ids.
+  struct IdFields {
+    std::size_t users = 0;
+    std::size_t items = 0;
+    std::size_t user_features = 0;
+    std::size_t item_features = 0;
+  };
+
+  Towers(const Settings& settings, Rows rows, IdFields fields, c10::Device device);
 
   [[nodiscard]] ModelTensors tensors() const;
 
@@ -37,12 +45,14 @@ class Towers {
   [[nodiscard]] at::Tensor users(const at::Tensor& ids, const at::Tensor& mask, const at::Tensor& mean_history,
                                  FeatureBags features) const;
   [[nodiscard]] at::Tensor items(const at::Tensor& rows, FeatureBags features) const;
-  [[nodiscard]] at::Tensor all_items(const Features& features) const;  // Without gradients.
+  [[nodiscard]] at::Tensor items_by_id(const at::Tensor& ids, FeatureBags features) const {
+    return items((*items_.table)(ids), features);
+  }
 
  private:
   struct Tower {
-    at::Tensor table;
-    at::Tensor features;                                    // Undefined if there are none.
+    std::unique_ptr<Table> table;
+    std::unique_ptr<Table> features;                        // Null if there are none.
     std::vector<std::pair<at::Tensor, at::Tensor>> layers;  // Weights and biases.
 
     [[nodiscard]] at::Tensor apply(std::vector<at::Tensor> parts, FeatureBags bags) const;

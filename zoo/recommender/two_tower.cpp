@@ -1,13 +1,12 @@
 #include "zoo/recommender/two_tower.h"
 
-#include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
-#include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
 
 #include "base/text.h"
 #include "zoo/recommender/in_batch_softmax.h"
 #include "zoo/recommender/interactions.h"
+#include "zoo/recommender/item_ranks.h"
 
 namespace lockstep {
 namespace {
@@ -33,23 +32,24 @@ void add_features(const std::string& name, const Features& features, Assets& to)
 
 FeatureBags bags_in(const Batch& batch, Field first) { return std::span{batch.tensors}.subspan(first).first<3>(); }
 
-class TwoTower final : public Task, public BatchWideLoss, public AssetSource {
+class TwoTower final : public Task, public BatchWideLoss, public Ranking, public AssetSource {
  public:
   TwoTower(Ratings ratings, const Settings& settings, c10::Device device)
       : data_(std::move(ratings), settings),
         train_(data_, Part::kTrain, settings),
         eval_(data_, Part::kEval, settings),
+        items_(data_.ratings),
         width_(settings.option<std::int64_t>("dim")),
         masks_hits_(settings.option<bool>("mask-hits")),
         hides_users_(settings.option<double>("user-dropout") > 0),
         towers_(settings,
                 {data_.ratings.user_ids.size(), data_.ratings.item_ids.size(), data_.ratings.user_features.names.size(),
                  data_.ratings.item_features.names.size()},
-                device) {}
+                {Field::kUsers, Field::kBagItems, Field::kUserFeatures, Field::kItemFeatures}, device) {}
 
   ModelTensors tensors() override { return towers_.tensors(); }
 
-  void set_training(bool /*training*/) override { all_items_.reset(); }
+  void set_training(bool /*training*/) override {}
   [[nodiscard]] const Dataset& train_data() const override { return train_; }
   [[nodiscard]] const Dataset* eval_data() const override { return eval_.size() > 0 ? &eval_ : nullptr; }
   [[nodiscard]] std::int64_t skipped_samples() const override { return data_.ratings.skipped_rows; }
@@ -99,30 +99,19 @@ class TwoTower final : public Task, public BatchWideLoss, public AssetSource {
     return {in_batch_softmax_loss(own, all_shared.narrow(1, 0, width_ + 1), ids, first), count};
   }
 
-  // Ranks each sample's item among all items, one block of items at a time. A tie counts against the sample's item.
   Tallies evaluate(const Batch& batch) override {
-    constexpr std::int64_t kItemsAtOnce = 16384;
-    if (!all_items_.defined()) all_items_ = towers_.all_items(data_.ratings.item_features);
-    const at::Tensor users = users_of(batch, histories_and_items(batch)[0]);
-    const at::Tensor items = all_items_.index_select(0, batch.tensors[Field::kItems]);
-    const at::Tensor own_scores = users.mul(items).sum(1, /*keepdim=*/true);
-    at::Tensor outscored = at::empty({users.size(0)}, users.options().dtype(at::kLong)).zero_();
-    std::vector<at::Tensor> log_sums;
-    for (std::int64_t first = 0; first < all_items_.size(0); first += kItemsAtOnce) {
-      const at::Tensor scores = users.mm(all_items_.slice(0, first, first + kItemsAtOnce).t());
-      const at::Tensor ids = at::arange(first, first + scores.size(1), outscored.options());
-      // The item itself is left out by id, as its score here may differ from `own_scores` in the last bit.
-      outscored += scores.lt(own_scores).logical_and_(ids.ne(batch.tensors[Field::kItems].unsqueeze(1))).sum(1);
-      log_sums.push_back(scores.logsumexp(1, /*keepdim=*/true));
-    }
-    const at::Tensor ranks = outscored.neg_().add_(all_items_.size(0) - 1);
-    const auto count = static_cast<double>(users.size(0));
-    const auto recall = [&](const at::Tensor& of, int top) { return Tally{of.lt(top).sum().item<double>(), count}; };
-    const at::Tensor losses = at::cat(log_sums, 1).logsumexp(1, /*keepdim=*/true).sub(own_scores);
-    return {{"loss", {losses.sum().item<double>(), count}},
-            {"recall@10", recall(ranks, 10)},
-            {"recall@100", recall(ranks, 100)},
-            {"popularity_recall@100", recall(batch.tensors[Field::kPopularityRanks], 100)}};
+    return {{"popularity_recall@100", recall_at(100, batch.tensors[Field::kPopularityRanks])}};
+  }
+
+  [[nodiscard]] const Dataset& candidates() const override { return items_; }
+
+  at::Tensor embed_candidates(const Batch& batch) override {
+    return towers_.items_by_id(batch.tensors[Field::kItems], bags_in(batch, Field::kItemFeatures));
+  }
+
+  std::unique_ptr<Scores> begin_scores(const Batch& batch) override {
+    return rank_among_all_items(users_of(batch, histories_and_items(batch)[0]), embed_candidates(batch),
+                                batch.tensors[Field::kItems]);
   }
 
  private:
@@ -139,11 +128,11 @@ class TwoTower final : public Task, public BatchWideLoss, public AssetSource {
   SplitRatings data_;
   InteractionDataset train_;
   InteractionDataset eval_;
+  ItemDataset items_;
   std::int64_t width_;
   bool masks_hits_;
   bool hides_users_;
   Towers towers_;
-  at::Tensor all_items_;  // All items' vectors, cached during one evaluation.
 };
 
 DateOrder date_order_of(const Settings& settings) {

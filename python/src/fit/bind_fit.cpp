@@ -1,17 +1,15 @@
 #include <c10/util/ScopeExit.h>
 
 #include "python/src/bindings.h"
+#include "python/src/fit/bind_tables.h"
 #include "python/src/fit/fit_command.h"
 #include "python/src/fit/inference.h"
 #include "python/src/fit/model_scan.h"
 #include "python/src/fit/python_batch_task.h"
 #include "worker/compute/compute.h"
-#include "worker/files/folder.h"
 #include "worker/job/torch_store.h"
 #include "worker/job/worker_process.h"
 #include "worker/settings/watch.h"
-#include "worker/state/checkpoint/checkpoint_format.h"
-#include "worker/state/saved_weights.h"
 
 namespace lockstep {
 namespace {
@@ -127,23 +125,6 @@ std::vector<at::Tensor> load(LoaderPool& pool, std::int64_t source, const Indice
   }
 }
 
-// Changes no tensor unless the checkpoint has them all. Throws what Python sees as a ValueError.
-void load_checkpoint_into(const std::string& path, const std::map<std::string, at::Tensor>& tensors) {
-  try {
-    const Checkpoint checkpoint = open_checkpoint(path);
-    std::vector<std::pair<at::Tensor, at::Tensor>> copies;
-    for (const auto& [name, tensor] : tensors) {
-      if (!copies.emplace_back(tensor, saved_weights(checkpoint.file, name, tensor.sizes())).second.defined()) {
-        throw InputError{text(named(path), " has no ", in_quotes(name), " of shape ", tensor.sizes(),
-                              ", so it is of another model")};
-      }
-    }
-    for (const auto& [tensor, saved] : copies) tensor.detach().copy_(saved);
-  } catch (const InputError& error) {
-    throw std::invalid_argument{error.what()};
-  }
-}
-
 void serve(int socket, const py::object& load_in_python) {
   const py::gil_scoped_release without_gil;
   serve_loads(socket, [&](std::int64_t source, std::span<const Sample> samples) {
@@ -176,7 +157,7 @@ void bind_fit(py::module_& module) {
   module.def("identities_of_values",
              [](const py::list& dicts) { return py::bytes{identities_of_values(dicts.ptr())}; });
   module.def("serve_loads", &serve);
-  module.def("load_checkpoint_into", &load_checkpoint_into, py::call_guard<py::gil_scoped_release>());
+  bind_tables(module);
 }
 
 }  // namespace lockstep

@@ -1,5 +1,8 @@
 #include "python/src/fit/own_updater.h"
 
+#include "base/error.h"
+#include "base/text.h"
+
 namespace lockstep {
 namespace {
 
@@ -45,6 +48,18 @@ class OwnUpdater final : public Updater {
 
 std::unique_ptr<Updater> make_own_updater(OwnOptimizer& optimizer, const Settings& settings, const Model& model,
                                           Device& device) {
+  if (model.shards_dense()) {
+    throw InputError{
+        "`shard` can split only a built-in optimizer's state. The script's own may read a whole parameter, or "
+        "several, and could not finish a step that a lost worker cut short. Name a built-in one, or give "
+        "shard=\"tables\" or none."};
+  }
+  for (const Table* table : model.sharded_tables()) {
+    if (table->options().optimizer && table->options().lr) continue;
+    throw InputError{
+        text("the script's own optimizer cannot update the table ", in_quotes(table->options().name),
+             ", whose rows are with their owners. Give that Table an `optimizer` and an `lr` of its own.")};
+  }
   return std::make_unique<OwnUpdater>(optimizer, settings, model, device);
 }
 

@@ -33,8 +33,8 @@ class PythonDataset final : public Dataset {
     return {weights_->const_data_ptr<double>(), static_cast<std::size_t>(weights_->numel())};
   }
 
-  // A loader's reply ends with two extra tensors: a mask of the tensors that stay on the host, and the pickled
-  // structure of the batch.
+  // After the batch's own tensors, a loader's reply has each table's ids, a mask of the batch's tensors that stay on
+  // the host, and the pickled structure of the batch.
   [[nodiscard]] Batch load(std::span<const Sample> samples) const override {
     std::vector<Sample> wanted{samples.begin(), samples.end()};
     for (Sample& sample : wanted) sample.index = source_index(sample.index);

@@ -216,8 +216,8 @@ TEST_F(CheckpointTest, FallsBackOnTheBestAndThenRefusesToStartOver) {
 
 TEST_F(CheckpointTest, RefusesANewerFormat) {
   save(store_, 1);
-  write_safetensors(folder_.path(name(2)), {}, {{"lockstep.format", "3"}});
-  EXPECT_TRUE(mentions(refusal(), {name(2), "format 3", "reads up to 2"}));
+  write_safetensors(folder_.path(name(2)), {}, {{"lockstep.format", "4"}});
+  EXPECT_TRUE(mentions(refusal(), {name(2), "format 4", "reads up to 3"}));
 }
 
 TEST_F(CheckpointTest, AFullDiskLeavesTheLastOneWhole) {

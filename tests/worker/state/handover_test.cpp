@@ -27,7 +27,7 @@ TEST(Handover, WithNoStateRankZeroReadsOneForAll) {
 }
 
 TEST(Handover, OneOlderCopyIsKeptWhileThereIsOnlyOneOfTheNewest) {
-  const Handover handover = plan_handover(std::vector<StateVersion>{{1, 8}, {1, 9}, {1, 9, 9}, {}});
+  const Handover handover = plan_handover(std::vector<StateVersion>{{1, 8}, {1, 9}, {1, 9, 1}, {}});
   EXPECT_EQ(handover.source, 2);
   EXPECT_THAT(handover.rounds, ElementsAre(ElementsAre(1, 3), ElementsAre(0)));
 }

@@ -1,1 +1,1 @@
-lockstep_test(trainer_test SOURCES gpu_stand_in_test.cpp trainer_test.cpp LINK lockstep_trainer lockstep_test_support)
+lockstep_test(trainer_test SOURCES gpu_stand_in_test.cpp shards_test.cpp trainer_test.cpp LINK lockstep_trainer lockstep_test_support)

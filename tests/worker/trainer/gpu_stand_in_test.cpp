@@ -266,9 +266,9 @@ TEST_F(GpuStandInTest, RnnDropoutIsReseededEachPassOnlyWithAFixedMicroBatch) {
 
 TEST_F(GpuStandInTest, OnACardAnRnnUnderBf16GetsALossScale) {
   ChainBySample model{1, false};
-  EXPECT_FALSE(Model(model.tensors(), c10::kCPU, {}).is_recurrent());
+  EXPECT_FALSE(Model(model.tensors(), c10::kCPU, {}, false).is_recurrent());
   model.all.parameters[1].name = "encoder.weight_hh_l0";
-  EXPECT_TRUE(Model(model.tensors(), c10::kCPU, {}).is_recurrent());
+  EXPECT_TRUE(Model(model.tensors(), c10::kCPU, {}, false).is_recurrent());
   EXPECT_TRUE(needs_loss_scale(Precision::kBf16, c10::kCUDA, true));
   EXPECT_FALSE(needs_loss_scale(Precision::kBf16, c10::kCUDA, false));
   EXPECT_FALSE(needs_loss_scale(Precision::kBf16, c10::kCPU, true));

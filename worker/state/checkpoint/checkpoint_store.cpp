@@ -54,12 +54,14 @@ std::int64_t latest_checkpoint_step(const fs::path& folder) {
 CheckpointStore::CheckpointStore(fs::path folder, std::int64_t keep, Log& log)
     : folder_(std::move(folder)), keep_(std::max<std::int64_t>(keep, 1)), log_(log) {}
 
-std::optional<Checkpoint> CheckpointStore::newest() {
+void verify_all_shards(const Checkpoint& checkpoint) { std::ranges::for_each(checkpoint.shards, verify_tensors); }
+
+std::optional<Checkpoint> CheckpointStore::newest(const ShardVerifier& verify_shards) {
   std::vector<fs::path> damaged;
   std::vector<std::string> faults;
   for (const fs::path& path : candidates(folder_)) {
     try {
-      Checkpoint checkpoint = open_checkpoint(path);
+      Checkpoint checkpoint = open_checkpoint(path, verify_shards);
       for (const std::string& fault : faults) log_.warn("passing over a checkpoint: " + fault);
       damaged_ = std::move(damaged);
       return checkpoint;
@@ -132,8 +134,30 @@ void CheckpointStore::drop_old(std::int64_t step) {
       fs::remove(path, problem);
       if (problem) log_.warn(text("cannot delete the old checkpoint ", named(path), ": ", problem.message()));
     }
+    drop_unused_shards(step);
   } catch (const InputError& fault) {
     log_.warn(text("old checkpoints stay: ", fault.what()));
+  }
+}
+
+// Those of dropped checkpoints, and of saves that were cut short. A damaged checkpoint keeps its own.
+void CheckpointStore::drop_unused_shards(std::int64_t step) {
+  const FolderListing listing = list_folder(folder_);
+  std::vector<fs::path> unused = listing.folders;
+  std::erase_if(unused, [&](const fs::path& folder) { return step_of_shard_folder(folder).value_or(step + 1) > step; });
+  for (const fs::path& path : listing.files) {
+    if (unused.empty()) return;
+    try {
+      const Metadata metadata = SafetensorsFile{path}.metadata();
+      if (metadata.contains(kShardsKey)) std::erase(unused, folder_ / metadata.at(kShardsKey));
+    } catch (const InputError& fault) {
+      log_.detail(fault.what());
+    }
+  }
+  for (const fs::path& folder : unused) {
+    std::error_code problem;
+    fs::remove_all(folder, problem);
+    if (problem) log_.warn(text("cannot delete the old shards in ", named(folder), ": ", problem.message()));
   }
 }
 

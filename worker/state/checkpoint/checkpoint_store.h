@@ -1,4 +1,5 @@
-// A run's checkpoints/ folder. A checkpoint is one safetensors file, with a format version and checksums.
+// A run's checkpoints/ folder. A checkpoint is a safetensors file, with a format version and checksums, and any files
+// that it names.
 #pragma once
 
 #include <optional>
@@ -8,8 +9,9 @@
 
 namespace lockstep {
 
-inline constexpr int kCheckpointFormat = 2;  // A checkpoint without a file of frozen tensors is still written as 1.
+inline constexpr int kCheckpointFormat = 3;  // A checkpoint is written in the oldest format that can hold it.
 inline constexpr const char* kFrozenKey = "lockstep.frozen";
+inline constexpr const char* kShardsKey = "lockstep.shards";
 
 // The tensors that a run does not train, which its checkpoints share. Each names it by its `id`, under kFrozenKey.
 struct FrozenFile {
@@ -22,7 +24,12 @@ struct Checkpoint {
   std::int64_t step = 0;
   std::filesystem::path path;
   SafetensorsFile file;
+  std::vector<Checkpoint> shards;  // The files of a sharded run, in the shards' order. `file` is then their manifest.
 };
+
+// Reads every shard's file against its checksums. Throws InputError.
+using ShardVerifier = std::function<void(const Checkpoint&)>;
+void verify_all_shards(const Checkpoint& checkpoint);
 
 // Whether the folder holds any checkpoint, whole or not.
 bool has_checkpoints(const std::filesystem::path& folder);
@@ -36,7 +43,7 @@ class CheckpointStore {
 
   // The newest whole checkpoint; says which newer ones it passed over, and why. None if there is no checkpoint at all.
   // Throws InputError for a newer format, or if there are checkpoints and none is whole.
-  [[nodiscard]] std::optional<Checkpoint> newest();
+  [[nodiscard]] std::optional<Checkpoint> newest(const ShardVerifier& verify_shards = verify_all_shards);
 
   // Writes durably, and only then drops all but the last `keep` and the best. `best` also makes it best.safetensors.
   // Throws std::system_error, with the earlier checkpoints untouched and no partial file left.
@@ -49,6 +56,7 @@ class CheckpointStore {
  private:
   void set_damaged_aside();
   void drop_old(std::int64_t step);
+  void drop_unused_shards(std::int64_t step);
 
   std::filesystem::path folder_;
   std::int64_t keep_;

@@ -10,7 +10,6 @@
 #include "base/error.h"
 #include "base/file_descriptor.h"
 #include "base/text.h"
-#include "worker/files/atomic_file.h"
 #include "worker/files/folder.h"
 #include "worker/state/checkpoint/safetensors_header.h"
 
@@ -41,6 +40,7 @@ class MappedFile {
   }
 
   [[nodiscard]] Bytes bytes() const { return {static_cast<const std::byte*>(start_), size_}; }
+  void release_pages() const { ::madvise(start_, size_, MADV_DONTNEED); }
 
  private:
   void* start_ = nullptr;
@@ -52,9 +52,7 @@ class MappedFile {
 void write_safetensors(const std::filesystem::path& path, std::span<const TensorBytes> tensors,
                        const Metadata& metadata) {
   const SafetensorsLayout layout = lay_out_safetensors(tensors, metadata);
-  std::vector<Bytes> pieces{std::as_bytes(std::span{layout.header})};
-  for (const Bytes tensor : layout.data) pieces.push_back(tensor);
-  write_atomically(path, pieces);
+  write_atomically(path, layout.size, [&](const ByteSink& sink) { layout.write_to(sink); });
 }
 
 struct SafetensorsFile::State {
@@ -79,11 +77,12 @@ SafetensorsFile::~SafetensorsFile() = default;
 
 std::span<const TensorBytes> SafetensorsFile::tensors() const { return state_->contents.tensors; }
 
-const TensorBytes* SafetensorsFile::find(const std::string& name) const {
-  const std::vector<TensorBytes>& all = state_->contents.tensors;
-  const auto found = std::ranges::lower_bound(all, name, {}, &TensorBytes::name);
-  return found != all.end() && found->name == name ? &*found : nullptr;
+const TensorBytes* find_tensor(std::span<const TensorBytes> sorted, const std::string& name) {
+  const auto found = std::ranges::lower_bound(sorted, name, {}, &TensorBytes::name);
+  return found != sorted.end() && found->name == name ? &*found : nullptr;
 }
+
+void SafetensorsFile::release_pages() const { state_->mapping.release_pages(); }
 
 void SafetensorsFile::add_missing_from(SafetensorsFile other) {
   std::vector<TensorBytes> all;

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 #include <optional>
+#include <utility>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -46,13 +47,17 @@ std::uint64_t element_size(std::string_view dtype) {
   return 0;
 }
 
-bool bytes_fit_shape(const TensorBytes& tensor) {
+std::optional<std::uint64_t> size_by_shape(const TensorBytes& tensor) {
   std::uint64_t size = element_size(tensor.dtype);
-  if (size == 0) return false;
+  if (size == 0) return std::nullopt;
   for (const std::int64_t extent : tensor.shape) {
-    if (extent < 0 || __builtin_mul_overflow(size, extent, &size)) return false;
+    if (extent < 0 || __builtin_mul_overflow(size, extent, &size)) return std::nullopt;
   }
-  return size == tensor.bytes.size();
+  return size;
+}
+
+bool bytes_fit_shape(const TensorBytes& tensor) {
+  return tensor.stream ? size_by_shape(tensor).has_value() : size_by_shape(tensor) == tensor.bytes.size();
 }
 
 // The depth is checked before parsing, since each level of nesting costs the parser a hundred times its bytes.
@@ -156,9 +161,9 @@ SafetensorsLayout lay_out_safetensors(std::span<const TensorBytes> tensors, cons
   SafetensorsLayout layout;
   std::uint64_t offset = 0;
   for (const auto& [order, tensor] : ordered) {
-    json[tensor->name]["data_offsets"] = {offset, offset + tensor->bytes.size()};
-    offset += tensor->bytes.size();
-    layout.data.push_back(tensor->bytes);
+    const std::uint64_t end = offset + size_by_shape(*tensor).value_or(0);
+    json[tensor->name]["data_offsets"] = {std::exchange(offset, end), end};
+    layout.tensors.push_back(tensor);
   }
   std::string body = json.dump(-1, ' ', false, Json::error_handler_t::replace);
   body.resize((body.size() + kLengthBytes - 1) / kLengthBytes * kLengthBytes, ' ');
@@ -166,7 +171,13 @@ SafetensorsLayout lay_out_safetensors(std::span<const TensorBytes> tensors, cons
   if (length > kLongestHeader)
     throw std::invalid_argument{text("a safetensors header of ", byte_size(length), " is too long")};
   layout.header = std::string{reinterpret_cast<const char*>(&length), kLengthBytes} + body;
+  layout.size = layout.header.size() + offset;
   return layout;
+}
+
+void SafetensorsLayout::write_to(const ByteSink& sink) const {
+  sink(std::as_bytes(std::span{header}));
+  for (const TensorBytes* tensor : tensors) tensor->stream ? tensor->stream(sink) : sink(tensor->bytes);
 }
 
 SafetensorsContents parse_safetensors(std::span<const std::byte> file) {

@@ -7,7 +7,10 @@ namespace lockstep {
 
 struct SafetensorsLayout {
   std::string header;
-  std::vector<std::span<const std::byte>> data;  // In the order in which it follows the header.
+  std::vector<const TensorBytes*> tensors;  // In the order in which they follow the header.
+  std::uint64_t size = 0;                   // Of the whole file.
+
+  void write_to(const ByteSink& sink) const;
 };
 
 // Throws std::invalid_argument for a repeated name, an unknown type, or bytes that do not fit the shape.
