@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from comparison import backend, clips, dense, fine_tuning, pictures, ratings, sparse, status, step, survival
+from comparison import backend, clips, dense, fine_tuning, pictures, ratings, shards, sparse, status, step, survival
 from comparison.hosts import HostsUnavailable
 from comparison.lab import ROOT, Lab, RunFailed, Unavailable, describe_machine
 from comparison.results import HEADING, Comparison
@@ -25,6 +25,11 @@ GROUPS: dict[str, Callable[[Lab], Iterable[Comparison]]] = {
     "start-clips": clips.start,
     "start-pictures": pictures.start,
     "input-pictures": pictures.load,
+    "shards-torchrec": shards.beside_torchrec,
+    "shards-large": shards.large_table,
+    "shards-optimizer": shards.optimizer,
+    "shards-network": shards.across_hosts,
+    "shards-recovery": shards.recovery,
     "sparse-host": sparse.one_host,
     "sparse-network": sparse.across_hosts,
     "sparse-growth": sparse.growth,

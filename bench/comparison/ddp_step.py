@@ -7,7 +7,7 @@ import argparse
 import json
 import resource
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -52,6 +52,13 @@ class Gather(torch.autograd.Function):
         return total.chunk(dist.get_world_size())[dist.get_rank()]
 
 
+def in_batch_loss(users: Tensor, items: Tensor, log_shares: Tensor) -> Tensor:
+    shared = Gather.apply(torch.cat([items, log_shares[:, None]], 1))
+    scores = torch.addmm(-shared.detach()[:, -1], users, shared[:, :-1].T)
+    targets = torch.arange(len(users), device=users.device) + dist.get_rank() * len(users)
+    return functional.cross_entropy(scores, targets)
+
+
 class TwoTower(nn.Module):
     def __init__(self, rows: int) -> None:
         super().__init__()
@@ -61,10 +68,7 @@ class TwoTower(nn.Module):
 
     def forward(self, users: Tensor, bags: Tensor, starts: Tensor, log_shares: Tensor) -> Tensor:
         history, items = self.items(bags, starts).chunk(2)
-        shared = Gather.apply(torch.cat([items, log_shares[:, None]], 1))
-        scores = torch.addmm(-shared.detach()[:, -1], self.users(users) + history, shared[:, :-1].T)
-        targets = torch.arange(len(users), device=users.device) + dist.get_rank() * len(users)
-        return functional.cross_entropy(scores, targets)
+        return in_batch_loss(self.users(users) + history, items, log_shares)
 
 
 def image_batches(count: int) -> Iterator[tuple[Tensor, ...]]:
@@ -106,14 +110,23 @@ def measure(arguments: argparse.Namespace) -> dict[str, object]:
         batches = interaction_batches(count, arguments.rows)
     ddp = nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=arguments.tuned)
 
-    times, losses = [], []
-    for batch in [[tensor.to(device) for tensor in next(batches)] for _ in range(arguments.steps)]:
-        start = time.perf_counter()
+    def step(*batch: Tensor) -> Tensor:
         optimizer.zero_grad()
-        loss = ddp(*batch)
-        loss.backward()
+        loss: Tensor = ddp(*batch)
+        loss.backward()  # type: ignore[no-untyped-call]
         optimizer.step()
-        losses.append(loss.item())
+        return loss
+
+    return time_steps(step, [[tensor.to(device) for tensor in next(batches)] for _ in range(arguments.steps)], device)
+
+
+def time_steps(
+    step: Callable[..., Tensor], batches: Sequence[Sequence[Any]], device: torch.device
+) -> dict[str, object]:
+    times, losses = [], []
+    for batch in batches:
+        start = time.perf_counter()
+        losses.append(step(*batch).item())
         times.append(1e3 * (time.perf_counter() - start))
     means = torch.tensor(losses, device=device) / dist.get_world_size()
     dist.all_reduce(means)

@@ -97,10 +97,10 @@ def mpirun(ranks: int, *, over_tcp: bool = False) -> list[str]:
     return ["mpirun", "--allow-run-as-root", *oversubscribe, *transport, "-np", str(ranks)]
 
 
-def run_torch_peer(module: str, ranks: int, *arguments: str, **variables: str) -> Any:
+def run_torch_peer(module: str, ranks: int, *arguments: str, python: str = sys.executable, **variables: str) -> Any:
     """Runs a module of this package once for each rank. It joins with `torch_peer.join()`, and rank 0 prints JSON."""
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", f"comparison.{module}", *arguments]
+        command = [python, "-m", f"comparison.{module}", *arguments]
         variables |= {"WORLD_SIZE": str(ranks), "STORE_FILE": f"{folder}/store", "GLOO_SOCKET_IFNAME": "lo"}
         return run_json([["env", f"RANK={rank}", *command] for rank in range(ranks)], variables)
 

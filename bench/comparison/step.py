@@ -52,17 +52,17 @@ class Trained:
 
 
 @contextlib.contextmanager
-def _scratch() -> Iterator[Path]:
+def scratch() -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
         yield Path(folder)
 
 
-def _steps(runner: Lab, per_second: int) -> int:
+def steps_for(runner: Lab, per_second: int) -> int:
     return WARM_UP_STEPS + max(10, round(per_second * runner.seconds))
 
 
-def _train(worker: Command, ranks: int = RANKS) -> Trained:
-    with _scratch() as out:
+def train(worker: Command, ranks: int = RANKS) -> Trained:
+    with scratch() as out:
         command = [sys.executable, "-m", "comparison.peak_memory", *mpirun(ranks), *worker, f"--out={out}"]
         return Trained.in_folder(out, int(run_together([command])[0]))
 
@@ -73,7 +73,7 @@ def _ddp(model: str, *flags: str, tuned: bool = False, ranks: int = RANKS, backe
     return Trained(report["times"], report["losses"], report["max_resident_bytes"])
 
 
-def _require_same_loss(figures: dict[str, Figure], *peers: str) -> None:
+def require_same_loss(figures: dict[str, Figure], *peers: str) -> None:
     """Each side draws its own weights and order of samples, so the losses are close but not equal."""
     ours = figures["ours loss"].median
     for peer in peers:
@@ -82,18 +82,18 @@ def _require_same_loss(figures: dict[str, Figure], *peers: str) -> None:
 
 
 def _cnn(runner: Lab, data: Path, workers: int = RANKS, device: str = "cpu") -> list[str | Path]:
-    length = [f"--batch={workers * CNN_BATCH}", f"--steps={_steps(runner, 15)}"]
+    length = [f"--batch={workers * CNN_BATCH}", f"--steps={steps_for(runner, 15)}"]
     return [runner.program("worker"), f"--device={device}", *SAME_FOR_ALL, *workloads.cnn_flags(data), *length]
 
 
-def _two_tower(runner: Lab, data: Path, rows: int, batch: int, steps: int) -> list[str | Path]:
+def two_tower_command(runner: Lab, data: Path, rows: int, batch: int, steps: int) -> list[str | Path]:
     flags = [*SAME_FOR_ALL, *workloads.two_tower_flags(data, rows), f"--batch={batch}", f"--steps={steps}"]
     return [runner.program("two_tower_worker"), "--device=cpu", *flags]
 
 
 def _unconnected(runner: Lab, data: Path) -> dict[str, Figure]:
     """Two single-worker jobs, side by side. Their joint throughput is that of the harmonic mean of their times."""
-    with _scratch() as out:
+    with scratch() as out:
         cores = sorted(os.sched_getaffinity(0))
         pinned = [["taskset", "-c", str(cores[job % len(cores)])] for job in range(RANKS)]
         run_together([[*pinned[job], *_cnn(runner, data, 1), f"--out={out / str(job)}"] for job in range(RANKS)])
@@ -102,17 +102,17 @@ def _unconnected(runner: Lab, data: Path) -> dict[str, Figure]:
 
 
 def cnn(runner: Lab) -> Iterator[Comparison]:
-    with _scratch() as data:
+    with scratch() as data:
         worker = _cnn(runner, data)
         length = [str(flag) for flag in worker[-2:]]
         figures = runner.in_turn(
-            lambda: _train(worker).figures("ours"),
+            lambda: train(worker).figures("ours"),
             partial(_unconnected, runner, data),
-            lambda: _train([*worker, "--exact"]).figures("exact"),
+            lambda: train([*worker, "--exact"]).figures("exact"),
             lambda: _ddp("cifar-cnn", *length).figures("DDP"),
             lambda: _ddp("cifar-cnn", *length, tuned=True).figures("tuned DDP"),
         )
-    _require_same_loss(figures, "DDP", "tuned DDP", "exact")
+    require_same_loss(figures, "DDP", "tuned DDP", "exact")
     case, ours = f"cifar-cnn step, {CNN_BATCH} a worker", figures["ours"]
     yield Comparison(case, ours, "DDP", figures["DDP"], times_better=1.25)
     yield Comparison(case, ours, "tuned DDP", figures["tuned DDP"], times_better=1)
@@ -122,11 +122,11 @@ def cnn(runner: Lab) -> Iterator[Comparison]:
 
 
 def two_tower(runner: Lab) -> Iterator[Comparison]:
-    steps = _steps(runner, 30)
+    steps = steps_for(runner, 30)
 
     def ours(name: str, rows: int, batch: int) -> dict[str, Figure]:
-        with _scratch() as data:
-            return _train(_two_tower(runner, data, rows, batch, steps)).figures(name)
+        with scratch() as data:
+            return train(two_tower_command(runner, data, rows, batch, steps)).figures(name)
 
     def ddp(batch: int) -> dict[str, Figure]:
         return _ddp("two-tower", f"--batch={batch}", f"--steps={steps}", f"--rows={ROWS}").figures("DDP")
@@ -134,7 +134,7 @@ def two_tower(runner: Lab) -> Iterator[Comparison]:
     for batch in (4096, 2048):
         smaller = [partial(ours, "small", ROWS // 10, batch)] if batch == 2048 else []
         figures = runner.in_turn(partial(ours, "ours", ROWS, batch), partial(ddp, batch), *smaller)
-        _require_same_loss(figures, "DDP")
+        require_same_loss(figures, "DDP")
         yield Comparison(f"two-tower step, batch {batch}", figures["ours"], "DDP", figures["DDP"], times_better=2.5)
     yield Comparison("two-tower, peak memory", figures["ours memory"], "DDP", figures["DDP memory"], within=1)
     yield Comparison("two-tower step, 1M rows", figures["ours"], "ours at 100k rows", figures["small"])
@@ -146,7 +146,7 @@ def overlap(runner: Lab) -> Iterator[Comparison]:
     """What a slow link adds to a step, against what the gradient's all-reduce takes on that link by itself."""
 
     def across_hosts() -> dict[str, Figure]:
-        with _scratch() as folder, bridged_hosts(RANKS, "1gbit") as hosts:
+        with scratch() as folder, bridged_hosts(RANKS, "1gbit") as hosts:
             runner.run_on_hosts(hosts, [*_cnn(runner, folder), f"--out={folder / 'out'}"])
             return Trained.in_folder(folder / "out").figures("shaped")
 
@@ -155,8 +155,8 @@ def overlap(runner: Lab) -> Iterator[Comparison]:
             report = json.loads(runner.run_on_hosts(hosts, runner.bench("dense", f"--bytes={4 * CNN_PARAMETERS}")))
         return {"all-reduce": Figure.of_report(report)}
 
-    with _scratch() as data:
-        figures = runner.in_turn(across_hosts, lambda: _train(_cnn(runner, data)).figures("one host"), all_reduce)
+    with scratch() as data:
+        figures = runner.in_turn(across_hosts, lambda: train(_cnn(runner, data)).figures("one host"), all_reduce)
     case = "cifar-cnn, 2 hosts at 1 Gbit/s"
     yield Comparison(case, figures["shaped"], "ours on one host", figures["one host"])
     added = Figure.exactly(max(0.1, figures["shaped"].median - figures["one host"].median), "ms")
@@ -171,12 +171,12 @@ def balance(runner: Lab) -> Iterator[Comparison]:
     settling = 60  # The steps that it takes to notice the gap and rebalance.
     pin = f'core={cores[0]}; [ "$OMPI_COMM_WORLD_RANK" = 0 ] || core={cores[1]}; exec taskset -c $core "$@"'
     busy = ["taskset", "-c", str(cores[1]), "sh", "-c", "while :; do :; done"]
-    with _scratch() as data, subprocess.Popen(busy) as loop:
+    with scratch() as data, subprocess.Popen(busy) as loop:
         try:
             worker: Command = ["sh", "-c", pin, "sh", *_cnn(runner, data)[:-1]]
             figures = runner.in_turn(
-                lambda: _train([*worker, f"--steps={settling + _steps(runner, 10)}"]).figures("by speed", settling),
-                lambda: _train([*worker, f"--steps={_steps(runner, 10)}", "--no-balance"]).figures("even"),
+                lambda: train([*worker, f"--steps={settling + steps_for(runner, 10)}"]).figures("by speed", settling),
+                lambda: train([*worker, f"--steps={steps_for(runner, 10)}", "--no-balance"]).figures("even"),
             )
         finally:
             loop.kill()
@@ -188,9 +188,9 @@ def saving(runner: Lab) -> Iterator[Comparison]:
     rows, saves, apart = 490_000, 2, 300  # The two tables and their Adagrad sums make 502 MB.
 
     def ours() -> dict[str, Figure]:
-        with _scratch() as data:
-            worker = _two_tower(runner, data, rows, 1024, saves * apart + 1)
-            summary = _train([*worker, f"--checkpoint-every={apart}"], ranks=1).summary
+        with scratch() as data:
+            worker = two_tower_command(runner, data, rows, 1024, saves * apart + 1)
+            summary = train([*worker, f"--checkpoint-every={apart}"], ranks=1).summary
         return {"ours": Figure.exactly(1e3 * summary["ranks"][0]["seconds"]["saving"] / saves, "ms")}
 
     def copy() -> dict[str, Figure]:
@@ -211,16 +211,16 @@ def on_gpus(runner: Lab) -> Iterator[Comparison]:
     cards = int(run_together([[sys.executable, "-c", "import torch; print(torch.cuda.device_count())"]])[0])
     if cards == 0:
         raise Unavailable("there is no GPU")
-    with _scratch() as data:
+    with scratch() as data:
         *worker, batch, _ = _cnn(runner, data, cards, "cuda")
-        length = [str(batch), f"--steps={_steps(runner, 200)}"]
+        length = [str(batch), f"--steps={steps_for(runner, 200)}"]
         # PyTorch's convolutions use TF32 by default.
         worker += [*length, "--tf32"]
         figures = runner.in_turn(
-            lambda: _train(worker, cards).figures("ours"),
-            lambda: _train([*worker, "--cuda-graphs", "--cudnn-autotune"], cards).figures("graphs"),
+            lambda: train(worker, cards).figures("ours"),
+            lambda: train([*worker, "--cuda-graphs", "--cudnn-autotune"], cards).figures("graphs"),
             lambda: _ddp("cifar-cnn", *length, ranks=cards, backend="nccl").figures("DDP"),
         )
-    _require_same_loss(figures, "DDP", "graphs")
+    require_same_loss(figures, "DDP", "graphs")
     yield Comparison(f"cifar-cnn step, {cards} GPUs", figures["ours"], "DDP on NCCL", figures["DDP"])
     yield Comparison("the same with CUDA graphs", figures["graphs"], "DDP on NCCL", figures["DDP"])

@@ -11,6 +11,7 @@ class Worker:
         keywords: dict[str, bytes],
         arguments: list[bytes],
         own_optimizer: bool,
+        has_tables: bool,
         supervisor: int,
         make_task: Callable[..., object],
         /,
@@ -40,6 +41,7 @@ class Table:
         lr: float | None,
         tables_after: int,
         start: SavedTable | None,
+        copy_of: str,
         /,
     ) -> None: ...
     def find(self, ids: torch.Tensor, /) -> tuple[torch.Tensor, torch.Tensor]: ...

@@ -116,14 +116,18 @@ def _run(script: Script, keywords: dict[str, bytes], argv: list[bytes]) -> tuple
         return task
 
     sources = [script.data, *script.eval_sets.values()]
+    tables = tables_of(script.module)
     with (
-        Loaders(sources, script.collate, script.on_host, tables_of(script.module).declared_in) as loaders,
+        contextlib.closing(tables),
+        Loaders(sources, script.collate, script.on_host, tables.declared_in) as loaders,
         preserving_process_state(),
         torch.enable_grad(),
         tracking_data_access() as accessed,
     ):
         name = name_of(script.module)
-        status = this_worker().run(name, keywords, argv, bool(script.optimizers), loaders.socket.fileno(), make_task)
+        status = this_worker().run(
+            name, keywords, argv, bool(script.optimizers), bool(tables.widths), loaders.socket.fileno(), make_task
+        )
     if task is None:
         return status, None
     with contextlib.suppress(torch.AcceleratorError):  # The GPU has failed, which is already reported.

@@ -92,7 +92,6 @@ class Model:
         self._evaluating: list[nn.Module] | None = None  # The parts that were training before.
         self._known_buffers = {buffer.name for buffer in self.buffers}
         self._record_structure()
-        self.tables = tables_of(module).hand_to_trainer()
 
     def least_micro_batch(self) -> int:
         return 2 if any(isinstance(part, _BatchNorm) and part.training for part in self.parts.values()) else 1

@@ -23,13 +23,13 @@ from lockstep._fit_errors import InputError, Warn
 from lockstep._fit_loaders import Collate
 from lockstep._fit_losses import BatchLosses, Losses, as_parts, begin_pass
 from lockstep._fit_metrics import Metrics, require_names
-from lockstep._fit_model import Model
+from lockstep._fit_model import Model, tables_of
 from lockstep._fit_optimizers import Optimizers
 from lockstep._fit_parameter_hooks import Accessed
 from lockstep._fit_script_state import ScriptState
 from lockstep._fit_types import Callback, Gather, MapStyleData, Measure, Result, Step
 from lockstep._mix import Weights, sample_weights
-from lockstep._saved_models import pretrained_folder, read_tables_from, save_pretrained
+from lockstep._saved_models import pretrained_folder, save_pretrained
 
 
 @dataclass(frozen=True)
@@ -91,6 +91,10 @@ class Task:
             self.gpu_rng_state = torch.cuda.get_rng_state(device), device
 
         self.model = Model(script.module, device, script.tables, script.constant_buffers, warn)
+        self._tables = tables_of(script.module)
+        self.native_tables = self._tables.hand_to_trainer(self._out)
+        if script.schedulers and self.native_tables:
+            warn("`scheduler` does not reach a Table, whose rate stays its `lr`")
         self.state = ScriptState(self.model, script.callbacks, device, warn)
         self.code = _digest_of_code(script)
         self.uncounted_bytes = self.model.bytes_on_host() if limited else 0
@@ -162,6 +166,7 @@ class Task:
 
     def inspect(self) -> list[torch.Tensor]:
         self.model.check_structure()
+        self._tables.require_anchors_unused()
         accessed = list(self._accessed.values())
         self._accessed.clear()
         return accessed
@@ -195,10 +200,15 @@ class Task:
 
     def at_end(self, finished: bool, asked_to_stop: bool, steps: int, workers: int, metrics: dict[str, float]) -> None:
         module = getattr(self._script.module, "_orig_mod", self._script.module)
-        if finished or asked_to_stop:
-            saved = "model.safetensors" if finished else f"checkpoints/step-{steps:08}.safetensors"
-            read_tables_from(module, self._out / saved)
+        saved = self._out / ("model.safetensors" if finished else f"checkpoints/step-{steps:08}.safetensors")
+        if self.native_tables and (finished or asked_to_stop or saved.exists()):
+            self._tables.read_from(_core.open_tables(os.fsencode(saved), self._tables.widths))
         pretrained = pretrained_folder(module, self._out) if finished else None
+        if pretrained and self.native_tables:
+            pretrained = None
+            self._warn(
+                "save_pretrained is not called, since it would load each Table whole. model.safetensors has them."
+            )
         if pretrained and self.callbacks.rank == 0:
             self.model.separate_buffers()
             pretrained = save_pretrained(module, pretrained, self._warn)

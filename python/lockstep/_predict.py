@@ -16,7 +16,7 @@ from lockstep._fit_batches import Field, unpack_on
 from lockstep._fit_data import describe_data, hash_of_values
 from lockstep._fit_errors import Failed, InputError
 from lockstep._fit_loaders import Collate, Loaders
-from lockstep._fit_model import moved, saved_tensors, tables_of
+from lockstep._fit_model import moved, tables_of
 from lockstep._fit_process_state import preserving_process_state
 from lockstep._fit_types import MapStyleData
 from lockstep._worker import as_keywords, this_worker
@@ -85,7 +85,7 @@ class _Share:
     ) -> None:
         described = describe_data("data", data, 0, pool, lambda _: None)
         self._model = moved(model, device).eval()
-        weights = hash_of_values([*saved_tensors(model).values(), torch.tensor(tables_of(model).row_counts())])
+        weights = hash_of_values([*model.parameters(), *model.buffers(), torch.tensor(tables_of(model).row_counts())])
         self.description = f"{described.size} samples ({described.fingerprint:x}) with the weights {weights:x}"
         self._function, self._pool, self._loaders, self._device = function, pool, loaders, device
         self._size, self._batch, self._rank, self._workers = described.size, batch, rank, workers

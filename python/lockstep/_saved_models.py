@@ -33,11 +33,6 @@ def load_best(model: ModuleT, out: str | os.PathLike[str]) -> ModuleT:
     return model
 
 
-def read_tables_from(module: nn.Module, path: Path) -> None:
-    if (tables := tables_of(module)).widths:
-        tables.read_from(_core.open_tables(os.fsencode(path), tables.widths))
-
-
 def pretrained_folder(module: nn.Module, out: Path) -> Path | None:
     """Where a module that can save itself, as those of Transformers and PEFT can, is saved."""
     return out / "pretrained" if callable(getattr(module, "save_pretrained", None)) else None

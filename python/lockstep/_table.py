@@ -1,6 +1,8 @@
 """An embedding table that is split among the workers."""
 
+import uuid
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Literal
 
 import torch
@@ -43,12 +45,16 @@ class Table(nn.Module):
         self.dim, self.ids, self.bound, self.optimizer, self.lr = dim, ids, bound, optimizer, lr
         # It has no elements. Through it, `to` and `requires_grad_` reach the table as they do any other layer.
         self.anchor = nn.Parameter(torch.empty(0))
+        self._origin = uuid.uuid4()  # A copy has it too, and so gets the same first values.
+        self._filled_by: list[str] | None = None
         self._read_from(None)
 
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def forward(self, ids: Tensor) -> Tensor:
         rows, positions = self._find(ids)
         return functional.embedding(positions, rows, sparse=True).to(self.anchor.dtype)
 
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def bag(
         self,
         ids: Tensor,
@@ -68,14 +74,20 @@ class Table(nn.Module):
     def extra_repr(self) -> str:
         return str(self.dim)
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _find(self, ids: Tensor) -> tuple[Tensor, Tensor]:
+        if not self._is_with_trainer:
+            self._require_rows()
         try:
             rows, positions = self._native.find(ids)
         except ValueError as error:
             raise (InputError(error) if self._is_with_trainer else error) from None
-        device = self.anchor.device
-        return (rows if self.anchor.requires_grad else rows.detach()).to(device), positions.to(device)
+        if rows.requires_grad:
+            self._newer_rows_in = self._out
+        if not self.anchor.requires_grad:
+            rows = rows.detach()
+        elif self._is_with_trainer and not rows.requires_grad:
+            rows = rows.detach().requires_grad_(torch.is_grad_enabled())  # A metric may differentiate the output.
+        return rows.to(self.anchor.device), positions.to(self.anchor.device)
 
     def _declared_in(self, batch: Any, name: str) -> Tensor:
         if callable(self.ids):
@@ -90,10 +102,25 @@ class Table(nn.Module):
             )
         return torch.cat([torch.empty(0, dtype=torch.int64), *(each.flatten().long() for each in parts)])
 
-    def _read_from(self, saved: _core.SavedTable | None, name: str = "", tables_after: int = 0) -> _core.Table:
-        self._saved, self._is_with_trainer = saved, bool(name)
-        self._native = _core.Table(name, self.dim, self.bound, self.optimizer, self.lr, tables_after, saved)
+    def _make_native(self, name: str = "", tables_after: int = 0, copy_of: str = "") -> _core.Table:
+        self._is_with_trainer = bool(name)
+        self._native = _core.Table(
+            name, self.dim, self.bound, self.optimizer, self.lr, tables_after, self._saved, copy_of
+        )
         return self._native
+
+    def _read_from(self, saved: _core.SavedTable | None) -> None:
+        self._saved = saved
+        self._out: Path | None = None
+        self._newer_rows_in: Path | None = None
+        self._make_native()
+
+    def _require_rows(self, error: type[Exception] = RuntimeError) -> None:
+        if self._newer_rows_in:
+            raise error(
+                f"this Table's rows are in the checkpoints of {str(self._newer_rows_in)!r}, whose run ended without "
+                "handing them back. Continue that run, or load others with load_best or load_state_dict."
+            )
 
     def _tensors(self) -> list[Tensor]:
         if self._is_with_trainer:
@@ -101,6 +128,7 @@ class Table(nn.Module):
                 "a Table's rows are split among the workers until `fit` returns, so it cannot be saved or copied. "
                 "The run's checkpoints have them."
             )
+        self._require_rows()
         return [] if self._saved is None else self._saved.tensors()
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
@@ -112,13 +140,16 @@ class Table(nn.Module):
         if self._is_with_trainer:
             errors.append(f"the table {prefix[:-1]!r} is being trained. Start a run from other rows with `init`.")
         elif absent := [prefix + name for name in _SAVED if prefix + name not in state]:
-            missing += absent if len(absent) < len(_SAVED) or self._saved is not None else []
+            # A table that was never trained has none of them, and a shared one has them under one of its names.
+            needs_them = (self._saved is not None or self._newer_rows_in) and self._filled_by is not errors
+            missing += absent if needs_them or len(absent) < len(_SAVED) else []
         elif state[prefix + "weight"].shape[1:] != (self.dim,):
             errors.append(
                 f"{prefix}weight has the shape {list(state[prefix + 'weight'].shape)}, not rows of {self.dim}"
             )
         else:
             self._read_from(_core.SavedTable(*(state.pop(prefix + name) for name in _SAVED)))
+            self._filled_by = errors  # Each call of load_state_dict has a list of its own.
         super()._load_from_state_dict(state, prefix, metadata, strict, *lists)  # type: ignore[no-untyped-call]
 
     def __getstate__(self) -> dict[str, Any]:
@@ -134,16 +165,41 @@ class Tables:
 
     def __init__(self, parts: Mapping[str, nn.Module]) -> None:
         self._named = {name: part for name, part in parts.items() if isinstance(part, Table)}
+        self._versions: dict[str, int] = {}
         self.widths = {name: table.dim for name, table in self._named.items()}
 
     def declared_in(self, batch: Any) -> list[Tensor]:
         return [table._declared_in(batch, name) for name, table in self._named.items()]
 
-    def hand_to_trainer(self) -> list[_core.Table]:
+    def hand_to_trainer(self, out: Path) -> list[_core.Table]:
         if "" in self._named:
             raise InputError("the model is a Table itself, which has no name to be saved under. Put it in a module.")
-        last = len(self._named) - 1
-        return [table._read_from(table._saved, name, last - at) for at, (name, table) in enumerate(self._named.items())]
+        natives = []
+        originals: dict[uuid.UUID, str] = {}
+        for place, (name, table) in enumerate(self._named.items(), 1):
+            if table._newer_rows_in != out:
+                table._require_rows(InputError)
+            table._out, table.anchor.grad = out, None
+            self._versions[name] = table.anchor._version
+            natives.append(
+                table._make_native(name, len(self._named) - place, originals.setdefault(table._origin, name))
+            )
+        return natives
+
+    def require_anchors_unused(self) -> None:
+        for name, table in self._named.items():
+            anchor = table.anchor
+            if anchor.grad is not None or anchor._backward_hooks or anchor._version != self._versions[name]:
+                raise InputError(
+                    f"a penalty, a hook or a write goes through the parameters of the table {name!r}, which does not "
+                    "reach its rows. Leave out parameters with no elements; `weight_decay` and `clip_norm` reach rows."
+                )
+
+    def close(self) -> None:
+        """Takes back those that the trainer still has."""
+        for table in self._named.values():
+            if table._is_with_trainer:
+                table._make_native()
 
     def read_from(self, saved: Mapping[str, _core.SavedTable]) -> None:
         for name, table in self._named.items():

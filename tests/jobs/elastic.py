@@ -21,9 +21,9 @@ def stop(cluster):
     assert set(statuses) == {75}, cluster.all_logs(12)
 
 
-def assert_undisturbed(out, log, **settings):
+def assert_undisturbed(out, log, may_fall_back=False, **settings):
     """Finishes the stopped run in `out`, and compares it with one that met no fault."""
-    assert log.count("Training regression") == 1, "the run fell back on a checkpoint"
+    assert may_fall_back or log.count("Training regression") == 1, "the run fell back on a checkpoint"
     settings = JOB | settings | dict(steps=Run(out).summary["steps"] + 1)
     run = train(out, **settings)
     calm = train(out.with_name("calm"), **settings)

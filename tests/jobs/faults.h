@@ -59,7 +59,9 @@ inline void count_down_to(const std::string& name) {
   static std::int64_t count = 0;
   if (syscall(SYS_gettid) != getpid() || !has_fault(name) || passes_begun < std::stoll(variable("PROBE_AT", "1")))
     return;
-  if (++count == std::stoll(variable("PROBE_COUNT"))) kill(getpid(), SIGKILL);
+  if (++count != std::stoll(variable("PROBE_COUNT"))) return;
+  std::this_thread::sleep_for(std::chrono::milliseconds{200});  // The others get as far as they can without it.
+  kill(getpid(), SIGKILL);
 }
 
 inline void inject_process_faults(std::int64_t pass) {

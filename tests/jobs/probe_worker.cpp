@@ -16,6 +16,7 @@
 #include "worker/task/bad_sample.h"
 #include "worker/task/module_tensors.h"
 #include "worker/task/table.h"
+#include "worker/trainer/run_observer.h"
 
 // Stands in for the C library's, to make the disk slow.
 extern "C" int fsync(int __fd) {  // NOLINT(bugprone-reserved-identifier): the name in its declaration.
@@ -216,11 +217,27 @@ class Probe : public Task, public torch::nn::Module {
   std::int64_t evaluations_ = 0;
 };
 
-class Regression final : public Probe, public SampleLoss {
+class Regression : public Probe, public SampleLoss {
  public:
   using Probe::Probe;
 
   Loss loss(const Batch& batch) override { return regress(batch, hidden(batch)); }
+};
+
+// A callback shrinks the weights after each step, so one that is skipped or repeated changes the result.
+class Shrunk final : public Regression, public RunObserver {
+ public:
+  using Regression::Regression;
+
+  void at_start(int /*rank*/) override {}
+  [[nodiscard]] bool watches_progress() const override { return true; }
+  bool after_evaluation(std::int64_t /*step*/, const Evaluation& /*evaluation*/) override { return false; }
+  void at_end(const Summary& /*summary*/, bool /*asked_to_stop*/) override {}
+
+  bool after_step(StepRecord& record) override {
+    for (const at::Tensor& each : parameters()) each.detach().mul_(1 - (0.01 / (1 + record.loss)));
+    return false;
+  }
 };
 
 // Each sample's one half must pick out its other half from the whole batch, at a learned temperature.
@@ -284,6 +301,7 @@ std::unique_ptr<Task> make(const Settings& settings, c10::Device /*device*/, Log
 int main(int argc, char** argv) {
   using namespace lockstep::probe;
   const std::array models{lockstep::ModelEntry{info("regression"), make<Regression>},
+                          lockstep::ModelEntry{info("shrunk"), make<Shrunk>},
                           lockstep::ModelEntry{info("matching"), make<Matching>}};
   return lockstep::run_worker(argc, argv, models);
 }

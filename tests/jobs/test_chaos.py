@@ -177,6 +177,29 @@ class ChaosWithLoaders(Chaos):
         FAULTS += Chaos.FAULTS
 
 
+class ChaosWithShards(Chaos):
+    """A fault may come before the last one's copies are restored, so the run may return to a checkpoint."""
+
+    def heal(self):
+        super().heal()
+        self.cluster.wait_until(lambda: jobs.Run(self.cluster.out).checkpoints)
+
+    def kill_while_saving(self):
+        def folders():
+            return set(self.cluster.out.glob("checkpoints/shards-*"))
+
+        before = folders()
+        self.cluster.wait_until(lambda: folders() - before)
+        self.kill()
+
+    def kill_while_restoring(self):
+        self.kill()
+        self.cluster.wait_for_a_step_on(len(self.slots) - 1)
+        self.kill()
+
+    FAULTS = (*Chaos.FAULTS, kill_while_saving, kill_while_restoring)
+
+
 @pytest.fixture
 def cluster_and_hosts(tmp_path):
     with (
@@ -190,6 +213,14 @@ def cluster_and_hosts(tmp_path):
 def test_no_fault_changes_the_run(cluster_and_hosts):
     log = Chaos(*cluster_and_hosts, elastic.worker(timeout=2, checkpoint_every=7, **SETTINGS)).run()
     elastic.assert_undisturbed(cluster_and_hosts[0].out, log, **SETTINGS)
+
+
+@pytest.mark.timing
+def test_no_fault_changes_a_sharded_run(cluster_and_hosts):
+    settings = SETTINGS | dict(model="shrunk", raw_ids=True, shard="all")
+    log = ChaosWithShards(*cluster_and_hosts, elastic.worker(timeout=2, checkpoint_every=7, **settings)).run()
+    print({words: log.count(words) for words in ("missed the end", "returns to its last checkpoint")})
+    elastic.assert_undisturbed(cluster_and_hosts[0].out, log, may_fall_back=True, **settings)
 
 
 @pytest.mark.timing

@@ -9,13 +9,17 @@ import jobs
 import pytest
 from comparison.cluster import Cluster
 from jobs import EVERYTHING, Run, fault, train
+from safetensors import safe_open
 
 SHARDED = dict(raw_ids=True, shard="all", check_replicas_every=2)
-JOB = EVERYTHING | SHARDED | dict(exact=True, steps=14, batch=18, micro_batch=6)
+JOB = EVERYTHING | SHARDED | dict(model="shrunk", exact=True, steps=14, batch=18, micro_batch=6)
 RESTORED = "every shard has its owners again"
 
-# Step 5 of three workers over TCP sends this many from its forward on. LOCKSTEP_TEST_FAULTS makes it the long run.
-MESSAGES = range(1, 25) if "LOCKSTEP_TEST_FAULTS" in os.environ else range(1, 25)
+# A rank of three, and its message from step 5's forward on: with the gradients, in the vote, with the weights, and
+# around the callback. LOCKSTEP_TEST_FAULTS tries all.
+KILLS = [(2, 8), (1, 12), (0, 13), (0, 14), (1, 15), (0, 19), (1, 17), (0, 21)]
+if "LOCKSTEP_TEST_FAULTS" in os.environ:
+    KILLS = [(rank, count) for rank in range(3) for count in range(1, 26)]
 
 
 def kill_at(what, count, rank):
@@ -24,25 +28,28 @@ def kill_at(what, count, rank):
 
 def test_a_kill_at_any_message_of_a_commit_costs_no_step(tmp_path, alone):
     logs = ""
-    for count in MESSAGES:
-        env = kill_at("message", count, rank=count % 3)
-        run = train(tmp_path / str(count), 3, env=env, transport="tcp", min_workers=2, max_restarts=0, **JOB)
-        assert run.log.count("Training regression") == 1, run.log
+    for rank, count in KILLS:
+        env = kill_at("message", count, rank)
+        run = train(tmp_path / f"{rank}-{count}", 3, env=env, transport="tcp", min_workers=2, max_restarts=0, **JOB)
+        assert run.log.count("Training shrunk") == 1, run.log
         assert (run.hash, run.losses) == (alone(**JOB).hash, alone(**JOB).losses), run.log
-        print(count, "missed the end" in run.log, re.findall(r"Going on after step \d+", run.log))
         logs += run.log
     assert "missed the end of step 5, and makes it now" in logs
 
 
 def test_survivors_that_cannot_talk_save_the_last_finished_step(tmp_path, alone):
-    for count in MESSAGES:
-        out = tmp_path / str(count)
-        run = train(out, 3, status=75, env=kill_at("message", count, rank=count % 3), transport="tcp", **JOB)
+    open_steps = 0
+    for rank, count in KILLS:
+        out = tmp_path / f"{rank}-{count}"
+        run = train(out, 3, status=75, env=kill_at("message", count, rank), transport="tcp", **JOB)
         (saved,) = re.findall(r"Saved step (\d+)\.", run.log)
         assert int(saved) == len(run.steps) >= 4, run.log
-        run = train(out, 2, **JOB)
+        with safe_open(run.checkpoints[-1], "numpy") as file:
+            open_steps += "open_step" in file.metadata()
+        run = train(out, 2, **JOB | dict(shard="none" if count % 2 else "all"))
         assert f"Continuing after step {saved}." in run.log
         assert (run.hash, run.losses) == (alone(**JOB).hash, alone(**JOB).losses)
+    assert open_steps > 0
 
 
 @pytest.mark.timing

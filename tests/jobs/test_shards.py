@@ -109,6 +109,14 @@ def test_a_missing_or_damaged_shard_is_named_and_the_earlier_checkpoint_used(tmp
     assert path.parent.exists()
 
 
+def test_a_save_that_fails_on_one_worker_leaves_no_shards_behind(tmp_path, alone):
+    job = dict(exact=True, extra_tensors=1, steps=9, checkpoint_every=2, micro_batch=8)
+    run = train(tmp_path, 2, status=1, env=fault("disk-full", rank=1, at=3), shard="optimizer", **job)
+    assert "the checkpoint of step 4 was not saved" in run.log
+    assert [path.name[:15] for path in tmp_path.glob("checkpoints/shards-*")] == ["shards-00000002"]
+    assert run.hash == alone(**job).hash
+
+
 def test_init_takes_rows_from_a_model_and_from_a_sharded_checkpoint(tmp_path):
     job = dict(raw_ids=True, steps=5)
     source = train(tmp_path / "source", 2, shard="all", **job)

@@ -8,6 +8,7 @@
 #include <system_error>
 
 #include "base/file_descriptor.h"
+#include "base/secret.h"
 #include "base/text.h"
 #include "worker/files/folder.h"
 
@@ -28,15 +29,13 @@ ByteStream stream_of(std::string_view contents) {
   return [contents](const ByteSink& sink) { sink(std::as_bytes(std::span{contents})); };
 }
 
-bool is_partial(const fs::directory_entry& entry) { return entry.path().native().ends_with(kPartialSuffix); }
-
 // The temporary path of a file that is being written. The destructor deletes the file unless it has been renamed.
+// The name is random, since workers in different containers may write one file at once, and have one process id.
 class PartialFile {
  public:
   explicit PartialFile(const fs::path& target)
-      : target_(target), path_(partial_path(folder_of(target), text(target.filename().string(), ".", ::getpid()))) {
-    ::unlink(path_.c_str());
-  }
+      : target_(target),
+        path_(partial_path(folder_of(target), text(target.filename().string(), ".", random_token().substr(0, 12)))) {}
   PartialFile(const PartialFile&) = delete;
   PartialFile& operator=(const PartialFile&) = delete;
   ~PartialFile() { ::unlink(path_.c_str()); }
@@ -128,15 +127,10 @@ fs::path partial_path(const fs::path& folder, std::string_view name) {
   return folder / text(".", name, kPartialSuffix);
 }
 
-bool has_partial_files(const fs::path& folder) {
-  std::error_code ignored;
-  return std::ranges::any_of(fs::directory_iterator{folder, ignored}, is_partial);
-}
-
 void remove_partial_files(const fs::path& folder) {
   std::error_code ignored;
   for (const fs::directory_entry& entry : fs::directory_iterator{folder, ignored}) {
-    if (is_partial(entry)) fs::remove(entry.path(), ignored);
+    if (entry.path().native().ends_with(kPartialSuffix)) fs::remove(entry.path(), ignored);
   }
 }
 

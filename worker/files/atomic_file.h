@@ -32,8 +32,6 @@ void make_folder(const std::filesystem::path& folder);
 // A path for a temporary file, which remove_partial_files() will find.
 std::filesystem::path partial_path(const std::filesystem::path& folder, std::string_view name);
 
-bool has_partial_files(const std::filesystem::path& folder);
-
 // Deletes the temporary files of writers that were killed. Call it only while holding the folder's lock.
 void remove_partial_files(const std::filesystem::path& folder);
 

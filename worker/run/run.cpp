@@ -141,7 +141,7 @@ void Run::call_observer(const std::function<bool()>& call) {
 }
 
 std::optional<ExitStatus> Run::train() {
-  if (replica_.step_is_open) trainer_.group().shards->gather_weights();
+  if (replica_.step_is_open && replica_.shards) trainer_.group().shards->gather_weights();
   best_unsaved_ = notes_.begun && is_at_its_best();
   if (notes_.begun) {
     log_once(text("Going on after step ", counters_.step, " with ", counted(context_.member.size(), "worker"), "."));
@@ -153,7 +153,8 @@ std::optional<ExitStatus> Run::train() {
     if (settings_.watch != Settings{}.watch) trainer_.require_metric(watched_.name);
     announce();
     notes_ = {.begun = true, .first_step = counters_.step, .last_step = notes_.last_step};
-    replica_.step_is_open = notes_.last_step.step > 0;  // As a rescue found it.
+    // A rescue has saved a step before its callbacks. The checkpoint has given every worker all the weights.
+    replica_.step_is_open = notes_.last_step.step > 0;
   }
   if (replica_.shards) sharded_saves_.emplace(trainer_, context_.files, context_.console);
   if (context_.files != nullptr) progress_.emplace(context_.console, context_.terminal, trainer_.last_step());
@@ -374,8 +375,15 @@ ExitStatus Run::finish() {
   keep_folder_whole();
   const Summary all = summary_of_all(RunStatus::kFinished, reason);
   replica_.clock.enter(Phase::kSaving);
-  if (sharded_saves_) sharded_saves_->write_shards();
   trainer_.gather_averages();
+  try {
+    if (sharded_saves_) sharded_saves_->write_shards(context_.files);
+  } catch (const AgreedFailure&) {
+    together(trainer_.host(), [&] {  // The model is smaller, and may still fit.
+      if (context_.files != nullptr && replica_.model.sharded_tables().empty()) context_.files->write_model();
+    });
+    throw;
+  }
   together(trainer_.host(), [&] {
     if (context_.files == nullptr) return;
     context_.files->write_finished_run(all, best_unsaved_);
@@ -392,7 +400,7 @@ ExitStatus Run::stop(const std::string& reason) {
   keep_folder_whole();
   const Summary all = summary_of_all(RunStatus::kStopped, reason);
   replica_.clock.enter(Phase::kSaving);
-  if (sharded_saves_) sharded_saves_->write_shards();
+  if (sharded_saves_) sharded_saves_->write_shards(context_.files);
   // No rank leaves before the save is durable, since a launcher ends the whole job when the first one does.
   together(trainer_.host(), [&] {
     if (context_.files == nullptr) return;

@@ -145,6 +145,10 @@ void RunFiles::resume(const Checkpoint& checkpoint) {
     if (tensor.name.starts_with(Registry::kUpdatesPrefix))
       trained.insert(tensor.name.substr(Registry::kUpdatesPrefix.size()));
   }
+  if (!std::ranges::includes(trained, replica_.model.thawed())) {
+    throw std::runtime_error{text("a parameter was unfrozen after the checkpoint of step ", checkpoint.step,
+                                  ", which only a new start can undo. Run the same command again.")};
+  }
   replica_.thaw(trained);
   restore(replica_.registry, checkpoint);
   if (const std::string code = value_of(stored, "code"); !code.empty() && code != value_of(metadata_, "code")) {
@@ -210,7 +214,10 @@ bool RunFiles::is_whole() const {
 
 void RunFiles::save_now(bool best) {
   Metadata more;
-  if (replica_.shards) more[kShardsKey] = shard_folder(*replica_.shards).filename();
+  if (replica_.shards) {
+    open_shard_files(shard_folder(*replica_.shards));  // Throws unless all are there.
+    more[kShardsKey] = shard_folder(*replica_.shards).filename();
+  }
   if (replica_.step_is_open) more[kOpenStepKey] = spell_record(last_step_);
   checkpointer_.save_now(replica_.counters.step, best, replica_.whole_entries(), std::move(more));
   saved_step_ = replica_.counters.step;

@@ -38,12 +38,13 @@ class RunFiles {
   void save_now(bool best);
   void save_after_failure(bool best);  // Saves any unsaved step, and only warns if it cannot.
   void log_save_after_failure(const std::optional<std::string>& why_not);
+  void drop_unused_shards() { store_.drop_unused_shards(replica_.counters.step); }
+  void write_model();  // With averaged weights, if the run keeps them.
   void write_finished_run(const Summary& summary, bool best);
 
  private:
   void resume(const Checkpoint& checkpoint);
   void require_resumable(std::int64_t last_step) const;
-  void write_model();  // With averaged weights, if the run keeps them.
 
   RunFolder& folder_;
   const Settings& to_store_;

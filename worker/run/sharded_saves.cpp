@@ -21,17 +21,23 @@ void ShardedSaves::after_step() {
   if (!std::exchange(has_just_saved_, false)) seconds_since_save_ += trainer_.agreed_step_seconds();
 }
 
-void ShardedSaves::write_shards() {
+void ShardedSaves::write_shards(RunFiles* files) {
   replica_.clock.enter(Phase::kSaving);
-  lockstep::write_shards(*replica_.shards, *trainer_.group().shards, trainer_.host(), trainer_.group().rank(),
-                         replica_.step_is_open);
+  try {
+    lockstep::write_shards(*replica_.shards, *trainer_.group().shards, trainer_.host(), trainer_.group().rank(),
+                           replica_.step_is_open);
+  } catch (const AgreedFailure&) {
+    if (files != nullptr) files->drop_unused_shards();  // On a full disk, the next save needs their room.
+    trainer_.host().barrier();
+    throw;
+  }
 }
 
 std::optional<std::string> ShardedSaves::save(RunFiles* files, bool best) {
   seconds_since_save_ = 0;
   has_just_saved_ = true;
   try {
-    write_shards();
+    write_shards(files);
     together(trainer_.host(), [&] {
       if (files != nullptr) files->save_now(best);
     });

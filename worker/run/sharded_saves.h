@@ -13,7 +13,7 @@ class ShardedSaves {
   ShardedSaves(Trainer& trainer, const RunFiles* files, Log& log);
 
   void after_step();
-  void write_shards();  // Rank 0 may then write the checkpoint that names them. Throws AgreedFailure.
+  void write_shards(RunFiles* files);  // Rank 0 may then write the checkpoint that names them. Throws AgreedFailure.
 
   // Both only log a failure.
   void save_if_due(RunFiles* files, bool best);

@@ -21,17 +21,14 @@ class Parcels {
     for (int rank = 0; rank < ranks; ++rank) {
       for (std::size_t part = 0; part < parts; ++part) starts_.push_back(starts_.back() + padded(bytes_of(rank, part)));
     }
-    reserve(memory_, size(), host_);
+    reserve(memory_, starts_.back(), host_);
   }
 
   template <class T>
   [[nodiscard]] T* at(int rank, std::size_t part) const {
     return reinterpret_cast<T*>(memory_.data() + starts_[(rank * parts_) + part]);
   }
-  [[nodiscard]] std::size_t offset_of(int rank) const { return starts_[rank * parts_]; }
-  [[nodiscard]] std::size_t size_of(int rank) const { return offset_of(rank + 1) - offset_of(rank); }
-  [[nodiscard]] std::size_t size() const { return starts_.back(); }
-  [[nodiscard]] std::byte* data() const { return memory_.data(); }
+  [[nodiscard]] std::size_t size_of(int rank) const { return starts_[(rank + 1) * parts_] - starts_[rank * parts_]; }
 
  private:
   static std::size_t padded(std::size_t bytes) { return (bytes + 63) / 64 * 64; }
@@ -44,21 +41,19 @@ class Parcels {
 
 class ParcelExchange {
  public:
-  explicit ParcelExchange(Communicator& communicator) : communicator_(communicator), host_(communicator) {}
+  explicit ParcelExchange(Communicator& communicator);
 
   // Collective, and finished on return. What a rank sends to another must be as long as that one expects.
   void operator()(const Parcels& out, Parcels& in);
 
  private:
+  void through_device(const Parcels& out, Parcels& in);
+
   Communicator& communicator_;
   HostValues host_;
-  Buffer out_on_device_;
-  Buffer in_on_device_;
+  Buffer on_device_;  // A slot for each peer and direction.
   std::vector<Send> sends_;
   std::vector<Receive> receives_;
 };
-
-// Collective. Waits for the queued transfers, and throws GroupError unless their data is what was sent.
-void finish_transfers(Communicator& communicator, HostValues& host);
 
 }  // namespace lockstep

@@ -42,13 +42,13 @@ void RowRequest::declare(std::span<const at::Tensor> ids_by_table) {
   for (std::size_t at = 0; at < tables.size(); ++at) tables[at].wanted.insert_all(span_of_ids(ids_by_table[at]));
 }
 
-RowExchange::RowExchange(ShardedState& state, const ShardGroup& group, Communicator& communicator)
+RowExchange::RowExchange(ShardedState& state, ShardGroup& group, Communicator& communicator)
     : state_(state),
       group_(group),
       rank_(communicator.rank()),
       ranks_(communicator.size()),
       table_count_(state.tables().size()),
-      exchange_(communicator),
+      exchange_(group.exchange()),
       out_(state.host()),
       in_(state.host()),
       mirrored_(table_count_, std::vector<std::vector<std::int64_t>>(ranks_)),

@@ -38,7 +38,7 @@ struct RowGradient {
 // Everything here is collective, and has finished on return.
 class RowExchange {
  public:
-  RowExchange(ShardedState& state, const ShardGroup& group, Communicator& communicator);
+  RowExchange(ShardedState& state, ShardGroup& group, Communicator& communicator);
 
   enum class Use : std::uint8_t { kReading, kTraining };
 
@@ -66,7 +66,7 @@ class RowExchange {
   int rank_;
   int ranks_;
   std::size_t table_count_;
-  ParcelExchange exchange_;
+  ParcelExchange& exchange_;
   Parcels out_;
   Parcels in_;
   std::vector<std::vector<std::vector<std::int64_t>>> mirrored_;  // By table and rank.

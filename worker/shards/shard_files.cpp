@@ -61,6 +61,7 @@ void load_table(ShardedState& state, TableShards& table, const Checkpoint& check
   const std::shared_ptr<SavedTable> saved = SavedTable::in(checkpoint, name);
   if (!saved || saved->vocabulary() != options.rows || !table.can_import(saved->parts().front()))
     throw lacks_tensor(checkpoint, text(Registry::kModelPrefix, name), {options.rows, options.width});
+  table.table().adopt(saved->first_values());
   const auto parts = static_cast<int>(saved->parts().size());
   for (int part = 0; part < parts; ++part) {
     // Shards are ranges of the ids' hashes, so a part overlaps only these of ours.
@@ -141,9 +142,13 @@ void load_initial_rows(ShardedState& state, const AssetSource* assets) {
       table.set_weights(ids, rows, state.held_ids());
       state.require_room(0);
     };
-    const bool is_filled = file && !file->stream(table.table().weight_name(), {options.rows, options.width}, put);
-    if (!is_filled && options.start)
+    const std::string name = table.table().weight_name();
+    if (file && !file->stream(name, {options.rows, options.width}, put)) {
+      table.table().adopt(file->first_values_of(name));
+    } else if (options.start) {
       options.start->for_each_block([&](const at::Tensor& ids) { put(ids, options.start->find(ids).rows); });
+      table.table().adopt(options.start->first_values());
+    }
   }
 }
 

@@ -115,7 +115,7 @@ void ShardGroup::move(const std::vector<ShardMove>& moves) {
     if (sender >= 0) state_.require_room(sizes[sender]);
     in.lay_out(ranks, 1, [&](int rank, std::size_t /*part*/) { return rank == sender ? sizes[rank] : 0; });
   });
-  ParcelExchange{communicator_}(out, in);
+  exchange_(out, in);
   together(host_, [&] {
     if (sender < 0) return;
     const std::vector<TensorBytes> tensors =

@@ -22,6 +22,7 @@ class ShardGroup {
 
   [[nodiscard]] const Owners& owners() const { return owners_; }
   [[nodiscard]] bool is_primary(int shard) const { return owners_[shard].front() == communicator_.rank(); }
+  [[nodiscard]] ParcelExchange& exchange() { return exchange_; }
   [[nodiscard]] const std::string& stamp() const { return stamp_; }
   [[nodiscard]] std::int64_t changes() const { return changes_; }  // Of the owners.
 
@@ -46,6 +47,7 @@ class ShardGroup {
   HostValues& host_;
   std::vector<int> host_of_rank_;
   Log& log_;
+  ParcelExchange exchange_{communicator_};
   std::string stamp_;
   Owners owners_;
   Owners wanted_;

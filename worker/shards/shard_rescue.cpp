@@ -4,6 +4,7 @@
 #include <iterator>
 #include <thread>
 
+#include "base/secret.h"
 #include "worker/files/folder.h"
 #include "worker/shards/shard_files.h"
 #include "worker/state/checkpoint/checkpoint_format.h"
@@ -28,22 +29,34 @@ bool roll_forward_if_told(ShardedState& state) {
   return note.is_open();
 }
 
-int count_files(const ShardedState& state) {
-  int present = 0;
-  for (int shard = 0; shard < state.count(); ++shard)
-    present += is_present(shard_file_path(shard_folder(state), shard)) ? 1 : 0;
-  return present;
+bool has_every_file(const ShardedState& state) {
+  for (int shard = 0; shard < state.count(); ++shard) {
+    if (!is_present(shard_file_path(shard_folder(state), shard))) return false;
+  }
+  return true;
 }
 
-void write_missing(const ShardedState& state, bool with_weights) {
+std::uintmax_t bytes_in(const fs::path& folder) {
+  std::uintmax_t bytes = 0;
+  std::error_code renamed_meanwhile;
+  for (const fs::directory_entry& entry : fs::directory_iterator{folder}) bytes += entry.file_size(renamed_meanwhile);
+  return bytes;
+}
+
+// Returns the longest time that a shard took.
+Seconds write_missing(const ShardedState& state, bool with_weights) {
   make_folder(shard_folder(state));
   // A shard's two owners should seldom be at it at the same time.
-  const auto start = static_cast<int>(scramble(::getpid()) % state.count());
+  const auto start = static_cast<int>(std::hash<std::string>{}(random_token()) % state.count());
+  Seconds longest{0};
   for (int step = 0; step < state.count(); ++step) {
     const int shard = (start + step) % state.count();
+    const Stopwatch stopwatch;
     if (state.holds(shard) && !is_present(shard_file_path(shard_folder(state), shard)))
       write_shard(state, shard, with_weights);
+    longest = std::max(longest, Seconds{stopwatch.seconds()});
   }
+  return longest;
 }
 
 }  // namespace
@@ -61,14 +74,15 @@ ShardRescueOutcome rescue_shards(ShardedState& state, const ShardRescue& rescue)
     rolled_forward = roll_forward_if_told(state);
     std::this_thread::sleep_for(kPoll);
   }
-  write_missing(state, /*with_weights=*/rolled_forward || !is_closed);
+  // Another survivor shows nothing while it gathers a shard, which takes it about as long as it took here.
+  const Seconds longest_silence =
+      kWaitForFiles + (3 * write_missing(state, /*with_weights=*/rolled_forward || !is_closed));
 
   const Deadline deadline = Deadline::after(rescue.timeout);
-  Stopwatch quiet;
-  for (int present = 0; !rolled_forward && present < state.count();) {
-    if (const int now = count_files(state); std::exchange(present, now) != now || has_partial_files(folder))
-      quiet.lap();
-    if (deadline.passed() || quiet.seconds() > kWaitForFiles.count()) return kIncomplete;
+  Stopwatch silence;
+  for (std::uintmax_t bytes = 0; !rolled_forward && !has_every_file(state);) {
+    if (const std::uintmax_t now = bytes_in(folder); std::exchange(bytes, now) != now) silence.lap();
+    if (deadline.passed() || silence.seconds() > longest_silence.count()) return kIncomplete;
     rolled_forward = roll_forward_if_told(state);
     if (rolled_forward) write_missing(state, /*with_weights=*/true);
     std::this_thread::sleep_for(kPoll);

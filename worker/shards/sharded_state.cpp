@@ -171,6 +171,8 @@ void ShardedState::import_shard(int shard, const FindTensor& find) {
     const std::optional<RowBlock> block = find_rows(find, Registry::kModelPrefix, table.table().weight_name());
     TORCH_INTERNAL_ASSERT(block && table.can_import(*block), "a shard arrived without the rows of a table");
     table.import_rows(*block, held_ids());
+    table.table().adopt(
+        first_values_in(view_of(find(text(Registry::kModelPrefix, first_values_name(table.table().weight_name()))))));
   }
   charge();
 }

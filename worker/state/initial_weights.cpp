@@ -99,6 +99,11 @@ std::optional<std::string> InitialWeights::stream(const std::string& name, at::I
   return std::nullopt;
 }
 
+std::optional<FirstValues> InitialWeights::first_values_of(const std::string& table) const {
+  const std::shared_ptr<SavedTable> saved = SavedTable::in(saved_, table);
+  return saved ? saved->first_values() : std::nullopt;
+}
+
 // Returns why the tensor starts afresh, if it does.
 std::optional<std::string> InitialWeights::fill(const std::string& name, const at::Tensor& tensor) {
   const at::Tensor into = tensor.variable_data();

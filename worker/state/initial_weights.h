@@ -26,6 +26,7 @@ class InitialWeights {
 
   // Passes on a table's rows in blocks, if `put` is set. Returns why the table starts afresh, if it does.
   std::optional<std::string> stream(const std::string& name, at::IntArrayRef shape, const PutRows& put);
+  [[nodiscard]] std::optional<FirstValues> first_values_of(const std::string& table) const;
 
  private:
   struct RowMatch {

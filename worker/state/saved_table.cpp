@@ -116,7 +116,8 @@ std::shared_ptr<SavedTable> SavedTable::in(const Checkpoint& saved, const std::s
   table->saved_ = &saved;
   table->width_ = first.columns.find(kWeights)->second.size(1);
   table->vocabulary_ = first.ids.defined() ? 0 : first.size();
-  if (first.ids.defined()) table->set_first_values(view_of(head.find(text(prefix, first_values_name(weight_name)))));
+  if (first.ids.defined())
+    table->first_values_ = first_values_in(view_of(head.find(text(prefix, first_values_name(weight_name)))));
   require_fit(is_sharded || !first.ids.defined() || is_ascending(first.ids));  // Shards' files have checksums.
   if (const at::Tensor rows = view_of(head.find(text(kVocabulary, weight_name)), {}); rows.defined())
     table->vocabulary_ = rows.item<std::int64_t>();
@@ -134,19 +135,19 @@ std::shared_ptr<SavedTable> SavedTable::in(const std::shared_ptr<const Checkpoin
 }
 
 SavedTable::SavedTable(const at::Tensor& ids, const at::Tensor& weights, const at::Tensor& first_values) {
-  RowBlock& part = parts_.emplace_back(RowBlock{ids.cpu().contiguous()});
-  part.columns.emplace(kWeights, weights.detach().to(at::kCPU, at::kFloat).contiguous());
+  RowBlock& part = parts_.emplace_back(RowBlock{ids.cpu().clone(at::MemoryFormat::Contiguous)});
+  part.columns.emplace(kWeights, weights.detach().to(at::kCPU, at::kFloat).clone(at::MemoryFormat::Contiguous));
   require_fit(part);
   require_fit(is_ascending(part.ids));
   width_ = weights.size(1);
-  set_first_values(first_values);
+  first_values_ = first_values_in(first_values);
 }
 
-void SavedTable::set_first_values(const at::Tensor& stored) {
+FirstValues first_values_in(const at::Tensor& stored) {
   require_fit(stored.defined() && stored.scalar_type() == at::kDouble && stored.sizes() == at::IntArrayRef{2});
   const auto seed = stored[0].item<double>();
   require_fit(seed >= 0 && seed < 0x1p53);
-  first_values_ = {static_cast<std::uint64_t>(seed), stored[1].item<float>()};
+  return {static_cast<std::uint64_t>(seed), stored[1].item<float>()};
 }
 
 void SavedTable::release_pages() const {

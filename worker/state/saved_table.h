@@ -14,6 +14,7 @@ std::string ids_name(const std::string& weight_name);
 std::string first_values_name(const std::string& weight_name);
 inline constexpr std::string_view kVocabulary = "vocabulary/";
 at::Tensor as_tensor(const FirstValues& first_values);
+FirstValues first_values_in(const at::Tensor& stored);  // Throws InputError.
 
 // Some rows of a table. Each column is named by its prefix in a checkpoint, and has an entry for each row.
 struct RowBlock {
@@ -46,13 +47,15 @@ class SavedTable final : public StoredRows {
   SavedTable(const at::Tensor& ids, const at::Tensor& weights, const at::Tensor& first_values);  // Throws InputError.
 
   [[nodiscard]] std::int64_t width() const { return width_; }
-  [[nodiscard]] std::int64_t vocabulary() const { return vocabulary_; }  // Zero if it takes any id.
-  [[nodiscard]] const FirstValues& first_values() const { return first_values_; }
+  [[nodiscard]] std::int64_t vocabulary() const { return vocabulary_; }        // Zero if it takes any id.
   [[nodiscard]] const std::vector<RowBlock>& parts() const { return parts_; }  // One for each shard, or one for all.
   [[nodiscard]] std::int64_t rows_in_a_block() const { return std::max<std::int64_t>(1, (1 << 20) / width_); }
   void release_pages() const;
 
   [[nodiscard]] std::int64_t size() const override;
+  [[nodiscard]] std::optional<FirstValues> first_values() const override {
+    return parts_.front().ids.defined() ? std::optional{first_values_} : std::nullopt;
+  }
   void for_each_block(const Visit& visit) const override;
   Lookup find(const at::Tensor& ids) override { return in_order(rows(flat_ids(ids)), ids); }
   [[nodiscard]] at::Tensor rows(const at::Tensor& flat_ids) const;
@@ -65,7 +68,6 @@ class SavedTable final : public StoredRows {
 
  private:
   SavedTable() = default;
-  void set_first_values(const at::Tensor& stored);
 
   const Checkpoint* saved_ = nullptr;
   std::shared_ptr<const Checkpoint> owner_;

@@ -77,8 +77,13 @@ Table::Table(Options options) : options_(std::move(options)) {
 
 void Table::seed(std::uint64_t run_seed) {
   std::uint64_t own = derive_seed(run_seed, SeedUse::kRows);
-  for (const char letter : options_.name) own = derive_seed(own, static_cast<unsigned char>(letter));
+  for (const char letter : options_.copy_of.empty() ? options_.name : options_.copy_of)
+    own = derive_seed(own, static_cast<unsigned char>(letter));
   first_values_ = {own >> 11, static_cast<float>(options_.bound)};  // A double holds the seed exactly.
+}
+
+void Table::adopt(const std::optional<FirstValues>& stored) {
+  if (stored && options_.rows == 0) first_values_ = *stored;
 }
 
 std::shared_ptr<RowSource> Table::read_from(std::shared_ptr<RowSource> source) {

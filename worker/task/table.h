@@ -40,7 +40,8 @@ class StoredRows : public RowSource {
   using Visit = std::function<void(const at::Tensor& ids)>;
 
   [[nodiscard]] virtual std::int64_t size() const = 0;
-  virtual void for_each_block(const Visit& visit) const = 0;  // Their ids, in ascending order.
+  [[nodiscard]] virtual std::optional<FirstValues> first_values() const = 0;  // Empty if every id has a row.
+  virtual void for_each_block(const Visit& visit) const = 0;                  // Their ids, in ascending order.
 };
 
 enum class BagMode : std::uint8_t { kSum, kMean };
@@ -60,7 +61,8 @@ class Table {
     double bound = 0.05;                 // Of the first values.
     std::optional<Optimizer> optimizer;  // These two replace the run's. They need a table without a vocabulary.
     std::optional<double> lr;
-    std::shared_ptr<StoredRows> start;  // What a new run begins with, in place of those rows' first values.
+    std::shared_ptr<StoredRows> start;  // What a new run begins with, in place of its own first values.
+    std::string copy_of;                // The name of the table whose first values it has, if those are not its own.
   };
 
   explicit Table(Options options);  // Throws InputError.
@@ -79,6 +81,7 @@ class Table {
   // The rest is for the trainer. Without a source, every id gets its first values.
   [[nodiscard]] const FirstValues& first_values() const { return first_values_; }
   void seed(std::uint64_t run_seed);
+  void adopt(const std::optional<FirstValues>& stored);  // They go with the rows, unless the table has a vocabulary.
   std::shared_ptr<RowSource> read_from(std::shared_ptr<RowSource> source);  // Returns the one that it replaces.
   at::Tensor make_whole(c10::Device device);  // Reads from the parameter that it returns. It needs a vocabulary.
   [[nodiscard]] at::Tensor declared_in(const Batch& batch) const;  // One list, on the CPU. Throws InputError.

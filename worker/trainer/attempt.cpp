@@ -148,9 +148,9 @@ Loss Attempt::backward(std::size_t micro_batch, const Loss& loss) {
 }
 
 void Attempt::backward(const std::vector<at::Tensor>& outputs, const std::vector<at::Tensor>& their_gradients) {
-  if (group_.rows && group_.dense->is_to_send()) {
-    replica_.clock.enter(Phase::kCommunication);
-    group_.claim_communicator();
+  if (std::exchange(next_backward_is_last_, false)) {
+    claim_communicator();
+    group_.dense->send_during_next_backward();
   }
   replica_.clock.enter(Phase::kBackward);
   try {
@@ -188,14 +188,18 @@ void Attempt::record(std::size_t micro_batch, const Loss& loss) {
 }
 
 void Attempt::before_final_backward(std::size_t micro_batch) {
-  if (micro_batch == own_micro_batches_.back()) group_.dense->send_during_next_backward();
+  next_backward_is_last_ = micro_batch == own_micro_batches_.back();
+}
+
+void Attempt::claim_communicator() {
+  if (!group_.rows) return;
+  replica_.clock.enter(Phase::kCommunication);
+  group_.claim_communicator();
 }
 
 void Attempt::end() {
-  if (group_.rows) {
-    replica_.clock.enter(Phase::kCommunication);
-    group_.claim_communicator();
-  }
+  next_backward_is_last_ = false;
+  claim_communicator();
   group_.dense->send_remaining();
   if (local_fault_) return;
   replica_.accumulator->report_faults(slots_.as<std::int64_t>() + vote_.faults_slot(group_.rank()));

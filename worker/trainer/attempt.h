@@ -65,6 +65,7 @@ class Attempt {
  private:
   template <class Load>
   auto noting_bad_samples(std::size_t micro_batch, const Load& load);
+  void claim_communicator();
   void copy_to_slot(std::size_t slot, const at::Tensor& number);
 
   Replica& replica_;
@@ -80,6 +81,7 @@ class Attempt {
   LossParts loss_parts_;
   Batch input_;
   bool has_seeded_ = false;
+  bool next_backward_is_last_ = false;
   at::Tensor loss_gradient_;  // Stays at one device address, so that a CUDA graph can read it.
   double totals_scale_ = 1;
   at::Tensor weight_on_device_;  // Of the latest loss.

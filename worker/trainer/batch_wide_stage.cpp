@@ -27,6 +27,7 @@ class BatchWideStage final : public LossStage {
     attempt.for_each_own_micro_batch([&](std::size_t micro_batch) { emit(attempt, micro_batch); });
     const MemoryUse after = replica_.compute.memory();
     gather(work);
+    group_.lend_communicator();
 
     attempt.for_each_own_micro_batch([&](std::size_t micro_batch) { score(attempt, micro_batch); });
     communicate([&](Communicator& all) { all.all_reduce(sums_.data(), count, replica_.accumulator->type()); });
@@ -62,7 +63,6 @@ class BatchWideStage final : public LossStage {
   void prepare_buffers(std::size_t count) {
     const std::size_t sum_bytes = count * size_of(replica_.accumulator->type());
     if (sums_.size() < sum_bytes) {
-      group_.claim_communicator();
       sums_ = group_.communicator->allocate(sum_bytes);
       group_.communicator->wait();
       shared_ = device_.allocate(count * sizeof(float));

@@ -27,7 +27,6 @@ class DenseGradients {
 
   // The next backward is this rank's last of the step, so each bucket may be sent as soon as it is full.
   void send_during_next_backward() { sending_ = may_overlap_; }
-  [[nodiscard]] bool is_to_send() const { return sending_; }
   void stop_overlapping() { may_overlap_ = false; }
   void touch_as_recorded();  // For a replayed CUDA graph, which runs no hooks.
 

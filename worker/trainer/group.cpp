@@ -9,14 +9,16 @@ namespace lockstep {
 namespace {
 
 // PyTorch would add a leftover gradient to the step's. We cannot, since we do not know how many samples it stands for.
-void refuse_gradients_left_in(const std::vector<Parameter>& parameters) {
+void refuse_gradients_left_in(
+    const std::vector<Parameter>& parameters,
+    std::string_view remedy = "call model.zero_grad() after it, or use torch.autograd.grad()") {
   for (const Parameter& parameter : parameters) {
     at::Tensor& left = parameter.tensor.mutable_grad();
     if (!left.defined()) continue;
     if ((left.is_sparse() ? left._values() : left).any().item<bool>()) {
       throw InputError{text("the loss called backward(), which left a gradient in ", in_quotes(parameter.name),
-                            ". Add that term to the loss that you return. If it is not meant to train the model, call ",
-                            "model.zero_grad() after it, or use torch.autograd.grad().")};
+                            ". Add that term to the loss that you return. If it is not meant to train the model, ",
+                            remedy, ".")};
     }
     left.reset();
   }
@@ -79,7 +81,7 @@ void Group::backward(const std::vector<at::Tensor>& outputs, const std::vector<a
   if (replica_.interfaces.script != nullptr) {
     refuse_gradients_left_in(replica_.model.dense());
     refuse_gradients_left_in(replica_.model.tables());
-    if (rows) refuse_gradients_left_in(rows->small_tables());
+    if (rows) refuse_gradients_left_in(rows->small_tables(), "use torch.autograd.grad()");
     hooks_disabled.emplace(replica_.model.dense());
   }
   const auto end =
@@ -89,6 +91,10 @@ void Group::backward(const std::vector<at::Tensor>& outputs, const std::vector<a
   dense->end_backward();
   tables->end_backward();
   charge_buffers();
+}
+
+void Group::lend_communicator() {
+  if (rows) rows->fetch_ahead();
 }
 
 void Group::claim_communicator() {

@@ -30,7 +30,10 @@ class Group {
   // Sums the gradients into `dense` and `tables`. Throws InputError if a script's own backward pass has left any.
   void backward(const std::vector<at::Tensor>& outputs, const std::vector<at::Tensor>& their_gradients);
 
-  void claim_communicator();  // Waits until any thread that is fetching rows has finished with it.
+  // Collective. A stage calls the first once a step, before it computes for long, so that the next step's rows can
+  // travel meanwhile. The second waits until they have.
+  void lend_communicator();
+  void claim_communicator();
 
   // Each makes one queue wait for the work now in the other. Neither waits for a GPU.
   void communicate_after_compute();

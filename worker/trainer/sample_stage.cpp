@@ -11,6 +11,7 @@ class SampleStage final : public LossStage {
       : task_(task), watch_(watch), group_(group), replayer_(std::move(replayer)) {}
 
   void run(Attempt& attempt) override {
+    group_.lend_communicator();
     attempt.for_each_own_micro_batch([&](std::size_t micro_batch) {
       const auto pass = [&](const Batch& batch) { return forward_and_backward(attempt, micro_batch, batch); };
       const Batch& batch = attempt.input(micro_batch);

@@ -157,8 +157,8 @@ void ShardedRows::fetch_for_evaluation(const Declare& declare) {
   open(evaluated_, RowExchange::Use::kReading);
 }
 
-void ShardedRows::fetch_ahead(std::shared_ptr<const StepWork> next, Declare declare) {
-  ahead_ = std::async(std::launch::async, [this, next = std::move(next), declare = std::move(declare)] {
+void ShardedRows::expect(std::shared_ptr<const StepWork> next, Declare declare) {
+  expected_ = [this, next = std::move(next), declare = std::move(declare)] {
     communicator_.device().use_on_this_thread();
     next_.clear();
     bool is_complete = true;
@@ -171,11 +171,21 @@ void ShardedRows::fetch_ahead(std::shared_ptr<const StepWork> next, Declare decl
     exchange_.deliver_unaffected(next_, running_);
     next_work_ = next;
     next_owners_ = shards_.changes();
-  });
+  };
+}
+
+void ShardedRows::fetch_ahead() {
+  if (expected_) ahead_ = std::async(std::launch::async, std::exchange(expected_, nullptr));
 }
 
 void ShardedRows::finish_fetching_ahead() {
-  if (ahead_.valid()) ahead_.get();
+  try {
+    if (ahead_.valid()) ahead_.get();
+  } catch (const GroupError&) {
+    throw;
+  } catch (const std::exception& error) {
+    throw WorkerError{"fetching rows failed: " + message_of(error)};  // The other ranks are in mid-exchange.
+  }
 }
 
 void ShardedRows::abandon_fetching_ahead() { ahead_ = {}; }

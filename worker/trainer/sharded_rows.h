@@ -29,10 +29,11 @@ class ShardedRows {
 
   // Between CPUs of one host a fetch is only copying, which another thread would not make faster.
   [[nodiscard]] bool fetches_ahead() const { return fetches_ahead_; }
-  // Collective, on a thread of its own. Nothing else may use the communicator until finish_fetching_ahead() returns. If
-  // `declare` throws on any rank, that step fetches for itself, and meets the error then.
-  void fetch_ahead(std::shared_ptr<const StepWork> next, Declare declare);
-  void finish_fetching_ahead();  // Rethrows the thread's GroupError.
+  // If `declare` throws on any rank, that step fetches for itself, and meets the error then.
+  void expect(std::shared_ptr<const StepWork> next, Declare declare);
+  // Collective, on a thread of its own. Nothing else may use the communicator until finish_fetching_ahead() returns.
+  void fetch_ahead();
+  void finish_fetching_ahead();  // Throws GroupError or WorkerError if the thread has failed.
   void abandon_fetching_ahead();
 
   [[nodiscard]] std::vector<Parameter> small_tables() const;  // Those that were looked up.
@@ -60,6 +61,7 @@ class ShardedRows {
   RowRequest evaluated_;
   std::shared_ptr<const StepWork> next_work_;  // Set if `next_` has been asked for.
   std::int64_t next_owners_ = 0;
+  std::function<void()> expected_;  // What fetch_ahead() is to do.
   std::future<void> ahead_;
 };
 

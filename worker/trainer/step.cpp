@@ -120,7 +120,7 @@ void Step::fetch_rows(const StepWork& work) {
   } catch (const InputError&) {
     return;  // That step reports it.
   }
-  group_.rows->fetch_ahead(next, [this, next](RowRequest& request) {
+  group_.rows->expect(next, [this, next](RowRequest& request) {
     for (const MicroBatch& each : next->micro_batches) {
       if (each.rank == group_.rank()) request.declare(loader_.ids_of(each));
     }
@@ -329,7 +329,12 @@ void Step::keep_gradients_of_shards() {
   if (!replica_.shards->pending() || replica_.shards->dense() == nullptr) return;
   if (!measured_) totals_.measure();
   point_shards_at_totals();
-  replica_.shards->dense()->copy_gradients();
+  try {
+    replica_.compute.release_cache();
+    replica_.shards->dense()->copy_gradients();
+  } catch (const std::bad_alloc&) {
+    replica_.shards->forget_pending();  // If the step was made, these shards are lost, but their other copies are not.
+  }
 }
 
 void Step::show_gradients() {

@@ -161,7 +161,6 @@ bool Trainer::stop_agreed() const { return state_->steps > 0 && state_->step.vot
 double Trainer::agreed_step_seconds() const { return state_->step.vote().longest_lap().all; }
 
 void Trainer::gather_averages() {
-  replica_.gathered_averages.clear();
   if (state_->group.shards) replica_.gathered_averages = state_->group.shards->gather_averages();
 }
 

@@ -103,6 +103,20 @@ def resume(context: Context) -> Outcome:
     return Outcome(f"stopped on 2 workers at step {stop} and resumed on 1, with an unbroken run's SHA-256")
 
 
+def shards(context: Context) -> Outcome:
+    """With one copy, rows and weights must travel. The resume reads two workers' shards into one's, with two copies."""
+    runs = []
+    for experiment in map(context.experiment, ("two-tower", "resnet18")):
+        sharded = _exactly(experiment) | {"shard": "all"}
+        experiment.start("sharded", 2, stop_at=experiment.work.steps - 1, copies=1, **sharded).end(STOPPED)
+        run = experiment.start("sharded", 1, **sharded).end()
+        require(all(rank["held"]["bytes"] > 0 for rank in run.summary["ranks"]), "a worker held no shard")
+        whole = experiment.train(2, **_exactly(experiment))
+        require(_hash(run) == _hash(whole), f"{experiment.folder.name} has another SHA-256 when it is sharded")
+        runs.append((experiment, run))
+    return Outcome(f"an unsharded run's SHA-256, across a resume; {_within(_worst_error(runs, FP32))}")
+
+
 def out_of_memory(context: Context) -> Outcome:
     each = 2048 if context.machine.cards else 320  # CUDA's libraries need hundreds of megabytes of their own.
     limit = each * 64 * 32 * 32 * 4  # What the first convolution's output takes alone, so that one pass cannot fit.
@@ -158,6 +172,7 @@ CASES: dict[str, Callable[[Context], Outcome]] = {name: partial(model, name) for
     "backend-failures": backend.failures,
     "exact": exact,
     "resume": resume,
+    "shards": shards,
     "out-of-memory": out_of_memory,
     "killed-worker": killed_worker,
     "predict": predict,

@@ -141,8 +141,10 @@ void bind_fit(py::module_& module) {
       .def(py::init())
       .def("run",
            [](Worker& worker, const std::string& name, std::map<std::string, std::string> keywords,
-              std::vector<std::string> arguments, bool own_optimizer, int supervisor, const py::object& make_task) {
-             return worker.run(name, {std::move(keywords), std::move(arguments), own_optimizer}, supervisor, make_task);
+              std::vector<std::string> arguments, bool own_optimizer, bool has_tables, int supervisor,
+              const py::object& make_task) {
+             return worker.run(name, {std::move(keywords), std::move(arguments), own_optimizer, has_tables}, supervisor,
+                               make_task);
            })
       .def("predict",
            [](Worker& worker, std::map<std::string, std::string> keywords, int supervisor,

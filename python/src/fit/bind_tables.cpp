@@ -33,9 +33,11 @@ auto refusing(Result (*function)(Arguments...)) {
 // A loader's reply ends with each table's ids and then two more tensors: see pack() in lockstep/_fit_batches.py.
 std::shared_ptr<Table> make_table(const std::string& name, std::int64_t width, double bound,
                                   const std::optional<std::string>& optimizer, std::optional<double> lr,
-                                  std::size_t tables_after, const std::shared_ptr<SavedTable>& start) {
+                                  std::size_t tables_after, const std::shared_ptr<SavedTable>& start,
+                                  const std::string& copy_of) {
   const auto ids = [tables_after](const Batch& batch) { return std::vector{batch.on_host.rbegin()[2 + tables_after]}; };
-  Table::Options options{.name = name, .width = width, .ids = ids, .bound = bound, .lr = lr, .start = start};
+  Table::Options options{
+      .name = name, .width = width, .ids = ids, .bound = bound, .lr = lr, .start = start, .copy_of = copy_of};
   try {
     if (optimizer)
       options.optimizer =
@@ -62,7 +64,7 @@ std::vector<at::Tensor> tensors_of_table(const SavedTable& table) {
   std::vector<at::Tensor> blocks{at::empty({0}, at::kLong)};
   table.for_each_block([&](const at::Tensor& ids) { blocks.push_back(ids); });
   const at::Tensor ids = at::cat(blocks);
-  return {ids, table.rows(ids), as_tensor(table.first_values())};
+  return {ids, table.rows(ids), as_tensor(table.first_values().value_or(FirstValues{}))};
 }
 
 using SavedTables = std::map<std::string, std::shared_ptr<SavedTable>>;

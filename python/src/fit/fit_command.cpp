@@ -40,14 +40,15 @@ Command read_fit_command(const FitRequest& request, std::span<const ModelInfo> m
   settle_combinations(layered);
 
   constexpr auto kDataKeys = std::to_array<std::string_view>({"data", "eval-data"});
-  constexpr auto kOptimizerKeys =
-      std::to_array<std::string_view>({"optimizer", "lr", "momentum", "beta2", "epsilon", "weight-decay", "schedule",
-                                       "warmup", "decay-every", "decay-factor", "decay-share"});
+  constexpr auto kOptimizerKeys = std::to_array<std::string_view>(
+      {"optimizer", "lr", "schedule", "warmup", "decay-every", "decay-factor", "decay-share"});
+  constexpr auto kKeysOfTablesToo = std::to_array<std::string_view>({"momentum", "beta2", "epsilon", "weight-decay"});
   const Settings& defaults = models.front().defaults;
   refuse_changed(kDataKeys, layered.settings, defaults, "the script passes its own data sets to lockstep.fit");
   if (request.own_optimizer) {
-    refuse_changed(kOptimizerKeys, layered.settings, defaults,
-                   "the script brings its own optimizer. Set it on that, or on a scheduler.");
+    constexpr std::string_view kWhy = "the script brings its own optimizer. Set it on that, or on a scheduler.";
+    refuse_changed(kOptimizerKeys, layered.settings, defaults, kWhy);
+    if (!request.has_tables) refuse_changed(kKeysOfTablesToo, layered.settings, defaults, kWhy);
   }
   return {.settings = std::move(layered.settings)};
 }

@@ -38,7 +38,7 @@ class PythonTask : public Task, public SampleLoss, public UpdaterSource, public 
         tensors.buffers.push_back({each.attr("name").cast<std::string>(), each.attr("tensor").cast<at::Tensor>(),
                                    each.attr("constant").cast<bool>()});
       }
-      tensors.tables = model.attr("tables").cast<std::vector<Table*>>();
+      tensors.tables = task_.attr("native_tables").cast<std::vector<Table*>>();
       return tensors;
     });
   }

@@ -3,6 +3,7 @@
 #include <ATen/ops/tensor.h>
 #include <gtest/gtest.h>
 
+#include <numeric>
 #include <unordered_map>
 
 #include "tests/support/ranks.h"
@@ -96,6 +97,25 @@ TEST(Shards, GoThroughACardsMemoryAndAStepAheadWithTheSameBits) {
   EXPECT_EQ(eval_loss_on_stand_in_cards(3, 2), alone);
 }
 
+TEST(ParcelExchange, TakesUnevenParcelsThroughACardInParts) {
+  run_ranks(3, [&](Communicator& inner) {
+    CardCounts counts;
+    CountingCommunicator communicator{inner, counts};
+    const auto words = [](int from, int to) { return static_cast<std::size_t>((from + (2 * to)) % 3) * 1'500'001; };
+    const std::unique_ptr<Device> host = make_cpu_device();
+    Parcels out{*host};
+    Parcels in{*host};
+    const int me = inner.rank();
+    out.lay_out(3, 1, [&](int to, std::size_t /*part*/) { return words(me, to) * sizeof(int); });
+    in.lay_out(3, 1, [&](int from, std::size_t /*part*/) { return words(from, me) * sizeof(int); });
+    for (int to = 0; to < 3; ++to) std::iota(out.at<int>(to, 0), out.at<int>(to, 0) + words(me, to), (3 * me) + to);
+    ParcelExchange{communicator}(out, in);
+    for (int from = 0; from < 3; ++from) {
+      for (std::size_t at = 0; at < words(from, me); ++at) ASSERT_EQ(in.at<int>(from, 0)[at], (3 * from) + me + at);
+    }
+  });
+}
+
 TEST(RowExchange, SendsEachRowOnceAndHoldsBackOnlyThoseThatMayChange) {
   constexpr std::int64_t kWidth = 1024;
   const Settings settings{.copies = 1};
@@ -107,7 +127,7 @@ TEST(RowExchange, SendsEachRowOnceAndHoldsBackOnlyThoseThatMayChange) {
     ShardedState state{settings, compute, {tables}};
     HostValues host{communicator};
     SilentLog log;
-    const ShardGroup group{state, communicator, host, {0, 0}, log};
+    ShardGroup group{state, communicator, host, {0, 0}, log};
     RowExchange exchange{state, group, communicator};
     const auto ask_for = [&](RowRequest& request, std::int64_t first) {
       request.declare(std::array{at::arange(first, first + 1000, at::kLong)});

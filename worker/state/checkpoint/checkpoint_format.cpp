@@ -61,7 +61,13 @@ std::string name_of_shard(const std::filesystem::path& file) {
 
 void add_shards(Checkpoint& checkpoint) {
   const std::filesystem::path name = value_of(checkpoint.file.metadata(), kShardsKey);
-  if (!name.empty()) checkpoint.shards = open_shard_files(folder_of(checkpoint.path) / name.filename());
+  if (name.empty()) return;
+  const std::filesystem::path folder = folder_of(checkpoint.path) / name.filename();
+  if (!is_present(folder)) {
+    throw InputError{text(named(checkpoint.path), " has a part of its state in ", named(folder),
+                          ", which is missing; copy the two together")};
+  }
+  checkpoint.shards = open_shard_files(folder);
 }
 
 }  // namespace

@@ -42,6 +42,17 @@ std::vector<fs::path> candidates(const fs::path& folder) {
   return paths;
 }
 
+// A checkpoint that was set aside as damaged keeps its shards too, if it can still name them. Throws InputError.
+std::optional<std::string> shards_named_by(const fs::path& file) {
+  try {
+    const Metadata metadata = SafetensorsFile{file}.metadata();
+    return metadata.contains(kShardsKey) ? std::optional{metadata.at(kShardsKey)} : std::nullopt;
+  } catch (const InputError&) {
+    if (file.extension() == kExtension) throw;
+    return std::nullopt;
+  }
+}
+
 }  // namespace
 
 bool has_checkpoints(const fs::path& folder) { return !candidates(folder).empty(); }
@@ -89,6 +100,7 @@ void CheckpointStore::save(std::int64_t step, std::span<const TensorBytes> tenso
   if (best) write_safetensors(folder_ / kBestName, tensors, sealed);
   if (!best || !link_atomically(folder_ / kBestName, path)) write_safetensors(path, tensors, sealed);
   drop_old(step);
+  drop_unused_shards(step);
 }
 
 std::optional<FrozenFile> CheckpointStore::frozen_file_in_use() const {
@@ -134,25 +146,23 @@ void CheckpointStore::drop_old(std::int64_t step) {
       fs::remove(path, problem);
       if (problem) log_.warn(text("cannot delete the old checkpoint ", named(path), ": ", problem.message()));
     }
-    drop_unused_shards(step);
   } catch (const InputError& fault) {
     log_.warn(text("old checkpoints stay: ", fault.what()));
   }
 }
 
-// Those of dropped checkpoints, and of saves that were cut short. A damaged checkpoint keeps its own.
 void CheckpointStore::drop_unused_shards(std::int64_t step) {
-  const FolderListing listing = list_folder(folder_);
-  std::vector<fs::path> unused = listing.folders;
-  std::erase_if(unused, [&](const fs::path& folder) { return step_of_shard_folder(folder).value_or(step + 1) > step; });
-  for (const fs::path& path : listing.files) {
-    if (unused.empty()) return;
-    try {
-      const Metadata metadata = SafetensorsFile{path}.metadata();
-      if (metadata.contains(kShardsKey)) std::erase(unused, folder_ / metadata.at(kShardsKey));
-    } catch (const InputError& fault) {
-      log_.detail(fault.what());
+  std::vector<fs::path> unused;
+  try {
+    const FolderListing listing = list_folder(folder_);
+    std::ranges::copy_if(listing.folders, std::back_inserter(unused), [&](const fs::path& folder) {
+      return step_of_shard_folder(folder).value_or(step + 1) <= step;
+    });
+    for (const fs::path& path : unused.empty() ? std::vector<fs::path>{} : listing.files) {
+      if (const std::optional<std::string> name = shards_named_by(path)) std::erase(unused, folder_ / *name);
     }
+  } catch (const InputError& fault) {
+    return log_.warn(text("old shards stay, as a checkpoint may need them: ", fault.what()));
   }
   for (const fs::path& folder : unused) {
     std::error_code problem;

@@ -49,6 +49,9 @@ class CheckpointStore {
   // Throws std::system_error, with the earlier checkpoints untouched and no partial file left.
   void save(std::int64_t step, std::span<const TensorBytes> tensors, const Metadata& metadata, bool best);
 
+  // Up to that step: those of dropped checkpoints, and of saves that were cut short. Only warns if it cannot.
+  void drop_unused_shards(std::int64_t step);
+
   // The whole one that a checkpoint here uses. Any other may be left from another model.
   [[nodiscard]] std::optional<FrozenFile> frozen_file_in_use() const;
   FrozenFile save_frozen(std::span<const TensorBytes> tensors, const Metadata& metadata);  // Throws as save() does.
@@ -56,7 +59,6 @@ class CheckpointStore {
  private:
   void set_damaged_aside();
   void drop_old(std::int64_t step);
-  void drop_unused_shards(std::int64_t step);
 
   std::filesystem::path folder_;
   std::int64_t keep_;
