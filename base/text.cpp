@@ -31,7 +31,7 @@ std::string counted(std::int64_t count, std::string_view singular) {
   std::string digits = std::to_string(count);
   const std::size_t sign = count < 0 ? 1 : 0;
   for (std::size_t end = digits.size(); end > 3 + sign; end -= 3) digits.insert(end - 3, ",");
-  return text(digits, " ", singular, count == 1 ? "" : singular.ends_with("ch") ? "es" : "s");
+  return text(digits, " ", singular, count == 1 ? "" : singular.ends_with("tch") ? "es" : "s");
 }
 
 std::string byte_size(std::uint64_t bytes) {

@@ -32,7 +32,8 @@ std::string time_of_day(double time) {
 std::vector<std::string> heading(const status::Report& report) {
   if (report.workers == 0) return {text(report.state, ": no worker has reported yet. ", report.reason)};
   std::vector lines{text(report.model, " in ", in_quotes(report.out), ": ", report.state, ", step ", report.step,
-                         " of ", report.last_step, report.reason.empty() ? "" : " (" + report.reason + ")")};
+                         report.last_step > 0 ? text(" of ", report.last_step) : "",
+                         report.reason.empty() ? "" : " (" + report.reason + ")")};
   if (!report.ended() && report.age_seconds > std::max(10.0, 3 * report.step_ms / 1e3)) {
     lines.push_back(text("No report for ", decimal(report.age_seconds, 0), " s: the job is ",
                          report.state == "evaluating" ? "still evaluating" : "in a long step", ", stuck or gone."));

@@ -29,7 +29,17 @@ os.umask(0o022)  # Pods read the tests' files as another user.
 collect_ignore = [] if needs.HAS_ZOO else ["zoo"]
 
 # Side by side, each file goes whole to one process. These take longest, so they start first.
-LONGEST_FILES = ["accept", "exact", "checkpoints", "fit_jobs", "kubernetes", "training", "slurm", "survival"]
+LONGEST_FILES = [
+    "data_jobs",
+    "accept",
+    "exact",
+    "checkpoints",
+    "fit_jobs",
+    "kubernetes",
+    "training",
+    "slurm",
+    "survival",
+]
 
 
 def pytest_collection_modifyitems(items):

@@ -7,7 +7,20 @@ import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from comparison import backend, clips, dense, fine_tuning, pictures, ratings, shards, sparse, status, step, survival
+from comparison import (
+    backend,
+    clips,
+    dense,
+    fine_tuning,
+    fit_input,
+    pictures,
+    ratings,
+    shards,
+    sparse,
+    status,
+    step,
+    survival,
+)
 from comparison.hosts import HostsUnavailable
 from comparison.lab import ROOT, Lab, RunFailed, Unavailable, describe_machine
 from comparison.results import HEADING, Comparison
@@ -21,6 +34,11 @@ GROUPS: dict[str, Callable[[Lab], Iterable[Comparison]]] = {
     "dense-growth": dense.growth,
     "evaluation-ratings": ratings.evaluation,
     "fine-tuning": fine_tuning.lora,
+    "fit-tar": fit_input.from_tar,
+    "fit-parquet": fit_input.from_parquet,
+    "fit-memory": fit_input.from_memory,
+    "fit-sorted": fit_input.sorted_shards,
+    "fit-resume": fit_input.resume,
     "input-ratings": ratings.load,
     "start-clips": clips.start,
     "start-pictures": pictures.start,

@@ -53,13 +53,13 @@ function showVerdict({ verdict, workers }) {
 
 function showFigures(report) {
   const tiles = [
-    ["Step", figure(report.step), soft(` of ${figure(report.last_step)}`)],
+    ["Step", figure(report.step), soft(report.last_step ? ` of ${figure(report.last_step)}` : "")],
     ["Epoch", figure(report.epoch)],
     ["Loss", figure(report.loss)],
     ["Samples a second", figure(report.samples_per_second, 3)],
     ["A step takes", figure(report.step_ms, 3), soft(" ms")],
   ];
-  if (!ended(report) && report.step_ms) {
+  if (!ended(report) && report.step_ms && report.last_step) {
     tiles.push(["Steps left take", duration(((report.last_step - report.step) * report.step_ms) / 1000)]);
   }
   for (const [name, value] of Object.entries(report.scalars ?? {})) {
@@ -69,7 +69,7 @@ function showFigures(report) {
     tiles.push([`Eval ${name}`, figure(value)]);
   }
   part("tiles").replaceChildren(...tiles.map(([name, ...value]) => html("div", {}, html("dt", {}, name), html("dd", {}, ...value))));
-  part("progress").value = report.step / Math.max(1, report.last_step);
+  part("progress").value = report.last_step ? report.step / report.last_step : 0;
 }
 
 function showPlots({ curves, evaluations }) {

@@ -59,7 +59,7 @@ void add_job(Exposition& out, const Report& report) {
           1,
           {{"model", report.model}, {"out", report.out}, {"device", report.device}, {"transport", report.transport}});
   out.metric("step", "Steps done.").sample(report.step);
-  out.metric("last_step", "The step with which the run ends.").sample(report.last_step);
+  out.metric("last_step", "The step with which the run ends, or 0 if that is unknown.").sample(report.last_step);
   out.metric("epoch", "The epoch of the latest step, from 1.").sample(report.epoch);
   if (report.loss) out.metric("loss", "The training loss of the latest step.").sample(*report.loss);
   out.metric("learning_rate", "The learning rate of the latest step.").sample(report.lr);

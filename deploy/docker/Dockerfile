@@ -16,7 +16,8 @@ RUN scripts/build
 FROM source AS build-cpu
 RUN .venv/bin/cmake --preset default -DLOCKSTEP_CUDA=OFF -DLOCKSTEP_TESTS=OFF \
  && scripts/build --programs \
- && deploy/docker/list-libraries build/bin/* >/libraries \
+ && deploy/docker/list-libraries build/bin/* build/lib/liblockstep_parquet.so >/libraries \
+ && realpath build/lib/liblockstep_parquet.so >>/libraries \
  && mkdir /image \
  && xargs cp --parents -t /image </libraries
 

@@ -13,6 +13,7 @@ from lockstep._fit_types import FINISH, Callback, End, Evaluation, Gather, Resul
 from lockstep._mix import Mix
 from lockstep._predict import predict
 from lockstep._saved_models import load_best
+from lockstep._shards.dataset import Shards
 from lockstep._table import Table
 from lockstep._trackers import MLflow, WandB
 
@@ -29,6 +30,7 @@ __all__ = [
     "Mix",
     "Result",
     "Settings",
+    "Shards",
     "Start",
     "Step",
     "Stopped",

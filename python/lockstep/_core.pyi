@@ -1,4 +1,5 @@
 # The extension module, built from python/src.
+import enum
 from collections.abc import Callable
 
 import torch
@@ -19,7 +20,14 @@ class Worker:
     def predict(self, keywords: dict[str, bytes], supervisor: int, make_share: Callable[..., object], /) -> int: ...
     def close(self, crashed: bool, /) -> None: ...
 
+class LoaderJob(enum.Enum):
+    LOAD = 0
+    PREFETCH = 1
+    READ_STREAM = 2
+    COLLATE = 3
+
 class LoaderPool:
+    def ask(self, job: LoaderJob, numbers: list[int], tensors: list[torch.Tensor], /) -> list[torch.Tensor]: ...
     def load(self, source: int, indices_and_seeds: list[tuple[int, int]], /) -> list[torch.Tensor]: ...
 
 class TensorFlags:
@@ -51,7 +59,9 @@ def load_checkpoint_into(
     path: bytes, tensors: dict[str, torch.Tensor], widths: dict[str, int], /
 ) -> dict[str, SavedTable]: ...
 def open_tables(path: bytes, widths: dict[str, int], /) -> dict[str, SavedTable]: ...
-def serve_loads(socket: int, load: Callable[[int, list[tuple[int, int]]], list[torch.Tensor]], /) -> None: ...
+def serve_loads(
+    socket: int, answer: Callable[[LoaderJob, list[int], list[torch.Tensor]], list[torch.Tensor]], /
+) -> None: ...
 def create_backend(
     store: Store, rank: int, size: int, timeout: float, tcp_only: bool, startup_test: bool, /
 ) -> object: ...

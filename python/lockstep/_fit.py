@@ -20,7 +20,7 @@ from lockstep._fit_model import name_of, tables_of
 from lockstep._fit_parameter_hooks import tracking_data_access
 from lockstep._fit_process_state import preserving_process_state
 from lockstep._fit_task import Script, Task
-from lockstep._fit_types import Callback, Gather, MapStyleData, Measure, OptimizerName, Result, Settings
+from lockstep._fit_types import AnyData, Callback, Gather, Measure, OptimizerName, Result, Settings
 from lockstep._mix import Weights
 from lockstep._worker import as_keywords, this_worker
 
@@ -30,10 +30,10 @@ ItemT = TypeVar("ItemT")
 
 def fit(
     model: ModuleT,
-    data: MapStyleData,
+    data: AnyData,
     loss: Callable[[ModuleT, Any], Measure | Mapping[str, Measure]],
     *,
-    eval_data: MapStyleData | Mapping[str, MapStyleData] | None = None,
+    eval_data: AnyData | Mapping[str, AnyData] | None = None,
     collate: Collate = default_collate,
     metrics: Callable[[ModuleT, Any], Mapping[str, Measure | Gather]] | None = None,
     cost: Cost | None = None,
@@ -53,7 +53,8 @@ def fit(
     Args:
         model: On any device. All ranks start from rank 0's weights, or from the newest checkpoint in `out`.
         data: The whole data set, the same on every rank. `__getitem__` runs in loader processes, with the generators
-            of torch, numpy and random seeded for each sample.
+            of torch, numpy and random seeded for each sample. An iterable one runs once for each partition, and must
+            shard itself by `get_worker_info`.
         loss: Takes the model and a collated micro-batch, whose tensors are on the model's device. Returns the mean
             over its samples, a `Sum`, or a dict of those by name. A `BatchLoss` sees the whole global batch.
         eval_data: Evaluated after each epoch; a dict names several sets. Without it, `eval_share` splits a part off

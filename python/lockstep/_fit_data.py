@@ -1,10 +1,11 @@
 """What the trainer must know of a script's data sets: their sizes, costs and fingerprints."""
 
-import ctypes
 import hashlib
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,13 +13,31 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from lockstep import _core
 from lockstep._fit_batches import leaves, unpack_on
+from lockstep._fit_blocks import block_ends, parts_of, prefetches
 from lockstep._fit_errors import InputError, Warn
+from lockstep._fit_streams import NO_SEED, bytes_of, tensor_of
 from lockstep._fit_types import MapStyleData
+from lockstep._mix import Weights, block_weights, sample_weights
 
 Cost = Callable[[int], float] | Sequence[float] | torch.Tensor
 
 _PROBED_SAMPLES = 8
 _PROBED_VALUES = 61  # Of each tensor.
+_COMPARED_SAMPLES = 32
+_NO_LIMIT = 2**31
+
+
+@dataclass(frozen=True)
+class Stream:
+    most_partitions: int
+    repeatable: bool
+    folder: torch.Tensor  # The bytes of the path at which its readers keep their states.
+    first_chunk: list[torch.Tensor]
+
+    def first_samples(self, pool: _core.LoaderPool, wanted: Iterable[int]) -> list[torch.Tensor]:
+        pickled, count, _ = self.first_chunk
+        places = [number for at in wanted for number in (at, 0, at % int(count))]
+        return pool.ask(_core.LoaderJob.COLLATE, [0, *places], [pickled])
 
 
 @dataclass(frozen=True)
@@ -29,20 +48,85 @@ class Data:
     indices: torch.Tensor | None = None  # Set if this is a subset of it.
     costs: torch.Tensor | None = None
     cumulative_weights: torch.Tensor | None = None
+    block_ends: torch.Tensor | None = None
+    cumulative_block_weights: torch.Tensor | None = None
+    prefetches: bool = False
+    stream: Stream | None = None
+
+
+def is_stream(data: object) -> bool:
+    return isinstance(data, IterableDataset) or (
+        isinstance(data, Iterable) and not isinstance(data, Sized) and not hasattr(data, "__getitem__")
+    )
+
+
+def describe_stream(
+    name: str, data: Any, source: int, pool: _core.LoaderPool, partitions: int, folder: Path, warn: Warn
+) -> Data:
+    """Reads the start of two partitions, and of the first one twice."""
+    most = _shard_count(data) or _NO_LIMIT
+    count = min(2, most, partitions or 2)
+
+    def first_chunk(partition: int) -> list[torch.Tensor]:
+        return pool.ask(_core.LoaderJob.READ_STREAM, [source, partition, count, 0, NO_SEED, _COMPARED_SAMPLES, 0], [])
+
+    def fingerprint_of(chunk: list[torch.Tensor]) -> int:
+        start = Stream(most, True, torch.empty(0), chunk)
+        return _fingerprint(start.first_samples(pool, [at]) for at in range(min(int(chunk[1]), _PROBED_SAMPLES)))
+
+    with ThreadPoolExecutor() as threads:
+        first, again, *others = threads.map(first_chunk, [0, *range(count)])
+    if not (filled := [chunk for chunk in (first, *others) if chunk[1]]):
+        raise InputError(f"`{name}` is empty")
+    if others and (not first[2] or bytes_of(first[0]) == bytes_of(others[0][0])):
+        raise InputError(
+            f"`{name}` does not shard itself, and would give the same samples in each partition. In __iter__, "
+            "keep only the share that torch.utils.data.get_worker_info() names, by `id` of `num_workers`. Or give "
+            "partitions=1."
+        )
+    fingerprint = fingerprint_of(first)
+    if not (repeatable := fingerprint == fingerprint_of(again)):
+        warn(
+            f"`{name}` gives different samples each time, so the run cannot be repeated, and a resume will repeat some "
+            "samples and miss others. Give its shuffling a seed, or use the global generators, which are seeded."
+        )
+        fingerprint = 0
+    stream = Stream(most, repeatable, tensor_of(os.fsencode(folder.absolute())), filled[0])
+    return Data(source, 0, _hash(f"{fingerprint} {most}"), stream=stream)
+
+
+def _shard_count(data: Any) -> int | None:
+    """Hugging Face's streams and WebDataset's have nothing for a partition beyond their shards."""
+    if isinstance(count := getattr(data, "num_shards", None), int):
+        return count
+    stages = getattr(data, "pipeline", None)
+    is_list = isinstance(stages, list) and stages and type(stages[0]).__name__ == "SimpleShardList"
+    return len(data.pipeline[0]) if is_list else None
 
 
 def describe_data(name: str, data: MapStyleData, source: int, pool: _core.LoaderPool, warn: Warn) -> Data:
     size = _checked_size(name, data)
+    fingerprint, ends = _fingerprint_of(name, data, source, pool, warn), block_ends(name, data, warn)
+    if ends is not None:  # They decide the order.
+        fingerprint = _hash(f"{fingerprint} {hashlib.blake2b(bytes_of(ends)).hexdigest()}")
+    return Data(source, size, fingerprint, block_ends=ends, prefetches=prefetches(data))
+
+
+def _fingerprint_of(name: str, data: MapStyleData, source: int, pool: _core.LoaderPool, warn: Warn) -> int:
     if isinstance(declared := getattr(data, "fingerprint", None), str | int):
-        return Data(source, size, _hash(str(declared)))
-    first, second = (_fingerprint(pool, source, size) for _ in range(2))
+        return _hash(str(declared))
+    declared = [getattr(part, "fingerprint", None) for part in parts_of(data)] if prefetches(data) else [None]
+    if all(isinstance(each, str | int) for each in declared):
+        return _hash(str(declared))
+    indices = sorted({(len(data) - 1) * place // (_PROBED_SAMPLES - 1) for place in range(_PROBED_SAMPLES)})
+    first, second = (_fingerprint(pool.load(source, [(index, index)]) for index in indices) for _ in range(2))
     if first == second:
-        return Data(source, size, first)
+        return first
     warn(
         f"`{name}` gives different samples for one index and seed, so the run cannot be repeated. In __getitem__, "
         "draw from the global generators of torch, numpy or random, which are seeded for each sample."
     )
-    return Data(source, size, 0)
+    return 0
 
 
 def with_costs(data: Data, cost: Cost) -> Data:
@@ -56,13 +140,18 @@ def with_costs(data: Data, cost: Cost) -> Data:
     return replace(data, costs=costs)
 
 
-def with_weights(data: Data, weights: torch.Tensor | None) -> Data:
+def with_weights(data: Data, samples: Any, given: Weights | None) -> Data:
     """Call it after `split`. The weights decide which samples a step has, so they are part of the fingerprint."""
-    if weights is None:
-        return data
-    totals = (weights if data.indices is None else weights[data.indices]).cumsum(0)
-    digest = hashlib.blake2b(ctypes.string_at(totals.data_ptr(), totals.nbytes)).hexdigest()
-    return replace(data, cumulative_weights=totals, fingerprint=_hash(f"{data.fingerprint} {digest}"))
+    if data.block_ends is not None and given is None and data.indices is None:
+        if (weights := block_weights(samples, data.block_ends)) is None:
+            return data
+        data = replace(data, cumulative_block_weights=(totals := weights.cumsum(0)))
+    else:
+        if (weights := sample_weights(samples, given, data.indices)) is None:
+            return data
+        totals = (weights if data.indices is None else weights[data.indices]).cumsum(0)
+        data = replace(data, cumulative_weights=totals)
+    return replace(data, fingerprint=_hash(f"{data.fingerprint} {hashlib.blake2b(bytes_of(totals)).hexdigest()}"))
 
 
 def named_sets(eval_data: Any) -> dict[str, Any]:
@@ -86,8 +175,12 @@ def split(data: Data, share: float, seed: int) -> tuple[Data, Data]:
     """The parts for training and for evaluation."""
     order = torch.randperm(data.size, generator=torch.Generator().manual_seed(seed), device="cpu")
     held = max(1, round(data.size * share))
-    train, held_out = order[held:].sort().values, order[:held].sort().values
-    return replace(data, size=len(train), indices=train), replace(data, size=held, indices=held_out)
+
+    def part(indices: torch.Tensor) -> Data:
+        ends = None if data.block_ends is None else torch.searchsorted(indices, data.block_ends)
+        return replace(data, size=len(indices), indices=indices, block_ends=ends)
+
+    return part(order[held:].sort().values), part(order[:held].sort().values)
 
 
 def _checked_size(name: str, data: object) -> int:
@@ -95,7 +188,7 @@ def _checked_size(name: str, data: object) -> int:
         raise InputError(f"`{name}` is a DataLoader. Pass its .dataset, and its batch size and collate_fn as keywords.")
     if isinstance(data, str | bytes | os.PathLike):
         raise InputError(
-            f"`{name}` is the path {os.fsdecode(data)!r}. Pass a data set that reads it, with __len__ and __getitem__."
+            f"`{name}` is the path {os.fsdecode(data)!r}. Pass a data set that reads it, such as lockstep.Shards(it)."
         )
     if isinstance(data, Mapping) and data and 0 not in data:
         raise InputError(
@@ -104,22 +197,18 @@ def _checked_size(name: str, data: object) -> int:
         )
     if isinstance(data, IterableDataset) or not (hasattr(data, "__len__") and hasattr(data, "__getitem__")):
         raise InputError(
-            f"`{name}` is a {type(data).__name__}, which cannot be read by index, as resuming and redoing a step need. "
-            "Give it __len__ and __getitem__ (over a list of files or offsets, say), or keep your own loop with "
-            'init_process_group("lockstep").'
+            f"`{name}` is a {type(data).__name__}, which cannot be read by index. Give it __len__ and __getitem__, "
+            "or derive it from IterableDataset."
         )
     if (size := len(data)) == 0:
         raise InputError(f"`{name}` is empty")
     return size
 
 
-def _fingerprint(pool: _core.LoaderPool, source: int, size: int) -> int:
+def _fingerprint(samples: Iterable[list[torch.Tensor]]) -> int:
     """Hashes some values of a few samples. Floats are rounded, since augmentation's last bits differ between hosts."""
-    indices = sorted({(size - 1) * place // (_PROBED_SAMPLES - 1) for place in range(_PROBED_SAMPLES)})
     seen: list[object] = []
-    for index in indices:
-        if not (packed := pool.load(source, [(index, index)])):
-            continue
+    for packed in filter(None, samples):
         seen += [_some_values(tensor) for tensor in packed[:-2]]
         seen += _non_tensor_values(unpack_on("cpu", packed)[0])
     return _hash(ascii(seen))

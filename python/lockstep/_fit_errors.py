@@ -27,6 +27,10 @@ class InputError(Exception):
     """What `fit` was given cannot be trained. The message says what to do, and is shown without a traceback."""
 
 
+class StoreError(Exception):
+    """A store or a disk has failed, so no sample is to blame. It is shown without a traceback."""
+
+
 class SampleFailure(Exception):
     """Says which sample was being loaded when its cause was raised."""
 
@@ -46,6 +50,8 @@ def describe(error: BaseException, trace: TracebackType | None) -> tuple[str, st
         heading, error, trace = str(error), cause, cause.__traceback__
     if isinstance(error, InputError):
         kind, message = "input", str(error)
+    elif isinstance(error, StoreError):
+        kind, message = "failure", str(error)
     elif isinstance(error, BadSample):
         kind, message = "bad sample", str(error)
     elif isinstance(error, torch.OutOfMemoryError | MemoryError):

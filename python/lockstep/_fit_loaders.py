@@ -10,6 +10,7 @@ import contextlib
 import fcntl
 import gc
 import os
+import pickle
 import signal
 import socket
 import stat
@@ -18,19 +19,24 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from lockstep import _core
 from lockstep._fit_batches import Field, pack
-from lockstep._fit_samples import SampleReader
-from lockstep._fit_types import MapStyleData
+from lockstep._fit_blocks import prefetch
+from lockstep._fit_samples import SampleReader, seed_generators
+from lockstep._fit_streams import REPLAYING, Partition, StreamReader, bytes_of, tensor_of
+from lockstep._fit_types import AnyData
 
 Collate = Callable[[list[Any]], Any]
 
 _SKIP = b"s"  # Asks for a loader that reports a sample that raises an exception as bad, rather than fail.
 _SECONDS_TO_END = 2
+_FETCHING_THREADS = 8
 
 
 def _fork(body: Callable[[], None]) -> int:
@@ -81,12 +87,15 @@ def _reopen_files() -> None:
 class Loaders:
     def __init__(
         self,
-        sources: Sequence[MapStyleData],
+        sources: Sequence[AnyData],
         collate: Collate,
         on_host: Collection[Field],
         ids_of: Callable[[Any], list[torch.Tensor]] = lambda _: [],
     ) -> None:
-        self._readers = [SampleReader(each) for each in sources]
+        self._sources: Sequence[Any] = sources
+        self._readers = [SampleReader(each) for each in self._sources]
+        self._stream: StreamReader | None = None
+        self._fetching = ThreadPoolExecutor(_FETCHING_THREADS)  # It starts threads only when it is used.
         self._collate = collate
         self._on_host = on_host
         self._ids_of = ids_of
@@ -138,15 +147,49 @@ class Loaders:
         def serve() -> None:
             control.close()
             _reopen_files()
-            _core.serve_loads(descriptor, self._load)
+            _core.serve_loads(descriptor, self._answer)
 
         with socket.socket(fileno=descriptor) as connection:
             connection.setblocking(True)
             return _fork(serve)
 
-    def _load(self, source: int, wanted: list[tuple[int, int]]) -> list[torch.Tensor]:
-        samples = self._readers[source].read(wanted, self._skips_bad_samples)
+    def _answer(self, job: _core.LoaderJob, numbers: list[int], tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+        try:
+            if job == _core.LoaderJob.LOAD:
+                return self._load(*numbers)
+            if job == _core.LoaderJob.PREFETCH:
+                return self._prefetch(*numbers)
+            if job == _core.LoaderJob.READ_STREAM:
+                return self._read_stream(tensors, *numbers)
+            return self._collate_stream(tensors, *numbers)
+        finally:
+            _flush()  # This process ends by SIGKILL.
+
+    def _load(self, source: int, *indices_and_seeds: int) -> list[torch.Tensor]:
+        wanted = list(zip(indices_and_seeds[::2], indices_and_seeds[1::2], strict=True))
+        return self._packed(self._readers[source].read(wanted, self._skips_bad_samples), indices_and_seeds[::2])
+
+    def _prefetch(self, source: int, *indices: int) -> list[torch.Tensor]:
+        for index in indices:
+            self._fetching.submit(prefetch, self._sources[source], index)  # Loading reports any failure.
+        return []
+
+    def _read_stream(self, folder: list[torch.Tensor], source: int, *partition_and_chunk: int) -> list[torch.Tensor]:
+        partition = Partition(*partition_and_chunk[:-1])
+        if self._stream is None:
+            path = Path(os.fsdecode(bytes_of(folder[0]))) if partition.epoch else None
+            self._stream = StreamReader(self._sources[source], partition, path)
+        samples = self._stream.read(partition_and_chunk[-1])
+        numbers = REPLAYING if samples is None else len(samples), self._stream.info.id_was_read
+        return [tensor_of(pickle.dumps(samples)), *torch.tensor(numbers, device="cpu")]
+
+    def _collate_stream(self, pickled: list[torch.Tensor], seed: int, *places: int) -> list[torch.Tensor]:
+        """Each sample has three numbers: its index, its chunk among these, and its place in that."""
+        chunks = [pickle.loads(bytes_of(each)) for each in pickled]
+        samples = [pickle.loads(chunks[chunk][at]) for chunk, at in zip(places[1::3], places[2::3], strict=True)]
+        seed_generators(seed)
+        return self._packed(samples, places[::3])
+
+    def _packed(self, samples: list[Any], indices: Sequence[int]) -> list[torch.Tensor]:
         batch = self._collate(samples)
-        packed = pack(batch, [index for index, _ in wanted], self._on_host, self._ids_of(batch))
-        _flush()  # This process ends by SIGKILL.
-        return packed
+        return pack(batch, list(indices), self._on_host, self._ids_of(batch))

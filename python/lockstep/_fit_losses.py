@@ -87,6 +87,8 @@ def _for_the_trainer(measure: Any, samples: int, what: str = "the loss") -> Loss
 
 
 def _a_few_samples(data: Data, pool: _core.LoaderPool) -> list[torch.Tensor]:
+    if data.stream:
+        return data.stream.first_samples(pool, range(_TRIED_SAMPLES))
     for attempt in range(_MOST_TRIES):
         places = [(attempt * _TRIED_SAMPLES + at) % data.size for at in range(min(_TRIED_SAMPLES, data.size))]
         indices = places if data.indices is None else data.indices[places].tolist()

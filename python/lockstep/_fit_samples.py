@@ -1,12 +1,11 @@
 """Reads a data set's samples in a loader process, each with its own seed."""
 
-import contextlib
 from typing import Any
 
 import torch
 from torch.utils.data import Subset
 
-from lockstep._fit_errors import BadSample, SampleFailure
+from lockstep._fit_errors import BadSample, InputError, SampleFailure, StoreError
 from lockstep._fit_process_state import random_states, seed_random_and_numpy
 from lockstep._fit_types import MapStyleData
 
@@ -26,23 +25,31 @@ class SampleReader:
             return samples
         samples = []
         for index, seed in wanted:
-            _seed(seed)
+            seed_generators(seed)
             try:
                 samples.append(self._data[index])
             except Exception as error:
-                if skips_bad_samples and not isinstance(error, MemoryError | torch.OutOfMemoryError):
+                if skips_bad_samples and not isinstance(
+                    error, MemoryError | torch.OutOfMemoryError | InputError | StoreError
+                ):
                     raise BadSample(index, f"{type(error).__name__}: {error}") from error
                 raise SampleFailure(f"the data set raised an exception while loading sample {index}.") from error
         return samples
 
     def _read_together(self, wanted: list[tuple[int, int]]) -> list[Any] | None:
-        _seed(wanted[-1][1])  # The collate function then finds the generators as it would after the last sample.
+        seed_generators(
+            wanted[-1][1]
+        )  # The collate function then finds the generators as it would after the last sample.
         before = random_states()
-        with contextlib.suppress(Exception):  # Reading them singly names the sample at fault.
+        try:
             samples = self._data.__getitems__([index for index, _ in wanted])
-            if isinstance(samples, list) and len(samples) == len(wanted) and random_states() == before:
-                return samples
-            self._reads_together = False
+        except StoreError:
+            raise
+        except Exception:
+            return None  # Reading them singly names the sample at fault.
+        if isinstance(samples, list) and len(samples) == len(wanted) and random_states() == before:
+            return samples
+        self._reads_together = False
         return None
 
 
@@ -54,6 +61,6 @@ def _can_read_together(data: object) -> bool:
     return not isinstance(data, Subset) or _can_read_together(data.dataset)
 
 
-def _seed(seed: int) -> None:
+def seed_generators(seed: int) -> None:
     torch.default_generator.manual_seed(seed)
     seed_random_and_numpy(seed)

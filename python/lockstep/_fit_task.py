@@ -17,8 +17,9 @@ from torch.optim.lr_scheduler import LRScheduler
 from lockstep import _core
 from lockstep._batch_loss import BatchLoss
 from lockstep._fit_batches import Field, unpack
+from lockstep._fit_blocks import count_damage
 from lockstep._fit_callbacks import Callbacks
-from lockstep._fit_data import Cost, Data, describe_data, split, with_costs, with_weights
+from lockstep._fit_data import Cost, Data, describe_data, describe_stream, is_stream, split, with_costs, with_weights
 from lockstep._fit_errors import InputError, Warn
 from lockstep._fit_loaders import Collate
 from lockstep._fit_losses import BatchLosses, Losses, as_parts, begin_pass
@@ -27,8 +28,8 @@ from lockstep._fit_model import Model, tables_of
 from lockstep._fit_optimizers import Optimizers
 from lockstep._fit_parameter_hooks import Accessed
 from lockstep._fit_script_state import ScriptState
-from lockstep._fit_types import Callback, Gather, MapStyleData, Measure, Result, Step
-from lockstep._mix import Weights, sample_weights
+from lockstep._fit_types import AnyData, Callback, Gather, Measure, Result, Step
+from lockstep._mix import Weights
 from lockstep._saved_models import pretrained_folder, save_pretrained
 
 
@@ -37,8 +38,8 @@ class Script:
     """What was passed to `fit`."""
 
     module: nn.Module
-    data: MapStyleData
-    eval_sets: Mapping[str, MapStyleData]
+    data: AnyData
+    eval_sets: Mapping[str, AnyData]
     loss: Callable[[Any, Any], Measure | Mapping[str, Measure]]
     metrics: Callable[[Any, Any], Mapping[str, Measure | Gather]] | None
     cost: Cost | None
@@ -70,6 +71,8 @@ class Task:
         watched: str,
         watched_mode: str,
         fixed_micro_batch: bool,
+        partitions: int,
+        max_bad_share: float,
         warn: Warn,
     ) -> None:
         _check(script)
@@ -111,19 +114,27 @@ class Task:
                 "slow. Stack RNNs of one layer, with nn.Dropout between them."
             )
 
-        self.train_data = describe_data("data", script.data, 0, pool, warn)
+        def describe(name: str, data: Any, source: int) -> Data:
+            if is_stream(data):
+                return describe_stream(name, data, source, pool, partitions, self._out / "streams", warn)
+            return describe_data(name, data, source, pool, warn)
+
+        if is_stream(script.data) and (script.cost is not None or script.weights is not None):
+            raise InputError("`cost` and `weights` go by index, and `data` is a stream. lockstep.Shards takes both.")
+        if is_stream(script.data) and eval_share > 0 and not script.eval_sets:
+            raise InputError("`eval_share` cannot split a stream; give `eval_data`")
+        self.skipped_samples = count_damage([script.data, *script.eval_sets.values()], max_bad_share, warn)
+        self.train_data = describe("data", script.data, 0)
         if script.cost is not None:
             self.train_data = with_costs(self.train_data, script.cost)
         self.eval_sets: dict[str, Data] = {}
         for source, (name, data) in enumerate(script.eval_sets.items(), 1):
-            described = f"eval_data[{name!r}]" if name else "eval_data"
-            self.eval_sets[name] = describe_data(described, data, source, pool, warn)
+            self.eval_sets[name] = describe(f"eval_data[{name!r}]" if name else "eval_data", data, source)
         if not self.eval_sets and eval_share > 0:
             self.train_data, self.eval_sets[""] = split(self.train_data, eval_share, seed)
         if not self.eval_sets and script.metrics is not None:
             warn("`metrics` has no effect without `eval_data` or `eval_share`")
-        weights = sample_weights(script.data, script.weights, self.train_data.indices)
-        self.train_data = with_weights(self.train_data, weights)
+        self.train_data = with_weights(self.train_data, script.data, script.weights)
 
         self.loss = Losses(script.module, script.loss).loss
         self.shared_width = 0

@@ -2,7 +2,7 @@
 
 import enum
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -14,6 +14,9 @@ import torch
 class MapStyleData(Protocol):
     def __len__(self) -> int: ...
     def __getitem__(self, index: int, /) -> Any: ...
+
+
+AnyData = MapStyleData | Iterable[Any]
 
 
 class Sum(NamedTuple):
@@ -52,7 +55,7 @@ class Start:
     rank: int
     workers: int
     step: int  # How many steps the run has made already.
-    last_step: int
+    last_step: int  # Zero if it is not known, as for epochs of a stream.
     out: Path
 
 
@@ -140,6 +143,8 @@ class Settings(TypedDict, total=False):
     batch: int
     micro_batch: int | Literal["auto"]
     shuffle: bool
+    shuffle_window: int | Literal["auto"]
+    partitions: int | Literal["auto"]
     drop_last: bool
     exact: bool
     seed: int

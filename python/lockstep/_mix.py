@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
-from torch.utils.data import ConcatDataset
+from torch.utils.data import ConcatDataset, IterableDataset
 
 from lockstep._fit_errors import InputError
 from lockstep._fit_types import MapStyleData
@@ -21,6 +21,8 @@ class Mix(ConcatDataset[Any]):
 
     def __init__(self, parts: Iterable[tuple[MapStyleData, float]]) -> None:
         pairs = list(parts)
+        if any(isinstance(data, IterableDataset) for data, _ in pairs):
+            raise InputError("a Mix draws by index, so it takes no stream. Use lockstep.Shards, or mix in the stream.")
         super().__init__([data for data, _ in pairs])  # type: ignore[misc]
         self.shares = [float(weight) for _, weight in pairs]
 
@@ -45,17 +47,24 @@ def sample_weights(data: MapStyleData, given: Weights | None, trained: torch.Ten
     return _mixed(data, weights)
 
 
-def _mixed(data: Any, weights: torch.Tensor) -> torch.Tensor:
+def block_weights(data: MapStyleData, ends: torch.Tensor) -> torch.Tensor | None:
+    """Like `sample_weights`, but one for each block, since there may be too many samples to list."""
+    return _mixed(data, ends.diff(prepend=ends.new_zeros(1)).double(), ends) if isinstance(data, Mix) else None
+
+
+def _mixed(data: Any, weights: torch.Tensor, ends: torch.Tensor | None = None) -> torch.Tensor:
     if not isinstance(data, Mix):
         return weights
     if not all(math.isfinite(share) and share >= 0 for share in data.shares) or not any(data.shares):
         raise InputError(f"a Mix has the weights {data.shares}; they must be from 0 up, and must not sum to zero")
     parts = []
-    sizes = [len(part) for part in data.datasets]  # type: ignore[arg-type]
-    for place, (part, share, own) in enumerate(
-        zip(data.datasets, data.shares, torch.split(weights, sizes), strict=True)
-    ):
-        own = _mixed(part, own) if share else own
+    edges = [0, *data.cumulative_sizes]
+    cuts = edges if ends is None else torch.searchsorted(ends, ends.new_tensor(edges), right=True).tolist()
+    for place, (part, share) in enumerate(zip(data.datasets, data.shares, strict=True)):
+        span = slice(cuts[place], cuts[place + 1])
+        own = weights[span]
+        if share:
+            own = _mixed(part, own, None if ends is None else ends[span] - edges[place])
         # A tensor's sum may differ in its last bits between processors, and the workers must agree.
         total = float(own.cumsum(0)[-1]) if len(own) else 0
         if share and not total:

@@ -1,6 +1,6 @@
 """usage: repair.py WHEEL FOLDER: writes a self-contained copy of the wheel into the folder, and prints its name.
 
-It runs in .tools/repair. auditwheel brings in the toolchain's libraries; torch's and NVIDIA's stay outside.
+It runs in .tools/repair. auditwheel brings in the toolchain's libraries; torch's, NVIDIA's and pyarrow's stay outside.
 """
 
 import json
@@ -16,6 +16,7 @@ from old_libstdcxx import TOOLCHAIN, elf_files, suit_old_libstdcxx
 
 PLATFORM = "manylinux_2_28_x86_64"
 FROM_TORCH = ["libtorch*", "libc10*", "libgomp.so.1", "libcudart.so.*", "libcudnn*", "libnccl.so.*"]
+FROM_PYARROW = ["libarrow*", "libparquet*"]
 LIBRARIES = "lockstep_train.libs"
 
 
@@ -26,7 +27,7 @@ def run(*command: str | Path) -> None:
 
 
 def auditwheel(wheel: Path, folder: Path, *options: str) -> Path:
-    excluded = [f"--exclude={pattern}" for pattern in FROM_TORCH]
+    excluded = [f"--exclude={pattern}" for pattern in FROM_TORCH + FROM_PYARROW]
     run("auditwheel", "repair", *options, *excluded, f"--wheel-dir={folder}", wheel)
     return next(folder.iterdir())
 
@@ -52,7 +53,8 @@ def repair(wheel: Path, work: Path) -> Path:
     copy_licences(tree)
     suit_old_libstdcxx(tree, tree / LIBRARIES)
     for file in elf_files(tree):  # The toolchain's linker adds its own folder, which must not be searched elsewhere.
-        folders = [os.path.relpath(tree / folder, file.parent) for folder in ("_lockstep_native/lib", LIBRARIES)]
+        places = ["_lockstep_native/lib", LIBRARIES, *(["pyarrow"] if "parquet" in file.name else [])]
+        folders = [os.path.relpath(tree / place, file.parent) for place in places]
         run("patchelf", "--force-rpath", "--set-rpath", ":".join(f"$ORIGIN/{folder}" for folder in folders), file)
     run("wheel", "pack", f"--dest-dir={work}", tree)
     # This fails if anything is still too new for the platform.

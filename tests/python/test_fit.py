@@ -26,7 +26,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from torch import nn, optim
 from torch.utils.checkpoint import checkpoint
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader
 
 import lockstep
 
@@ -308,11 +308,6 @@ def test_an_update_that_failed_half_way_is_not_saved(failure):
     assert not list(Path("spoiled").rglob("*.safetensors"))
 
 
-class Stream(IterableDataset):
-    def __iter__(self):
-        return iter(numbers())
-
-
 class Rebinding(nn.Linear):
     def __init__(self):
         super().__init__(2, 1)
@@ -331,7 +326,7 @@ class Rebinding(nn.Linear):
         (lambda _: {"model": nn.LazyLinear(2)}, "on one batch first"),
         (lambda _: {"model": nn.Embedding(2, 2, max_norm=1)}, "max_norm"),
         (lambda _: {"model": Rebinding()}, "'calls' was replaced by one of another shape"),
-        (lambda _: {"data": Stream()}, "Give it __len__ and __getitem__"),
+        (lambda _: {"data": {1, 2}}, "Give it __len__ and __getitem__"),
         (lambda _: {"data": DataLoader(numbers())}, "Pass its .dataset"),
         (lambda _: {"data": "part0.parquet"}, "is the path 'part0.parquet'"),
         (lambda _: {"data": {"train": numbers()}}, "Pass one of its data sets"),

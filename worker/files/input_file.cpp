@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "worker/files/folder.h"
+#include "worker/files/parquet_file.h"
 
 namespace lockstep {
 namespace {
@@ -37,21 +38,39 @@ constexpr std::array kBadFormats{
 
 void InputFile::Close::operator()(gzFile_s* file) const noexcept { gzclose_r(file); }
 
+void InputFile::Close::operator()(ParquetFile* file) const noexcept { delete file; }
+
 InputFile::InputFile(std::filesystem::path path) : path_(std::move(path)) {
-  if (is_folder(path_)) throw InputError{text(named(path_), " is a folder, and a file is needed")};
+  if (is_folder(path_)) {
+    open_parquet();
+    return;
+  }
   file_.reset(gzopen(path_.c_str(), "rbe"));
   if (!file_) {
     const std::string cause = std::generic_category().message(errno);
     throw InputError{text("cannot read ", named(path_), ": ", cause)};
   }
   gzbuffer(file_.get(), 1 << 17);
-  head_.resize(512);
-  head_.resize(read_past_head(head_));
+  read_head();
+  if (head().starts_with("PAR1\x15")) {
+    open_parquet();
+    return;
+  }
   for (const BadFormat& format : kBadFormats) {
     if (head().size() > format.offset && head().substr(format.offset).starts_with(format.magic)) {
       throw InputError{text(named(path_), " is ", format.what, "; ", format.remedy)};
     }
   }
+}
+
+void InputFile::open_parquet() {
+  parquet_.reset(new ParquetFile{path_});
+  read_head();
+}
+
+void InputFile::read_head() {
+  head_.resize(512);
+  head_.resize(read_past_head(head_));
 }
 
 std::size_t InputFile::read(std::span<char> into) {
@@ -61,6 +80,7 @@ std::size_t InputFile::read(std::span<char> into) {
 }
 
 std::size_t InputFile::read_past_head(std::span<char> into) {
+  if (parquet_) return parquet_->read(into);
   const std::size_t count = gzfread(into.data(), 1, into.size(), file_.get());
   const int cause = errno;
   int status = Z_OK;

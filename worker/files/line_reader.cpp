@@ -35,8 +35,8 @@ std::string place_in(const std::filesystem::path& path, std::int64_t line) {
 
 LineReader::LineReader(const TextFile& file) : file_(file.path) {
   constexpr int kMaxStrayZeros = 2;
-  if (!file.encoding.empty() && file.encoding != "auto") {
-    decoder_ = std::make_unique<TextDecoder>(file.encoding);
+  if (file_.is_parquet() || (!file.encoding.empty() && file.encoding != "auto")) {
+    decoder_ = std::make_unique<TextDecoder>(file_.is_parquet() ? std::string{kUtf8} : file.encoding);
     return;
   }
   const auto zeros = std::ranges::count(file_.head(), '\0');

@@ -83,7 +83,82 @@ void split_share(std::vector<MicroBatch>& batches, Samples share, const CutRule&
   }
 }
 
+// Neighbouring samples of a step that go to one rank and, with a fixed size, form one micro-batch.
+struct Piece {
+  std::vector<CostedSample> samples;
+  int rank = 0;
+  std::int64_t unit = 0;
+};
+
+void sort_by_cost(std::vector<CostedSample>& samples) {
+  if (!std::ranges::is_sorted(samples, std::greater{}, &CostedSample::cost)) {
+    std::ranges::stable_sort(samples, std::greater{}, &CostedSample::cost);
+  }
+}
+
+std::vector<Piece> pieces_of(std::vector<std::vector<CostedSample>>& by_partition, const CutRule& rule) {
+  std::vector<Piece> pieces;
+  for (std::int64_t partition = 0; partition < std::ssize(by_partition); ++partition) {
+    sort_by_cost(by_partition[partition]);
+    const std::int64_t last_slot = rule.partitions.first_slot(partition + 1) - 1;
+    std::int64_t slot = rule.partitions.first_slot(partition);
+    for (const CostedSample& sample : by_partition[partition]) {
+      const int rank = rank_of_slot(partition, slot, rule);
+      const std::int64_t unit = rule.fixed_size > 0 ? slot / rule.fixed_size : rank;
+      if (pieces.empty() || pieces.back().unit != unit) pieces.push_back({.rank = rank, .unit = unit});
+      pieces.back().samples.push_back(sample);
+      slot = std::min(slot + 1, last_slot);
+    }
+  }
+  return pieces;
+}
+
 }  // namespace
+
+int rank_of_slot(std::int64_t partition, std::int64_t slot, const CutRule& rule) {
+  const Partitions& partitions = rule.partitions;
+  const std::int64_t unit = std::max<std::int64_t>(rule.fixed_size, 1);
+  std::int64_t first = slot / unit * unit;
+  std::int64_t end = std::min(first + unit, partitions.batch);
+  const auto starts_a_unit = [&](std::int64_t each) {
+    return each == partitions.count || partitions.first_slot(each) % unit == 0;
+  };
+  if (rule.keeps_partitions_whole && partitions.count >= std::ssize(rule.ranks) && starts_a_unit(partition) &&
+      starts_a_unit(partition + 1)) {
+    first = partitions.first_slot(partition);
+    end = partitions.first_slot(partition + 1);
+  }
+  double rest = 0;
+  for (const Capacity& each : rule.ranks) rest += each.speed;
+  rest *= static_cast<double>(first + end) / static_cast<double>(2 * partitions.batch);
+  int rank = 0;
+  for (; rank + 1 < std::ssize(rule.ranks) && rest > rule.ranks[rank].speed; ++rank) rest -= rule.ranks[rank].speed;
+  return rank;
+}
+
+std::vector<MicroBatch> cut_partitions(std::vector<std::vector<CostedSample>> by_partition, const CutRule& rule) {
+  std::vector<Piece> pieces;
+  const auto join_last = [&](const Piece& piece) {
+    if (piece.samples.size() > pieces.back().samples.size()) pieces.back().rank = piece.rank;
+    pieces.back().samples.insert(pieces.back().samples.end(), piece.samples.begin(), piece.samples.end());
+  };
+  const auto last_is_short = [&] { return !pieces.empty() && std::ssize(pieces.back().samples) < rule.least; };
+  for (Piece& piece : pieces_of(by_partition, rule)) {
+    last_is_short() ? join_last(piece) : pieces.push_back(std::move(piece));
+  }
+  if (pieces.size() > 1 && last_is_short()) {
+    const Piece tail = std::move(pieces.back());
+    pieces.pop_back();
+    join_last(tail);
+  }
+  std::vector<MicroBatch> batches;
+  for (Piece& piece : pieces) {
+    sort_by_cost(piece.samples);
+    rule.fixed_size > 0 ? append(batches, piece.samples, piece.rank)
+                        : split_share(batches, piece.samples, rule, piece.rank);
+  }
+  return batches;
+}
 
 CutRule CutRule::with_speeds(const std::vector<double>& speeds) const {
   CutRule rule = *this;
@@ -94,9 +169,7 @@ CutRule CutRule::with_speeds(const std::vector<double>& speeds) const {
 std::vector<MicroBatch> cut_and_deal(std::vector<CostedSample> samples, const CutRule& rule) {
   std::vector<MicroBatch> batches;
   if (samples.empty()) return batches;
-  if (!std::ranges::is_sorted(samples, std::greater{}, &CostedSample::cost)) {
-    std::ranges::stable_sort(samples, std::greater{}, &CostedSample::cost);
-  }
+  sort_by_cost(samples);
 
   Samples rest{samples};
   if (rule.fixed_size > 0) {

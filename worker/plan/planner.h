@@ -3,11 +3,13 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <span>
 
 #include "worker/plan/batch_plan.h"
 #include "worker/plan/cut.h"
+#include "worker/plan/stream_plan.h"
 
 namespace lockstep {
 
@@ -39,6 +41,8 @@ class Planner {
   // The cost that each rank would get in a typical step, if they had these speeds.
   [[nodiscard]] std::vector<double> loads(const std::vector<double>& speeds) const;
 
+  // Takes the samples from a stream, whose epoch began after `steps_before`.
+  void follow(StreamPlan stream, std::int64_t steps_before);
   void set_rule(CutRule rule);
   void share_equally_in(std::int64_t step);  // Whatever the rule's speeds are. It replaces any earlier such step.
   void leave_out(std::int64_t step, std::int64_t index);
@@ -46,9 +50,12 @@ class Planner {
   void forget_before(std::int64_t step);
 
  private:
-  [[nodiscard]] std::vector<CostedSample> samples_of(std::int64_t step) const;
+  [[nodiscard]] std::vector<std::vector<Sample>> samples_by_partition(std::int64_t step) const;
+  [[nodiscard]] std::vector<MicroBatch> cut(std::int64_t step, const CutRule& rule) const;
 
   BatchPlan plan_;
+  std::optional<StreamPlan> stream_;
+  std::int64_t steps_before_stream_ = 0;
   CutRule rule_;
   std::int64_t equal_step_ = 0;
   CostOf cost_of_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 
 namespace lockstep {
 
@@ -8,6 +9,13 @@ namespace lockstep {
 struct Sample {
   std::int64_t index = 0;
   std::uint64_t seed = 0;
+};
+
+// How data is stored, if a sample is cheap to load only along with its neighbours.
+struct Blocks {
+  std::span<const std::int64_t> ends;  // The index after each block's last sample.
+  // The running total of the blocks' weights, in place of the samples' own. A block's samples share its weight equally.
+  std::span<const double> cumulative_weights;
 };
 
 // Separates the random streams that derive from a run's seed. Changing a value would change the results of every run.
@@ -18,7 +26,8 @@ enum class SeedUse : std::uint8_t {
   kSplit = 4,
   kWeights = 5,
   kDraw = 6,
-  kRows = 7
+  kRows = 7,
+  kBlocks = 8
 };
 
 }  // namespace lockstep

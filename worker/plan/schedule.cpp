@@ -47,6 +47,12 @@ double learning_rate(const Settings& settings, std::int64_t step, std::int64_t l
   return rate_for_peak(settings.lr, settings, step, last_step);
 }
 
+bool depends_on_length(const Settings& settings) {
+  if (settings.warmup > 0 && settings.warmup < 1) return true;
+  return settings.schedule == ScheduleShape::kStep ? settings.decay_every == 0
+                                                   : settings.schedule != ScheduleShape::kConstant;
+}
+
 double schedule_share(const Settings& settings, std::int64_t step, std::int64_t last_step) {
   return rate_for_peak(1, settings, step, last_step);
 }

@@ -48,7 +48,8 @@ bool ProgressMeter::record(const StepRecord& step, double now) {
 }
 
 std::vector<std::string> ProgressMeter::parts() const {
-  std::vector<std::string> parts{text("step ", latest_.step, "/", last_step_), text("epoch ", latest_.epoch),
+  std::vector<std::string> parts{text("step ", latest_.step, last_step_ > 0 ? text("/", last_step_) : ""),
+                                 text("epoch ", latest_.epoch),
                                  latest_.skipped ? "skipped" : "loss " + format_metric(latest_.loss)};
   if (seconds_ <= 0) return parts;
   const double rate = samples_ / seconds_;
@@ -71,7 +72,7 @@ std::string ProgressMeter::bar(std::size_t columns) const {
   if (joined(kept, "  ").size() > width) kept.erase(kept.begin() + 1);  // Drop the epoch first.
   while (kept.size() > 1 && joined(kept, "  ").size() > width) kept.pop_back();
   const std::string words = joined(kept, "  ");
-  if (words.size() + kFrame + kMinCells > width) return words.substr(0, width);
+  if (last_step_ == 0 || words.size() + kFrame + kMinCells > width) return words.substr(0, width);
 
   const std::size_t cells = std::min(width - words.size() - kFrame, kMaxCells);
   const double share =

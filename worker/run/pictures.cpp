@@ -34,7 +34,7 @@ void record_pictures_if_due(Trainer& trainer, RunFolder* folder, Log& log) {
   if (source == nullptr) return;
   const std::int64_t step = replica.counters.step;
   const std::int64_t every = replica.settings.eval_every;
-  if (step % (every > 0 ? every : trainer.plan().steps_per_epoch()) != 0 && step != trainer.last_step()) return;
+  if (!(every > 0 ? step % every == 0 : trainer.ends_an_epoch()) && !trainer.is_at_last_step()) return;
   trainer.gather_averages();
   if (folder == nullptr || !replica.settings.tensorboard) return;
 

@@ -54,15 +54,14 @@ bool Run::out_of_patience() const {
 
 bool Run::ended_by_observer() const { return notes_.observer_finishes || counters_.ended_early_at > 0; }
 
-bool Run::at_the_end() const {
-  return counters_.step >= trainer_.last_step() || out_of_patience() || ended_by_observer();
-}
+bool Run::at_the_end() const { return trainer_.is_at_last_step() || out_of_patience() || ended_by_observer(); }
 
 bool Run::evaluation_due() const {
   if (!can_evaluate_ || counters_.step == 0) return false;
   if (at_the_end()) return counters_.evaluated_at != counters_.step || !notes_.evaluation;
-  const std::int64_t every = settings_.eval_every > 0 ? settings_.eval_every : trainer_.plan().steps_per_epoch();
-  return counters_.step % every == 0 && counters_.evaluated_at != counters_.step;
+  const std::int64_t every = settings_.eval_every;
+  return (every > 0 ? counters_.step % every == 0 : trainer_.ends_an_epoch()) &&
+         counters_.evaluated_at != counters_.step;
 }
 
 bool Run::is_at_its_best() const {
@@ -283,9 +282,13 @@ void Run::announce() {
     takes_any_id |= table->options().rows == 0;
   }
   const Communicator& communicator = trainer_.communicator();
+  const BatchPlan& plan = trainer_.plan();
   log_once(text("Training ", settings_.model, " (", counted(parameters, "parameter"),
-                takes_any_id ? ", and a row for each id" : "", ") on ", counted(trainer_.plan().samples, "sample"),
-                ": ", counted(trainer_.last_step(), "step"), " of ", settings_.batch,
+                takes_any_id ? ", and a row for each id" : "", ") on ",
+                plan.samples > 0 ? counted(plan.samples, "sample") : "a stream", ": ",
+                trainer_.last_step() > 0 ? counted(trainer_.last_step(), "step")
+                                         : counted(settings_.epochs, "epoch") + " in steps",
+                " of ", settings_.batch,
                 settings_.exact ? text(", exact in micro-batches of ", settings_.micro_batch) : ""));
   log_once(text(counted(communicator.size(), "worker"), " on ", replica_.compute.device().type(),
                 communicator.size() > 1 ? " over " + communicator.transport() : "", ", ",
@@ -294,6 +297,20 @@ void Run::announce() {
   if (replica_.shards)
     log_once(describe_sharding(replica_.model, replica_.shards->count(),
                                std::min<std::int64_t>(settings_.copies, communicator.size())));
+  if (plan.block_order) {
+    log_once(text(
+        "Reading ", counted(std::ssize(plan.blocks.ends), "block"), " in ", counted(plan.partitions.count, "partition"),
+        plan.shuffle
+            ? text(", shuffled in a window of ",
+                   counted(std::min(plan.block_order->window() * plan.partitions.count, plan.samples), "sample"))
+            : "",
+        "."));
+  } else if (context_.files != nullptr) {
+    if (settings_.shuffle_window > 0)
+      context_.console.warn("--shuffle-window has no effect, as the data has no blocks");
+    if (settings_.partitions > 0 && plan.samples > 0)
+      context_.console.warn("--partitions has no effect on the training data, which has no blocks");
+  }
   if (counters_.step > 0) log_once(text("Continuing after step ", counters_.step, "."));
   if (settings_.patience > 0 && !can_evaluate_ && context_.files != nullptr) {
     context_.console.warn("--patience has no effect, as there is no evaluation data");

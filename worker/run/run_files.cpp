@@ -60,7 +60,8 @@ Metadata describe(Replica& replica) {
 
 std::string describe_data(const Dataset* data) {
   if (data == nullptr) return "none";
-  return text(counted(data->size(), "sample"), " (fingerprint ", std::hex, data->fingerprint(), ")");
+  return text(data->stream() != nullptr ? "a stream" : counted(data->size(), "sample"), " (fingerprint ", std::hex,
+              data->fingerprint(), ")");
 }
 
 std::string describe_evaluation_data(const Task& task) {
@@ -174,7 +175,7 @@ void RunFiles::require_resumable(std::int64_t last_step) const {
   }
   const std::optional<Settings> stored = folder_.stored_settings(model_);
   const std::string before = stored ? length_of(*stored) : length_of(to_store_);
-  if (last_step < counters.step) {
+  if (last_step > 0 && last_step < counters.step) {
     throw InputError{text("the run in ", in_quotes(to_store_.out), " has made ", counted(counters.step, "step"),
                           ", and ", length_of(to_store_), " ends it at ", last_step, ". Give ", before,
                           " to continue it, or --steps ", counters.step, " to finish it as it is.")};

@@ -156,6 +156,10 @@ std::vector<Key> common_keys() {
   add("micro-batch", kDefiningExact, zero_is("auto", whole(&S::micro_batch, kAmount)),
       "Samples in one pass of a worker");
   add("shuffle", kDefining, on_or_off(&S::shuffle), "A new order of the samples in each epoch");
+  add("shuffle-window", kDefining, zero_is("auto", whole(&S::shuffle_window, kSteps)),
+      "Samples that are shuffled together, of data in blocks");
+  add("partitions", kDefining, zero_is("auto", whole(&S::partitions, {0, 4096})),
+      "Parts in which data in blocks, or a stream, is read");
   add("drop-last", kDefining, on_or_off(&S::drop_last), "Leave out an epoch's last batch if it is short");
   add("exact", kDefining, on_or_off(&S::exact), "The same bits on any number of workers");
   add("seed", kDefining, whole(&S::seed, {0, 0x1p63}), "Seeds the weights, the order of samples and augmentation");

@@ -114,6 +114,9 @@ struct Settings {
   Sharding shard = Sharding::kNone;
   std::int64_t copies = 2;  // Of each shard.
 
+  std::int64_t partitions = 0;  // Zero is "auto", here and for the window.
+  std::int64_t shuffle_window = 0;
+
   template <class T>
   [[nodiscard]] const T& option(const std::string& name) const {
     return std::get<T>(model_options.at(name));

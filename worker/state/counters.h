@@ -14,6 +14,9 @@ struct Counters {
   std::int64_t skipped_in_a_row = 0;
   std::int64_t skipped_samples = 0;
 
+  std::int64_t stream_epochs = 0;       // The epochs of a stream that have ended,
+  std::int64_t stream_epoch_began = 0;  // and the step with which the last of them did.
+
   std::int64_t loss_scale_exponent = 0;
   std::int64_t steps_at_this_loss_scale = 0;
   std::int64_t fixed_point_exponent = kFinestFixedPoint;

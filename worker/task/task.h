@@ -20,6 +20,8 @@ struct Batch {
   std::vector<at::Tensor> on_host;  // These stay on the CPU, as sequence lengths should.
 };
 
+class Stream;
+
 class Dataset {
  public:
   virtual ~Dataset() = default;
@@ -34,6 +36,14 @@ class Dataset {
 
   // For training on some samples more often than on others: the running total of their weights, one for each sample.
   [[nodiscard]] virtual std::span<const double> cumulative_weights() const { return {}; }
+
+  // If there are any, an epoch visits them a window at a time, and each worker reads only its share of them.
+  [[nodiscard]] virtual Blocks blocks() const { return {}; }
+
+  // The blocks that hold these samples will soon be loaded, in this order. It must not wait for them.
+  virtual void prefetch(std::span<const std::int64_t> /*indices*/) const {}
+
+  [[nodiscard]] virtual Stream* stream() const { return nullptr; }  // See stream.h.
 
   [[nodiscard]] virtual std::string describe(std::int64_t index) const { return "sample " + std::to_string(index); }
 
@@ -128,7 +138,7 @@ class Task {
 
   // Override it for several sets. The first one's loss is also the run's "loss".
   [[nodiscard]] virtual std::vector<EvaluationSet> evaluation_sets() const {
-    if (eval_data() == nullptr || eval_data()->size() == 0) return {};
+    if (eval_data() == nullptr || (eval_data()->size() == 0 && eval_data()->stream() == nullptr)) return {};
     return {{"", eval_data()}};
   }
 

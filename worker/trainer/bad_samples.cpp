@@ -42,7 +42,7 @@ std::vector<std::int64_t> BadSamples::share(std::span<const BadSample> mine) {
     log_.write(known_.size() <= kMostNamed ? Severity::kWarning : Severity::kDetail,
                text(latest_, "; it is skipped", known_.size() == kMostNamed ? ". --verbose names later ones." : ""));
   }
-  if (std::ssize(known_) == data_.size()) {
+  if (!known_.empty() && std::ssize(known_) == data_.size()) {
     throw AgreedFailure{kExitBadInput, text("no sample of the set can be used. The latest is ", latest_)};
   }
   return indices;

@@ -14,23 +14,8 @@ namespace lockstep {
 namespace {
 
 constexpr double kSecondsBetweenProgress = 10;
-constexpr std::int64_t kLargestChunk = 128;
-constexpr std::size_t kChunksBetweenVotes = 8;  // For each rank. Bounds how long a request to stop waits.
 
 constexpr std::size_t kSamplesInAScan = 16384;  // For each rank. They share the cost of embedding the candidates.
-
-std::int64_t chunk_size(const Settings& settings) {
-  return settings.micro_batch > 0 ? settings.micro_batch : std::min(settings.batch, kLargestChunk);
-}
-
-std::vector<MicroBatch> chunks_of(const Dataset& data, const Settings& settings, int ranks) {
-  std::vector<CostedSample> samples;
-  samples.reserve(data.size());
-  for (std::int64_t index = 0; index < data.size(); ++index) {
-    samples.push_back({{index, derive_seed(settings.seed, SeedUse::kAugmentation, 0, index)}, data.cost(index)});
-  }
-  return cut_and_deal(std::move(samples), {.fixed_size = chunk_size(settings), .ranks = std::vector<Capacity>(ranks)});
-}
 
 }  // namespace
 
@@ -41,8 +26,8 @@ Evaluator::Evaluator(Replica& replica, Group& group, const Dataset& data, Log& l
       log_(log),
       bad_samples_(data, replica, group, log),
       loader_(data, replica.compute, replica.settings.loader_threads, replica.model.sharded_tables()),
-      chunks_(std::make_shared<const std::vector<MicroBatch>>(chunks_of(data, replica.settings, group.size()))),
-      fitting_size_(chunk_size(replica.settings)) {}
+      rounds_(data, replica.settings, group, loader_),
+      fitting_size_(evaluation_chunk_size(replica.settings)) {}
 
 template <class Work>
 auto Evaluator::on_good_samples(const MicroBatch& chunk, std::vector<BadSample>& bad, const Work& work) {
@@ -96,46 +81,45 @@ bool Evaluator::finish_ranking(std::span<ChunkResult> results, const std::functi
 }
 
 std::optional<Evaluation> Evaluator::run(const std::function<bool()>& stop_wanted) {
-  const std::vector<MicroBatch>& chunks = *chunks_;
-  std::vector<Loader::Request> mine;
-  for (const MicroBatch& chunk : chunks) {
-    if (chunk.rank == group_.rank()) mine.emplace_back(chunks_, &chunk);
-  }
-  loader_.expect(mine);
-
   std::optional<EvaluationMode> mode;
   const auto close_rows = c10::make_scope_exit([this] {
     if (group_.rows) group_.rows->close();
   });
-  std::vector<ChunkResult> by_chunk(chunks.size());
+  std::vector<ChunkResult> by_chunk;
+  std::int64_t samples = 0;
   std::vector<BadSample> bad;
   gathered_.clear();
   gathered_index_.clear();
   Stopwatch since_progress;
-  const std::size_t round = kChunksBetweenVotes * group_.size();
-  const std::size_t chunks_in_a_scan = group_.size() * kSamplesInAScan / chunk_size(replica_.settings);
-  for (std::size_t first = 0, unranked = 0; first < chunks.size(); first += round) {
-    const std::size_t end = std::min(first + round, chunks.size());
-    if (group_.rows) fetch_rows(std::span{chunks}.subspan(first, end - first));
+  const std::size_t chunks_in_a_scan = group_.size() * kSamplesInAScan / evaluation_chunk_size(replica_.settings);
+  std::size_t unranked = 0;
+  for (std::int64_t number = 0;; ++number) {
+    const EvaluationRounds::Round round = rounds_.begin(number);
+    if (group_.rows) fetch_rows(round.chunks);
     together(group_.host, [&] {
       if (!mode) mode.emplace(replica_);
-      for (std::size_t at = first; at < end; ++at) {
-        if (chunks[at].rank == group_.rank()) by_chunk[at] = evaluate_good_samples(chunks[at], bad);
+      for (const MicroBatch& chunk : round.chunks) {
+        by_chunk.push_back(chunk.rank == group_.rank() ? evaluate_good_samples(chunk, bad) : ChunkResult{});
+        by_chunk.back().first = chunk.first;
+        samples += chunk.size();
       }
     });
-    if (replica_.interfaces.ranking != nullptr && (end == chunks.size() || end - unranked >= chunks_in_a_scan)) {
-      if (!finish_ranking(std::span{by_chunk}.subspan(unranked, end - unranked), stop_wanted)) return std::nullopt;
-      unranked = end;
+    if (replica_.interfaces.ranking != nullptr && (round.is_last || by_chunk.size() - unranked >= chunks_in_a_scan)) {
+      if (!finish_ranking(std::span{by_chunk}.subspan(unranked), stop_wanted)) return std::nullopt;
+      unranked = by_chunk.size();
     }
     std::int64_t stops = stop_wanted() ? 1 : 0;
     group_.host.sum(std::span{&stops, 1});
-    if (end == chunks.size()) break;
+    if (round.is_last) break;
     if (stops > 0) return std::nullopt;
     if (since_progress.seconds() < kSecondsBetweenProgress) continue;
     since_progress.lap();
-    log_.info(text("Evaluating: ", 100 * end / chunks.size(), "% of ", counted(data_.size(), "sample"), "."));
+    log_.info(data_.stream() != nullptr
+                  ? text("Evaluating: ", counted(samples, "sample"), " so far.")
+                  : text("Evaluating: ", 100 * samples / data_.size(), "% of ", counted(data_.size(), "sample"), "."));
   }
-  Evaluation evaluation = total(by_chunk);
+  Evaluation evaluation = total(std::move(by_chunk));
+  evaluation.samples = samples;
   if (replica_.interfaces.script != nullptr) measure_gathered(evaluation);
   if (const std::int64_t left_out = std::ssize(bad_samples_.share(bad)); left_out > 0) {
     // Every evaluation meets the same bad samples, so only the run's first one counts them.
@@ -148,13 +132,17 @@ std::optional<Evaluation> Evaluator::run(const std::function<bool()>& stop_wante
 }
 
 std::vector<std::string> Evaluator::metric_names() {
-  const EvaluationMode mode{replica_};
-  const FirstValuesOnly any_rows{replica_.model};
-  std::vector<BadSample> bad;
-  ChunkResult result = evaluate_good_samples(chunks_->front(), bad);
-  result.close_scores();
+  const MicroBatch& first = rounds_.begin(0).chunks.front();
   std::vector<std::string> names;
-  for (const auto& [name, tally] : result.tallies) names.push_back(name);
+  together(group_.host, [&] {
+    if (group_.rank() != 0) return;
+    const EvaluationMode mode{replica_};
+    const FirstValuesOnly any_rows{replica_.model};
+    std::vector<BadSample> bad;
+    ChunkResult result = evaluate_good_samples(first, bad);
+    result.close_scores();
+    for (const auto& [name, tally] : result.tallies) names.push_back(name);
+  });
   return names;
 }
 
@@ -223,7 +211,8 @@ void Evaluator::measure_gathered(Evaluation& evaluation) {
   }
 }
 
-Evaluation Evaluator::total(const std::vector<ChunkResult>& by_chunk) {
+Evaluation Evaluator::total(std::vector<ChunkResult> by_chunk) {
+  std::ranges::sort(by_chunk, {}, &ChunkResult::first);
   // The names are shared first, because a rank that got no chunk does not know them.
   std::set<std::string> names;
   for (const ChunkResult& result : by_chunk) {
@@ -232,10 +221,10 @@ Evaluation Evaluator::total(const std::vector<ChunkResult>& by_chunk) {
   const std::vector<std::string> mine(names.begin(), names.end());
   for (const auto& theirs : all_gather_strings(group_.host, mine)) names.insert(theirs.begin(), theirs.end());
 
-  Evaluation evaluation{.samples = chunks_->back().first + chunks_->back().size()};
+  Evaluation evaluation;
   for (const std::string& name : names) {
     std::vector<double> slots;
-    for (const auto& [tallies, scores] : by_chunk) {
+    for (const auto& [first, tallies, scores] : by_chunk) {
       const Tally tally = tallies.contains(name) ? tallies.at(name) : Tally{};
       slots.insert(slots.end(), {tally.sum, tally.weight});
     }

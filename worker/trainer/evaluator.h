@@ -4,9 +4,7 @@
 
 #include "worker/report/records.h"
 #include "worker/trainer/bad_samples.h"
-#include "worker/trainer/group.h"
-#include "worker/trainer/loader.h"
-#include "worker/trainer/replica.h"
+#include "worker/trainer/evaluation_rounds.h"
 
 namespace lockstep {
 
@@ -18,10 +16,11 @@ class Evaluator {
   // Collective. Uses the averaged weights, if there are any. Returns nothing if a rank asked to stop meanwhile.
   std::optional<Evaluation> run(const std::function<bool()>& stop_wanted);
 
-  std::vector<std::string> metric_names();  // Those that the first chunk gives.
+  std::vector<std::string> metric_names();  // Collective. Rank 0 gets those that the first chunk gives.
 
  private:
   struct ChunkResult {
+    std::int64_t first = 0;
     Tallies tallies;
     std::vector<std::unique_ptr<Ranking::Scores>> scores;  // Until they have met all candidates.
 
@@ -36,7 +35,7 @@ class Evaluator {
   ChunkResult evaluate_good_samples(const MicroBatch& chunk, std::vector<BadSample>& bad);
   bool finish_ranking(std::span<ChunkResult> results, const std::function<bool()>& stop_wanted);
   void measure_gathered(Evaluation& evaluation);
-  Evaluation total(const std::vector<ChunkResult>& by_chunk);
+  Evaluation total(std::vector<ChunkResult> by_chunk);
 
   Replica& replica_;
   Group& group_;
@@ -44,7 +43,7 @@ class Evaluator {
   Log& log_;
   BadSamples bad_samples_;
   Loader loader_;
-  std::shared_ptr<const std::vector<MicroBatch>> chunks_;
+  EvaluationRounds rounds_;
   // This rank's parts for Script::measure_gathered(), end to end, and each one's position in the set and length. The
   // parts are not packed into a string list, since together they may exceed protobuf's limit of 2 GiB.
   std::string gathered_;

@@ -37,6 +37,10 @@ void Replica::fill_registry() {
   updater->init_missing_state();
   registry = {};
   registry.add(counters);
+  if (task.train_data().stream() != nullptr) {
+    registry.add("run/stream_epochs", counters.stream_epochs);
+    registry.add("run/stream_epoch_began", counters.stream_epoch_began);
+  }
   model.register_in(registry);
   updater->register_in(registry);
   if (shards) shards->register_in(registry);

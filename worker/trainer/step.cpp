@@ -24,7 +24,7 @@ double samples_in(const StepWork& work) { return static_cast<double>(std::max<st
 
 }  // namespace
 
-Step::Step(Replica& replica, Group& group, Planner& planner, Log& log)
+Step::Step(Replica& replica, Group& group, Planner& planner, std::int64_t last_step, Log& log)
     : replica_(replica),
       group_(group),
       planner_(planner),
@@ -42,6 +42,7 @@ Step::Step(Replica& replica, Group& group, Planner& planner, Log& log)
           log),
       bad_samples_(replica.task.train_data(), replica, group, log),
       first_step_(replica.counters.step + 1),
+      last_step_(last_step),
       totals_(replica, group) {}
 
 StepOutcome Step::run(const UpdateScalars& rates, const StopWanted& stop_wanted) {
@@ -106,14 +107,14 @@ void Step::read_ahead(std::int64_t step) {
       if (micro_batch.rank == group_.rank()) upcoming_.emplace_back(work, &micro_batch);
     }
     if (ahead == 0) wanted = upcoming_.size() + loader_.depth();
-    if (upcoming_.size() >= wanted) break;
+    if (upcoming_.size() >= wanted || step + ahead == last_step_) break;
   }
   loader_.expect(upcoming_);
 }
 
 void Step::fetch_rows(const StepWork& work) {
   group_.rows->fetch_for_step(work, [this](RowRequest& request) { attempt_.declare_ids(request); });
-  if (!group_.rows->fetches_ahead()) return;
+  if (!group_.rows->fetches_ahead() || work.step == last_step_) return;
   std::shared_ptr<const StepWork> next;
   try {
     next = planner_.work(work.step + 1);

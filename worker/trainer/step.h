@@ -20,8 +20,8 @@ class Step {
  public:
   using StopWanted = std::function<bool()>;
 
-  // `log` is silent on all ranks but one.
-  Step(Replica& replica, Group& group, Planner& planner, Log& log);
+  // `log` is silent on all ranks but one. Nothing is read past `last_step`, unless that is zero.
+  Step(Replica& replica, Group& group, Planner& planner, std::int64_t last_step, Log& log);
 
   // Collective. Runs step number counters.step + 1.
   // Only the rate and the schedule's share of `rates` are read.
@@ -66,6 +66,7 @@ class Step {
   BadSamples bad_samples_;
   std::int64_t uncounted_ = 0;  // Bad samples that the present step was the first to meet.
   std::int64_t first_step_;     // Of this group.
+  std::int64_t last_step_;
   std::vector<Loader::Request> upcoming_;
 
   std::shared_ptr<const StepWork> work_;

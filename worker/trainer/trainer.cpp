@@ -8,6 +8,8 @@
 #include "worker/plan/balancer.h"
 #include "worker/plan/schedule.h"
 #include "worker/state/replica_check.h"
+#include "worker/trainer/block_fetcher.h"
+#include "worker/trainer/data_plan.h"
 #include "worker/trainer/evaluator.h"
 #include "worker/trainer/step.h"
 
@@ -18,45 +20,25 @@ constexpr std::int64_t kMostSkippedInARow = 20;
 constexpr std::int64_t kSkipsExplained = 10;  // Finding the samples costs a forward pass for each.
 constexpr std::int64_t kUnusedParameterCheckStep = 100;
 
-BatchPlan checked_plan(const Settings& settings, const Task& task, const TaskInterfaces& interfaces) {
-  if (interfaces.sample_loss == nullptr && interfaces.batch_wide_loss == nullptr) {
-    throw InputError{"the task has no loss: derive it from SampleLoss or BatchWideLoss too"};
-  }
-  const std::int64_t least = task.least_micro_batch();
-  const auto require = [&](std::int64_t given, const std::string& what) {
-    if (given < least) throw InputError{text(what, ", but this model needs ", counted(least, "sample"), " at a time")};
-  };
-  require(task.train_data().size(), text("there are ", counted(task.train_data().size(), "training sample")));
-  require(settings.batch, text("--batch is ", settings.batch));
-  if (settings.micro_batch > 0) require(settings.micro_batch, text("--micro-batch is ", settings.micro_batch));
-  const Dataset& data = task.train_data();
-  if (settings.drop_last && data.size() < settings.batch) {
-    throw InputError{text("--drop-last would leave nothing of ", counted(data.size(), "training sample"),
-                          ", as --batch is ", settings.batch)};
-  }
-  const std::span<const double> weights = data.cumulative_weights();
-  if (!weights.empty() && (std::ssize(weights) != data.size() || !std::ranges::is_sorted(weights) ||
-                           !(weights.front() >= 0) || !(weights.back() > 0) || !std::isfinite(weights.back()))) {
-    throw InputError{"the training samples' weights sum to zero, or are not one finite number from 0 up for each"};
-  }
-  return {data.size(),      settings.batch,     least,  static_cast<std::uint64_t>(settings.seed),
-          settings.shuffle, settings.drop_last, weights};
-}
+constexpr std::int64_t kShortBatchesInARow = 20;
 
 }  // namespace
 
 struct Trainer::GroupState {
   GroupState(std::unique_ptr<Communicator> communicator, std::vector<int> host_of_rank, Replica& replica,
-             const BatchPlan& plan, Log& own_log)
+             const BatchPlan& plan, std::int64_t last_step, Log& own_log)
       : log(communicator->rank() == 0 ? own_log : silent),
         group(std::move(communicator), replica, std::move(host_of_rank), log),
         planner(plan,
                 {.fixed_size = replica.settings.micro_batch,
                  .least = plan.least,
-                 .ranks = std::vector<Capacity>(group.size())},
+                 .ranks = std::vector<Capacity>(group.size()),
+                 .partitions = plan.partitions,
+                 .keeps_partitions_whole = replica.task.train_data().stream() != nullptr},
                 [&data = replica.task.train_data()](std::int64_t index) { return data.cost(index); }),
-        balancer(planner, replica.settings.balance),
-        step(replica, group, planner, log) {}
+        // A rank that took over part of a stream would have to read it from the start.
+        balancer(planner, replica.settings.balance && !planner.rule().keeps_partitions_whole),
+        step(replica, group, planner, last_step, log) {}
 
   SilentLog silent;
   Log& log;  // Silent except on rank 0, for messages that are the same on all ranks.
@@ -64,9 +46,12 @@ struct Trainer::GroupState {
   Planner planner;
   Balancer balancer;
   Step step;
+  std::optional<StreamCursor> cursor;
+  std::optional<BlockFetcher> fetcher;
   std::list<std::pair<std::string, Evaluator>> evaluators;  // Each with the prefix of its metrics' names.
   std::int64_t steps = 0;
   std::int64_t skips = 0;
+  std::int64_t short_batches = 0;
   bool logged_speeds = false;
   bool logged_equal_shares = false;
 };
@@ -74,8 +59,13 @@ struct Trainer::GroupState {
 Trainer::Trainer(const Settings& settings, Task& task, Compute& compute, Log& log)
     : replica_(settings, task, compute),
       log_(log),
-      plan_(checked_plan(settings, task, replica_.interfaces)),
-      last_step_(settings.steps > 0 ? settings.steps : settings.epochs * plan_.steps_per_epoch()) {
+      stream_(task.train_data().stream()),
+      plan_(plan_data(settings, task, replica_.updater->is_built_in())),
+      last_step_(settings.steps > 0 || stream_ != nullptr ? settings.steps
+                                                          : settings.epochs * plan_.steps_per_epoch()) {
+  if (replica_.interfaces.sample_loss == nullptr && replica_.interfaces.batch_wide_loss == nullptr) {
+    throw InputError{"the task has no loss: derive it from SampleLoss or BatchWideLoss too"};
+  }
   task.set_training(true);
   if (replica_.interfaces.script != nullptr)
     replica_.interfaces.script->show_gradients_with([this] { state_->step.show_gradients(); });
@@ -83,17 +73,51 @@ Trainer::Trainer(const Settings& settings, Task& task, Compute& compute, Log& lo
 
 Trainer::~Trainer() = default;
 
+bool Trainer::is_at_last_step() const {
+  const Counters& counters = replica_.counters;
+  return last_step_ > 0 ? counters.step >= last_step_ : counters.stream_epochs >= replica_.settings.epochs;
+}
+
+bool Trainer::ends_an_epoch() const {
+  const Counters& counters = replica_.counters;
+  return stream_ != nullptr ? counters.step == counters.stream_epoch_began
+                            : counters.step % plan_.steps_per_epoch() == 0;
+}
+
 void Trainer::leave() { state_.reset(); }
 
 void Trainer::join(std::unique_ptr<Communicator> communicator, std::vector<int> host_of_rank) {
   leave();
   replica_.gathered_averages.clear();
-  state_ = std::make_unique<GroupState>(std::move(communicator), std::move(host_of_rank), replica_, plan_, log_);
+  state_ =
+      std::make_unique<GroupState>(std::move(communicator), std::move(host_of_rank), replica_, plan_, last_step_, log_);
   const Group& group = state_->group;
+  if (plan_.block_order) state_->fetcher.emplace(replica_.task.train_data(), state_->planner, group.rank(), last_step_);
   if (group.size() == 1) return;
   state_->log.detail(text("A link takes ", decimal(group.link.latency_seconds * 1e6, 1), " us and carries ",
                           byte_size(static_cast<std::uint64_t>(group.link.bytes_per_second)),
                           " a second; buckets hold ", byte_size(group.bucket_bytes), "."));
+}
+
+void Trainer::prepare_input(std::int64_t step) {
+  GroupState& state = *state_;
+  if (state.fetcher) {
+    replica_.clock.enter(Phase::kInput);
+    state.fetcher->before_step(step);
+  }
+  if (stream_ == nullptr) return;
+  if (!state.cursor) {
+    state.cursor.emplace(*stream_, StreamPlan::Rules{plan_.partitions, plan_.least, plan_.drop_last, plan_.seed},
+                         state.planner.rule(), host(), state.group.rank(), &replica_.clock);
+  }
+  const std::int64_t epoch = replica_.counters.stream_epochs + 1;
+  const std::int64_t began = replica_.counters.stream_epoch_began;
+  if (state.cursor->move_to(epoch, step - began - 1)) state.planner.follow(state.cursor->plan(), began);
+  if (state.cursor->plan().has_samples(step - began - 1)) return;
+  throw AgreedFailure{kExitBadInput, step > began + 1
+                                         ? text("the stream has become shorter: it no longer reaches step ", step)
+                                         : text("the stream has no samples in epoch ", epoch,
+                                                plan_.drop_last ? ", or a partition has too few for --drop-last" : "")};
 }
 
 StepRecord Trainer::step(const StopWanted& stop_wanted) {
@@ -107,6 +131,7 @@ StepRecord Trainer::step(const StopWanted& stop_wanted) {
     replica_.clock.enter(Phase::kOther);
     shards->move_some();
   }
+  prepare_input(step);
   const Counters before = replica_.counters;
   StepOutcome outcome;
   try {
@@ -125,13 +150,17 @@ StepRecord Trainer::step(const StopWanted& stop_wanted) {
     }
     throw;
   }
+  if (stream_ != nullptr && !state_->cursor->plan().has_samples(step - before.stream_epoch_began)) {
+    ++replica_.counters.stream_epochs;
+    replica_.counters.stream_epoch_began = step;
+  }
   const StepWork& work = *outcome.work;
   for (const MicroBatch& micro_batch : work.micro_batches) {
     if (micro_batch.rank == communicator().rank()) own_samples_ += micro_batch.size();
   }
 
   last_record_ = {.step = step,
-                  .epoch = plan_.epoch_of(step),
+                  .epoch = stream_ != nullptr ? before.stream_epochs + 1 : plan_.epoch_of(step),
                   .loss = outcome.skipped ? std::nan("") : outcome.loss,
                   .lr = rate,
                   .samples = work.samples,
@@ -150,7 +179,9 @@ StepRecord Trainer::step(const StopWanted& stop_wanted) {
   }
 
   if (++state_->steps == 1) note_idle_ranks(work);
-  if (step == std::min(kUnusedParameterCheckStep, last_step_)) note_unused_parameters();
+  if (stream_ != nullptr) note_short_batch(work);
+  if (step == kUnusedParameterCheckStep || (step < kUnusedParameterCheckStep && is_at_last_step()))
+    note_unused_parameters();
   if (outcome.skipped) note_skip(work);
   balance(work);
   return last_record_;
@@ -164,7 +195,23 @@ void Trainer::gather_averages() {
   if (state_->group.shards) replica_.gathered_averages = state_->group.shards->gather_averages();
 }
 
+void Trainer::note_short_batch(const StepWork& work) {
+  std::int64_t& in_a_row = state_->short_batches;
+  if (in_a_row == kShortBatchesInARow) return;  // It has been said.
+  in_a_row = work.samples < plan_.batch ? in_a_row + 1 : 0;
+  if (in_a_row < kShortBatchesInARow) return;
+  state_->log.warn(text("some of the stream's ", plan_.partitions.count, " partitions ended early, so step ", work.step,
+                        " has ", work.samples, " samples of ", plan_.batch,
+                        ". Shard it more evenly, lower --partitions, or end each epoch there with --drop-last."));
+}
+
 void Trainer::note_idle_ranks(const StepWork& work) {
+  if (stream_ != nullptr && plan_.partitions.count < communicator().size()) {
+    state_->log.warn(text(communicator().size(), " workers share the stream's ",
+                          counted(plan_.partitions.count, "partition"),
+                          ", so several read the same samples. In a new run, raise --partitions."));
+  }
+  if (stream_ != nullptr && work.samples < plan_.batch) return;
   const std::int64_t idle = communicator().size() - std::ssize(work.micro_batches);
   if (idle <= 0 || work.samples < std::min(plan_.batch, plan_.samples)) return;
   const bool fixed = replica_.settings.micro_batch > 0;
@@ -245,15 +292,16 @@ std::optional<Evaluation> Trainer::evaluate(const StopWanted& stop_wanted) {
 
 void Trainer::require_metric(const std::string& name) {
   make_evaluators();
-  together(host(), [&] {
-    if (communicator().rank() != 0) return;
-    std::vector<std::string> known;
-    for (auto& [prefix, evaluator] : state_->evaluators) {
-      for (const std::string& each : evaluator.metric_names()) {
-        if (prefix + each == name || (each == "loss" && name == each)) return;
-        known.push_back(in_quotes(prefix + each));
-      }
+  bool found = false;
+  std::vector<std::string> known;
+  for (auto& [prefix, evaluator] : state_->evaluators) {
+    for (const std::string& each : evaluator.metric_names()) {
+      found |= prefix + each == name || (each == "loss" && name == each);
+      known.push_back(in_quotes(prefix + each));
     }
+  }
+  together(host(), [&] {
+    if (communicator().rank() != 0 || found) return;
     throw InputError{text("--watch names the metric ", in_quotes(name), ", but ",
                           known.empty() ? "there is no evaluation data" : "there are only " + joined(known))};
   });

@@ -20,7 +20,9 @@ class Trainer {
 
   [[nodiscard]] Replica& replica() { return replica_; }
   [[nodiscard]] const BatchPlan& plan() const { return plan_; }
-  [[nodiscard]] std::int64_t last_step() const { return last_step_; }
+  [[nodiscard]] std::int64_t last_step() const { return last_step_; }  // Zero for epochs of a stream.
+  [[nodiscard]] bool is_at_last_step() const;
+  [[nodiscard]] bool ends_an_epoch() const;  // Whether the last step did.
 
   // Describes the last step that this rank completed, even if the group broke before step() could return it.
   [[nodiscard]] const StepRecord& last_record() const { return last_record_; }
@@ -55,6 +57,8 @@ class Trainer {
  private:
   struct GroupState;
 
+  void prepare_input(std::int64_t step);
+  void note_short_batch(const StepWork& work);
   void note_idle_ranks(const StepWork& work);
   void note_unused_parameters();
   void make_evaluators();
@@ -63,6 +67,7 @@ class Trainer {
 
   Replica replica_;
   Log& log_;
+  Stream* stream_;  // Of the training data, if it is one.
   BatchPlan plan_;
   std::int64_t last_step_;
   std::int64_t own_samples_ = 0;

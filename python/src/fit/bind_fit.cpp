@@ -16,7 +16,7 @@ namespace {
 
 namespace py = pybind11;
 
-using IndicesAndSeeds = std::vector<std::pair<std::int64_t, std::uint64_t>>;
+using IndicesAndSeeds = std::vector<std::pair<std::uint64_t, std::uint64_t>>;
 
 // Python may hold on to the pool for long, but its processes end with the job.
 auto ending(const std::shared_ptr<LoaderPool>& pool) {
@@ -45,10 +45,13 @@ class Worker {
             "device"_a = device.str(), "seed"_a = settings.seed, "pool"_a = pool, "eval_share"_a = settings.eval_share,
             "limited"_a = settings.memory_limit > 0, "out"_a = py::bytes{settings.out}, "watched"_a = watched.name,
             "watched_mode"_a = watched.sign > 0 ? "min" : "max", "fixed_micro_batch"_a = settings.micro_batch > 0,
+            "partitions"_a = settings.partitions, "max_bad_share"_a = settings.max_bad_share,
             "warn"_a = py::cpp_function{[&log](const std::string& message) { log.warn(message); }});
         if (settings.encoding != "auto") log.warn("`encoding` has no effect on a script's own data.");
         if (!settings.cache.empty())
-          log.warn("`cache` has no effect on a script's own data. Pass that folder to your data set.");
+          log.warn(
+              "`cache` has no effect on a script's own data. Pass that folder to your data set, or to "
+              "lockstep.Shards.");
         if (task.attr("shared_width").cast<std::int64_t>() > 0) return std::make_unique<PythonBatchTask>(task, pool);
         return std::make_unique<PythonTask>(task, pool);
       });
@@ -110,12 +113,13 @@ class Worker {
   std::optional<Launch> launch_;
 };
 
-// Returns no tensors if a sample is bad and may be skipped.
-std::vector<at::Tensor> load(LoaderPool& pool, std::int64_t source, const IndicesAndSeeds& wanted) {
-  std::vector<Sample> samples;
-  for (const auto& [index, seed] : wanted) samples.push_back({index, seed});
+// Returns no tensors if a sample is bad and may be skipped. A stream is read in a new loader.
+std::vector<at::Tensor> ask(LoaderPool& pool, LoaderJob job, std::vector<std::uint64_t> numbers,
+                            std::vector<at::Tensor> tensors) {
+  const LoaderRequest request{job, std::move(numbers), std::move(tensors)};
   try {
-    return pool.load(source, samples);
+    LoaderPool::Process reader;
+    return job == LoaderJob::kReadStream ? pool.ask(reader, request) : pool.ask(request);
   } catch (const BadSample&) {
     return {};
   } catch (const InputError& error) {
@@ -125,12 +129,17 @@ std::vector<at::Tensor> load(LoaderPool& pool, std::int64_t source, const Indice
   }
 }
 
-void serve(int socket, const py::object& load_in_python) {
+std::vector<at::Tensor> load(LoaderPool& pool, std::uint64_t source, const IndicesAndSeeds& wanted) {
+  std::vector numbers{source};
+  for (const auto& [index, seed] : wanted) numbers.insert(numbers.end(), {index, seed});
+  return ask(pool, LoaderJob::kLoad, std::move(numbers), {});
+}
+
+void serve(int socket, const py::object& answer) {
   const py::gil_scoped_release without_gil;
-  serve_loads(socket, [&](std::int64_t source, std::span<const Sample> samples) {
-    IndicesAndSeeds wanted;
-    for (const auto& [index, seed] : samples) wanted.emplace_back(index, seed);
-    return call_python([&] { return load_in_python(source, wanted).cast<std::vector<at::Tensor>>(); });
+  serve_loads(socket, [&](const LoaderRequest& request) {
+    return call_python(
+        [&] { return answer(request.job, request.numbers, request.tensors).cast<std::vector<at::Tensor>>(); });
   });
 }
 
@@ -151,7 +160,13 @@ void bind_fit(py::module_& module) {
               const py::object& make_share) { return worker.predict({std::move(keywords)}, supervisor, make_share); })
       .def("close", &Worker::close, py::call_guard<py::gil_scoped_release>());
 
+  py::enum_<LoaderJob>(module, "LoaderJob")
+      .value("LOAD", LoaderJob::kLoad)
+      .value("PREFETCH", LoaderJob::kPrefetch)
+      .value("READ_STREAM", LoaderJob::kReadStream)
+      .value("COLLATE", LoaderJob::kCollate);
   py::class_<LoaderPool, std::shared_ptr<LoaderPool>>(module, "LoaderPool")
+      .def("ask", &ask, py::call_guard<py::gil_scoped_release>())
       .def("load", &load, py::call_guard<py::gil_scoped_release>());
   py::class_<TensorFlags>(module, "TensorFlags")
       .def(py::init<std::vector<at::Tensor>>())

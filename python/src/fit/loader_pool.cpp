@@ -33,6 +33,16 @@ bool is_stopped(pid_t process) {
   return status.substr(status.rfind(')') + 1).starts_with(" T");
 }
 
+std::string describe_failure(const LoaderRequest& request) {
+  constexpr std::size_t kMostNamed = 256;
+  std::vector<std::string> indices;
+  for (std::size_t at = 1; at < std::min(request.numbers.size(), 2 * kMostNamed); at += 2)
+    indices.push_back(text(request.numbers[at]));
+  return text("a loader process has died ", kMostLoadersForOneLoad, " times",
+              request.job == LoaderJob::kLoad ? " on the samples " + joined(indices) : "",
+              ". It crashes in the data set or the collate function, or the system kills it for want of memory.");
+}
+
 }  // namespace
 
 // Other ranks give up on a slow load after the stall timeout, and the watchdog after twice that, with better messages.
@@ -78,6 +88,23 @@ void LoaderPool::await_reply(const Process& loader) const {
 }
 
 std::vector<at::Tensor> LoaderPool::load(std::int64_t source, std::span<const Sample> samples) {
+  LoaderRequest request{.numbers = {static_cast<std::uint64_t>(source)}};
+  for (const auto& [index, seed] : samples)
+    request.numbers.insert(request.numbers.end(), {static_cast<std::uint64_t>(index), seed});
+  return ask(request);
+}
+
+void LoaderPool::prefetch(std::int64_t source, std::span<const std::int64_t> indices) {
+  LoaderRequest request{LoaderJob::kPrefetch, {static_cast<std::uint64_t>(source)}};
+  request.numbers.insert(request.numbers.end(), indices.begin(), indices.end());
+  try {
+    ask(prefetcher_, request);
+  } catch (const std::exception& error) {
+    log_.detail(text("Reading ahead failed: ", message_of(error)));  // Loading reports whatever matters.
+  }
+}
+
+std::vector<at::Tensor> LoaderPool::ask(const LoaderRequest& request) {
   std::unique_lock lock{mutex_};
   returned_.wait(lock, [this] { return !idle_.empty(); });
   Process loader = std::move(idle_.back());
@@ -88,30 +115,31 @@ std::vector<at::Tensor> LoaderPool::load(std::int64_t source, std::span<const Sa
     idle_.push_back(std::move(loader));
     returned_.notify_one();
   });
-  for (int tried = 0; tried < kMostLoadersForOneLoad; ++tried) {
-    if (!loader.socket) loader = start();
+  return ask(loader, request);
+}
+
+std::vector<at::Tensor> LoaderPool::ask(Process& own, const LoaderRequest& request, const std::stop_token& stop) {
+  for (int tried = 0; tried < kMostLoadersForOneLoad && !stop.stop_requested(); ++tried) {
+    if (!own.socket) own = start();
     try {
-      send_request(loader.socket.get(), source, samples);
-      await_reply(loader);
-      return receive_tensors(loader.socket.get());
+      const std::stop_callback interrupt{stop, [&] { ::shutdown(own.socket.get(), SHUT_RDWR); }};
+      send_request(own.socket.get(), request);
+      await_reply(own);
+      return receive_tensors(own.socket.get());
     } catch (const SocketFailed& failure) {
-      if (failure.timed_out) ::kill(loader.id, SIGKILL);
-      if (tried == 0)
-        log_.warn(text("loader process ", loader.id, failure.timed_out ? " froze" : " died", ", and is replaced"));
-      loader = {};
+      if (failure.timed_out || stop.stop_requested()) ::kill(own.id, SIGKILL);
+      if (tried == 0 && !stop.stop_requested())
+        log_.warn(text("loader process ", own.id, failure.timed_out ? " froze" : " died", ", and is replaced"));
+      own = {};
     }
   }
-  std::vector<std::string> indices;
-  for (const Sample& sample : samples.first(std::min<std::size_t>(samples.size(), 256)))
-    indices.push_back(text(sample.index));
-  throw std::runtime_error{
-      text("a loader process has died ", kMostLoadersForOneLoad, " times on the samples ", joined(indices),
-           ". It crashes in the data set or the collate function, or the system kills it for want of memory.")};
+  throw std::runtime_error{describe_failure(request)};
 }
 
 void LoaderPool::close() {
   const std::scoped_lock lock{mutex_};
   idle_.clear();
+  prefetcher_ = {};
 }
 
 }  // namespace lockstep

@@ -3,6 +3,7 @@
 
 #include <condition_variable>
 #include <mutex>
+#include <stop_token>
 
 #include "base/clock.h"
 #include "base/file_descriptor.h"
@@ -17,16 +18,22 @@ class LoaderPool {
   // `supervisor` is a socket to the process of lockstep/_fit_loaders.py that forks loaders. Throws WorkerError.
   LoaderPool(int supervisor, const Settings& settings, Log& log);
 
-  // From any thread; waits for a loader that is idle. `source` says which data set. Throws what the loader reports.
-  std::vector<at::Tensor> load(std::int64_t source, std::span<const Sample> samples);
-  void close();  // Ends the loaders. None may be in use.
-
- private:
   struct Process {
-    FileDescriptor socket;  // Empty if it must be replaced.
+    FileDescriptor socket;  // Empty if it must be started or replaced. Closing it ends the loader.
     pid_t id = 0;
   };
 
+  // These are called from any thread, and throw what the loader reports. `source` says which data set.
+  std::vector<at::Tensor> load(std::int64_t source, std::span<const Sample> samples);
+  std::vector<at::Tensor> ask(const LoaderRequest& request);  // Waits for a loader that is idle.
+  std::vector<at::Tensor> ask(Process& own, const LoaderRequest& request, const std::stop_token& stop = {});
+
+  // From one thread. It has a loader of its own, since a store's client may draw from the generators that seed samples.
+  void prefetch(std::int64_t source, std::span<const std::int64_t> indices);
+
+  void close();  // Ends the loaders. None may be in use.
+
+ private:
   [[nodiscard]] Process start() const;
   void await_reply(const Process& loader) const;
 
@@ -38,6 +45,7 @@ class LoaderPool {
   std::mutex mutex_;
   std::condition_variable returned_;
   std::vector<Process> idle_;
+  Process prefetcher_;
 };
 
 }  // namespace lockstep

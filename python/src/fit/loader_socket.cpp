@@ -81,8 +81,9 @@ void send_tensors(int socket, const std::vector<at::Tensor>& tensors) {
 
 pid_t receive_greeting(int socket) { return static_cast<pid_t>(receive_head(socket)[0]); }
 
-void send_request(int socket, std::int64_t source, std::span<const Sample> samples) {
-  send_message(socket, source, samples);
+void send_request(int socket, const LoaderRequest& request) {
+  send_message(socket, static_cast<std::int64_t>(request.job), request.numbers);
+  if (request.job >= LoaderJob::kReadStream) send_tensors(socket, request.tensors);
 }
 
 std::vector<at::Tensor> receive_tensors(int socket) {
@@ -108,11 +109,12 @@ void serve_loads(int socket, const LoadFunction& load) {
   try {
     send_message(socket, ::getpid(), std::string_view{});
     while (true) {
-      const auto [source, count] = receive_head(socket);
-      const auto samples = receive_list<std::vector<Sample>>(socket, count);
+      const auto [job, count] = receive_head(socket);
+      LoaderRequest request{static_cast<LoaderJob>(job), receive_list<std::vector<std::uint64_t>>(socket, count)};
+      if (request.job >= LoaderJob::kReadStream) request.tensors = receive_tensors(socket);
       std::vector<at::Tensor> tensors;
       try {
-        tensors = load(source, samples);
+        tensors = load(request);
         for (at::Tensor& tensor : tensors) tensor = tensor.resolve_conj().resolve_neg().contiguous();
       } catch (const BadSample& bad) {
         send_message(socket, kBadSampleBase - bad.index(), message_of(bad));

@@ -17,13 +17,22 @@ struct SocketFailed : std::runtime_error {
   bool timed_out;  // Otherwise the other end has closed it.
 };
 
+// What a loader is asked to do. lockstep/_fit_loaders.py has a method for each, which says what the numbers are.
+enum class LoaderJob : std::uint8_t { kLoad, kPrefetch, kReadStream, kCollate };
+
+struct LoaderRequest {
+  LoaderJob job = LoaderJob::kLoad;
+  std::vector<std::uint64_t> numbers;
+  std::vector<at::Tensor> tensors;
+};
+
 // These three throw SocketFailed. A new loader first says which process it is.
 pid_t receive_greeting(int socket);
-void send_request(int socket, std::int64_t source, std::span<const Sample> samples);
+void send_request(int socket, const LoaderRequest& request);
 std::vector<at::Tensor> receive_tensors(int socket);  // Also throws what the loader reports.
 
 // Answers requests until the trainer's end is closed. `load` gives plain tensors on the CPU.
-using LoadFunction = std::function<std::vector<at::Tensor>(std::int64_t source, std::span<const Sample> samples)>;
+using LoadFunction = std::function<std::vector<at::Tensor>(const LoaderRequest& request)>;
 void serve_loads(int socket, const LoadFunction& load);
 
 }  // namespace lockstep

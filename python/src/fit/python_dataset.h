@@ -2,7 +2,7 @@
 
 #include <torch/csrc/utils/pybind.h>
 
-#include "python/src/fit/loader_pool.h"
+#include "python/src/fit/python_stream.h"
 
 namespace lockstep {
 
@@ -16,21 +16,38 @@ class PythonDataset final : public Dataset {
         fingerprint_(data.attr("fingerprint").cast<std::uint64_t>()),
         indices_(data.attr("indices").cast<std::optional<at::Tensor>>()),
         costs_(data.attr("costs").cast<std::optional<at::Tensor>>()),
-        weights_(data.attr("cumulative_weights").cast<std::optional<at::Tensor>>()) {}
+        weights_(data.attr("cumulative_weights").cast<std::optional<at::Tensor>>()),
+        block_ends_(data.attr("block_ends").cast<std::optional<at::Tensor>>()),
+        block_weights_(data.attr("cumulative_block_weights").cast<std::optional<at::Tensor>>()),
+        prefetches_(data.attr("prefetches").cast<bool>()) {
+    if (const pybind11::object facts = data.attr("stream"); !facts.is_none()) {
+      stream_ = std::make_unique<PythonStream>(
+          *pool_, PythonStream::Facts{source_, facts.attr("most_partitions").cast<std::int64_t>(),
+                                      facts.attr("repeatable").cast<bool>(), facts.attr("folder").cast<at::Tensor>()});
+    }
+  }
 
   [[nodiscard]] std::int64_t size() const override { return size_; }
   [[nodiscard]] std::uint64_t fingerprint() const override { return fingerprint_; }
   [[nodiscard]] std::string describe(std::int64_t index) const override {
-    return Dataset::describe(source_index(index));
+    return stream_ ? stream_->describe(index) : Dataset::describe(source_index(index));
   }
 
   [[nodiscard]] double cost(std::int64_t index) const override {
     return costs_ ? costs_->const_data_ptr<double>()[source_index(index)] : 1;
   }
 
-  [[nodiscard]] std::span<const double> cumulative_weights() const override {
-    if (!weights_) return {};
-    return {weights_->const_data_ptr<double>(), static_cast<std::size_t>(weights_->numel())};
+  [[nodiscard]] std::span<const double> cumulative_weights() const override { return values_of<double>(weights_); }
+  [[nodiscard]] Blocks blocks() const override {
+    return {values_of<std::int64_t>(block_ends_), values_of<double>(block_weights_)};
+  }
+  [[nodiscard]] Stream* stream() const override { return stream_.get(); }
+
+  void prefetch(std::span<const std::int64_t> indices) const override {
+    if (!prefetches_) return;
+    std::vector<std::int64_t> wanted;
+    for (const std::int64_t index : indices) wanted.push_back(source_index(index));
+    pool_->prefetch(source_, wanted);
   }
 
   // After the batch's own tensors, a loader's reply has each table's ids, a mask of the batch's tensors that stay on
@@ -40,7 +57,7 @@ class PythonDataset final : public Dataset {
     for (Sample& sample : wanted) sample.index = source_index(sample.index);
     std::vector<at::Tensor> all;
     try {
-      all = pool_->load(source_, wanted);
+      all = stream_ ? stream_->load(wanted) : pool_->load(source_, wanted);
     } catch (const BadSample& bad) {
       throw BadSample{samples[std::ranges::find(wanted, bad.index(), &Sample::index) - wanted.begin()].index,
                       bad.what()};
@@ -68,6 +85,12 @@ class PythonDataset final : public Dataset {
   }
 
  private:
+  template <class Number>
+  static std::span<const Number> values_of(const std::optional<at::Tensor>& tensor) {
+    if (!tensor) return {};
+    return {tensor->const_data_ptr<Number>(), static_cast<std::size_t>(tensor->numel())};
+  }
+
   [[nodiscard]] std::int64_t source_index(std::int64_t index) const {
     return indices_ ? indices_->const_data_ptr<std::int64_t>()[index] : index;
   }
@@ -79,6 +102,10 @@ class PythonDataset final : public Dataset {
   std::optional<at::Tensor> indices_;  // Into the user's data set, if this is a subset.
   std::optional<at::Tensor> costs_;
   std::optional<at::Tensor> weights_;
+  std::optional<at::Tensor> block_ends_;
+  std::optional<at::Tensor> block_weights_;
+  bool prefetches_;
+  std::unique_ptr<PythonStream> stream_;
 };
 
 }  // namespace lockstep

@@ -19,6 +19,7 @@ class PythonTask : public Task, public SampleLoss, public UpdaterSource, public 
         train_(task.attr("train_data"), pool),
         state_(task.attr("state")),
         least_micro_batch_(task.attr("least_micro_batch").cast<std::int64_t>()),
+        skipped_samples_(task.attr("skipped_samples").cast<std::int64_t>()),
         watches_progress_(task.attr("watches_progress").cast<bool>()) {
     for (const auto& [name, data] : pybind11::dict{task.attr("eval_sets")}) {
       eval_.emplace_back(name.cast<std::string>(), PythonDataset{data, pool});
@@ -56,6 +57,7 @@ class PythonTask : public Task, public SampleLoss, public UpdaterSource, public 
     return sets;
   }
   [[nodiscard]] std::int64_t least_micro_batch() const override { return least_micro_batch_; }
+  [[nodiscard]] std::int64_t skipped_samples() const override { return skipped_samples_; }
 
   Loss loss(const Batch& batch) override {
     return call_python([&] { return loss_from(task_.attr("loss")(*PythonDataset::packed(batch))); });
@@ -169,6 +171,7 @@ class PythonTask : public Task, public SampleLoss, public UpdaterSource, public 
   std::vector<std::pair<std::string, PythonDataset>> eval_;
   std::optional<PythonOptimizer> optimizer_;
   std::int64_t least_micro_batch_;
+  std::int64_t skipped_samples_;
   bool watches_progress_;
   at::Tensor weight_on_device_;
   std::vector<LossPart> loss_parts_;

@@ -6,6 +6,9 @@ import shutil
 import subprocess
 
 import jobs
+import pyarrow.compute
+import pyarrow.csv
+import pyarrow.parquet as pq
 import pytest
 import released
 import torch
@@ -43,6 +46,39 @@ def job(tmp_path_factory, rows):
 @pytest.fixture(scope="module")
 def run(job, alone):
     return alone(**job, steps=6, optimizer="sgd", momentum=0, lr=1)
+
+
+def test_parquet_gives_the_result_of_the_csv(tmp_path, job, run):
+    tables = {key: pyarrow.csv.read_csv(job[key]) for key in ("data", "user_data", "item_data")}
+    tags = pyarrow.compute.split_pattern(tables["item_data"]["tags"], "|")
+    tables["item_data"] = tables["item_data"].set_column(2, "tags", tags)
+    for key, table in tables.items():
+        pq.write_table(table, tmp_path / f"{key}.parquet", row_group_size=70)
+    for part in range(3):  # The users' column lies in the folders' names alone.
+        pq.write_to_dataset(tables["data"].slice(200 * part, 200), tmp_path / "parts", partition_cols=["user"])
+    parquet = (
+        job | {key: tmp_path / f"{key}.parquet" for key in tables} | dict(steps=6, optimizer="sgd", momentum=0, lr=1)
+    )
+    assert train(tmp_path / "file", 1, **parquet).hash == run.hash
+
+    parted = train(tmp_path / "folder", 1, **parquet | dict(data=tmp_path / "parts"))
+    for key in ("users", "items"):
+        assert sorted(Reference(parted.out).texts[key]) == sorted(Reference(run.out).texts[key])
+    assert parted.summary["train_samples"] == run.summary["train_samples"]
+
+
+def test_parquet_that_is_damaged_or_of_several_tables_is_refused(tmp_path, job):
+    def refusal(data):
+        command = [jobs.WORKER, "--model=two-tower", f"--data={data}", f"--out={tmp_path / 'out'}"]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=jobs.TIMEOUT)
+        assert done.returncode == 2
+        return done.stderr
+
+    for name in ("train", "test"):
+        pq.write_table(pyarrow.csv.read_csv(job["data"]), path := tmp_path / f"{name}.parquet")
+    assert "holds several tables" in refusal(tmp_path)
+    path.write_bytes(path.read_bytes()[:-9])
+    assert "test.parquet' cannot be read as Parquet" in refusal(path)
 
 
 class Reference(nn.Module):

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "worker/files/folder.h"
+#include "worker/files/parquet_file.h"
 #include "zoo/common/bad_rows.h"
 #include "zoo/recommender/readers/ratings_columns.h"
 #include "zoo/recommender/readers/time_column.h"
@@ -52,6 +53,10 @@ class IdNumbering {
   std::int32_t last_ = 0;
 };
 
+bool is_named_for_ratings(const fs::path& name) {
+  return name.stem() == "ratings" || name.stem() == "rating" || name.stem() == "interactions" || name == "u.data";
+}
+
 std::vector<fs::path> tables_among(const std::vector<fs::path>& files) {
   std::vector<fs::path> tables;
   std::vector<fs::path> by_name;
@@ -64,8 +69,7 @@ std::vector<fs::path> tables_among(const std::vector<fs::path>& files) {
         name.stem() == "license")
       continue;
     tables.push_back(path);
-    if (name.stem() == "ratings" || name.stem() == "rating" || name.stem() == "interactions" || name == "u.data")
-      by_name.push_back(path);
+    if (is_named_for_ratings(name)) by_name.push_back(path);
   }
   return by_name.empty() ? tables : by_name;
 }
@@ -77,11 +81,17 @@ fs::path locate_ratings(const fs::path& path, std::string_view flag) {
 
   const FolderListing listing = list_folder(path);
   std::vector<fs::path> tables = tables_among(listing.files);
+  const std::vector<fs::path> parquet = parquet_files_in(path);
+  const auto is_the_one = [&](const fs::path& each) { return is_named_for_ratings(lower_case(each.filename())); };
+  if (std::ranges::none_of(tables, is_the_one) && std::ranges::count_if(parquet, is_the_one) == 1) {
+    return *std::ranges::find_if(parquet, is_the_one);
+  }
   if (tables.empty() && listing.folders.size() == 1) tables = tables_among(list_folder(listing.folders.front()).files);
   if (tables.size() == 1) return tables.front();
   if (!tables.empty()) {
     throw InputError{text(named(path), " holds several tables (", some_names(tables), "); name one with ", flag)};
   }
+  if (!parquet.empty()) return path;
   throw InputError{text(named(path), " holds no table such as ratings.csv",
                         listing.files.empty() ? "" : ", only " + some_names(listing.files),
                         "; unpack any archive, and name the file with ", flag)};

@@ -1,0 +1,30 @@
+# The optional module that reads Parquet tables, built against the Arrow in the interpreter's pyarrow.
+execute_process(
+  COMMAND "${LOCKSTEP_PYTHON}" -E -c "import importlib.util as u; print(u.find_spec('pyarrow').submodule_search_locations[0])"
+  OUTPUT_VARIABLE pyarrow OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET RESULT_VARIABLE failed)
+file(GLOB arrow_libraries "${pyarrow}/libarrow.so.*" "${pyarrow}/libparquet.so.*")
+if(failed OR NOT arrow_libraries)
+  message(STATUS "Parquet tables: off, as ${LOCKSTEP_PYTHON} has no pyarrow from pip")
+  return()
+endif()
+
+file(STRINGS "${PROJECT_SOURCE_DIR}/pyproject.toml" extra REGEX "pyarrow==")
+string(REGEX REPLACE ".*pyarrow==([0-9]+).*" "\\1" major "${extra}")
+if(SKBUILD AND NOT arrow_libraries MATCHES "libarrow.so.${major}")
+  message(WARNING "Parquet tables: off, as the wheel's extra installs pyarrow ${major}, and ${pyarrow} is another")
+  return()
+endif()
+
+add_library(lockstep_parquet MODULE "${PROJECT_SOURCE_DIR}/worker/files/parquet/module.cpp")
+target_include_directories(lockstep_parquet SYSTEM PRIVATE "${pyarrow}/include")
+target_link_libraries(lockstep_parquet PRIVATE lockstep_options ${arrow_libraries})
+add_dependencies(lockstep_shared_control lockstep_parquet)
+set_target_properties(lockstep_parquet PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
+if(SKBUILD)
+  set_target_properties(lockstep_parquet PROPERTIES INSTALL_RPATH "$ORIGIN/../../pyarrow")
+  install(TARGETS lockstep_parquet DESTINATION _lockstep_native/lib)
+else()
+  include(GNUInstallDirs)
+  set_target_properties(lockstep_parquet PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "${pyarrow};${library_folders}")
+  install(TARGETS lockstep_parquet DESTINATION "${CMAKE_INSTALL_LIBDIR}")
+endif()
