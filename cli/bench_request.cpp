@@ -38,7 +38,9 @@ void add_dense(CLI::App& app, BenchRequest& request) {
           "The message's size (default: 16MiB)")
       ->type_name("SIZE");
   command.add_flag("--own-buffer", options->own_buffer, "Reduce the caller's memory, not the communicator's");
-  add_choice(command, "--wire", options->bfloat16, {{"fp32", false}, {"bf16", true}}, "The format that travels");
+  using enum WireFormat;
+  add_choice(command, "--wire", options->wire, {{"fp32", kFp32}, {"bf16", kBf16}, {"int16", kInt16}, {"int8", kInt8}},
+             "The format that travels");
   add_choice(command, "--peer", options->beside_mpi, {{"mpi", true}, {"none", false}},
              "What to time beside it (default: MPI_Allreduce, under mpirun)");
   command.callback([options, &request] {

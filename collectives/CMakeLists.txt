@@ -1,8 +1,8 @@
 # This target links no third-party library, so that the gpu-check preset can use it.
 lockstep_library(lockstep_collectives
   SOURCES
-    bfloat16_all_reduce.cpp call_signature.cpp host_communicator.cpp host_values.cpp link.cpp own_transfers.cpp
-    solo.cpp staged.cpp topology.cpp two_level.cpp waiting.cpp
+    bfloat16_all_reduce.cpp call_signature.cpp host_communicator.cpp host_values.cpp link.cpp narrow_all_reduce.cpp
+    own_transfers.cpp solo.cpp staged.cpp topology.cpp two_level.cpp waiting.cpp
     shm/context.cpp shm/mailbox.cpp shm/reducer.cpp shm/segment.cpp shm/shared_memory.cpp
     startup/fallback.cpp startup/fault.cpp startup/path_test.cpp
     transport/in_process.cpp transport/ring_group.cpp transport/transport.cpp transport/transport_communicator.cpp

@@ -7,6 +7,7 @@
 
 #include <span>
 #include <string>
+#include <vector>
 
 #include "base/abort_signal.h"
 #include "base/clock.h"
@@ -46,7 +47,7 @@ class Communicator {
   [[nodiscard]] virtual std::uint64_t bytes_sent() const = 0;                // Payload that left this rank so far.
 
   // Returns zeroed memory that all_reduce() handles fastest: within a host, peers read and write it in place. This is a
-  // collective, with the same size on all ranks. The communicator must outlive the buffer.
+  // collective, with the same size on all ranks. The buffer may outlive the communicator.
   [[nodiscard]] virtual Buffer allocate(std::size_t bytes) {
     Buffer buffer = device().allocate(bytes);
     device().zero(buffer.data(), bytes);
@@ -54,8 +55,14 @@ class Communicator {
     return buffer;
   }
 
-  // Sums in place, and leaves identical bits on all ranks. Either all ranks pass the same range of one allocate()d
-  // buffer, or all pass memory of their own.
+  // Where each rank's copy of an allocate()d buffer is mapped. Empty unless all ranks share it. `read` is how many of
+  // its bytes each peer will read, for bytes_sent().
+  [[nodiscard]] virtual std::vector<std::byte*> copies_of(const std::byte* /*buffer*/, std::size_t /*read*/) {
+    return {};
+  }
+
+  // Sums in place, and leaves identical bits on all ranks. It is fastest if all pass the same range of one allocate()d
+  // buffer.
   virtual void all_reduce(void* data, std::size_t count, DType type) = 0;
 
   virtual void broadcast(std::span<std::byte> bytes, int root) = 0;

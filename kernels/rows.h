@@ -3,16 +3,24 @@
 #pragma once
 
 #include <memory>
+#include <span>
 
 #include "base/random.h"
 #include "kernels/types.h"
 
 namespace lockstep {
 
+struct OwnerHash {
+  constexpr OwnerHash(int how_many, std::uint64_t any = 0) : count(how_many), salt(any) {}  // NOLINT(*-explicit-*)
+
+  int count;
+  std::uint64_t salt;  // Different salts give unrelated assignments.
+};
+
 // Assigns ids to owners by hash, since real ids are skewed, and ranges of them would load the owners unevenly.
-constexpr int owner_of(std::int64_t id, int owners) {
-  return static_cast<int>(((scramble(static_cast<std::uint64_t>(id)) >> 32) * static_cast<std::uint64_t>(owners)) >>
-                          32);
+constexpr int owner_of(std::int64_t id, OwnerHash owners) {
+  const std::uint64_t hash = scramble(static_cast<std::uint64_t>(id) + owners.salt) >> 32;
+  return static_cast<int>((hash * static_cast<std::uint64_t>(owners.count)) >> 32);
 }
 
 // Consecutive rows in device memory, whose count the host knows.
@@ -29,6 +37,8 @@ class RowMerger {
   virtual ~RowMerger() = default;
 
   virtual void clear() = 0;
+  // Like clear(), but the sums may then be kept in `room` for as long as they fit. It must last until the next clear.
+  virtual void clear_into(std::span<std::byte> /*room*/) { clear(); }
   // Ids lie within the table. Later calls on the device may overwrite both arrays.
   virtual void add(const std::int64_t* ids, const void* values, std::size_t count) = 0;
   // Straight after clear(), a merger may lend its own memory for `count` rows of distinct ids. Rows that are written
@@ -48,9 +58,10 @@ class RowKernels {
   [[nodiscard]] virtual std::unique_ptr<RowMerger> make_merger(TableShape table) = 0;
 
   // Writes counts[0, owners).
-  virtual void count_by_owner(std::int64_t* counts, const Rows& rows, int owners) = 0;
+  virtual void count_by_owner(std::int64_t* counts, const Rows& rows, OwnerHash owners) = 0;
   // Copies the rows so that owner 0's come first, then owner 1's, and so on.
-  virtual void group_by_owner(std::int64_t* ids, void* values, const Rows& rows, TableShape table, int owners) = 0;
+  virtual void group_by_owner(std::int64_t* ids, void* values, const Rows& rows, TableShape table,
+                              OwnerHash owners) = 0;
 
   // The dense form is the whole table, then one mark a row that is non-zero if it was touched, all of the table's type:
   // rows * (width + 1) elements. to_dense() writes all of it.

@@ -54,6 +54,11 @@ void with_sum_type(DType type, const Body& body) {
   }
 }
 
+template <class Body>
+void with_narrow_type(NarrowFormat format, const Body& body) {
+  format.bits == 8 ? body(std::int8_t{}) : body(std::int16_t{});
+}
+
 namespace scalar {
 
 #include "kernels/formulas-inl.h"
@@ -86,6 +91,58 @@ LOCKSTEP_FORMULA std::uint32_t fixed_point_fault(float value, const FixedPointSc
   std::int64_t unused = 0;
   if (add_fixed_point_at<OneLane<double>>(&unused, &value, format)) return 0;
   return (bits_of(value) & 0x7f800000) == 0x7f800000 ? kFixedPointNotFinite : kFixedPointOverflow;
+}
+
+// Magnitudes order as their bits do, and a NaN comes above them all.
+LOCKSTEP_FORMULA std::int32_t magnitude_of(float value) {
+  return static_cast<std::int32_t>(bits_of(value) & 0x7fffffff);
+}
+
+LOCKSTEP_FORMULA float from_magnitude(std::int32_t bits) {
+  float value = 0;
+  memcpy(&value, &bits, sizeof value);
+  return value;
+}
+
+// What takes a block's values to integers with 16 bits of fraction. It is a little short, so that none exceeds most().
+LOCKSTEP_FORMULA float narrow_scale(float range, NarrowFormat format) {
+  return range > 0 ? static_cast<float>(format.most()) * (0x1p16F - 0x1p-4F) / range : 0;
+}
+
+LOCKSTEP_FORMULA float narrow_unit(float range, NarrowFormat format) {
+  return range > 0 ? 0x1p16F / narrow_scale(range, format) : 0;
+}
+
+// Rounds up with the probability of the fraction. `draw` is the block's key plus the element's place.
+LOCKSTEP_FORMULA std::int32_t round_stochastically(float scaled, std::uint32_t draw) {
+  draw = (draw ^ (draw >> 16)) * 0x85ebca6b;
+  draw = (draw ^ (draw >> 13)) * 0xc2b2ae35;
+  return (static_cast<std::int32_t>(scaled) + static_cast<std::int32_t>(draw >> 16)) >> 16;
+}
+
+// These two go between a word of signed integers side by side, and the sum of those integers in their places.
+template <class Narrow>
+inline constexpr std::uint64_t kSignBits = sizeof(Narrow) == 1 ? 0x8080808080808080 : 0x8000800080008000;
+template <class Narrow>
+LOCKSTEP_FORMULA std::uint64_t as_addend(std::uint64_t side_by_side) {
+  return (side_by_side ^ kSignBits<Narrow>)-kSignBits<Narrow>;
+}
+template <class Narrow>
+LOCKSTEP_FORMULA std::uint64_t side_by_side(std::uint64_t sum) {
+  return (sum + kSignBits<Narrow>)^kSignBits<Narrow>;
+}
+
+// Contributions are taken to be noise, whose total grows with the root of their number. One spike must not coarsen many
+// steps, so a range rises only so fast. It falls slowly, since an overflow costs bytes.
+LOCKSTEP_FORMULA float next_narrow_range(float range, float peak_of_total, bool overflowed, NarrowFormat format) {
+  const float wanted = 2 * peak_of_total / std::sqrt(static_cast<float>(format.contributions));
+  const float least = range * (overflowed ? 1.5F : 4 * wanted < range ? 0.85F : 0.97F);
+  const float next = range > 0 ? std::fmin(std::fmax(wanted, least), 4 * range) : wanted;
+  return next >= 1e-25F && next <= 1e25F ? next : 0;  // Beyond these, the scale or the unit would not be finite.
+}
+
+LOCKSTEP_FORMULA std::size_t place_of(const std::int64_t* places, std::size_t at) {
+  return places != nullptr ? static_cast<std::size_t>(places[at]) : at;
 }
 
 // An array, or a row, is cut into parts of kSquarePart elements. Lane i of kSquareLanes sums the squares of a part's

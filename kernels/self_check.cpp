@@ -26,6 +26,7 @@ class KernelRun {
   std::vector<KernelOutput> run() && {
     try_sums();
     try_conversions();
+    for (const int bits : {8, 16}) try_narrow({bits, 3});
     for (const DType type : {DType::kFloat32, DType::kInt64}) try_rows(type);
     using enum Optimizer;
     for (const Optimizer optimizer : {kSgd, kAdamW, kAdagrad, kRowwiseAdagrad}) try_updates(optimizer);
@@ -138,6 +139,26 @@ class KernelRun {
     record("from_fixed_point", floats, cells() * sizeof *floats);
   }
 
+  // Values come close to 1, so about half of the blocks overflow.
+  void try_narrow(NarrowFormat format) {
+    DenseKernels& dense = device_.dense();
+    const std::size_t blocks = (cells() + kNarrowBlock - 1) / kNarrowBlock;
+    const std::size_t count = blocks * kNarrowBlock;
+    const NarrowBlocks sums{format, mirror_.zeros<std::uint64_t>(count * format.bits / 64),
+                            mirror_.zeros<std::uint16_t>(blocks), mirror_.upload(draw(blocks, 0))};
+    for (const std::uint64_t seed : {1, 2}) dense.add_narrow(sums, mirror_.upload(draw(cells())), cells(), 0.5, seed);
+    record("add_narrow", sums.words, count * format.bits / 8);
+    float* const floats = mirror_.upload(draw(count));
+    auto* const ranges = mirror_.zeros<float>(blocks);
+    dense.from_narrow(floats, ranges, sums, blocks);
+    record("from_narrow", floats, count * sizeof *floats);
+    record("from_narrow", ranges, blocks * sizeof *ranges);
+    auto* const gathered = mirror_.zeros<float>(count);
+    const std::int64_t* const places = integers(blocks, static_cast<std::int64_t>(blocks));
+    dense.copy_blocks(gathered, nullptr, floats, places, blocks, kNarrowBlock * sizeof *floats);
+    record("copy_blocks", gathered, count * sizeof *gathered);
+  }
+
   void try_rows(DType type) {
     RowKernels& kernels = device_.rows();
     const TableShape shape = table(type);
@@ -163,10 +184,10 @@ class KernelRun {
     const Rows rows = some_rows(type);
     auto* ids = mirror_.zeros<std::int64_t>(rows_);
     void* values = elements(cells(), type);
-    for (const int owners : {4, 300}) {
-      auto* counts = integers(static_cast<std::size_t>(owners), 9);
+    for (const OwnerHash owners : {OwnerHash{4}, OwnerHash{300, 7}}) {
+      auto* counts = integers(static_cast<std::size_t>(owners.count), 9);
       kernels.count_by_owner(counts, rows, owners);
-      record("count_by_owner", counts, static_cast<std::size_t>(owners) * sizeof *counts);
+      record("count_by_owner", counts, static_cast<std::size_t>(owners.count) * sizeof *counts);
       kernels.group_by_owner(ids, values, rows, shape, owners);
       record("group_by_owner", ids, rows_ * sizeof *ids);
       record("group_by_owner", values, rows_ * shape.row_bytes());

@@ -12,7 +12,7 @@ add_subdirectory(vision)
 target_sources(lockstep_models PRIVATE zoo.cpp)
 
 lockstep_shared_library(models ABOVE trainer control collectives
-  PARTS models zoo_common recommender_data speech_data vision_data cudnn_ctc)
+  PARTS models zoo_common recommender_data softmax_tiles speech_data vision_data cudnn_ctc)
 
 add_executable(worker worker_main.cpp)
 target_link_libraries(worker PRIVATE lockstep_options lockstep_shared_models)

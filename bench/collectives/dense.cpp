@@ -7,6 +7,7 @@
 #include "collectives/bfloat16_all_reduce.h"
 #include "collectives/link.h"
 #include "collectives/mpi/runtime.h"
+#include "collectives/narrow_all_reduce.h"
 
 namespace lockstep {
 namespace {
@@ -26,12 +27,16 @@ class Operand {
   [[nodiscard]] float* data() const { return buffer_.as<float>(); }
   [[nodiscard]] std::size_t count() const { return buffer_.size() / sizeof(float); }
 
+  static constexpr int kLargest = 61;
+
+  // The tolerance is a share of the largest possible sum.
   BenchWork work(std::function<void()> all_reduce, float tolerance) {
-    return {[this] { fill(); }, std::move(all_reduce), [this, tolerance] { return holds_sums(tolerance); }};
+    const float error = tolerance * static_cast<float>(kLargest * communicator_.size());
+    return {[this] { fill(); }, std::move(all_reduce), [this, error] { return holds_sums(error); }};
   }
 
  private:
-  static float value(std::size_t index, int rank) { return static_cast<float>(1 + (index + rank) % 61); }
+  static float value(std::size_t index, int rank) { return static_cast<float>(1 + (index + rank) % kLargest); }
 
   void fill() {
     for (std::size_t first = 0; first < count(); first += kPeriod) {
@@ -39,12 +44,12 @@ class Operand {
     }
   }
 
-  bool holds_sums(float tolerance) {
+  bool holds_sums(float error) {
     std::vector<float> sums(kPeriod);
     for (std::size_t index = 0; index < kPeriod; ++index) {
       for (int rank = 0; rank < communicator_.size(); ++rank) sums[index] += value(index, rank);
     }
-    const auto is_close = [&](float got, float sum) { return std::abs(got - sum) <= tolerance * sum; };
+    const auto is_close = [&](float got, float sum) { return std::abs(got - sum) <= error; };
     std::vector<float> found(kPeriod);
     for (std::size_t first = 0; first < count(); first += kPeriod) {
       found.resize(std::min(kPeriod, count() - first));
@@ -60,11 +65,38 @@ class Operand {
   std::vector<float> pattern_;
 };
 
+// As a step does it, with the rounding, the marks of overflows and the next ranges. The first call travels whole.
+BenchRow time_integers(BenchHarness& harness, Operand& operand, NarrowFormat format) {
+  if (operand.count() % kNarrowBlock != 0 || format.most() == 0) {
+    throw InputError{text("--wire int", format.bits, " needs --bytes in whole KiB, and at most ",
+                          NarrowFormat{format.bits}.most(), " ranks")};
+  }
+  Communicator& communicator = harness.communicator();
+  Device& device = communicator.device();
+  const Buffer ranges = communicator.allocate(operand.count() / kNarrowBlock * sizeof(float));
+  NarrowAllReduce narrow{communicator, operand.count(), format, DType::kFloat32, ranges.as<float>()};
+  Random seeds{static_cast<std::uint64_t>(communicator.rank())};
+  const auto all_reduce = [&] {
+    narrow.clear(device);
+    narrow.add(device, 0, {operand.data(), operand.count()}, 1, seeds.next());
+    narrow.reduce(0, operand.count());
+    narrow.reduce_overflows(operand.data());
+    narrow.read(device, operand.data());
+    narrow.adapt_ranges(device);
+  };
+  // Each rank's error is below one unit, and the range settles near twice the total over the root of the ranks.
+  const float tolerance = 4 * std::sqrt(static_cast<float>(communicator.size())) / static_cast<float>(format.most());
+  return {text("int", format.bits), harness.time(operand.work(all_reduce, tolerance))};
+}
+
 BenchRow time_ours(BenchHarness& harness, const DenseBenchOptions& options) {
   Communicator& communicator = harness.communicator();
   Operand operand{communicator, options.own_buffer ? communicator.device().allocate(options.bytes)
                                                    : communicator.allocate(options.bytes)};
-  if (options.bfloat16) {
+  if (is_integer(options.wire)) {
+    return time_integers(harness, operand, {options.wire == WireFormat::kInt8 ? 8 : 16, communicator.size()});
+  }
+  if (options.wire == WireFormat::kBf16) {
     Bfloat16AllReduce all_reduce{communicator};
     return {"bf16 owners", harness.time(operand.work([&] { all_reduce(operand.data(), operand.count()); }, 0x1p-8F))};
   }

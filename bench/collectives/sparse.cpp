@@ -3,6 +3,7 @@
 #include <array>
 #include <unordered_map>
 
+#include "base/host.h"
 #include "base/text.h"
 #include "collectives/sparse/sparse_all_reduce.h"
 
@@ -45,8 +46,8 @@ class LookupGradient {
     }
   }
 
-  Rows merge(RowMerger& merger) const {
-    merger.clear();
+  Rows merge(RowMerger& merger, std::span<std::byte> room) const {
+    merger.clear_into(room);
     merger.add(ids_.as<std::int64_t>(), values_.data(), count_);
     return merger.finish();
   }
@@ -116,12 +117,21 @@ BenchReport bench_sparse(BenchHarness& harness, const SparseBenchOptions& option
   const TableShape table = options.lookups.table;
   LookupGradient gradient{communicator, options.lookups};
   const std::unique_ptr<RowMerger> merger = communicator.device().rows().make_merger(table);
-  SparseAllReduce all_reduce{communicator, {table}, measure_link(communicator), options.scheme};
+  const std::vector<std::string> places = HostValues{communicator}.all_gather(network_identity());
+  std::vector<int> hosts(places.size());
+  std::ranges::transform(places, hosts.begin(), [&](const std::string& place) {
+    return static_cast<int>(std::ranges::find(places, place) - places.begin());
+  });
+  SparseAllReduce all_reduce{communicator,
+                             {table},
+                             measure_link(communicator),
+                             SparseOptions{.scheme = options.scheme, .host_of_rank = hosts}};
 
   Rows sums;
-  const BenchTiming timing = harness.time({.prepare = [&] { gradient.write(); },
-                                           .run = [&] { sums = all_reduce(std::array{gradient.merge(*merger)})[0]; },
-                                           .is_right = [&] { return gradient.sums_to(sums); }});
+  const BenchTiming timing =
+      harness.time({.prepare = [&] { gradient.write(); },
+                    .run = [&] { sums = all_reduce(std::array{gradient.merge(*merger, all_reduce.room(0))})[0]; },
+                    .is_right = [&] { return gradient.sums_to(sums); }});
   const SparseTraffic& traffic = all_reduce.traffic()[0];
   return {.title = text("Sparse all-reduce of ", counted(options.lookups.ids_per_rank, "lookup"), " a rank, in ",
                         counted(table.rows, "row"), " of ", counted(table.width, "float")),

@@ -13,6 +13,7 @@ from comparison import (
     dense,
     fine_tuning,
     fit_input,
+    fit_step,
     pictures,
     ratings,
     shards,
@@ -27,6 +28,8 @@ from comparison.results import HEADING, Comparison
 
 GROUPS: dict[str, Callable[[Lab], Iterable[Comparison]]] = {
     "backend-sparse": backend.sparse_all_reduce,
+    "backend-buckets": backend.buckets,
+    "backend-fsdp": backend.fsdp,
     "backend-ddp": backend.dense_ddp,
     "dense-host": dense.one_host,
     "dense-tcp": dense.over_tcp,
@@ -37,6 +40,8 @@ GROUPS: dict[str, Callable[[Lab], Iterable[Comparison]]] = {
     "fit-tar": fit_input.from_tar,
     "fit-parquet": fit_input.from_parquet,
     "fit-memory": fit_input.from_memory,
+    "fit-step": fit_step.overhead,
+    "fit-wire": fit_step.integer_wires,
     "fit-sorted": fit_input.sorted_shards,
     "fit-resume": fit_input.resume,
     "input-ratings": ratings.load,
@@ -50,6 +55,7 @@ GROUPS: dict[str, Callable[[Lab], Iterable[Comparison]]] = {
     "shards-recovery": shards.recovery,
     "sparse-host": sparse.one_host,
     "sparse-network": sparse.across_hosts,
+    "sparse-levels": sparse.two_levels,
     "sparse-growth": sparse.growth,
     "step-cnn": step.cnn,
     "step-two-tower": step.two_tower,

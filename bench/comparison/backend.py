@@ -1,11 +1,10 @@
 """The same PyTorch programs on the back end "lockstep" and on Gloo."""
 
 import math
-import os
 from collections.abc import Iterator
 from functools import partial
 
-from comparison.dense import RANKS
+from comparison.dense import MIB, MPI, RANKS, ours_and_mpi
 from comparison.lab import Lab, RunFailed, run_torch_peer
 from comparison.results import Comparison, Figure
 from comparison.sparse import DIM, IDS, ROWS
@@ -25,7 +24,7 @@ def _compare(
         answers.append(report[answer])
         return {name: Figure.of_samples(report["times"])}
 
-    ours = partial(run, BACKEND="lockstep", PYTHONPATH=f"{runner.build / 'python'}:{os.environ['PYTHONPATH']}")
+    ours = partial(run, BACKEND="lockstep", PYTHONPATH=runner.python_path)
     figures = runner.in_turn(
         partial(ours, "one host", LOCKSTEP_TRANSPORT="auto"),
         partial(ours, "TCP", LOCKSTEP_TRANSPORT="tcp"),
@@ -39,6 +38,23 @@ def _compare(
 
 def sparse_all_reduce(runner: Lab) -> Iterator[Comparison]:
     return _compare(runner, "back end, sparse", 5, "union_rows", "gloo_sparse", ROWS, DIM, IDS)
+
+
+def buckets(runner: Lab) -> Iterator[Comparison]:
+    size = 16 * MIB
+
+    def ours(memory: str) -> dict[str, Figure]:
+        variables = {"BACKEND": "lockstep", "PYTHONPATH": runner.python_path}
+        times = run_torch_peer("torch_dense", RANKS, str(runner.seconds), str(size), memory, **variables)
+        return {memory: Figure.of_samples(times)}
+
+    figures = runner.in_turn(partial(ours, "shared"), partial(ours, "own"), partial(ours_and_mpi, runner, size, "shm"))
+    yield Comparison("back end, 16 MiB in our memory", figures["shared"], MPI, figures[MPI], times_better=3.5)
+    yield Comparison("back end, 16 MiB in the caller's", figures["own"], MPI, figures[MPI], times_better=2.5)
+
+
+def fsdp(runner: Lab) -> Iterator[Comparison]:
+    return _compare(runner, "FSDP2, a small transformer", 1.3, "loss", "fsdp_transformer")
 
 
 def dense_ddp(runner: Lab) -> Iterator[Comparison]:

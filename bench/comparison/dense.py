@@ -20,7 +20,7 @@ def _report(runner: Lab, size: int, *flags: str, transport: str) -> Any:
     return run_json([[*mpirun(RANKS, over_tcp=transport == "tcp"), *command]])
 
 
-def _ours_and_mpi(runner: Lab, size: int, transport: str) -> dict[str, Figure]:
+def ours_and_mpi(runner: Lab, size: int, transport: str) -> dict[str, Figure]:
     report = _report(runner, size, transport=transport)
     return {"ours": Figure.of_report(report), MPI: Figure.of_report(report["peers"][0])}
 
@@ -37,16 +37,16 @@ def _bare_sum(runner: Lab, size: int) -> dict[str, Figure]:
 
 
 def _gloo(runner: Lab, size: int) -> dict[str, Figure]:
-    return {"Gloo": Figure.of_samples(run_torch_peer("gloo_dense", RANKS, str(runner.seconds), str(size))[0])}
+    return {"Gloo": Figure.of_samples(run_torch_peer("torch_dense", RANKS, str(runner.seconds), str(size), "own"))}
 
 
 def one_host(runner: Lab) -> Iterator[Comparison]:
-    small = runner.in_turn(partial(_ours_and_mpi, runner, 4096, "shm"))
+    small = runner.in_turn(partial(ours_and_mpi, runner, 4096, "shm"))
     yield Comparison("dense, one host, 4 KiB", small["ours"], MPI, small[MPI], within=1.5)
     for mebibytes in (1, 16, 100):
         size = mebibytes * MIB
         figures = runner.in_turn(
-            partial(_ours_and_mpi, runner, size, "shm"),
+            partial(ours_and_mpi, runner, size, "shm"),
             partial(_own_buffer, runner, size),
             partial(_bare_sum, runner, size),
         )
@@ -60,7 +60,7 @@ def one_host(runner: Lab) -> Iterator[Comparison]:
 def over_tcp(runner: Lab) -> Iterator[Comparison]:
     for mebibytes in (16, 100):
         size = mebibytes * MIB
-        figures = runner.in_turn(partial(_ours_and_mpi, runner, size, "tcp"), partial(_gloo, runner, size))
+        figures = runner.in_turn(partial(ours_and_mpi, runner, size, "tcp"), partial(_gloo, runner, size))
         for peer in (MPI, "Gloo"):
             yield Comparison(f"dense, TCP, {mebibytes} MiB", figures["ours"], peer, figures[peer], times_better=1.2)
 
@@ -77,9 +77,12 @@ def _iperf3_bits_per_second(sender: Host, receiver: Host, seconds: float) -> flo
 def across_hosts(runner: Lab) -> Iterator[Comparison]:
     size = 64 * MIB
 
-    def ours(hosts: Sequence[Host]) -> dict[str, Figure]:
-        output = runner.run_on_hosts(hosts, runner.bench("dense", f"--bytes={size}"))
-        return {"ours": Figure.of_report(json.loads(output))}
+    def ours(hosts: Sequence[Host], wire: str) -> dict[str, Figure]:
+        output = runner.run_on_hosts(hosts, runner.bench("dense", f"--bytes={size}", f"--wire={wire}"))
+        return {wire: Figure.of_report(json.loads(output))}
+
+    def hook(hosts: Sequence[Host]) -> dict[str, Figure]:
+        return {"hook": Figure.of_samples(run_torch_peer("torch_dense", hosts, str(runner.seconds), str(size), "bf16"))}
 
     def limit(hosts: Sequence[Host]) -> dict[str, Figure]:
         """The time that one TCP stream needs for the bytes that each link of a ring carries."""
@@ -88,9 +91,13 @@ def across_hosts(runner: Lab) -> Iterator[Comparison]:
         return {"iperf3": Figure.exactly(1e3 * bits / rate, "ms")}
 
     with bridged_hosts(4, rate="1gbit") as hosts:
-        figures = runner.in_turn(partial(ours, hosts), partial(limit, hosts))
+        wires = (partial(ours, hosts, wire) for wire in ("fp32", "int16", "int8"))
+        figures = runner.in_turn(*wires, partial(limit, hosts), partial(hook, hosts))
     case = "dense, 4 hosts at 1 Gbit/s, 64 MiB"
-    yield Comparison(case, figures["ours"], "iperf3's rate", figures["iperf3"], times_better=0.93)
+    yield Comparison(case, figures["fp32"], "iperf3's rate", figures["iperf3"], times_better=0.93)
+    yield Comparison("the same as int16", figures["int16"], "ours as fp32", figures["fp32"])
+    yield Comparison("the same as int8", figures["int8"], "ours as fp32", figures["fp32"], times_better=3.4)
+    yield Comparison("the same as int8", figures["int8"], "DDP's bf16 hook", figures["hook"], times_better=1.7)
 
 
 def growth(runner: Lab) -> Iterator[Comparison]:

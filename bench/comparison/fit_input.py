@@ -1,17 +1,15 @@
 """The input of `fit`: shards beside WebDataset and Hugging Face's streams, and memory beside a DataLoader."""
 
 import io
-import sys
 import tarfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from comparison.dense import MIB
-from comparison.lab import Lab, run_json
+from comparison.lab import Lab
 from comparison.results import Comparison, Figure
 from comparison.step import scratch
 
@@ -20,13 +18,8 @@ SHARD_SAMPLES = 4096
 BATCH = 256
 
 
-def _script(runner: Lab, name: str, *arguments: object) -> Any:
-    variables = {"PYTHONPATH": f"{runner.build / 'python'}:{Path(__file__).parents[1]}", "HF_HUB_OFFLINE": "1"}
-    return run_json([[sys.executable, "-P", Path(__file__).with_name(name), *map(str, arguments)]], variables)
-
-
 def _feed(runner: Lab, name: str, who: str, kind: str, folder: Path, steps: int) -> dict[str, Figure]:
-    report = _script(runner, "input_loop.py", who, kind, folder, steps, LOADERS)
+    report = runner.script("input_loop.py", who, kind, folder, steps, LOADERS)
     return {name: Figure.exactly(report["ms"], "ms"), f"{name} memory": Figure.exactly(report["bytes"] / MIB, "MiB")}
 
 
@@ -84,7 +77,7 @@ def sorted_shards(runner: Lab) -> Iterator[Comparison]:
 
     def error(window: int, seed: int) -> float:
         with scratch() as folder:
-            return 100 * (1 - float(_script(runner, "sorted_shards.py", folder, window, seed)["accuracy"]))
+            return 100 * (1 - float(runner.script("sorted_shards.py", folder, window, seed)["accuracy"]))
 
     windowed, shuffled = (
         Figure.of_samples([error(each, seed) for seed in range(runner.rounds)], "%") for each in (6000, 0)
@@ -95,7 +88,7 @@ def sorted_shards(runner: Lab) -> Iterator[Comparison]:
 def resume(runner: Lab) -> Iterator[Comparison]:
     def measure() -> dict[str, Figure]:
         with scratch() as folder:
-            starts = {name: _script(runner, "late_resume.py", folder, name) for name in ("small", "fresh", "late")}
+            starts = {name: runner.script("late_resume.py", folder, name) for name in ("small", "fresh", "late")}
         return {name: Figure.exactly(each["ms"], "ms") for name, each in starts.items()} | {
             f"{name} memory": Figure.exactly(each["bytes"] / MIB, "MiB") for name, each in starts.items()
         }

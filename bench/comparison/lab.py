@@ -97,12 +97,15 @@ def mpirun(ranks: int, *, over_tcp: bool = False) -> list[str]:
     return ["mpirun", "--allow-run-as-root", *oversubscribe, *transport, "-np", str(ranks)]
 
 
-def run_torch_peer(module: str, ranks: int, *arguments: str, python: str = sys.executable, **variables: str) -> Any:
+def run_torch_peer(
+    module: str, ranks: int | Sequence[Host], *arguments: str, python: str = sys.executable, **variables: str
+) -> Any:
     """Runs a module of this package once for each rank. It joins with `torch_peer.join()`, and rank 0 prints JSON."""
+    places, interface = ([[]] * ranks, "lo") if isinstance(ranks, int) else ([host.prefix for host in ranks], "eth0")
     with tempfile.TemporaryDirectory() as folder:
         command = [python, "-m", f"comparison.{module}", *arguments]
-        variables |= {"WORLD_SIZE": str(ranks), "STORE_FILE": f"{folder}/store", "GLOO_SOCKET_IFNAME": "lo"}
-        return run_json([["env", f"RANK={rank}", *command] for rank in range(ranks)], variables)
+        variables |= {"WORLD_SIZE": str(len(places)), "STORE_FILE": f"{folder}/store", "GLOO_SOCKET_IFNAME": interface}
+        return run_json([[*place, "env", f"RANK={rank}", *command] for rank, place in enumerate(places)], variables)
 
 
 def describe_machine() -> str:
@@ -122,6 +125,16 @@ class Lab:
         if not path.exists() and not (ROOT / "zoo").is_dir():
             raise Unavailable(f"{name} needs the built-in models in zoo/")
         return path
+
+    @property
+    def python_path(self) -> str:
+        return f"{self.build / 'python'}:{ROOT / 'bench'}"
+
+    def script(self, name: str, *arguments: object, workers: int = 1) -> Any:
+        """Runs a script of this package that may call `fit`, and returns the JSON that it prints."""
+        launcher: Command = [self.program("lockstep"), "run", "-n", str(workers)] if workers > 1 else [sys.executable]
+        variables = {"PYTHONPATH": self.python_path, "LOCKSTEP_PYTHON": sys.executable, "HF_HUB_OFFLINE": "1"}
+        return run_json([[*launcher, Path(__file__).with_name(name), *map(str, arguments)]], variables)
 
     def bench(self, *arguments: str) -> list[str | Path]:
         """The command of one rank of `lockstep bench`, on the CPU."""

@@ -59,8 +59,7 @@ def _fit(runner: Lab, *arguments: object) -> Trained:
     with scratch() as out:
         launcher: Command = [sys.executable, "-m", "comparison.peak_memory", runner.program("lockstep"), "run"]
         flags = [*map(str, arguments), "--device=cpu", "--threads=1", "--no-balance", f"--out={out}"]
-        path = os.pathsep.join([str(runner.build / "python"), str(script.parents[1])])
-        variables = {"PYTHONPATH": path, "LOCKSTEP_PYTHON": sys.executable}
+        variables = {"PYTHONPATH": runner.python_path, "LOCKSTEP_PYTHON": sys.executable}
         return Trained.in_folder(
             out, int(run_together([[*launcher, "-n", str(WORKERS), script, *flags]], variables)[0])
         )

@@ -41,7 +41,7 @@ def one_host(runner: Lab) -> Iterator[Comparison]:
     if len(union_rows) != 1:
         raise RunFailed(f"the contenders did not draw the same ids: their sums have {sorted(union_rows)} rows")
     yield Comparison("sparse, one host", figures["shm"], "Gloo", figures["Gloo"], times_better=10)
-    yield Comparison("sparse, TCP", figures["tcp"], "Gloo", figures["Gloo"])
+    yield Comparison("sparse, TCP", figures["tcp"], "Gloo", figures["Gloo"], times_better=7)
 
 
 def across_hosts(runner: Lab) -> Iterator[Comparison]:
@@ -55,6 +55,18 @@ def across_hosts(runner: Lab) -> Iterator[Comparison]:
     for scheme in SCHEMES:
         within = 1.1 if scheme == cheapest else None
         yield Comparison("sparse, 8 hosts, bytes a rank", sent["auto"], f"ours, {scheme}", sent[scheme], within=within)
+
+
+def two_levels(runner: Lab) -> Iterator[Comparison]:
+    def ours(scheme: str) -> dict[str, Figure]:
+        with bridged_hosts(2, "1gbit") as hosts:
+            command = runner.bench(*_flags(), f"--scheme={scheme}", "--calls=3")
+            return {scheme: Figure.of_report(json.loads(runner.run_on_hosts(hosts, command, ranks_per_host=4)))}
+
+    figures = runner.in_turn(partial(ours, "auto"), partial(ours, "hashed-owners"))
+    yield Comparison(
+        "sparse, 2 hosts of 4 at 1 Gbit/s", figures["auto"], "ours, in one level", figures["hashed-owners"]
+    )
 
 
 def growth(runner: Lab) -> Iterator[Comparison]:

@@ -135,7 +135,7 @@ def two_tower(runner: Lab) -> Iterator[Comparison]:
         smaller = [partial(ours, "small", ROWS // 10, batch)] if batch == 2048 else []
         figures = runner.in_turn(partial(ours, "ours", ROWS, batch), partial(ddp, batch), *smaller)
         require_same_loss(figures, "DDP")
-        yield Comparison(f"two-tower step, batch {batch}", figures["ours"], "DDP", figures["DDP"], times_better=2.5)
+        yield Comparison(f"two-tower step, batch {batch}", figures["ours"], "DDP", figures["DDP"], times_better=3.5)
     yield Comparison("two-tower, peak memory", figures["ours memory"], "DDP", figures["DDP memory"], within=1)
     yield Comparison("two-tower step, 1M rows", figures["ours"], "ours at 100k rows", figures["small"])
     memory = (figures["ours memory"], "ours at 100k rows", figures["small memory"])

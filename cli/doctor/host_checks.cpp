@@ -80,7 +80,7 @@ void examine_network(const Host& host, Findings& findings) {
                                        mtu.empty() ? "" : "; MTU " + mtu, ".")};
     if (hardware && megabits > 0 && megabits < 1000) {
       finding.level = kWarning;
-      finding.fix = "That is slow for gradients. Check the cable and the switch's port, or use --wire bf16.";
+      finding.fix = "That is slow for gradients. Check the cable and the switch's port, or use --wire int16.";
     }
     findings.push_back(finding);
     if (hardware) wired.push_back(name);

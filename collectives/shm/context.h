@@ -1,5 +1,7 @@
 #pragma once
 
+#include <exception>
+#include <memory>
 #include <vector>
 
 #include "collectives/shm/layout.h"
@@ -45,12 +47,16 @@ class ShmContext {
 
   [[nodiscard]] std::size_t next_barrier_parity() const { return (barriers_ + 1) % 2; }
 
+  // Set once a wait has thrown. A peer may then still be reading this rank's buffers.
+  [[nodiscard]] std::shared_ptr<const std::atomic<bool>> has_failed() const { return has_failed_; }
+
   enum class WokenBy : std::uint8_t { kThatPeer, kAnyPeer };
 
   // Returns once `ready()` is true, which must read with sequential consistency. An error names `peer`.
   template <class Ready>
   void await(int peer, WokenBy woken_by, Seconds spin, Ready ready) {
     if (ready()) return;
+    const NoteFailure note{*has_failed_};
     Wait wait{options_.limits, spin};
     while (wait.spin()) {
       if (ready()) return;
@@ -72,6 +78,15 @@ class ShmContext {
   void wake(int peer) const;
 
  private:
+  struct NoteFailure {
+    std::atomic<bool>& has_failed;
+    int exceptions = std::uncaught_exceptions();
+
+    ~NoteFailure() {
+      if (std::uncaught_exceptions() > exceptions) has_failed = true;
+    }
+  };
+
   static constexpr std::uint32_t kAnyPeer = 1;
   static constexpr std::uint32_t token_of(int peer) { return peer + 2; }
 
@@ -83,6 +98,7 @@ class ShmContext {
   std::uint64_t barriers_ = 0;
   std::uint64_t call_digest_ = 0;
   bool confirmed_ = true;
+  std::shared_ptr<std::atomic<bool>> has_failed_ = std::make_shared<std::atomic<bool>>(false);
 };
 
 }  // namespace lockstep::shm

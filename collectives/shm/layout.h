@@ -33,7 +33,7 @@ struct ChunkQueue {
 // The start of a rank's segment. A ChunkQueue for each local rank follows it.
 struct RankRegion {
   static constexpr std::size_t kSmallBytes = 16 << 10;
-  static constexpr std::size_t kStageBytes = 128 << 10;
+  static constexpr std::size_t kStageBytes = 256 << 10;
   static constexpr std::size_t kSlotBytes = 64 << 10;
   static constexpr std::size_t kSlots = 32;
 
@@ -44,6 +44,7 @@ struct RankRegion {
   // Data that goes with a barrier is double-buffered: a rank may be one barrier ahead of a reader, but never two.
   alignas(kFalseSharingBytes) std::atomic<std::uint64_t> barriers;
   std::array<std::uint64_t, 2> signatures;
+  std::array<std::uint64_t, 2> places;  // Of a large all-reduce's data in shared memory. Zero if it is private.
   alignas(kFalseSharingBytes) CallSignature call;  // Read only if the signatures differ, when the owner cannot advance.
   alignas(kFalseSharingBytes) std::atomic<std::uint32_t> sleeps_on;  // A futex. Zero while the owner is awake.
   std::array<Readers, kSlots> readers;                               // For each outbox slot, the peers yet to copy it.

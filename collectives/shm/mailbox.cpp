@@ -136,7 +136,7 @@ bool Mailbox::queue_is_full(int to) const {
 
 const std::byte* Mailbox::source_of(const Chunk& chunk, int from) const {
   if (chunk.buffer == 0) return &context_.region(from).outbox[chunk.offset];
-  return std::ranges::find(buffers_, chunk.buffer, &SharedBuffer::id)->copies[from].data() + chunk.offset;
+  return (*std::ranges::find(buffers_, chunk.buffer, &SharedBuffer::id))->copies[from].data() + chunk.offset;
 }
 
 }  // namespace lockstep::shm

@@ -18,8 +18,9 @@ std::size_t Reducer::all_reduce(Elements elements) {
     one_shot(elements, signature);
     return bytes * (context_.size() - 1);
   }
-  if (const SharedRange where = locate(buffers_, context_.local_rank(), elements.bytes()); where.buffer != nullptr) {
-    in_place(elements, where, derive_seed(signature, where.buffer->id, where.offset));
+  if (const SharedRange where = locate(buffers_, context_.local_rank(), elements.bytes());
+      all_lie_at(where, signature)) {
+    in_place(elements, where, signature);
   } else {
     staged(elements, signature);
   }
@@ -36,13 +37,23 @@ void Reducer::one_shot(Elements elements, std::uint64_t signature) {
   cpu_sum(std::array<void*, 1>{elements.data}, operands_, elements.count, elements.type);
 }
 
+// A barrier. Ranks may differ: under DDP's join(), one that has run out of data brings zeros of its own.
+bool Reducer::all_lie_at(SharedRange where, std::uint64_t signature) {
+  const std::size_t turn = context_.next_barrier_parity();
+  const std::uint64_t place = where.buffer != nullptr ? derive_seed(where.buffer->id, where.offset) | 1 : 0;
+  context_.region(context_.local_rank()).places[turn] = place;
+  context_.barrier(signature);
+  bool alike = place != 0;
+  for (int peer = 0; peer < context_.size(); ++peer) alike = alike && context_.region(peer).places[turn] == place;
+  return alike;
+}
+
 // Each rank owns a part, which it reads from all copies and writes back to all, in one pass.
 void Reducer::in_place(Elements elements, SharedRange where, std::uint64_t signature) {
   const Extent mine = elements.all().part(context_.local_rank(), context_.size());
   for (int peer = 0; peer < context_.size(); ++peer) {
     operands_[peer] = where.buffer->copies[peer].data() + where.offset + mine.first * size_of(elements.type);
   }
-  context_.barrier(signature);
   cpu_sum(operands_, operands_, mine.count, elements.type);
   context_.next_barrier(signature);
 }
@@ -70,7 +81,7 @@ void Reducer::staged(Elements elements, std::uint64_t signature) {
   for (std::size_t round = 0; round <= blocks + 1; ++round) {
     if (round >= 2) copy_others_parts(block_at(round - 2), stage_of(me, round - 2));
     if (round < blocks) copy_others_parts(stage_of(me, round), block_at(round));
-    if (round == 0) context_.barrier(signature);
+    if (round == 0) context_.next_barrier(signature);
     if (round >= 1 && round <= blocks) {
       const Elements block = block_at(round - 1);
       const Extent mine = block.all().part(me, context_.size());

@@ -22,6 +22,7 @@ class Reducer {
  private:
   [[nodiscard]] bool is_small(std::size_t bytes) const;
   void one_shot(Elements elements, std::uint64_t signature);
+  bool all_lie_at(SharedRange where, std::uint64_t signature);
   void in_place(Elements elements, SharedRange where, std::uint64_t signature);
   void staged(Elements elements, std::uint64_t signature);
 

@@ -71,7 +71,7 @@ bool Segment::owner_is_gone() const {
   return ::fcntl(file_.get(), F_OFD_GETLK, &lock) == 0 && lock.l_type == F_UNLCK;
 }
 
-void Segment::discard() const { ::madvise(data(), mapping_.get_deleter().bytes, MADV_REMOVE); }
+void Segment::discard() const { ::madvise(data(), size(), MADV_REMOVE); }
 
 void Segment::Unmap::operator()(std::byte* data) const { ::munmap(data, bytes); }
 

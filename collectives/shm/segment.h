@@ -21,6 +21,7 @@ struct SegmentAddress {
 class Segment {
  public:
   Segment() = default;
+  Segment(FileDescriptor file, std::size_t bytes);  // Maps one whose descriptor has been passed here.
 
   // create() zeroes and reserves every page, so that a shortage is an error here and never a bus error later. Both
   // throw std::system_error.
@@ -28,8 +29,10 @@ class Segment {
   static Segment open(SegmentAddress address, std::size_t bytes);
 
   [[nodiscard]] std::byte* data() const { return mapping_.get(); }
+  [[nodiscard]] std::size_t size() const { return mapping_.get_deleter().bytes; }
 
-  // These two need the descriptor.
+  // These three need the descriptor.
+  [[nodiscard]] int descriptor() const { return file_.get(); }
   [[nodiscard]] SegmentAddress address() const;
   [[nodiscard]] bool owner_is_gone() const;  // The owner has exited, or destroyed the segment.
   void close_descriptor() { file_ = {}; }
@@ -42,8 +45,6 @@ class Segment {
     std::size_t bytes;
     void operator()(std::byte* data) const;
   };
-
-  Segment(FileDescriptor file, std::size_t bytes);
 
   FileDescriptor file_;
   std::unique_ptr<std::byte, Unmap> mapping_{nullptr, Unmap{0}};

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <list>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -18,7 +19,7 @@ struct SharedBuffer {
 };
 
 // The mappings of a buffer stay until all ranks have released it, as a peer may still send from its own copy.
-using SharedBuffers = std::list<SharedBuffer>;
+using SharedBuffers = std::list<std::shared_ptr<SharedBuffer>>;
 
 // Where some bytes lie within a rank's copy of a shared buffer. `buffer` is null if they are private memory.
 struct SharedRange {
@@ -27,10 +28,10 @@ struct SharedRange {
 };
 
 inline SharedRange locate(const SharedBuffers& buffers, int local_rank, std::span<const std::byte> bytes) {
-  for (const SharedBuffer& buffer : buffers) {
+  for (const auto& buffer : buffers) {
     const std::size_t offset = reinterpret_cast<std::uintptr_t>(bytes.data()) -
-                               reinterpret_cast<std::uintptr_t>(buffer.copies[local_rank].data());
-    if (offset < buffer.bytes && bytes.size() <= buffer.bytes - offset) return {&buffer, offset};
+                               reinterpret_cast<std::uintptr_t>(buffer->copies[local_rank].data());
+    if (offset < buffer->bytes && bytes.size() <= buffer->bytes - offset) return {buffer.get(), offset};
   }
   return {};
 }

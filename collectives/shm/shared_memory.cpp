@@ -73,26 +73,36 @@ class SharedMemoryCommunicator final : public HostCommunicator {
     }
   }
 
+  [[nodiscard]] std::vector<std::byte*> copies_of(const std::byte* buffer, std::size_t read) override {
+    const SharedBuffer* const shared = locate(buffers_, rank(), {buffer, read}).buffer;
+    if (shared == nullptr) return {};
+    bytes_sent_ += read * (size() - 1);
+    std::vector<std::byte*> copies(size());
+    std::ranges::transform(shared->copies, copies.begin(), &Segment::data);
+    return copies;
+  }
+
  private:
   Buffer allocate_shared(std::size_t bytes) {
     HostValues values{*this};
     std::vector<Segment> copies = share_segments(bytes, ranks_up_to(size()), rank(),
                                                  [&](const std::string& mine) { return values.all_gather(mine); });
     for (Segment& copy : copies) copy.close_descriptor();
-    SharedBuffer& buffer = buffers_.emplace_back();
-    buffer.id = ++allocations_;
-    buffer.bytes = bytes;
-    buffer.copies = std::move(copies);
-    const Segment& mine = buffer.copies[rank()];
-    return {mine.data(), bytes, [&](std::byte* /*data*/) {
-              mine.discard();
-              buffer.released = true;
-            }};
+    const auto buffer = buffers_.emplace_back(std::make_shared<SharedBuffer>());
+    buffer->id = ++allocations_;
+    buffer->bytes = bytes;
+    buffer->copies = std::move(copies);
+    // Discarding zeroes the pages for all who map them, such as the parent of a forked process.
+    const auto release = [buffer, own = rank(), owner = ::getpid(), has_failed = context_.has_failed()](std::byte*) {
+      if (::getpid() == owner && !*has_failed) buffer->copies[own].discard();
+      buffer->released = true;
+    };
+    return {buffer->copies[rank()].data(), bytes, release};
   }
 
   void unmap_released_buffers() {
     std::vector<std::int64_t> holders;
-    for (const SharedBuffer& buffer : buffers_) holders.push_back(buffer.released ? 0 : 1);
+    for (const auto& buffer : buffers_) holders.push_back(buffer->released ? 0 : 1);
     HostValues{*this}.sum(holders);
     auto buffer = buffers_.begin();
     for (const std::int64_t count : holders) buffer = count == 0 ? buffers_.erase(buffer) : std::next(buffer);

@@ -7,12 +7,12 @@ constexpr std::size_t kWord = sizeof(std::int64_t);
 
 }  // namespace
 
-RowCounts::RowCounts(Communicator& communicator, std::size_t tables, bool by_owner)
+RowCounts::RowCounts(Communicator& communicator, std::size_t tables, std::optional<OwnerHash> owners)
     : communicator_(communicator),
       round_(communicator),
       tables_(tables),
       ranks_(static_cast<std::size_t>(communicator.size())),
-      by_owner_(by_owner),
+      owners_(owners),
       rows_(tables_ * ranks_),
       owned_(tables_ * ranks_) {
   if (tables == 0) return;
@@ -27,12 +27,12 @@ void RowCounts::share(std::span<const Rows> mine) {
   auto* words = on_device_.as<std::int64_t>();
   for (std::size_t table = 0; table < tables_; ++table) {
     set_own_count(table, mine[table]);
-    if (!by_owner_) continue;
+    if (!owners_) continue;
     std::int64_t* to_owner = words + to_owner_at(table);
     if (mine[table].capacity == 0) {
       device.zero(to_owner, ranks_ * kWord);
     } else {
-      device.rows().count_by_owner(to_owner, mine[table], communicator_.size());
+      device.rows().count_by_owner(to_owner, mine[table], *owners_);
     }
     round_.for_each_peer([&](int peer) {
       round_.send(peer, to_owner + peer, kWord);

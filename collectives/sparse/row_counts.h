@@ -2,6 +2,7 @@
 // all tables at once, since on a GPU each read drains the queue.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -20,9 +21,11 @@ struct TableCounts {
 
 class RowCounts {
  public:
-  RowCounts(Communicator& communicator, std::size_t tables, bool by_owner);
+  RowCounts(Communicator& communicator, std::size_t tables, std::optional<OwnerHash> owners);
 
-  // The first round of a step. Without `by_owner`, `to_owner` and `from_rank` stay zero.
+  [[nodiscard]] OwnerHash owners() const { return owners_.value(); }
+
+  // The first round of a step. Without owners, `to_owner` and `from_rank` stay zero.
   void share(std::span<const Rows> mine);
   [[nodiscard]] TableCounts of(std::size_t table) const;
 
@@ -48,7 +51,7 @@ class RowCounts {
   Round round_;
   std::size_t tables_;
   std::size_t ranks_;
-  bool by_owner_;
+  std::optional<OwnerHash> owners_;
   Buffer on_device_;
   Buffer on_host_;
   std::vector<std::int64_t> rows_;

@@ -4,31 +4,44 @@
 #include <stdexcept>
 
 #include "base/text.h"
+#include "collectives/sparse/shortcut.h"
 #include "collectives/sparse/table_reducer.h"
 
 namespace lockstep {
 namespace {
 
 // Between two ranks, hashed owners send at least what all-gather does, so counting by owner would be wasted.
-bool may_use_owners(SparseScheme scheme, int ranks) {
-  return scheme == SparseScheme::kHashedOwners ? ranks > 1 : scheme == SparseScheme::kAuto && ranks > 2;
+std::optional<OwnerHash> possible_owners(SparseScheme scheme, int ranks) {
+  const bool possible = scheme == SparseScheme::kHashedOwners ? ranks > 1 : scheme == SparseScheme::kAuto && ranks > 2;
+  return possible ? std::optional<OwnerHash>{ranks} : std::nullopt;
+}
+
+std::unique_ptr<Shortcut> find_shortcut(Communicator& communicator, const std::vector<TableShape>& tables,
+                                        const SparseOptions& options) {
+  if (options.scheme != SparseScheme::kAuto) return nullptr;
+  if (communicator.transport() == "shm") return make_in_place_shortcut(communicator, tables);
+  return make_two_level_shortcut(communicator, tables, options);
 }
 
 }  // namespace
 
 class SparseAllReduce::State {
  public:
-  State(Communicator& communicator, const std::vector<TableShape>& tables, Link link, SparseScheme scheme)
+  State(Communicator& communicator, const std::vector<TableShape>& tables, Link link, const SparseOptions& options)
       : communicator_(communicator),
         link_(link),
-        scheme_(scheme),
-        counts_(communicator, tables.size(), may_use_owners(scheme, communicator.size())),
+        scheme_(options.scheme),
+        counts_(communicator, tables.size(), possible_owners(options.scheme, communicator.size())),
         round_(communicator),
+        shortcut_(find_shortcut(communicator, tables, options)),
         results_(tables.size()),
         traffic_(tables.size()) {
     tables_.reserve(tables.size());
-    for (const TableShape& table : tables) tables_.emplace_back(communicator, counts_, tables_.size(), table);
+    for (const TableShape& table : tables)
+      tables_.emplace_back(communicator, counts_, tables_.size(), table, options.bfloat16);
   }
+
+  std::span<std::byte> room(std::size_t table) { return shortcut_ ? shortcut_->room(table) : std::span<std::byte>{}; }
 
   std::span<const Rows> reduce(std::span<const Rows> mine) {
     if (mine.size() != tables_.size()) {
@@ -39,6 +52,8 @@ class SparseAllReduce::State {
 
     counts_.share(mine);
     for (std::size_t i = 0; i < tables_.size(); ++i) tables_[i].plan(mine[i], scheme_, link_);
+    if (shortcut_) take_shortcut();
+    for (TableReducer& table : tables_) table.reserve();
     reserve_dense();
 
     push_and_merge();
@@ -65,6 +80,20 @@ class SparseAllReduce::State {
     }
   }
 
+  void take_shortcut() {
+    sparse_.clear();
+    for (std::size_t i = 0; i < tables_.size(); ++i) {
+      if (!tables_[i].travels_by(SparseScheme::kAllGather) && !tables_[i].travels_by(SparseScheme::kHashedOwners))
+        continue;
+      sparse_.push_back({.index = i, .mine = tables_[i].mine(), .rows_of_rank = counts_.of(i).rows});
+    }
+    const bool taken = !sparse_.empty() && shortcut_->reduce(sparse_);
+    for (const Shortcut::Table& each : sparse_) {
+      TableReducer& table = tables_[each.index];
+      taken ? table.adopt(each.sums, each.scheme, each.bytes_sent) : table.follow_moved(each.mine);
+    }
+  }
+
   void push_and_merge() {
     if (!any(SparseScheme::kAllGather) && !any(SparseScheme::kHashedOwners)) return;
     for_each(SparseScheme::kAllGather, [&](TableReducer& table) { table.push_to_all(round_); });
@@ -79,6 +108,7 @@ class SparseAllReduce::State {
     counts_.share_owned();
     for_each(SparseScheme::kHashedOwners, [&](TableReducer& table) { table.pull_from_owners(round_); });
     round_.run();
+    for_each(SparseScheme::kHashedOwners, [](TableReducer& table) { table.finish_pull(); });
   }
 
   // Lays out the dense forms of one type end to end, each aligned to a cache line, calls `body(table, offset)` for
@@ -122,6 +152,8 @@ class SparseAllReduce::State {
   SparseScheme scheme_;
   RowCounts counts_;
   Round round_;
+  std::unique_ptr<Shortcut> shortcut_;
+  std::vector<Shortcut::Table> sparse_;
   std::vector<TableReducer> tables_;
   Buffer dense_;
   std::vector<Rows> results_;
@@ -130,9 +162,15 @@ class SparseAllReduce::State {
 
 SparseAllReduce::SparseAllReduce(Communicator& communicator, const std::vector<TableShape>& tables, Link link,
                                  SparseScheme scheme)
-    : state_(std::make_unique<State>(communicator, tables, link, scheme)) {}
+    : SparseAllReduce(communicator, tables, link, SparseOptions{.scheme = scheme}) {}
+
+SparseAllReduce::SparseAllReduce(Communicator& communicator, const std::vector<TableShape>& tables, Link link,
+                                 const SparseOptions& options)
+    : state_(std::make_unique<State>(communicator, tables, link, options)) {}
 
 SparseAllReduce::~SparseAllReduce() = default;
+
+std::span<std::byte> SparseAllReduce::room(std::size_t table) { return state_->room(table); }
 
 std::span<const Rows> SparseAllReduce::operator()(std::span<const Rows> mine) { return state_->reduce(mine); }
 

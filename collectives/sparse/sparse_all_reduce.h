@@ -18,13 +18,25 @@ struct SparseTraffic {
   std::uint64_t bytes_sent = 0;        // Without the counts, which all tables share.
 };
 
+struct SparseOptions {
+  SparseScheme scheme = SparseScheme::kAuto;
+  bool bfloat16 = false;          // Rows of floats travel as bfloat16, unless they lie in shared memory or go dense.
+  std::vector<int> host_of_rank;  // If it is known: equal numbers for the ranks of a host.
+};
+
 // Sums the row gradients of several tables over all ranks. The tables share each round of messages. All ranks
-// construct it with the same tables, link and scheme.
+// construct it with the same arguments.
 class SparseAllReduce {
  public:
   SparseAllReduce(Communicator& communicator, const std::vector<TableShape>& tables, Link link,
                   SparseScheme scheme = SparseScheme::kAuto);
+  SparseAllReduce(Communicator& communicator, const std::vector<TableShape>& tables, Link link,
+                  const SparseOptions& options);
   ~SparseAllReduce();
+
+  // For RowMerger::clear_into(), before each call. Rows that are merged there are never copied: peers read them in
+  // place, and the sums overwrite them.
+  [[nodiscard]] std::span<std::byte> room(std::size_t table);
 
   // `mine` holds this rank's merged rows of each table; `Rows{}` is none. Returns each table's rows that any rank
   // touched, with identical bits on all ranks, though not always in the same order. They may borrow from `mine`, and

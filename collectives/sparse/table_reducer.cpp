@@ -10,13 +10,16 @@
 
 namespace lockstep {
 
-TableReducer::TableReducer(Communicator& communicator, RowCounts& counts, std::size_t index, TableShape table)
+TableReducer::TableReducer(Communicator& communicator, RowCounts& counts, std::size_t index, TableShape table,
+                           bool bfloat16)
     : device_(communicator.device()),
       counts_(counts),
       index_(index),
       table_(table),
       rank_(communicator.rank()),
       ranks_(communicator.size()),
+      is_narrow_(bfloat16 && table.type == DType::kFloat32),
+      wire_row_bytes_(table.row_bytes() / (is_narrow_ ? 2 : 1)),
       estimator_(table.rows),
       outbox_(device_, table),
       inbox_(device_, table),
@@ -42,16 +45,30 @@ void TableReducer::plan(const Rows& mine, SparseScheme asked, Link link) {
               .rows_of_all_ranks = std::reduce(counts.rows.begin(), counts.rows.end())};
   mine_.capacity = static_cast<std::size_t>(traffic_.local_rows);
 
-  if (ranks_ == 1 || traffic_.rows_of_all_ranks == 0) {
+  travels_ = ranks_ > 1 && traffic_.rows_of_all_ranks > 0;
+  if (!travels_) {
     counts_.set_union(index_, traffic_.local_rows);
     set_result(mine_.ids, mine_.values, mine_.capacity);
     return;
   }
   traffic_.scheme = asked == SparseScheme::kAuto ? choose_scheme(load, link) : asked;
+}
+
+void TableReducer::adopt(const Rows& sums, SparseScheme scheme, std::uint64_t bytes_sent) {
+  travels_ = false;
+  traffic_.scheme = scheme;
+  traffic_.bytes_sent = bytes_sent;
+  device_.copy(counts_.union_count(index_), sums.count, sizeof(std::int64_t));
+  set_result(sums.ids, sums.values, sums.capacity);
+}
+
+void TableReducer::reserve() {
+  if (!travels_) return;
+  const TableCounts counts = counts_.of(index_);
   if (traffic_.scheme != SparseScheme::kDense) merger_->clear();
   if (traffic_.scheme == SparseScheme::kAllGather) {
-    lent_ = ranks_ == 2 ? merger_->lend(static_cast<std::size_t>(counts.rows[1 - rank_])) : RowSpan{};
-    if (lent_.count == 0) inbox_.cut(counts.rows, rank_);
+    lent_ = ranks_ == 2 && !is_narrow_ ? merger_->lend(static_cast<std::size_t>(counts.rows[1 - rank_])) : RowSpan{};
+    if (lent_.count == 0) inbox_.cut(counts.rows, is_narrow_ ? -1 : rank_);
   } else if (traffic_.scheme == SparseScheme::kHashedOwners) {
     for (int peer = 0; peer < ranks_; ++peer) require_plausible(peer, counts.from_rank[peer], counts.rows[peer]);
     outbox_.cut(counts.to_owner);
@@ -62,32 +79,49 @@ void TableReducer::plan(const Rows& mine, SparseScheme asked, Link link) {
   }
 }
 
+// With bfloat16, a rank sends its rows to itself too, so that all sum the same rounded values.
 void TableReducer::push_to_all(Round& round) {
-  round.for_each_peer([&](int peer) {
-    send(round, peer, mine_.ids, mine_.values, mine_.capacity);
-    receive(round, peer, lent_.count != 0 ? lent_ : inbox_.part(peer));
-  });
+  const std::byte* const values = narrow(mine_.values, mine_.capacity);
+  make_room_for_narrow(inbox_);
+  const auto swap_with = [&](int peer) {
+    send(round, peer, mine_.ids, values, mine_.capacity);
+    if (lent_.count == 0) return receive(round, peer, inbox_);
+    round.receive(peer, lent_.ids, lent_.count * sizeof(std::int64_t));
+    round.receive(peer, lent_.values, lent_.count * wire_row_bytes_);
+  };
+  round.for_each_peer(swap_with);
+  if (is_narrow_) swap_with(rank_);
 }
 
 void TableReducer::merge_all() {
-  const Rows merged = lent_.count != 0 ? merge_into_lent() : merge_inbox(mine_.ids, mine_.values, mine_.capacity);
+  const Rows merged =
+      lent_.count != 0 ? merge_into_lent() : merge_inbox(mine_.ids, mine_.values, is_narrow_ ? 0 : mine_.capacity);
   device_.copy(counts_.union_count(index_), merged.count, sizeof(std::int64_t));
   set_result(merged.ids, merged.values, std::min(merged.capacity, static_cast<std::size_t>(table_.rows)));
 }
 
 void TableReducer::push_to_owners(Round& round) {
-  if (mine_.capacity != 0)
-    device_.rows().group_by_owner(outbox_.all().ids, outbox_.all().values, mine_, table_, ranks_);
+  const RowSpan all = outbox_.all();
+  if (mine_.capacity != 0) device_.rows().group_by_owner(all.ids, all.values, mine_, table_, counts_.owners());
+  const std::byte* const values = narrow(all.values, all.count);
+  make_room_for_narrow(inbox_);
   round.for_each_peer([&](int peer) {
     const RowSpan theirs = outbox_.part(peer);
-    send(round, peer, theirs.ids, theirs.values, theirs.count);
-    receive(round, peer, inbox_.part(peer));
+    send(round, peer, theirs.ids, values + (theirs.ids - all.ids) * wire_row_bytes_, theirs.count);
+    receive(round, peer, inbox_);
   });
 }
 
-void TableReducer::merge_owned() {
+Rows TableReducer::merge_owned() {
   const RowSpan kept = outbox_.part(rank_);
   owned_ = merge_inbox(kept.ids, kept.values, kept.count);
+  counts_.set_own_count(index_, owned_);
+  return owned_;
+}
+
+void TableReducer::replace_owned(const Rows& sums, std::span<const std::int64_t> rows_of_rank) {
+  traffic_.rows_of_all_ranks = std::reduce(rows_of_rank.begin(), rows_of_rank.end());
+  owned_ = sums;
   counts_.set_own_count(index_, owned_);
 }
 
@@ -98,15 +132,15 @@ void TableReducer::pull_from_owners(Round& round) {
     capacity -= rows;
   }
   sums_.cut(counts_.owned(index_));
-  const RowSpan own = sums_.part(rank_);
-  if (own.count != 0) {
-    device_.copy(own.ids, owned_.ids, own.count * sizeof(std::int64_t));
-    device_.copy(own.values, owned_.values, own.count * table_.row_bytes());
-  }
-  round.for_each_peer([&](int peer) {
-    send(round, peer, owned_.ids, owned_.values, own.count);
-    receive(round, peer, sums_.part(peer));
-  });
+  const std::size_t own = sums_.part(rank_).count;
+  const std::byte* const values = narrow(owned_.values, own);
+  make_room_for_narrow(sums_);
+  const auto swap_with = [&](int peer) {
+    send(round, peer, owned_.ids, values, own);
+    receive(round, peer, sums_);
+  };
+  round.for_each_peer(swap_with);
+  swap_with(rank_);
   const RowSpan all = sums_.all();
   counts_.set_union(index_, static_cast<std::int64_t>(all.count));
   set_result(all.ids, all.values, all.count);
@@ -154,19 +188,40 @@ void TableReducer::require_plausible(int peer, std::int64_t rows, std::int64_t m
                         " at most. A rank is lost, or a link spoils data.")};
 }
 
-void TableReducer::send(Round& round, int to, const std::int64_t* ids, const void* values, std::size_t count) {
-  round.send(to, ids, count * sizeof(std::int64_t));
-  round.send(to, values, count * table_.row_bytes());
-  traffic_.bytes_sent += count * (sizeof(std::int64_t) + table_.row_bytes());
+const std::byte* TableReducer::narrow(const void* values, std::size_t rows) {
+  if (!is_narrow_ || rows == 0) return static_cast<const std::byte*>(values);
+  lockstep::reserve(narrow_out_, rows * wire_row_bytes_, device_);
+  device_.dense().to_bfloat16(narrow_out_.as<Bfloat16>(), static_cast<const float*>(values), rows * table_.width);
+  return narrow_out_.data();
 }
 
-void TableReducer::receive(Round& round, int from, RowSpan into) const {
+void TableReducer::make_room_for_narrow(const RowStore& store) {
+  if (is_narrow_) lockstep::reserve(narrow_in_, store.all().count * wire_row_bytes_, device_);
+}
+
+void TableReducer::widen(const RowStore& store) {
+  if (!is_narrow_) return;
+  const RowSpan all = store.all();
+  device_.dense().from_bfloat16(reinterpret_cast<float*>(all.values), narrow_in_.as<Bfloat16>(),
+                                all.count * table_.width);
+}
+
+void TableReducer::send(Round& round, int to, const std::int64_t* ids, const std::byte* on_wire, std::size_t count) {
+  round.send(to, ids, count * sizeof(std::int64_t));
+  round.send(to, on_wire, count * wire_row_bytes_);
+  if (to != rank_) traffic_.bytes_sent += count * (sizeof(std::int64_t) + wire_row_bytes_);
+}
+
+void TableReducer::receive(Round& round, int from, const RowStore& store) const {
+  const RowSpan into = store.part(from);
   round.receive(from, into.ids, into.count * sizeof(std::int64_t));
-  round.receive(from, into.values, into.count * table_.row_bytes());
+  round.receive(from, is_narrow_ ? narrow_in_.data() + (into.ids - store.all().ids) * wire_row_bytes_ : into.values,
+                into.count * wire_row_bytes_);
 }
 
 // Adding in rank order makes a float sum the same on every rank.
 Rows TableReducer::merge_inbox(const std::int64_t* own_ids, const void* own_values, std::size_t own_count) {
+  widen(inbox_);
   for (int rank = 0; rank < ranks_; ++rank) {
     const RowSpan theirs = inbox_.part(rank);
     if (theirs.count != 0) merger_->add(theirs.ids, theirs.values, theirs.count);

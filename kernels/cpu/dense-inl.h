@@ -81,6 +81,62 @@ LOCKSTEP_FORMULA float squares_of_part(const float* values, std::size_t left) {
   return fold_lanes<scalar::kSquareLanes / 2>(lanes);
 }
 
+LOCKSTEP_FORMULA float peak_of_block(const float* values) {
+  std::int32_t peak = 0;
+  for (std::size_t i = 0; i < kNarrowBlock; ++i) peak = std::max(peak, scalar::magnitude_of(values[i]));
+  return scalar::from_magnitude(peak);
+}
+
+template <class Narrow>
+LOCKSTEP_FORMULA void add_narrow_block(const NarrowBlocks& into, std::size_t block, const float* values, float factor,
+                                       std::uint64_t seed) {
+  constexpr std::size_t kWords = kNarrowBlock * sizeof(Narrow) / sizeof(std::uint64_t);
+  if (!(peak_of_block(values) * factor <= into.ranges[block])) {
+    into.overflows[block] = 1;
+    return;
+  }
+  const float scale = scalar::narrow_scale(into.ranges[block], into.format);
+  const auto key = static_cast<std::uint32_t>(scramble(seed + block));
+  Narrow rounded[kNarrowBlock];
+  for (std::uint32_t i = 0; i < kNarrowBlock; ++i) {
+    rounded[i] = static_cast<Narrow>(scalar::round_stochastically(values[i] * factor * scale, key + i));
+  }
+  std::uint64_t words[kWords];
+  std::memcpy(words, rounded, sizeof words);
+  std::uint64_t* const sums = into.words + block * kWords;
+  for (std::size_t i = 0; i < kWords; ++i) sums[i] += scalar::as_addend<Narrow>(words[i]);
+}
+
+template <class Narrow>
+void add_narrow_as(const NarrowBlocks& into, const float* from, std::size_t count, float factor, std::uint64_t seed) {
+  const std::size_t whole = count / kNarrowBlock;
+  for (std::size_t block = 0; block < whole; ++block) {
+    prefetch_ahead<kNarrowBlock>(from, block * kNarrowBlock, count);
+    add_narrow_block<Narrow>(into, block, from + block * kNarrowBlock, factor, seed);
+  }
+  if (count % kNarrowBlock == 0) return;
+  float padded[kNarrowBlock] = {};
+  std::copy_n(from + whole * kNarrowBlock, count % kNarrowBlock, padded);
+  add_narrow_block<Narrow>(into, whole, padded, factor, seed);
+}
+
+template <class Narrow>
+void from_narrow_as(float* to, float* next_ranges, const NarrowBlocks& from, std::size_t blocks) {
+  constexpr std::size_t kWords = kNarrowBlock * sizeof(Narrow) / sizeof(std::uint64_t);
+  for (std::size_t block = 0; block < blocks; ++block, to += kNarrowBlock) {
+    const bool overflowed = from.overflows[block] != 0;
+    if (!overflowed) {
+      std::uint64_t words[kWords];
+      for (std::size_t i = 0; i < kWords; ++i) words[i] = scalar::side_by_side<Narrow>(from.words[block * kWords + i]);
+      Narrow sums[kNarrowBlock];
+      std::memcpy(sums, words, sizeof words);
+      const float unit = scalar::narrow_unit(from.ranges[block], from.format);
+      for (std::size_t i = 0; i < kNarrowBlock; ++i) to[i] = static_cast<float>(sums[i]) * unit;
+    }
+    next_ranges[block] = scalar::next_narrow_range(from.ranges[block], peak_of_block(to), overflowed, from.format);
+  }
+}
+
 class Dense final : public DenseKernels {
  public:
   void add(void* into, const void* from, std::size_t count, DType type) override { cpu_add(into, from, count, type); }
@@ -116,6 +172,23 @@ class Dense final : public DenseKernels {
   void from_fixed_point(float* to, const std::int64_t* from, std::size_t count, int exponent) override {
     const double unit = std::ldexp(1.0, -exponent);
     for (std::size_t i = 0; i < count; ++i) to[i] = scalar::from_fixed_point(from[i], unit);
+  }
+
+  void add_narrow(const NarrowBlocks& into, const float* from, std::size_t count, float factor,
+                  std::uint64_t seed) override {
+    with_narrow_type(into.format, [&](auto zero) { add_narrow_as<decltype(zero)>(into, from, count, factor, seed); });
+  }
+
+  void from_narrow(float* to, float* next_ranges, const NarrowBlocks& from, std::size_t blocks) override {
+    with_narrow_type(from.format, [&](auto zero) { from_narrow_as<decltype(zero)>(to, next_ranges, from, blocks); });
+  }
+
+  void copy_blocks(void* to, const std::int64_t* to_places, const void* from, const std::int64_t* from_places,
+                   std::size_t blocks, std::size_t bytes) override {
+    for (std::size_t i = 0; i < blocks; ++i) {
+      std::memcpy(static_cast<std::byte*>(to) + scalar::place_of(to_places, i) * bytes,
+                  static_cast<const std::byte*>(from) + scalar::place_of(from_places, i) * bytes, bytes);
+    }
   }
 
   void add_squares(SquareSum* sum, const float* values, std::size_t count) override {

@@ -2,15 +2,14 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cstring>
 #include <functional>
-#include <limits>
 #include <span>
 #include <stdexcept>
 #include <vector>
 
 #include "kernels/cpu/memory.h"
+#include "kernels/cpu/row_index.h"
 
 namespace lockstep {
 namespace {
@@ -24,84 +23,61 @@ class HashMerger final : public RowMerger {
         table_rows_(static_cast<std::size_t>(table.rows)),
         width_(static_cast<std::size_t>(table.width)) {}
 
-  void clear() override {
-    if (size_ != 0) std::ranges::fill(slots_, kVacant);
-    size_ = 0;
+  void clear() override { clear_into({}); }
+
+  void clear_into(std::span<std::byte> room) override {
+    const bool is_likely_enough = room.size() >= std::min(index_.size() + kBlock, table_rows_) * width_ * sizeof(T);
+    if (is_likely_enough) own_ = {};
+    sums_ = is_likely_enough ? room : std::span{own_.data(), own_.size()};
+    index_.clear();
     grew_ = false;
   }
 
   // Looks up a block's rows before it moves any values, so that sum_rows() can prefetch them.
   void add(const std::int64_t* ids, const void* values, std::size_t count) override {
-    const bool in_place = size_ == 0 && ids == ids_.data();
+    const bool in_place = index_.size() == 0 && ids == index_.ids();
     for (std::size_t done = 0; done < count; done += kBlock) {
       const std::size_t block = std::min(kBlock, count - done);
-      if (!holds(size_ + block)) grow(size_ + block);
-      const std::size_t first_new = size_;
-      find_rows({ids + done, block});
+      const std::size_t first_new = index_.size();
+      make_room(first_new + block);
+      index_.find_or_add({ids + done, block}, targets_.data());
       if (!in_place) sum_rows(static_cast<const T*>(values) + done * width_, block, first_new);
     }
   }
 
   RowSpan lend(std::size_t count) override {
-    if (!holds(count)) grow(count);
-    return {ids_.data(), values_.data(), count};
+    make_room(count);
+    return {index_.ids(), sums_.data(), count};
   }
 
   Rows finish() override {
     // If this step grew the buffers and nearly filled them, grow now, or a slightly fuller step would have to.
-    if (grew_ && !holds(size_ + size_ / 8 + kBlock)) grow(size_ + kBlock);
-    count_ = static_cast<std::int64_t>(size_);
-    return {.ids = ids_.data(), .values = values_.data(), .count = &count_, .capacity = size_};
+    if (grew_) make_room(index_.size() + index_.size() / 8 + kBlock);
+    count_ = static_cast<std::int64_t>(index_.size());
+    return {.ids = index_.ids(), .values = sums_.data(), .count = &count_, .capacity = index_.size()};
   }
 
  private:
-  using Row = std::uint32_t;
-  static constexpr Row kVacant = std::numeric_limits<Row>::max();
   static constexpr std::size_t kBlock = 512;
   static constexpr std::size_t kRowsAhead = 8;
   static constexpr std::size_t kLine = 64 / sizeof(T);  // The elements in a cache line.
 
-  [[nodiscard]] std::size_t home_of(std::int64_t id) const {
-    // Use the lower bits: owner_of() takes the upper ones, which are alike for all the ids of one owner.
-    return scramble(static_cast<std::uint64_t>(id)) & (slots_.size() - 1);
-  }
-
-  Row& slot_of(std::int64_t id) {
-    std::size_t slot = home_of(id);
-    while (slots_[slot] != kVacant && ids_[slots_[slot]] != id) slot = (slot + 1) & (slots_.size() - 1);
-    return slots_[slot];
-  }
-
-  [[nodiscard]] bool holds(std::size_t rows) const { return std::min(rows, table_rows_) <= ids_.size(); }
-
-  void grow(std::size_t rows) {
+  void make_room(std::size_t wanted) {
+    const std::size_t rows = std::min(wanted, table_rows_);
     const std::size_t capacity = std::min(rows + rows / 2, table_rows_);
-    if (capacity >= kVacant) throw std::length_error("one step touches too many rows of one table to merge");
-    Buffer values = meter_.count(allocate_on_cpu(capacity * width_ * sizeof(T)));
-    std::memset(values.data(), 0, values.size());  // Takes the page faults now, rather than in some later step.
-    std::vector<Row> slots(std::bit_ceil(4 * capacity), kVacant);
-    ids_.resize(capacity);
-    std::copy_n(values_.as<T>(), size_ * width_, values.as<T>());
-    values_ = std::move(values);
-    slots_ = std::move(slots);
+    const std::size_t row_bytes = width_ * sizeof(T);
+    if (rows > index_.capacity()) index_.grow(capacity);
+    if (rows * row_bytes <= sums_.size()) return;
+    Buffer larger = meter_.count(allocate_on_cpu(capacity * row_bytes));
+    std::memset(larger.data(), 0, larger.size());  // Takes the page faults now, rather than in some later step.
+    std::copy_n(sums_.data(), index_.size() * row_bytes, larger.data());
+    own_ = std::move(larger);
+    sums_ = {own_.data(), own_.size()};
     grew_ = true;
-    for (std::size_t row = 0; row < size_; ++row) slot_of(ids_[row]) = static_cast<Row>(row);
-  }
-
-  void find_rows(std::span<const std::int64_t> ids) {
-    for (const std::int64_t id : ids) __builtin_prefetch(&slots_[home_of(id)]);
-    for (std::size_t i = 0; i < ids.size(); ++i) {
-      Row& row = slot_of(ids[i]);
-      if (row == kVacant) {
-        row = static_cast<Row>(size_);
-        ids_[size_++] = ids[i];
-      }
-      targets_[i] = row;
-    }
   }
 
   void sum_rows(const T* from, std::size_t count, std::size_t next_new) {
-    T* const sums = values_.as<T>();
+    T* const sums = reinterpret_cast<T*>(sums_.data());
     for (std::size_t i = 0; i < count; ++i, from += width_) {
       if (i + kRowsAhead < count) {
         prefetch_row(sums + targets_[i + kRowsAhead] * width_, width_);
@@ -130,13 +106,12 @@ class HashMerger final : public RowMerger {
   MemoryMeter meter_;
   std::size_t table_rows_;
   std::size_t width_;
-  std::size_t size_ = 0;
   std::int64_t count_ = 0;
-  bool grew_ = false;       // Since the last clear().
-  std::vector<Row> slots_;  // Open addressing, at most a quarter full.
-  std::vector<std::int64_t> ids_;
-  Buffer values_;
-  std::array<Row, kBlock> targets_{};
+  bool grew_ = false;  // Since the last clear().
+  RowIndex index_;
+  Buffer own_;
+  std::span<std::byte> sums_;  // That, or the caller's room.
+  std::array<RowIndex::Row, kBlock> targets_{};
 };
 
 // Calls `body` with a value of the type in which the table's elements are summed.
@@ -166,13 +141,13 @@ class CpuRowKernels final : public RowKernels {
     });
   }
 
-  void count_by_owner(std::int64_t* counts, const Rows& rows, int owners) override {
-    std::fill_n(counts, owners, 0);
+  void count_by_owner(std::int64_t* counts, const Rows& rows, OwnerHash owners) override {
+    std::fill_n(counts, owners.count, 0);
     for (const std::int64_t id : ids_of(rows)) ++counts[owner_of(id, owners)];
   }
 
-  void group_by_owner(std::int64_t* ids, void* values, const Rows& rows, TableShape table, int owners) override {
-    next_of_owner_.resize(static_cast<std::size_t>(owners));
+  void group_by_owner(std::int64_t* ids, void* values, const Rows& rows, TableShape table, OwnerHash owners) override {
+    next_of_owner_.resize(static_cast<std::size_t>(owners.count));
     count_by_owner(next_of_owner_.data(), rows, owners);
     std::int64_t start = 0;
     for (std::int64_t& next : next_of_owner_) start += std::exchange(next, start);

@@ -37,6 +37,70 @@ __global__ void from_fixed_point_kernel(float* to, const std::int64_t* from, std
   for (std::size_t i = thread_index(); i < count; i += thread_count()) to[i] = scalar::from_fixed_point(from[i], unit);
 }
 
+// A warp takes a block, and each of its threads eight neighbouring elements, which fill whole words.
+constexpr std::size_t kInAThread = kNarrowBlock / kWarp;
+
+__device__ float peak_in_warp(const float (&values)[kInAThread]) {
+  std::int32_t peak = 0;
+  for (const float value : values) peak = std::max(peak, scalar::magnitude_of(value));
+  for (unsigned half = kWarp / 2; half > 0; half /= 2)
+    peak = std::max(peak, __shfl_sync(kWholeWarp, peak, lane_index() ^ half));
+  return scalar::from_magnitude(peak);
+}
+
+template <class Narrow>
+__global__ void add_narrow_kernel(NarrowBlocks into, const float* from, std::size_t count, float factor,
+                                  std::uint64_t seed) {
+  for (std::size_t block = warp_index(); block * kNarrowBlock < count; block += warp_count()) {
+    const std::size_t first = block * kNarrowBlock + lane_index() * kInAThread;
+    float values[kInAThread];
+    for (std::size_t i = 0; i < kInAThread; ++i) values[i] = first + i < count ? from[first + i] : 0;
+    if (!(peak_in_warp(values) * factor <= into.ranges[block])) {
+      if (lane_index() == 0) into.overflows[block] = 1;
+      continue;
+    }
+    const float scale = scalar::narrow_scale(into.ranges[block], into.format);
+    const auto key = static_cast<std::uint32_t>(scramble(seed + block) + lane_index() * kInAThread);
+    Narrow rounded[kInAThread];
+    for (std::uint32_t i = 0; i < kInAThread; ++i) {
+      rounded[i] = static_cast<Narrow>(scalar::round_stochastically(values[i] * factor * scale, key + i));
+    }
+    std::uint64_t words[sizeof(Narrow)];
+    memcpy(words, rounded, sizeof words);
+    std::uint64_t* const sums = into.words + first / kInAThread * sizeof(Narrow);
+    for (std::size_t i = 0; i < sizeof(Narrow); ++i) sums[i] += scalar::as_addend<Narrow>(words[i]);
+  }
+}
+
+template <class Narrow>
+__global__ void from_narrow_kernel(float* to, float* next_ranges, NarrowBlocks from, std::size_t blocks) {
+  for (std::size_t block = warp_index(); block < blocks; block += warp_count()) {
+    const std::size_t first = block * kNarrowBlock + lane_index() * kInAThread;
+    const bool overflowed = from.overflows[block] != 0;
+    std::uint64_t words[sizeof(Narrow)];
+    for (std::size_t i = 0; i < sizeof(Narrow); ++i) {
+      words[i] = scalar::side_by_side<Narrow>(from.words[first / kInAThread * sizeof(Narrow) + i]);
+    }
+    Narrow sums[kInAThread];
+    memcpy(sums, words, sizeof words);
+    const float unit = scalar::narrow_unit(from.ranges[block], from.format);
+    float values[kInAThread];
+    for (std::size_t i = 0; i < kInAThread; ++i) {
+      to[first + i] = values[i] = overflowed ? to[first + i] : static_cast<float>(sums[i]) * unit;
+    }
+    const float next = scalar::next_narrow_range(from.ranges[block], peak_in_warp(values), overflowed, from.format);
+    if (lane_index() == 0) next_ranges[block] = next;
+  }
+}
+
+__global__ void copy_blocks_kernel(std::uint64_t* to, const std::int64_t* to_places, const std::uint64_t* from,
+                                   const std::int64_t* from_places, std::size_t blocks, std::size_t words) {
+  for (std::size_t i = thread_index(); i < blocks * words; i += thread_count()) {
+    to[scalar::place_of(to_places, i / words) * words + i % words] =
+        from[scalar::place_of(from_places, i / words) * words + i % words];
+  }
+}
+
 constexpr std::size_t parts_in(std::size_t width) { return (width + scalar::kSquarePart - 1) / scalar::kSquarePart; }
 
 // Each warp sums one part of kSquarePart elements. If `rows` is null, the values are one row.
@@ -103,6 +167,27 @@ class Dense final : public DenseKernels {
 
   void from_fixed_point(float* to, const std::int64_t* from, std::size_t count, int exponent) override {
     launch(queue_, from_fixed_point_kernel, count, to, from, count, std::ldexp(1.0, -exponent));
+  }
+
+  void add_narrow(const NarrowBlocks& into, const float* from, std::size_t count, float factor,
+                  std::uint64_t seed) override {
+    const std::size_t blocks = (count + kNarrowBlock - 1) / kNarrowBlock;
+    with_narrow_type(into.format, [&](auto zero) {
+      launch(queue_, add_narrow_kernel<decltype(zero)>, blocks * kWarp, into, from, count, factor, seed);
+    });
+  }
+
+  void from_narrow(float* to, float* next_ranges, const NarrowBlocks& from, std::size_t blocks) override {
+    with_narrow_type(from.format, [&](auto zero) {
+      launch(queue_, from_narrow_kernel<decltype(zero)>, blocks * kWarp, to, next_ranges, from, blocks);
+    });
+  }
+
+  void copy_blocks(void* to, const std::int64_t* to_places, const void* from, const std::int64_t* from_places,
+                   std::size_t blocks, std::size_t bytes) override {
+    const std::size_t words = bytes / sizeof(std::uint64_t);
+    launch(queue_, copy_blocks_kernel, blocks * words, static_cast<std::uint64_t*>(to), to_places,
+           static_cast<const std::uint64_t*>(from), from_places, blocks, words);
   }
 
   void add_squares(SquareSum* sum, const float* values, std::size_t count) override {

@@ -44,7 +44,7 @@ __global__ void pad_rows_kernel(std::int64_t* ids, T* values, Rows rows, std::si
 }
 
 // The first kBlock owners are counted in shared memory first, as all threads would otherwise contend for a few words.
-__global__ void count_by_owner_kernel(std::int64_t* counts, Rows rows, int owners) {
+__global__ void count_by_owner_kernel(std::int64_t* counts, Rows rows, OwnerHash owners) {
   __shared__ unsigned in_block[kBlock];
   in_block[threadIdx.x] = 0;
   __syncthreads();
@@ -61,10 +61,10 @@ __global__ void count_by_owner_kernel(std::int64_t* counts, Rows rows, int owner
 }
 
 // Rows beyond the count get a key that sorts last.
-__global__ void owner_keys_kernel(std::uint64_t* keys, Rows rows, int owners) {
+__global__ void owner_keys_kernel(std::uint64_t* keys, Rows rows, OwnerHash owners) {
   const auto count = static_cast<std::size_t>(*rows.count);
   for (std::size_t row = thread_index(); row < rows.capacity; row += thread_count()) {
-    keys[row] = static_cast<std::uint64_t>(row < count ? owner_of(rows.ids[row], owners) : owners);
+    keys[row] = static_cast<std::uint64_t>(row < count ? owner_of(rows.ids[row], owners) : owners.count);
   }
 }
 
@@ -178,16 +178,16 @@ class CudaRowKernels final : public RowKernels {
     return std::make_unique<SortingMerger>(queue_, table);
   }
 
-  void count_by_owner(std::int64_t* counts, const Rows& rows, int owners) override {
-    zero(queue_, counts, static_cast<std::size_t>(owners) * sizeof *counts);
+  void count_by_owner(std::int64_t* counts, const Rows& rows, OwnerHash owners) override {
+    zero(queue_, counts, static_cast<std::size_t>(owners.count) * sizeof *counts);
     launch(queue_, count_by_owner_kernel, rows.capacity, counts, rows, owners);
   }
 
-  void group_by_owner(std::int64_t* ids, void* values, const Rows& rows, TableShape table, int owners) override {
+  void group_by_owner(std::int64_t* ids, void* values, const Rows& rows, TableShape table, OwnerHash owners) override {
     if (rows.capacity == 0) return;
     auto* keys = keys_.reserve<std::uint64_t>(rows.capacity);
     launch(queue_, owner_keys_kernel, rows.capacity, keys, rows, owners);
-    const Ordering::Sorted sorted = ordering_.sort(keys, rows.capacity, static_cast<std::uint64_t>(owners));
+    const Ordering::Sorted sorted = ordering_.sort(keys, rows.capacity, static_cast<std::uint64_t>(owners.count));
     with_sum_type(table.type, [&](auto element) {
       using T = decltype(element);
       launch(queue_, permute_rows_kernel<T>, rows.capacity * width_of(table), ids, static_cast<T*>(values), rows,

@@ -59,8 +59,12 @@ def load_checkpoint_into(
     path: bytes, tensors: dict[str, torch.Tensor], widths: dict[str, int], /
 ) -> dict[str, SavedTable]: ...
 def open_tables(path: bytes, widths: dict[str, int], /) -> dict[str, SavedTable]: ...
+
+class BatchMemory:
+    def empty(self, sizes: tuple[int, ...], like: torch.Tensor, /) -> torch.Tensor: ...
+
 def serve_loads(
-    socket: int, answer: Callable[[LoaderJob, list[int], list[torch.Tensor]], list[torch.Tensor]], /
+    socket: int, answer: Callable[[LoaderJob, list[int], list[torch.Tensor], BatchMemory], list[torch.Tensor]], /
 ) -> None: ...
 def create_backend(
     store: Store, rank: int, size: int, timeout: float, tcp_only: bool, startup_test: bool, /

@@ -13,9 +13,10 @@ from torch.optim.lr_scheduler import LRScheduler
 from torch.utils.data import default_collate
 
 from lockstep._fit_batches import Field
+from lockstep._fit_collate import Collate
 from lockstep._fit_data import Cost, named_sets
 from lockstep._fit_errors import STOPPED, Failed, Stopped
-from lockstep._fit_loaders import Collate, Loaders
+from lockstep._fit_loaders import Loaders
 from lockstep._fit_model import name_of, tables_of
 from lockstep._fit_parameter_hooks import tracking_data_access
 from lockstep._fit_process_state import preserving_process_state

@@ -28,11 +28,10 @@ import torch
 from lockstep import _core
 from lockstep._fit_batches import Field, pack
 from lockstep._fit_blocks import prefetch
+from lockstep._fit_collate import Collate, collate_into
 from lockstep._fit_samples import SampleReader, seed_generators
 from lockstep._fit_streams import REPLAYING, Partition, StreamReader, bytes_of, tensor_of
 from lockstep._fit_types import AnyData
-
-Collate = Callable[[list[Any]], Any]
 
 _SKIP = b"s"  # Asks for a loader that reports a sample that raises an exception as bad, rather than fail.
 _SECONDS_TO_END = 2
@@ -153,21 +152,23 @@ class Loaders:
             connection.setblocking(True)
             return _fork(serve)
 
-    def _answer(self, job: _core.LoaderJob, numbers: list[int], tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+    def _answer(
+        self, job: _core.LoaderJob, numbers: list[int], tensors: list[torch.Tensor], memory: _core.BatchMemory
+    ) -> list[torch.Tensor]:
         try:
-            if job == _core.LoaderJob.LOAD:
-                return self._load(*numbers)
             if job == _core.LoaderJob.PREFETCH:
                 return self._prefetch(*numbers)
             if job == _core.LoaderJob.READ_STREAM:
                 return self._read_stream(tensors, *numbers)
-            return self._collate_stream(tensors, *numbers)
+            samples, indices = self._load(*numbers) if job == _core.LoaderJob.LOAD else _picked(tensors, *numbers)
+            batch = collate_into(memory, self._collate, samples)
+            return pack(batch, list(indices), self._on_host, self._ids_of(batch))
         finally:
             _flush()  # This process ends by SIGKILL.
 
-    def _load(self, source: int, *indices_and_seeds: int) -> list[torch.Tensor]:
+    def _load(self, source: int, *indices_and_seeds: int) -> tuple[list[Any], Sequence[int]]:
         wanted = list(zip(indices_and_seeds[::2], indices_and_seeds[1::2], strict=True))
-        return self._packed(self._readers[source].read(wanted, self._skips_bad_samples), indices_and_seeds[::2])
+        return self._readers[source].read(wanted, self._skips_bad_samples), indices_and_seeds[::2]
 
     def _prefetch(self, source: int, *indices: int) -> list[torch.Tensor]:
         for index in indices:
@@ -183,13 +184,10 @@ class Loaders:
         numbers = REPLAYING if samples is None else len(samples), self._stream.info.id_was_read
         return [tensor_of(pickle.dumps(samples)), *torch.tensor(numbers, device="cpu")]
 
-    def _collate_stream(self, pickled: list[torch.Tensor], seed: int, *places: int) -> list[torch.Tensor]:
-        """Each sample has three numbers: its index, its chunk among these, and its place in that."""
-        chunks = [pickle.loads(bytes_of(each)) for each in pickled]
-        samples = [pickle.loads(chunks[chunk][at]) for chunk, at in zip(places[1::3], places[2::3], strict=True)]
-        seed_generators(seed)
-        return self._packed(samples, places[::3])
 
-    def _packed(self, samples: list[Any], indices: Sequence[int]) -> list[torch.Tensor]:
-        batch = self._collate(samples)
-        return pack(batch, list(indices), self._on_host, self._ids_of(batch))
+def _picked(pickled: list[torch.Tensor], seed: int, *places: int) -> tuple[list[Any], Sequence[int]]:
+    """Of a stream. Each sample has three numbers: its index, its chunk among these, and its place in that."""
+    chunks = [pickle.loads(bytes_of(each)) for each in pickled]
+    samples = [pickle.loads(chunks[chunk][at]) for chunk, at in zip(places[1::3], places[2::3], strict=True)]
+    seed_generators(seed)
+    return samples, places[::3]

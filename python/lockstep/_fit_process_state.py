@@ -1,6 +1,7 @@
 """Process-wide state that the trainer changes: random generators, and torch's global settings."""
 
 import contextlib
+import pickle
 import random
 import sys
 from collections.abc import Iterator
@@ -18,8 +19,8 @@ def seed_random_and_numpy(seed: int) -> None:
 def random_states() -> object:
     """Something that compares equal until one of the three generators is used."""
     numpy = sys.modules.get("numpy")
-    _, words, *position = numpy.random.get_state() if numpy else (None, b"")
-    return random.getstate(), bytes(words), position, torch.get_rng_state().tolist()
+    of_numpy = pickle.dumps(numpy.random.get_state(legacy=False)) if numpy else b""
+    return random.getstate(), of_numpy, torch.get_rng_state().tolist()
 
 
 @contextlib.contextmanager

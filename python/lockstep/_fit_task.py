@@ -19,9 +19,9 @@ from lockstep._batch_loss import BatchLoss
 from lockstep._fit_batches import Field, unpack
 from lockstep._fit_blocks import count_damage
 from lockstep._fit_callbacks import Callbacks
+from lockstep._fit_collate import Collate
 from lockstep._fit_data import Cost, Data, describe_data, describe_stream, is_stream, split, with_costs, with_weights
 from lockstep._fit_errors import InputError, Warn
-from lockstep._fit_loaders import Collate
 from lockstep._fit_losses import BatchLosses, Losses, as_parts, begin_pass
 from lockstep._fit_metrics import Metrics, require_names
 from lockstep._fit_model import Model, tables_of

@@ -174,7 +174,8 @@ class Settings(TypedDict, total=False):
     copies: Literal[1, 2]
 
     transport: Literal["auto", "nccl", "shm", "tcp", "mpi"]
-    wire: Literal["fp32", "bf16"]
+    wire: Literal["fp32", "bf16", "int16", "int8"]
+    sparse_wire: Literal["fp32", "bf16"]
     bucket_size: int | str
     sparse_scheme: Literal["auto", "all-gather", "hashed-owners", "dense"]
     balance: bool

@@ -13,9 +13,10 @@ from torch.utils.data import default_collate
 
 from lockstep import _core
 from lockstep._fit_batches import Field, unpack_on
+from lockstep._fit_collate import Collate
 from lockstep._fit_data import describe_data, hash_of_values
 from lockstep._fit_errors import Failed, InputError
-from lockstep._fit_loaders import Collate, Loaders
+from lockstep._fit_loaders import Loaders
 from lockstep._fit_model import moved, tables_of
 from lockstep._fit_process_state import preserving_process_state
 from lockstep._fit_types import MapStyleData

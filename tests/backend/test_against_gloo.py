@@ -1,6 +1,9 @@
 """Each collective must give what Gloo gives. Values are small integers, so that no type rounds them."""
 
+import gc
 import itertools
+import os
+from pathlib import Path
 
 import pytest
 import torch
@@ -182,6 +185,35 @@ def compare_ddp(rank, size):
     for parameter in ours.parameters():
         dist.broadcast(rank_zeros := parameter.detach().clone(), 0)
         assert torch.equal(parameter, rank_zeros)
+
+
+def compare_ddp_in_our_memory(rank, size):
+    def train(group):
+        torch.manual_seed(rank)
+        layers = torch.nn.Sequential(torch.nn.Linear(200, 200), torch.nn.Linear(200, 1))
+        model = torch.nn.parallel.DistributedDataParallel(layers, process_group=group, gradient_as_bucket_view=True)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+        with model.join():  # A rank that has ended brings zeros in memory of its own.
+            for _ in range(3 + 2 * rank):
+                optimizer.zero_grad()
+                model(torch.randn(8, 200)).square().mean().backward()
+                optimizer.step()
+        return layers
+
+    os.environ["DDP_DISABLE_COMM_MEM"] = "0"
+    ours = train(None)
+    torch.testing.assert_close(ours.state_dict(), train(dist.new_group(backend="gloo")).state_dict())
+    gradient = ours[0].weight.grad
+    maps = [line.split()[0].split("-") for line in Path("/proc/self/maps").read_text().splitlines() if "memfd:" in line]
+    assert any(int(start, 16) <= gradient.data_ptr() < int(end, 16) for start, end in maps)
+    before = gradient.clone()
+    dist.destroy_process_group()
+    gc.collect()
+    assert gradient.equal(before)
+
+
+def test_ddp_keeps_its_buckets_in_shared_memory_which_outlives_the_group():
+    run_ranks(3, compare_ddp_in_our_memory)
 
 
 @pytest.mark.parametrize(("size", "transport"), [(1, "auto"), (2, "tcp"), (3, "auto")])

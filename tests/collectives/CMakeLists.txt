@@ -3,7 +3,7 @@ target_link_libraries(collectives_cases PUBLIC lockstep_collectives GTest::gmock
 target_compile_options(collectives_cases PRIVATE -O1)
 
 lockstep_test(collectives_test SOURCES algorithms_test.cpp back_ends_test.cpp staged_test.cpp startup_test.cpp
-  outsiders_test.cpp
+  narrow_test.cpp outsiders_test.cpp
   LINK collectives_cases lockstep_connect lockstep_test_support)
 
 add_executable(collectives_mpi_test mpi_test.cpp)

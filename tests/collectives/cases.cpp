@@ -49,6 +49,8 @@ void sums_are_right(Communicator& communicator) {
     }
     expect_sum(communicator, buffer->as<double>() + 1, kLongest, DType::kFloat64);
   }
+  expect_sum(communicator, (communicator.rank() == 1 ? own : shared).as<float>() + 1, 70'001, DType::kFloat32);
+  expect_sum(communicator, shared.as<float>() + 1 + communicator.rank(), 70'001, DType::kFloat32);
 }
 
 std::vector<float> noise(int rank, std::size_t count) {

@@ -50,6 +50,7 @@ JobConfig config_of(const Settings& settings) {
                  {"copies", text(settings.copies)},
                  {"transport", text(static_cast<int>(settings.transport))},
                  {"wire", text(static_cast<int>(settings.wire))},
+                 {"sparse-wire", text(static_cast<int>(settings.sparse_wire))},
                  {"sparse-scheme", text(static_cast<int>(settings.sparse_scheme))}});
   for (const auto& [key, value] : shared) config.push_back({"--" + key, value, remedy});
   return config;

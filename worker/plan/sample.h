@@ -27,7 +27,8 @@ enum class SeedUse : std::uint8_t {
   kWeights = 5,
   kDraw = 6,
   kRows = 7,
-  kBlocks = 8
+  kBlocks = 8,
+  kRounding = 9
 };
 
 }  // namespace lockstep

@@ -202,7 +202,9 @@ std::vector<Key> common_keys() {
 
   group = "Communication";
   add("transport", kFree, choice(&S::transport, {"auto", "nccl", "shm", "tcp", "mpi"}), "How gradients travel");
-  add("wire", kFree, choice(&S::wire, {"fp32", "bf16"}), "Format of dense gradients in transit; sums stay fp32");
+  add("wire", kDefiningExact, choice(&S::wire, {"fp32", "bf16", "int16", "int8"}),
+      "Format of dense gradients in transit");
+  add("sparse-wire", kFree, choice(&S::sparse_wire, {"fp32", "bf16"}), "Format of tables' gradient rows in transit");
   add("bucket-size", kFree, zero_is("auto", size(&S::bucket_size, 64)), "Bytes of gradient that are reduced together");
   add("sparse-scheme", kFree, choice(&S::sparse_scheme, {"auto", "all-gather", "hashed-owners", "dense"}),
       "How the rows of embedding tables travel");

@@ -153,9 +153,10 @@ void settle_combinations(LayeredSettings& layered) {
     if (is_given(key)) throw InputError{text(cite(key), " does not go with ", cite(other), ": ", why)};
   };
 
-  if (settings.exact && settings.wire != WireFormat::kFp32) {
-    refuse_if_given("wire", "exact", "its rounding depends on the number of workers; drop one of them");
-    settings.wire = WireFormat::kFp32;
+  for (const auto& [key, wire] : {std::pair{"wire", &settings.wire}, {"sparse-wire", &settings.sparse_wire}}) {
+    if (!settings.exact || *wire != WireFormat::kBf16) continue;
+    refuse_if_given(key, "exact", "its rounding depends on the number of workers; drop one of them");
+    *wire = WireFormat::kFp32;
   }
   if (settings.exact && settings.cudnn_autotune) {
     refuse_if_given("cudnn-autotune", "exact", "the fastest algorithm differs from run to run; drop one of them");

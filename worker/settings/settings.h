@@ -17,7 +17,8 @@ enum class ScheduleShape : std::uint8_t { kConstant, kStep, kCosine, kLinear, kW
 enum class Precision : std::uint8_t { kFp32, kBf16, kFp16 };
 enum class DeviceChoice : std::uint8_t { kAuto, kCpu, kCuda };
 enum class TransportChoice : std::uint8_t { kAuto, kNccl, kShm, kTcp, kMpi };
-enum class WireFormat : std::uint8_t { kFp32, kBf16 };
+enum class WireFormat : std::uint8_t { kFp32, kBf16, kInt16, kInt8 };
+constexpr bool is_integer(WireFormat wire) { return wire == WireFormat::kInt16 || wire == WireFormat::kInt8; }
 enum class Sharding : std::uint8_t { kNone, kOptimizer, kTables, kAll };
 
 constexpr bool shards_optimizer(Sharding what) { return what == Sharding::kOptimizer || what == Sharding::kAll; }
@@ -116,6 +117,8 @@ struct Settings {
 
   std::int64_t partitions = 0;  // Zero is "auto", here and for the window.
   std::int64_t shuffle_window = 0;
+
+  WireFormat sparse_wire = WireFormat::kFp32;
 
   template <class T>
   [[nodiscard]] const T& option(const std::string& name) const {

@@ -150,7 +150,10 @@ class VerdictWriter {
     const double seconds = window_.share(Phase::kCommunication) * window_.step_seconds();
     const bool by_bytes = window_.mean(&RankStep::bytes_sent) > 0.2 * seconds * job_.link.bytes_per_second;
     if (!by_bytes) return "That is mostly latency, which a longer step spreads: raise --batch, or use fewer workers.";
-    if (settings_.wire == WireFormat::kFp32 && !settings_.exact) return "Try --wire bf16, or raise --batch.";
+    if (settings_.wire != WireFormat::kInt8) {
+      return text("Try --wire ", is_integer(settings_.wire) ? "int8" : "int16 or int8",
+                  settings_.exact ? " in a new run" : "", ", or raise --batch.");
+    }
     return "Raise --batch, or use fewer workers or a faster link.";
   }
 

@@ -34,7 +34,9 @@ void Attempt::begin(const StepWork& work, const Options& options) {
 
   const auto gradient = static_cast<float>(options.loss_scale / options.divisor);
   loss_gradient_.fill_(gradient);
-  totals_scale_ = gradient * replica_.accumulator->begin_attempt(count, options.divisor);
+  const double gain = replica_.accumulator->begin_attempt(count, options.divisor);
+  totals_scale_ = gradient * gain;
+  group_.dense->wire().begin_attempt(work.seed, gain);
   group_.clear_gradients();
 }
 
@@ -43,6 +45,7 @@ void Attempt::for_each_own_micro_batch(const std::function<void(std::size_t)>& p
   for (const std::size_t micro_batch : own_micro_batches_) {
     if (local_fault_) return;
     try {
+      group_.dense->wire().begin_micro_batch(work_->seed_of(work_->micro_batches[micro_batch]));
       pass(micro_batch);
     } catch (const WorkerError&) {
       replica_.model.running_stats().restore();

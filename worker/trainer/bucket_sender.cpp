@@ -2,12 +2,10 @@
 
 namespace lockstep {
 
-BucketSender::BucketSender(Communicator& communicator, Device& compute, std::vector<Bucket> buckets, std::byte* sums,
-                           DType type, WireFormat wire)
-    : communicator_(communicator), compute_(compute), buckets_(std::move(buckets)), sums_(sums), type_(type) {
+BucketSender::BucketSender(Communicator& communicator, Device& compute, std::vector<Bucket> buckets, Wire& wire)
+    : communicator_(communicator), compute_(compute), buckets_(std::move(buckets)), wire_(wire) {
   if (communicator.size() == 1) buckets_.clear();
   if (buckets_.empty()) return;
-  if (wire == WireFormat::kBf16 && type == DType::kFloat32) bf16_all_reduce_.emplace(communicator);
   for (std::size_t bucket = 0; bucket < buckets_.size(); ++bucket) filled_.push_back(compute.make_event());
   thread_ = std::jthread{[this](const std::stop_token& stop) { run_thread(stop); }};
 }
@@ -39,7 +37,8 @@ void BucketSender::run_thread(const std::stop_token& stop) {
     while (changed_.wait(lock, stop, [this] { return sent_ < released_; })) {
       const std::size_t bucket = sent_;
       lock.unlock();
-      send(bucket);
+      communicator_.device().wait_for(*filled_[bucket]);
+      wire_.send(buckets_[bucket]);
       lock.lock();
       if (++sent_ == buckets_.size()) changed_.notify_all();
     }
@@ -47,17 +46,6 @@ void BucketSender::run_thread(const std::stop_token& stop) {
     const std::scoped_lock lock{mutex_};
     error_ = std::current_exception();
     changed_.notify_all();
-  }
-}
-
-void BucketSender::send(std::size_t bucket) {
-  const Bucket& range = buckets_[bucket];
-  void* const data = sums_ + (range.offset * size_of(type_));
-  communicator_.device().wait_for(*filled_[bucket]);
-  if (bf16_all_reduce_ && range.allows_bf16) {
-    (*bf16_all_reduce_)(static_cast<float*>(data), range.count);
-  } else {
-    communicator_.all_reduce(data, range.count, type_);
   }
 }
 

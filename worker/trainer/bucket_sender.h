@@ -4,12 +4,9 @@
 #include <condition_variable>
 #include <exception>
 #include <mutex>
-#include <optional>
 #include <thread>
 
-#include "collectives/bfloat16_all_reduce.h"
-#include "worker/settings/settings.h"
-#include "worker/trainer/buckets.h"
+#include "worker/trainer/wire.h"
 
 namespace lockstep {
 
@@ -17,8 +14,7 @@ class BucketSender {
  public:
   // `compute` is the queue in which the sums are written. Nothing else may use the communicator from the first
   // release until finish() returns.
-  BucketSender(Communicator& communicator, Device& compute, std::vector<Bucket> buckets, std::byte* sums, DType type,
-               WireFormat wire);
+  BucketSender(Communicator& communicator, Device& compute, std::vector<Bucket> buckets, Wire& wire);
 
   [[nodiscard]] std::size_t released() const { return released_; }
   void release_up_to(std::size_t end);
@@ -29,14 +25,11 @@ class BucketSender {
 
  private:
   void run_thread(const std::stop_token& stop);
-  void send(std::size_t bucket);
 
   Communicator& communicator_;
   Device& compute_;
   std::vector<Bucket> buckets_;
-  std::byte* sums_;
-  DType type_;
-  std::optional<Bfloat16AllReduce> bf16_all_reduce_;
+  Wire& wire_;
   std::vector<std::unique_ptr<Event>> filled_;  // By bucket.
 
   std::mutex mutex_;

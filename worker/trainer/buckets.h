@@ -6,15 +6,20 @@
 #include <span>
 #include <vector>
 
+#include "kernels/dense.h"
+#include "worker/settings/settings.h"
+
 namespace lockstep {
 
 // Rounds a count of elements up, so that the next tensor starts on a cache line.
-constexpr std::size_t padded_count(std::size_t count) { return (count + 15) / 16 * 16; }
+constexpr std::size_t padded_count(std::size_t count, std::size_t grain = 16) {
+  return (count + grain - 1) / grain * grain;
+}
 
 struct Bucket {
   std::size_t offset = 0;  // In elements.
   std::size_t count = 0;
-  bool allows_bf16 = true;  // On the wire.
+  bool may_be_rounded = true;  // On the wire.
 };
 
 struct Slot {
@@ -28,16 +33,19 @@ struct BucketLayout {
   std::size_t count = 0;
 };
 
-// Parameters go in reverse, as backward reaches them. A bucket closes once it holds `bucket_count` elements.
-inline BucketLayout lay_out_buckets(std::span<const std::size_t> counts, std::size_t bucket_count) {
+// Parameters go in reverse, as backward reaches them. A bucket closes once it holds `bucket_count` elements. With an
+// integer wire, no two parameters share a block.
+inline BucketLayout lay_out_buckets(std::span<const std::size_t> counts, std::size_t bucket_count, WireFormat wire) {
   BucketLayout layout{.slots = std::vector<Slot>(counts.size())};
   for (std::size_t parameter = counts.size(); parameter-- > 0;) {
     if (layout.buckets.empty() || layout.buckets.back().count >= bucket_count) {
       layout.buckets.push_back({.offset = layout.count});
     }
     layout.slots[parameter] = {.offset = layout.count, .bucket = layout.buckets.size() - 1};
-    layout.buckets.back().count += padded_count(counts[parameter]);
-    layout.count += padded_count(counts[parameter]);
+    const std::size_t count =
+        is_integer(wire) ? padded_count(counts[parameter], kNarrowBlock) : padded_count(counts[parameter]);
+    layout.buckets.back().count += count;
+    layout.count += count;
   }
   return layout;
 }

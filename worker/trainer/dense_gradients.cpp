@@ -8,39 +8,40 @@
 namespace lockstep {
 namespace {
 
-BucketLayout lay_out(const Model& model, std::size_t bucket_count) {
+BucketLayout lay_out(const Model& model, std::size_t bucket_bytes, DType type, WireFormat wire) {
   std::vector<std::size_t> counts;
   for (const Parameter& parameter : model.dense()) counts.push_back(parameter.tensor.numel());
-  return lay_out_buckets(counts, bucket_count);
+  const std::size_t each = wire == WireFormat::kInt8 ? 1 : wire == WireFormat::kInt16 ? 2 : size_of(type);
+  return lay_out_buckets(counts, bucket_bytes / each, wire);
 }
 
-// Running statistics get the last bucket: they are complete only after the last forward, and must not travel as bf16.
+// Running statistics get the last bucket: they are complete only after the last forward, and must not be rounded.
 std::vector<Bucket> with_running_stats(const BucketLayout& layout, std::size_t statistics) {
   std::vector<Bucket> buckets = layout.buckets;
-  if (statistics > 0) buckets.push_back({.offset = layout.count, .count = statistics, .allows_bf16 = false});
+  if (statistics > 0) buckets.push_back({.offset = layout.count, .count = statistics, .may_be_rounded = false});
   return buckets;
 }
 
 }  // namespace
 
-DenseGradients::DenseGradients(Model& model, Accumulator& accumulator, Compute& compute, Communicator& communicator,
-                               std::size_t bucket_bytes, WireFormat wire, const bool& in_our_backward)
-    : model_(model),
-      accumulator_(accumulator),
-      compute_(compute),
-      layout_(lay_out(model, bucket_bytes / size_of(accumulator.type()))),
-      bytes_((layout_.count + model.running_stats().count()) * size_of(accumulator.type())),
+DenseGradients::DenseGradients(Replica& replica, Communicator& communicator, std::size_t bucket_bytes, WireFormat wire,
+                               const bool& in_our_backward)
+    : model_(replica.model),
+      accumulator_(*replica.accumulator),
+      compute_(replica.compute),
+      layout_(lay_out(model_, bucket_bytes, accumulator_.type(), wire)),
+      bytes_((layout_.count + model_.running_stats().count()) * size_of(accumulator_.type())),
       sums_(bytes_ > 0 ? communicator.allocate(bytes_) : Buffer{}),
-      sender_(communicator, compute.kernels(), with_running_stats(layout_, model.running_stats().count()), sums_.data(),
-              accumulator.type(), wire),
-      touched_(model.dense().size()),
-      ever_touched_(model.dense().size()),
-      pending_(model.dense().size()) {
+      wire_(make_wire(wire, {communicator, sums_.data(), accumulator_.type(), layout_.count}, replica)),
+      sender_(communicator, compute_.kernels(), with_running_stats(layout_, model_.running_stats().count()), *wire_),
+      touched_(model_.dense().size()),
+      ever_touched_(model_.dense().size()),
+      pending_(model_.dense().size()) {
   communicator.wait();
-  for (std::size_t parameter = 0; parameter < model.dense().size(); ++parameter) {
-    const at::Tensor& tensor = model.dense()[parameter].tensor;
+  for (std::size_t parameter = 0; parameter < model_.dense().size(); ++parameter) {
+    const at::Tensor& tensor = model_.dense()[parameter].tensor;
     const TensorLayout& layout = layouts_.emplace_back(tensor);
-    const bool sums_in_place = accumulator.type() == DType::kFloat32 && tensor.scalar_type() == at::kFloat;
+    const bool sums_in_place = accumulator_.type() == DType::kFloat32 && tensor.scalar_type() == at::kFloat;
     views_.push_back(sums_in_place ? layout.over(sums_at(offset_of(parameter))) : at::Tensor{});
     hooks_.emplace_back(tensor, GradientHook::Mode::kAfterAccumulation, in_our_backward,
                         [this, parameter](const at::Tensor& gradient) { on_gradient(parameter, gradient); });
@@ -104,6 +105,7 @@ void DenseGradients::on_gradient(std::size_t parameter, const at::Tensor& gradie
   if (at::Tensor& own = owner.tensor.mutable_grad(); own.defined() && !own.is_same(views_[parameter])) {
     const at::Tensor values = layouts_[parameter].of(std::exchange(own, views_[parameter]), owner.name).to(at::kFloat);
     accumulator_.add_gradient(sums_at(slot.offset), values.const_data_ptr<float>(), values.numel());
+    wire_->take(slot.offset, {values.const_data_ptr<float>(), static_cast<std::size_t>(values.numel())});
   }
   if (owner.tensor.requires_grad()) touched_[parameter] = ever_touched_[parameter] = true;
   if (!sending_) return;
@@ -132,7 +134,9 @@ void DenseGradients::report(Vote& vote) const {
 }
 
 const float* DenseGradients::totals() {
-  return accumulator_.totals(sums_.data(), layout_.count + model_.running_stats().count(), totals_);
+  const float* const all = accumulator_.totals(sums_.data(), layout_.count + model_.running_stats().count(), totals_);
+  wire_->complete(const_cast<float*>(all));  // They lie in sums_ or in totals_.
+  return all;
 }
 
 }  // namespace lockstep

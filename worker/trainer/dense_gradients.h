@@ -12,10 +12,12 @@ namespace lockstep {
 class DenseGradients {
  public:
   // Collective.
-  DenseGradients(Model& model, Accumulator& accumulator, Compute& compute, Communicator& communicator,
-                 std::size_t bucket_bytes, WireFormat wire, const bool& in_our_backward);
+  DenseGradients(Replica& replica, Communicator& communicator, std::size_t bucket_bytes, WireFormat wire,
+                 const bool& in_our_backward);
   DenseGradients(const DenseGradients&) = delete;
   DenseGradients& operator=(const DenseGradients&) = delete;
+
+  [[nodiscard]] Wire& wire() { return *wire_; }
 
   void clear();
   void collect_running_stats(std::int64_t samples);
@@ -51,6 +53,7 @@ class DenseGradients {
   std::size_t bytes_;
   Buffer sums_;
   Buffer totals_;
+  std::unique_ptr<Wire> wire_;
   BucketSender sender_;
   std::vector<TensorLayout> layouts_;
   std::vector<at::Tensor> views_;  // Of each parameter's sums. Undefined unless those are floats.

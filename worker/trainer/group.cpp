@@ -32,6 +32,8 @@ Group::Group(std::unique_ptr<Communicator> connected, Replica& replica, std::vec
       link(measure_link(*communicator)),
       bucket_bytes(replica.settings.bucket_size > 0 ? replica.settings.bucket_size : bucket_bytes_for(link, size())),
       replica_(replica),
+      wire_(usable_wire(replica.settings, size(), log)),
+      sparse_options_{replica.settings.sparse_scheme, replica.settings.sparse_wire == WireFormat::kBf16, host_of_rank},
       computed_(replica.compute.kernels().make_event()),
       communicated_(communicator->device().make_event()) {
   host_of_rank.resize(size());
@@ -47,9 +49,8 @@ Group::~Group() {
 
 void Group::allocate_gradients() {
   Replica& own = replica_;
-  dense.emplace(own.model, *own.accumulator, own.compute, *communicator, bucket_bytes, own.settings.wire,
-                in_our_backward_);
-  tables.emplace(own.model, *own.accumulator, own.compute.kernels(), *communicator, link, own.settings.sparse_scheme,
+  dense.emplace(own, *communicator, bucket_bytes, wire_, in_our_backward_);
+  tables.emplace(own.model, *own.accumulator, own.compute.kernels(), *communicator, link, sparse_options_,
                  in_our_backward_);
   charge_buffers();
 }

@@ -50,6 +50,8 @@ class Group {
 
  private:
   Replica& replica_;
+  WireFormat wire_;
+  SparseOptions sparse_options_;
   std::unique_ptr<Event> computed_;
   std::unique_ptr<Event> communicated_;
   bool in_our_backward_ = false;

@@ -1,7 +1,10 @@
 #include "worker/trainer/replica.h"
 
+#include <ATen/ops/zeros.h>
+
 #include "worker/agreement/string_lists.h"
 #include "worker/agreement/together.h"
+#include "worker/trainer/buckets.h"
 #include "worker/trainer/placement.h"
 
 namespace lockstep {
@@ -40,6 +43,13 @@ void Replica::fill_registry() {
   if (task.train_data().stream() != nullptr) {
     registry.add("run/stream_epochs", counters.stream_epochs);
     registry.add("run/stream_epoch_began", counters.stream_epoch_began);
+  }
+  if (is_integer(settings.wire)) {
+    std::size_t count = 0;
+    for (const Parameter& each : model.dense()) count += padded_count(each.tensor.numel(), kNarrowBlock);
+    wire_ranges = at::zeros({static_cast<std::int64_t>(count / kNarrowBlock)},
+                            at::TensorOptions{at::kFloat}.device(compute.device()));
+    if (settings.exact) registry.add("wire/ranges", wire_ranges);
   }
   model.register_in(registry);
   updater->register_in(registry);

@@ -45,6 +45,7 @@ struct Replica {
   // Its callbacks run after that.
   bool step_is_open = false;
   LossScale loss_scale;
+  at::Tensor wire_ranges;  // For an integer wire. They are part of the state only under --exact.
   Registry registry;
   std::uint64_t first_layout = 0;  // The registry's hash before anything was thawed.
   PhaseClock clock;

@@ -151,6 +151,7 @@ void Step::attempt(const StepWork& work, const StopWanted& stop_wanted) {
   if (group_.rows) group_.rows->merge();
   group_.dense->finish();
   group_.communicate_after_compute();
+  group_.dense->wire().finish();
   group_.tables->reduce();
   if (group_.rows) {
     if (std::optional<Problem> problem = group_.rows->push(vote_)) attempt_.fail(std::move(*problem));
@@ -304,6 +305,7 @@ void Step::commit(const StepWork& work, const UpdateScalars& rates) {
   replica_.updater->apply(update);
   if (replica_.shards) commit_shards(update);
   replica_.model.running_stats().commit(totals_.running_stats(), work.samples);
+  group_.dense->wire().commit();
   replica_.counters.skipped_in_a_row = 0;
   replica_.loss_scale.after_good_step();
   committed_ = true;

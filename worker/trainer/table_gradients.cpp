@@ -14,11 +14,12 @@ std::vector<TableShape> shapes_of(const Model& model, DType type) {
 }  // namespace
 
 TableGradients::TableGradients(const Model& model, Accumulator& accumulator, Device& compute,
-                               Communicator& communicator, Link link, SparseScheme scheme, const bool& in_our_backward)
+                               Communicator& communicator, Link link, const SparseOptions& options,
+                               const bool& in_our_backward)
     : model_(model),
       accumulator_(accumulator),
       shapes_(shapes_of(model, accumulator.type())),
-      all_reduce_(communicator, shapes_, link, scheme),
+      all_reduce_(communicator, shapes_, link, options),
       own_rows_(shapes_.size()),
       totals_(shapes_.size()),
       scratch_(shapes_.size()) {
@@ -30,7 +31,7 @@ TableGradients::TableGradients(const Model& model, Accumulator& accumulator, Dev
 }
 
 void TableGradients::clear() {
-  for (const auto& merger : mergers_) merger->clear();
+  for (std::size_t table = 0; table < mergers_.size(); ++table) mergers_[table]->clear_into(all_reduce_.room(table));
 }
 
 // A table that is also used whole, as one tied to an output layer is, gets a dense gradient: then every row is touched.

@@ -13,7 +13,7 @@ void add_table_gradient(Accumulator& accumulator, RowMerger& sums, TableShape ta
 class TableGradients {
  public:
   TableGradients(const Model& model, Accumulator& accumulator, Device& compute, Communicator& communicator, Link link,
-                 SparseScheme scheme, const bool& in_our_backward);
+                 const SparseOptions& options, const bool& in_our_backward);
   TableGradients(const TableGradients&) = delete;
   TableGradients& operator=(const TableGradients&) = delete;
 

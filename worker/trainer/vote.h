@@ -1,6 +1,6 @@
-// The all-reduce that closes a step, and the only time that the host waits for its device. Each value has a slot that
-// only one rank fills, so an integer sum delivers its exact bits. Totals are then taken in micro-batch order, whichever
-// rank did the work. The first slots are filled on the device.
+// The all-reduce that closes a step, and for dense floats the host's only wait for its device. Each value has a slot
+// that only one rank fills, so an integer sum delivers its exact bits. Totals are then taken in micro-batch order,
+// whichever rank did the work. The first slots are filled on the device.
 #pragma once
 
 #include <algorithm>

@@ -180,6 +180,7 @@ CASES: dict[str, Callable[[Context], Outcome]] = {name: partial(model, name) for
     "packed-input": gpu_cases.packed_input,
     "bad-label": gpu_cases.bad_label,
     "wire-bf16": partial(faster, ("cifar-cnn", "resnet18"), TEN_BITS, {"wire": "bf16"}),
+    "wire-int16": partial(faster, ("cifar-cnn", "resnet18"), TEN_BITS, {"wire": "int16"}),
     "cuda-graphs": partial(faster, ("cifar-cnn", "resnet18"), FP32, {"cuda_graphs": True}),
     "tf32": partial(faster, ONE_OF_EACH_KIND, TEN_BITS, {"tf32": True, "cudnn_autotune": True}),
     "default-tf32": partial(faster, ("cifar-cnn", "resnet18"), TEN_BITS, {"tf32": "auto"}),

@@ -1,6 +1,7 @@
 // Turns each call of c10d's interface into an Operation, and submits it to an executor.
 #include "python/src/backend/backend.h"
 
+#include <ATen/ops/from_blob.h>
 #include <Python.h>
 
 #include "python/src/backend/checks.h"
@@ -32,6 +33,23 @@ class Backend final : public c10d::Backend {
   std::uint64_t getSequenceNumberForGroup() override { return collectives_; }
   void abort() override { executors_.abort(); }
   void shutdown() override { close(); }
+
+  // DDP asks for its buckets this way if DDP_DISABLE_COMM_MEM is 0. The CPU has no index.
+  bool supportsTensorAlloc(c10::DeviceIndex device) override { return device < 0; }
+
+  at::Tensor allocateTensor(long size, at::TensorOptions options) override {
+    const Checks check{"lockstep:allocate", size_};
+    TORCH_CHECK_VALUE(options.device().is_cpu() && size >= 0, check.title(),
+                      " takes a size, and the CPU as its device");
+    const auto buffer = std::make_shared<Buffer>();
+    const std::size_t bytes = size * options.dtype().itemsize();
+    CallSignature call = check.signature({});
+    call.count = static_cast<std::int64_t>(bytes);
+    submit(OpType::UNKNOWN, check, c10d::BarrierOptions{}, call, {}, {}, [=](Channel& channel) {
+      *buffer = channel.communicator->allocate(bytes);
+    })->wait();
+    return at::from_blob(buffer->data(), {size}, [buffer](void* /*data*/) {}, options);
+  }
 
   WorkPtr broadcast(Tensors& tensors, const c10d::BroadcastOptions& options) override {
     const Checks check{"lockstep:broadcast", size_};

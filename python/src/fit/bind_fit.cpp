@@ -137,9 +137,9 @@ std::vector<at::Tensor> load(LoaderPool& pool, std::uint64_t source, const Indic
 
 void serve(int socket, const py::object& answer) {
   const py::gil_scoped_release without_gil;
-  serve_loads(socket, [&](const LoaderRequest& request) {
+  serve_loads(socket, [&](const LoaderRequest& request, BatchMemory& memory) {
     return call_python(
-        [&] { return answer(request.job, request.numbers, request.tensors).cast<std::vector<at::Tensor>>(); });
+        [&] { return answer(request.job, request.numbers, request.tensors, &memory).cast<std::vector<at::Tensor>>(); });
   });
 }
 
@@ -168,6 +168,10 @@ void bind_fit(py::module_& module) {
   py::class_<LoaderPool, std::shared_ptr<LoaderPool>>(module, "LoaderPool")
       .def("ask", &ask, py::call_guard<py::gil_scoped_release>())
       .def("load", &load, py::call_guard<py::gil_scoped_release>());
+  py::class_<BatchMemory>(module, "BatchMemory")
+      .def("empty", [](BatchMemory& memory, const std::vector<std::int64_t>& sizes, const at::Tensor& like) {
+        return memory.empty(sizes, like.scalar_type());
+      });
   py::class_<TensorFlags>(module, "TensorFlags")
       .def(py::init<std::vector<at::Tensor>>())
       .def("requires_grad", &TensorFlags::requires_grad);

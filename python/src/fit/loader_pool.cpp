@@ -6,7 +6,6 @@
 
 #include <array>
 #include <csignal>
-#include <cstring>
 #include <fstream>
 
 #include "base/error.h"
@@ -16,16 +15,6 @@ namespace lockstep {
 namespace {
 
 constexpr int kMostLoadersForOneLoad = 3;
-
-bool send_descriptor(int socket, char message, int descriptor) {
-  iovec data{&message, 1};
-  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof descriptor)> control{};
-  msghdr whole{.msg_iov = &data, .msg_iovlen = 1, .msg_control = control.data(), .msg_controllen = control.size()};
-  cmsghdr* const header = CMSG_FIRSTHDR(&whole);
-  *header = {.cmsg_len = CMSG_LEN(sizeof descriptor), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
-  std::memcpy(CMSG_DATA(header), &descriptor, sizeof descriptor);
-  return ::sendmsg(socket, &whole, MSG_NOSIGNAL | MSG_DONTWAIT) == 1;
-}
 
 bool is_stopped(pid_t process) {
   std::string status;
@@ -49,6 +38,7 @@ std::string describe_failure(const LoaderRequest& request) {
 LoaderPool::LoaderPool(int supervisor, const Settings& settings, Log& log)
     : supervisor_(supervisor),
       skips_bad_samples_(settings.max_bad_share > 0),
+      shares_memory_(settings.memory_limit == 0),
       timeout_(settings.timeout),
       longest_load_(3 * settings.stall_timeout),
       log_(log) {
@@ -62,8 +52,7 @@ LoaderPool::Process LoaderPool::start() const {
   const timeval limit{.tv_sec = 1 + static_cast<time_t>(timeout_.count())};
   for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) ::setsockopt(ends[0], SOL_SOCKET, option, &limit, sizeof limit);
   try {
-    if (!send_descriptor(supervisor_, skips_bad_samples_ ? 's' : 'f', FileDescriptor{ends[1]}.get()))
-      throw SocketFailed{false};
+    send_descriptor(supervisor_, skips_bad_samples_ ? 's' : 'f', FileDescriptor{ends[1]}.get(), MSG_DONTWAIT);
     loader.id = receive_greeting(loader.socket.get());
     return loader;
   } catch (const SocketFailed& failure) {
@@ -123,12 +112,13 @@ std::vector<at::Tensor> LoaderPool::ask(Process& own, const LoaderRequest& reque
     if (!own.socket) own = start();
     try {
       const std::stop_callback interrupt{stop, [&] { ::shutdown(own.socket.get(), SHUT_RDWR); }};
-      send_request(own.socket.get(), request);
+      send_request(own.socket.get(), request, shares_memory_ && request.job != LoaderJob::kReadStream);
       await_reply(own);
-      return receive_tensors(own.socket.get());
+      return receive_tensors(own.socket.get(), own.segments);
     } catch (const SocketFailed& failure) {
       if (failure.timed_out || stop.stop_requested()) ::kill(own.id, SIGKILL);
-      if (tried == 0 && !stop.stop_requested())
+      if (failure.cannot_share) shares_memory_ = false;
+      if (tried == 0 && !stop.stop_requested() && !failure.cannot_share)
         log_.warn(text("loader process ", own.id, failure.timed_out ? " froze" : " died", ", and is replaced"));
       own = {};
     }

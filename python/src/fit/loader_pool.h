@@ -21,6 +21,7 @@ class LoaderPool {
   struct Process {
     FileDescriptor socket;  // Empty if it must be started or replaced. Closing it ends the loader.
     pid_t id = 0;
+    BatchSegments segments;
   };
 
   // These are called from any thread, and throw what the loader reports. `source` says which data set.
@@ -39,6 +40,7 @@ class LoaderPool {
 
   int supervisor_;
   bool skips_bad_samples_;
+  std::atomic<bool> shares_memory_;  // Not under a memory limit, which counts only the trainer's own tensors.
   Seconds timeout_;
   Seconds longest_load_;
   Log& log_;

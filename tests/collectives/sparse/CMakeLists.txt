@@ -1,2 +1,2 @@
-lockstep_test(sparse_test SOURCES sparse_all_reduce_test.cpp LINK lockstep_sparse lockstep_test_support)
+lockstep_test(sparse_test SOURCES sparse_all_reduce_test.cpp LINK lockstep_connect lockstep_sparse lockstep_test_support)
 lockstep_test(sparse_allocation_test SOURCES allocation_test.cpp LINK lockstep_sparse lockstep_test_support)

@@ -65,7 +65,7 @@ TEST_P(SteadyStep, AllocatesNoHeapMemory) {
     Uncounted group{real};
     const TableShape table{20'000, 4};
     for (const SparseScheme scheme : kConcreteSparseSchemes) {
-      Reduction reduction{group, {table}, scheme, Link{}};
+      Reduction reduction{group, {table}, {scheme}, Link{}};
       for (int step = 0; step < 6; ++step) {
         const std::vector mine{Lookups{uniform_ids(3000, table.rows, derive_seed(1, step, group.rank())), table, 2}};
         allocations = 0;

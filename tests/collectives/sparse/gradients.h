@@ -55,11 +55,11 @@ inline RowSums sums_of(const Rows& rows, TableShape table) {
 // Takes one rank's lookups to reduced rows, as the trainer does.
 class Reduction {
  public:
-  Reduction(Communicator& communicator, const std::vector<TableShape>& tables, SparseScheme scheme, Link link)
+  Reduction(Communicator& communicator, const std::vector<TableShape>& tables, const SparseOptions& options, Link link)
       : communicator_(communicator),
         tables_(tables),
         floats_(tables.size()),
-        reduce_(communicator, tables, link, scheme) {
+        reduce_(communicator, tables, link, options) {
     for (const TableShape& table : tables) mergers_.push_back(communicator.device().rows().make_merger(table));
     mine_.resize(tables.size());
   }
@@ -70,7 +70,7 @@ class Reduction {
       floats_[table].assign(whole.begin(), whole.end());
       const void* values = floats_[table].data();
       if (tables_[table].type == DType::kInt64) values = whole.data();
-      mergers_[table]->clear();
+      table % 2 == 0 ? mergers_[table]->clear_into(reduce_.room(table)) : mergers_[table]->clear();
       mergers_[table]->add(ids.data(), values, ids.size());
       mine_[table] = ids.empty() ? Rows{} : mergers_[table]->finish();
     }

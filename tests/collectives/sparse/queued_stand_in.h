@@ -66,7 +66,7 @@ class QueuedStandIn final : public Communicator, Device, RowKernels {
   [[nodiscard]] int rank() const override { return real_.rank(); }
   [[nodiscard]] int size() const override { return real_.size(); }
   Device& device() override { return *this; }
-  [[nodiscard]] std::string transport() const override { return real_.transport(); }
+  [[nodiscard]] std::string transport() const override { return "queued"; }
   [[nodiscard]] std::string algorithm(std::size_t bytes) const override { return real_.algorithm(bytes); }
   [[nodiscard]] std::uint64_t bytes_sent() const override { return real_.bytes_sent(); }
 
@@ -120,10 +120,10 @@ class QueuedStandIn final : public Communicator, Device, RowKernels {
   std::unique_ptr<RowMerger> make_merger(TableShape table) override {
     return std::make_unique<QueuedMergerStandIn>(queue_, real_rows().make_merger(table), table);
   }
-  void count_by_owner(std::int64_t* counts, const Rows& rows, int owners) override {
+  void count_by_owner(std::int64_t* counts, const Rows& rows, OwnerHash owners) override {
     queue_.emplace_back([=, this] { real_rows().count_by_owner(counts, rows, owners); });
   }
-  void group_by_owner(std::int64_t* ids, void* values, const Rows& rows, TableShape table, int owners) override {
+  void group_by_owner(std::int64_t* ids, void* values, const Rows& rows, TableShape table, OwnerHash owners) override {
     queue_.emplace_back([=, this] { real_rows().group_by_owner(ids, values, rows, table, owners); });
   }
   void to_dense(void* dense, const Rows& rows, TableShape table) override {

@@ -2,11 +2,13 @@
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
+#include <sys/resource.h>
 
 #include <algorithm>
 #include <limits>
 
 #include "base/text.h"
+#include "collectives/connect.h"
 #include "collectives/sparse/coo_all_reduce.h"
 #include "collectives/sparse/cost_model.h"
 #include "tests/collectives/sparse/gradients.h"
@@ -42,7 +44,7 @@ Outcome reduce_table(int ranks, TableShape table, SparseScheme scheme, const std
                   std::ssize(expected)};
   run_ranks(ranks, [&](Communicator& group) {
     const auto rank = static_cast<std::size_t>(group.rank());
-    Reduction reduction{group, {table}, scheme, link};
+    Reduction reduction{group, {table}, {scheme}, link};
     for (int step = 0; step < steps; ++step) {
       const std::uint64_t before = group.bytes_sent();
       EXPECT_TRUE(sums_of(reduction.step(lookups[rank])[0], table) == expected) << name_of(scheme);
@@ -62,7 +64,7 @@ std::function<Ids(int)> overlapping(int shared, int own) {
   };
 }
 
-void check_random_job(Communicator& group, SparseScheme scheme, std::uint64_t seed) {
+void check_random_job(Communicator& group, const SparseOptions& options, std::uint64_t seed) {
   Random shared{seed};
   std::vector<TableShape> tables(static_cast<std::size_t>(shared.below(4)));
   for (TableShape& table : tables) {
@@ -70,7 +72,7 @@ void check_random_job(Communicator& group, SparseScheme scheme, std::uint64_t se
     table.width = std::array{1, 1, 3, 19}[static_cast<std::size_t>(shared.below(4))];
     table.type = shared.below(2) == 0 ? DType::kFloat32 : DType::kInt64;
   }
-  Reduction reduction{group, tables, scheme, Link{0, 1e9}};
+  Reduction reduction{group, tables, options, Link{0, 1e9}};
   for (int step = 0; step < 4; ++step) {
     std::vector<Lookups> mine;
     std::vector<RowSums> expected(tables.size());
@@ -87,7 +89,7 @@ void check_random_job(Communicator& group, SparseScheme scheme, std::uint64_t se
     const std::span<const Rows> reduced = reduction.step(mine);
     ASSERT_EQ(reduced.size(), tables.size());
     for (std::size_t table = 0; table < tables.size(); ++table) {
-      SCOPED_TRACE(text(name_of(scheme), ", seed ", seed, ", step ", step, ", table ", table));
+      SCOPED_TRACE(text(name_of(options.scheme), ", seed ", seed, ", step ", step, ", table ", table));
       EXPECT_EQ(sums_of(reduced[table], tables[table]), expected[table]);
       EXPECT_GE(reduced[table].capacity, expected[table].size());
       EXPECT_LE(reduced[table].capacity, tables[table].rows);
@@ -101,19 +103,71 @@ TEST(SparseAllReduce, MatchesAPlainSumOnRandomJobs) {
     run_ranks(ranks, [&](Communicator& group) {
       for (const SparseScheme scheme : kEveryScheme) {
         for (int job = 0; job < 4; ++job) {
-          check_random_job(group, scheme, derive_seed(2, ranks, scheme, job));
+          check_random_job(group, {scheme}, derive_seed(2, ranks, scheme, job));
+          check_random_job(group, {scheme, true}, derive_seed(4, ranks, scheme, job));  // The sums fit in 8 bits.
           QueuedStandIn queued{group};
-          check_random_job(queued, scheme, derive_seed(3, ranks, scheme, job));
+          check_random_job(queued, {scheme}, derive_seed(3, ranks, scheme, job));
         }
       }
     });
   }
 }
 
-// Each rank brings row 5 of a 10 x 1 table, with its own value. Returns the sum.
+void run_in_shared_memory(int ranks, const std::function<void(Communicator&)>& body) {
+  run_bootstrapped(ranks, [&](Bootstrap& bootstrap) {
+    SilentLog log;
+    body(*connect_shared_memory(bootstrap, {}, log));
+  });
+}
+
+TEST(SparseAllReduce, MatchesAPlainSumInSharedMemory) {
+  for (const int ranks : {2, 3, 5}) {
+    run_in_shared_memory(ranks, [&](Communicator& group) {
+      for (int job = 0; job < 30; ++job) check_random_job(group, {}, derive_seed(5, ranks, job));
+    });
+  }
+}
+
+TEST(SparseAllReduce, MatchesAPlainSumOnceSharedMemoryIsRefused) {
+  rlimit before{};
+  ::getrlimit(RLIMIT_FSIZE, &before);
+  run_in_shared_memory(3, [&](Communicator& group) {
+    HostValues{group}.barrier();
+    const rlimit small{2000, before.rlim_max};  // Some rooms fit, and larger ones do not.
+    ::setrlimit(RLIMIT_FSIZE, &small);
+    for (int job = 0; job < 30; ++job) check_random_job(group, {}, derive_seed(8, job));
+  });
+  ::setrlimit(RLIMIT_FSIZE, &before);
+}
+
+TEST(SparseAllReduce, MatchesAPlainSumOnHostsOfSeveralRanks) {
+  for (const std::vector<int>& hosts : {std::vector{0, 0, 1, 1}, {4, 2, 9, 2, 9, 4}, {0, 0, 0, 1, 1}}) {
+    run_ranks(static_cast<int>(hosts.size()), [&](Communicator& group) {
+      for (int job = 0; job < 20; ++job) {
+        check_random_job(group, {kAuto, job % 2 == 0, hosts}, derive_seed(6, job));
+        QueuedStandIn queued{group};
+        check_random_job(queued, {kAuto, false, hosts}, derive_seed(7, job));
+      }
+    });
+  }
+}
+
+TEST(SparseAllReduce, RowsRoundedToBfloat16AreTheSameOnAllRanks) {
+  run_ranks(3, [](Communicator& group) {
+    for (const SparseScheme scheme : {kAllGather, kHashedOwners}) {
+      const std::int64_t id = 5;
+      const std::int64_t count = 1;
+      const float value = 1 + 0x1p-12F;
+      SparseAllReduce reduce{group, {{10, 1}}, kEthernet, SparseOptions{scheme, true}};
+      EXPECT_EQ(*static_cast<const float*>(reduce(std::array{Rows{&id, &value, &count, 1}})[0].values), 3);
+    }
+  });
+}
+
+// Each rank brings row 5 of a table of one column, with its own value. Returns the sum.
 template <class T>
 T reduce_one_row(Communicator& group, SparseScheme scheme, const std::array<T, 3>& by_rank) {
-  const TableShape table{10, 1, std::is_same_v<T, float> ? DType::kFloat32 : DType::kInt64};
+  const TableShape table{1000, 1, std::is_same_v<T, float> ? DType::kFloat32 : DType::kInt64};
   const std::int64_t id = 5;
   const std::int64_t count = 1;
   SparseAllReduce reduce{group, {table}, kEthernet, scheme};
@@ -134,6 +188,8 @@ TEST(SparseAllReduce, KeepsARowThatSumsToZeroAndWrapsFixedPoint) {
 }
 
 TEST(SparseAllReduce, AddsFloatsInRankOrder) {
+  run_in_shared_memory(
+      3, [](Communicator& group) { EXPECT_EQ(reduce_one_row(group, kAuto, std::array{1e9F, -1e9F, 1.F}), 1); });
   run_ranks(3, [](Communicator& group) {
     for (const SparseScheme scheme : {kAllGather, kHashedOwners}) {
       EXPECT_EQ(reduce_one_row(group, scheme, std::array{1e9F, -1e9F, 1.F}), 1);  // Rank 2's 1 survives only last.
@@ -207,7 +263,7 @@ void reduce_stale(SparseScheme scheme, StaleStandIn::Fault fault, const std::fun
     StaleStandIn stale{group, fault};
     QueuedStandIn gpu{stale};
     const TableShape table{1000, 2};
-    Reduction reduction{gpu, {table}, scheme, kEthernet};
+    Reduction reduction{gpu, {table}, {scheme}, kEthernet};
     inspect(reduction.step({Lookups{overlapping(5, 5)(group.rank()), table, 1}})[0]);
   });
 }
@@ -267,7 +323,7 @@ TEST(SparseAllReduce, AMostlyTouchedTableGoesDenseInBuffersThatIgnoreTheRanks) {
       run_ranks(ranks, [&](Communicator& group) {
         const std::vector mine{Lookups{share_of_table(table.rows, share, group.rank()), table, 7}};
         QueuedStandIn queued{group};
-        Reduction reduction{queued, {table}, kAuto, kNvLink};
+        Reduction reduction{queued, {table}, {kAuto}, kNvLink};
         reduction.step(mine);
         EXPECT_EQ(reduction.traffic().scheme, kDense);
         EXPECT_LT(queued.take_tally().bytes_allocated, 5000 * table.row_bytes() * 5 / 2);
@@ -293,7 +349,7 @@ TEST(SparseAllReduce, TablesShareRoundsAndASteadyStepAllocatesNoDeviceMemory) {
   run_ranks(4, [](Communicator& group) {
     const std::vector<TableShape> tables{{100'000, 8}, {100'000, 3}, {100'000, 8}, {100'000, 3}, {20, 3}, {30, 5}};
     QueuedStandIn queued{group};
-    Reduction reduction{queued, tables, kAuto, Link{0, 1e9}};
+    Reduction reduction{queued, tables, {kAuto}, Link{0, 1e9}};
     for (int step = 0; step < 5; ++step) {
       std::vector<Lookups> mine;
       for (const TableShape& table : tables) {

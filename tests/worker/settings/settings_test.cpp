@@ -91,7 +91,7 @@ TEST_F(SettingsTest, BadFlagsSayWhatToDo) {
       {{"--batch-size=3"}, "did you mean --batch?"},
       {{"--learning_rate", "1"}, "did you mean --lr?"},
       {{"--model", "twotower"}, "did you mean two-tower?"},
-      {{"--optimizer", "adam"}, "one of sgd, adamw, adagrad, not 'adam'; did you mean adamw?"},
+      {{"--optimizer", "adam"}, "one of sgd, adamw, adagrad, rowwise-adagrad, not 'adam'; did you mean adamw?"},
       {{"--dim", "3"}, "--dim is an option of the model two-tower"},
       {{"--model", "two-tower", "--dim", "5000"}, "--dim must be at most 4096"},
       {{"--batch"}, "needs a value"},

@@ -106,14 +106,16 @@ TEST_F(VerdictTest, SlowLinksAreNamed) {
   all_spend(kCommunication, 0.1);
   constexpr double kMiB = 1 << 20;
   job.link_speeds = {90 * kMiB, 100 * kMiB, 100 * kMiB, 100 * kMiB};
-  expect("communication", {}, {"50%", "Each link carries about 100 MiB", "--wire bf16"});
+  expect("communication", {}, {"50%", "Each link carries about 100 MiB", "--wire int16"});
   job.link_speeds[3] = 2 * kMiB;
   job.link_speeds[0] = 20 * kMiB;  // Slower than the rest, but not what holds the job back.
   expect("communication", {}, {"from rank 3 (node-3) to rank 0 (node-0) carries 2 MiB"});
   job.link_speeds[0] = 3 * kMiB;
   expect("communication", 0, {"to and from rank 0"});
   job.settings.exact = true;
-  expect("communication", 0, {"a second, and the fastest 100 MiB. Raise --batch"});
+  expect("communication", 0, {"a second, and the fastest 100 MiB. Try --wire int16 or int8 in a new run"});
+  job.settings.wire = WireFormat::kInt8;
+  expect("communication", 0, {"the fastest 100 MiB. Raise --batch"});
 }
 
 TEST_F(VerdictTest, ABatchTooSmallForTheGpuIsLaunchBound) {
