@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch.utils.data import Subset
 
-from lockstep._fit_errors import StoreError
+from lockstep._fit_errors import BadSample, InputError, SampleFailure, StoreError
 from lockstep._fit_process_state import random_states, seed_random_and_numpy
 from lockstep._fit_types import MapStyleData
 
@@ -25,7 +25,19 @@ class SampleReader:
             return samples
         samples = []
         for index, seed in wanted:
-            seed_generators(wanted[-1][1])  # The collate function then finds them as it would after the last sample.
+            seed_generators(seed)
+            try:
+                samples.append(self._data[index])
+            except Exception as error:
+                if skips_bad_samples and not isinstance(
+                    error, MemoryError | torch.OutOfMemoryError | InputError | StoreError
+                ):
+                    raise BadSample(index, f"{type(error).__name__}: {error}") from error
+                raise SampleFailure(f"the data set raised an exception while loading sample {index}.") from error
+        return samples
+
+    def _read_together(self, wanted: list[tuple[int, int]]) -> list[Any] | None:
+        seed_generators(wanted[-1][1])  # The collate function then finds them as it would after the last sample.
         before = random_states()
         try:
             samples = self._data.__getitems__([index for index, _ in wanted])

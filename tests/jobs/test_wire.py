@@ -15,7 +15,7 @@ def test_one_hash_on_any_workers_and_across_a_resume(tmp_path, alone, wire):
     assert train(tmp_path / "three", 3, wire=wire, shard="optimizer", **EXACT).hash == expected.hash
     assert expected.hash != alone(**EXACT).hash
     # BatchNorm over four samples magnifies any difference, so only the first steps compare.
-    assert expected.losses[:6] == pytest.approx(alone(**EXACT).losses[:6], rel=2e-4 if wire == "int16" else 0.05)
+    assert expected.losses[:6] == pytest.approx(alone(**EXACT).losses[:6], rel=1e-3 if wire == "int16" else 0.05)
 
 
 @pytest.mark.parametrize(

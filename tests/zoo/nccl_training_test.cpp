@@ -105,6 +105,8 @@ void expect_what_one_worker_learns(Settings settings) {
   on_two("as it is", 0.01);
   settings.wire = WireFormat::kBf16;
   on_two("with --wire bf16", 0.1);
+  settings.wire = WireFormat::kInt16;
+  on_two("with --wire int16", 0.1);
   settings.wire = WireFormat::kFp32;
   settings.exact = true;
   settings.micro_batch = 8;
