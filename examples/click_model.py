@@ -4,6 +4,7 @@ lockstep run -n 2 examples/click_model.py
 """
 
 import sys
+from typing import Any
 
 import torch
 from sklearn.metrics import roc_auc_score
@@ -17,7 +18,7 @@ DIM = 16
 Batch = dict[str, Tensor]
 
 
-def made_up_clicks(count: int = 200_000) -> StackDataset[Batch]:
+def made_up_clicks(count: int = 200_000) -> StackDataset[Any]:
     """Users click on ads of their own taste, which their last ads give away. The ids are hashes, as in a real log."""
     draw = torch.Generator().manual_seed(0)
     users, ads = (torch.rand(2, count, generator=draw) ** 3 * 20_000).long()
@@ -26,7 +27,8 @@ def made_up_clicks(count: int = 200_000) -> StackDataset[Batch]:
     odds = 3.0 * (users % 4 == ads % 4) + (ads % 3 - 1) + 0.5 * numbers[:, 0] - 2
     clicks = torch.bernoulli(odds.sigmoid(), generator=draw)
     user, ad, history = (ids * 0x2545F4914F6CDD1D for ids in (users, ads, history))
-    return StackDataset(user=user, ad=ad, history=history, numbers=numbers, click=clicks)
+    columns: dict[str, Any] = dict(user=user, ad=ad, history=history, numbers=numbers, click=clicks)
+    return StackDataset(**columns)
 
 
 class ClickModel(nn.Module):

@@ -40,7 +40,7 @@ if __name__ == "__main__":
         ).rank
     else:
         optimizer = torch.optim.AdamW(model.parameters(), fused=True)
-        for batch in data.split(BATCH // WORKERS)[:steps]:
+        for batch in torch.split(data, BATCH // WORKERS)[:steps]:
             optimizer.zero_grad()
             torch.autograd.backward(loss(model, batch))
             optimizer.step()

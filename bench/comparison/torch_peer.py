@@ -1,12 +1,14 @@
 """What the peers that run on PyTorch share. `run_torch_peer` starts them."""
 
 import contextlib
+import json
 import os
 import time
 from collections.abc import Callable, Iterator
 
 import torch
 import torch.distributed as dist
+from torch import nn
 
 
 @contextlib.contextmanager
@@ -22,6 +24,22 @@ def join() -> Iterator[None]:
     dist.init_process_group(backend, init_method=f"file://{os.environ['STORE_FILE']}", rank=rank, world_size=size)
     yield
     dist.destroy_process_group()
+
+
+def time_training(model: nn.Module, optimizer: torch.optim.Optimizer, inputs: torch.Tensor, seconds: float) -> None:
+    """Teaches the model to give back its input. Rank 0 prints the fourth step's loss, and the later steps' times."""
+
+    def step() -> float:
+        optimizer.zero_grad()
+        loss = nn.functional.mse_loss(model(inputs), inputs)
+        torch.autograd.backward(loss)
+        optimizer.step()
+        return loss.item()
+
+    losses = [step() for _ in range(4)]
+    times = time_calls(lambda: None, step, seconds)
+    if dist.get_rank() == 0:
+        print(json.dumps({"loss": losses[-1], "times": times}))
 
 
 def time_calls(prepare: Callable[[], object], run: Callable[[], object], seconds: float) -> list[float]:

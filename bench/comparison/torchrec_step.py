@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 import torchrec
 from torch import Tensor, nn
-from torch.distributed.optim import _apply_optimizer_in_backward
+from torch.distributed.optim.apply_optimizer_in_backward import _apply_optimizer_in_backward
 from torchrec.distributed import DistributedModelParallel
 
 from comparison import workloads

@@ -47,4 +47,4 @@ if __name__ == "__main__":
         result = lockstep.fit(ByteModel(), text, nn.Module.__call__, eval_share=0.05, batch=32, steps=600, **settings)
     if result.rank == 0:
         sent = json.loads((result.out / "summary.json").read_text())["ranks"][1]["bytes_sent"]
-        print(json.dumps(result.metrics | {"bytes": sent / result.steps}))
+        print(json.dumps({**result.metrics, "bytes": sent / result.steps}))

@@ -44,7 +44,7 @@ __device__ float peak_in_warp(const float (&values)[kInAThread]) {
   std::int32_t peak = 0;
   for (const float value : values) peak = std::max(peak, scalar::magnitude_of(value));
   for (unsigned half = kWarp / 2; half > 0; half /= 2)
-    peak = std::max(peak, __shfl_sync(kWholeWarp, peak, lane_index() ^ half));
+    peak = std::max(peak, __shfl_sync(kWholeWarp, peak, static_cast<int>(lane_index() ^ half)));
   return scalar::from_magnitude(peak);
 }
 
@@ -67,8 +67,8 @@ __global__ void add_narrow_kernel(NarrowBlocks into, const float* from, std::siz
     }
     std::uint64_t words[sizeof(Narrow)];
     memcpy(words, rounded, sizeof words);
-    std::uint64_t* const sums = into.words + first / kInAThread * sizeof(Narrow);
-    for (std::size_t i = 0; i < sizeof(Narrow); ++i) sums[i] += scalar::as_addend<Narrow>(words[i]);
+    const std::size_t first_word = first / kInAThread * sizeof(Narrow);
+    for (std::size_t i = 0; i < sizeof(Narrow); ++i) into.words[first_word + i] += scalar::as_addend<Narrow>(words[i]);
   }
 }
 

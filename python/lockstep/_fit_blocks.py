@@ -57,7 +57,9 @@ def prefetches(data: Any) -> bool:
 def prefetch(data: Any, index: int) -> None:
     for part in parts_of(data):
         if index < len(part):
-            return part.prefetch(index) if prefetches(part) else None
+            if prefetches(part):
+                part.prefetch(index)
+            return
         index -= len(part)
 
 

@@ -91,7 +91,7 @@ class Loaders:
         on_host: Collection[Field],
         ids_of: Callable[[Any], list[torch.Tensor]] = lambda _: [],
     ) -> None:
-        self._sources: Sequence[Any] = sources
+        self._sources: list[Any] = list(sources)
         self._readers = [SampleReader(each) for each in self._sources]
         self._stream: StreamReader | None = None
         self._fetching = ThreadPoolExecutor(_FETCHING_THREADS)  # It starts threads only when it is used.

@@ -190,12 +190,12 @@ class StreamReader:
         if not self._saves or self._unproven or not due or chunk == 0:
             return
         numpy = sys.modules.get("numpy")
-        kind, words, *rest = numpy.random.get_state() if numpy else (None, None)
+        of_numpy = numpy.random.get_state() if numpy else ()
         state = {
             "data": copy.deepcopy(self._data.state_dict()),
             "random": random.getstate(),
             "torch": torch.get_rng_state(),
-            "numpy": kind and (kind, words.tolist(), *rest),
+            "numpy": tuple(each.tolist() if hasattr(each, "tolist") else each for each in of_numpy),
         }
         self._unproven = chunk, state, []
         self._saved_chunk, self._saved_at = chunk, time.monotonic()

@@ -47,6 +47,7 @@ class Table(nn.Module):
         self.anchor = nn.Parameter(torch.empty(0))
         self._origin = uuid.uuid4()  # A copy has it too, and so gets the same first values.
         self._filled_by: list[str] | None = None
+        self._newer_rows_in: Path | None = None
         self._read_from(None)
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
@@ -112,7 +113,7 @@ class Table(nn.Module):
     def _read_from(self, saved: _core.SavedTable | None) -> None:
         self._saved = saved
         self._out: Path | None = None
-        self._newer_rows_in: Path | None = None
+        self._newer_rows_in = None
         self._make_native()
 
     def _require_rows(self, error: type[Exception] = RuntimeError) -> None:
@@ -132,10 +133,10 @@ class Table(nn.Module):
         return [] if self._saved is None else self._saved.tensors()
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)  # type: ignore[no-untyped-call]
+        super()._save_to_state_dict(destination, prefix, keep_vars)
         destination.update({prefix + name: tensor for name, tensor in zip(_SAVED, self._tensors(), strict=False)})
 
-    def _load_from_state_dict(self, state: Any, prefix: str, metadata: Any, strict: bool, *lists: list[str]) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state: Any, prefix: str, metadata: Any, strict: bool, *lists: list[str]) -> None:
         missing, _, errors = lists
         if self._is_with_trainer:
             errors.append(f"the table {prefix[:-1]!r} is being trained. Start a run from other rows with `init`.")
@@ -150,7 +151,7 @@ class Table(nn.Module):
         else:
             self._read_from(_core.SavedTable(*(state.pop(prefix + name) for name in _SAVED)))
             self._filled_by = errors  # Each call of load_state_dict has a list of its own.
-        super()._load_from_state_dict(state, prefix, metadata, strict, *lists)  # type: ignore[no-untyped-call]
+        super()._load_from_state_dict(state, prefix, metadata, strict, *lists)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_saved": self._tensors(), "_native": None}  # type: ignore[no-untyped-call]

@@ -153,7 +153,7 @@ def test_state_that_does_not_fit_gets_the_advice_that_makes_it(tmp_path):
 def test_rows_that_outgrow_the_limit_are_saved_and_go_on_with_more_workers(tmp_path, alone):
     job = dict(exact=True, raw_ids=True, id_range=10**12, ids=8, table_width=256, samples=1600, steps=100)
     run = train(tmp_path, 2, status=2, memory_limit="24MiB", **job)
-    assert "its shards have outgrown --memory-limit 24 MiB" in run.log
+    assert "For more room, add workers or give --copies 1" in run.log
     assert f"Saved step {len(run.steps)}," in run.log
     run = train(tmp_path, 4, memory_limit="24MiB", copies=1, **job)
     assert run.hash == alone(**job).hash

@@ -225,7 +225,7 @@ def test_a_damaged_row_group_or_line_is_named_and_counted(tmp_path, failure, cap
 
     (tmp_path / "a.jsonl").write_text("".join(f'{{"id": {id}}}\n' if id != 4 else "{oops\n" for id in range(60)))
     assert 4 not in trained_ids(shards(tmp_path, "jsonl", pattern="a.jsonl"), max_bad_share=0.1)
-    assert "a.jsonl', record 5: Expecting" in capfd.readouterr().err
+    assert "a.jsonl', record 5: it is not one JSON object" in capfd.readouterr().err
 
 
 @pytest.mark.parametrize("kind", FORMATS)

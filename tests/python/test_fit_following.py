@@ -190,7 +190,7 @@ def test_bad_samples_are_skipped_only_if_a_share_is_given(failure, capfd):
 
 def test_lengths_and_a_packed_sequences_sizes_stay_on_the_host():
     packed = pack_sequence([torch.ones(3), torch.ones(2)])
-    *tensors, stays, structure = pack({"packed": packed, "lengths": [torch.tensor([3, 2])]}, [0, 1], ["lengths"])
+    *tensors, stays, structure = pack({"packed": packed, "lengths": [torch.tensor([3, 2])]}, [0, 1], ["lengths"], [])
     moved = [tensor if stay else tensor.to("meta") for tensor, stay in zip(tensors, stays, strict=True)]
     batch, _ = unpack(moved, structure.numpy().tobytes())
     assert batch["packed"].data.is_meta and batch["packed"].batch_sizes.is_cpu and batch["lengths"][0].is_cpu

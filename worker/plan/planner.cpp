@@ -12,7 +12,7 @@ namespace lockstep {
 std::uint64_t StepWork::seed_of(const MicroBatch& micro_batch) const { return derive_seed(seed, micro_batch.first); }
 
 Planner::Planner(BatchPlan plan, CutRule rule, CostOf cost_of)
-    : plan_(plan), rule_(std::move(rule)), cost_of_(std::move(cost_of)) {}
+    : plan_(std::move(plan)), rule_(std::move(rule)), cost_of_(std::move(cost_of)) {}
 
 std::vector<std::vector<Sample>> Planner::samples_by_partition(std::int64_t step) const {
   if (stream_) return stream_->samples_of(step - steps_before_stream_ - 1);

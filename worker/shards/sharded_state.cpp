@@ -125,9 +125,13 @@ void ShardedState::require_room(std::int64_t more_bytes) {
   charge();
   const auto limit = static_cast<std::int64_t>(settings_.memory_limit);
   if (limit == 0 || !compute_.device().is_cpu() || compute_.memory().now + more_bytes <= limit) return;
-  throw InputError{text("its shards have outgrown --memory-limit ", byte_size(limit), ", with ", counted(rows(), "row"),
-                        " in ", byte_size(bytes()), ". Raise the limit, add workers",
-                        settings_.copies > 1 ? ", or give --copies 1." : ", or use narrower tables.")};
+  throw InputError{text("its shards have outgrown --memory-limit ", byte_size(limit), ".", advice())};
+}
+
+std::string ShardedState::advice() const {
+  return text(" A worker's shards hold ", counted(rows(), "row"), " in ", byte_size(bytes()),
+              ". For more room, add workers",
+              settings_.copies > 1 ? " or give --copies 1." : " or use narrower tables.");
 }
 
 void ShardedState::forget_pending() {

@@ -72,6 +72,7 @@ class ShardedState {
   // Tables live outside LibTorch's allocator. These count them against the limit; the second throws InputError if that
   // many more bytes would not fit.
   void charge();
+  [[nodiscard]] std::string advice() const;  // For an error about memory.
   void require_room(std::int64_t more_bytes);
 
   void expect_commit(ShardVersion next) { pending_ = std::move(next); }  // The summed gradients are complete.

@@ -37,7 +37,8 @@ Step::Step(Replica& replica, Group& group, Planner& planner, std::int64_t last_s
           planner, replica.task.train_data(), replica.settings.exact,
           [&] {
             return advise_on_sharding(replica.task.tensors(), replica.settings, group.size(),
-                                      replica.updater->is_built_in());
+                                      replica.updater->is_built_in()) +
+                   (replica.model.sharded_tables().empty() ? "" : replica.shards->advice());
           },
           log),
       bad_samples_(replica.task.train_data(), replica, group, log),

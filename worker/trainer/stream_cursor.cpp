@@ -12,8 +12,8 @@ Partitions partitions_of(const Stream& stream, Partitions shape, std::int64_t as
   return shape;
 }
 
-StreamCursor::StreamCursor(Stream& stream, const StreamPlan::Rules& rules, CutRule cut, HostValues& host, int rank,
-                           PhaseClock* clock)
+StreamCursor::StreamCursor(Stream& stream, const StreamPlan::Rules& rules, const CutRule& cut, HostValues& host,
+                           int rank, PhaseClock* clock)
     : stream_(stream), rules_(rules), host_(host), clock_(clock), plan_(rules, -1) {
   const Partitions& partitions = rules.partitions;
   for (std::int64_t each = 0; each < partitions.count; ++each) {

@@ -16,7 +16,7 @@ Partitions partitions_of(const Stream& stream, Partitions shape, std::int64_t as
 class StreamCursor {
  public:
   // `clock`, if any, is told of the waits for input. Throws AgreedFailure if `cut` would split an unrepeatable stream.
-  StreamCursor(Stream& stream, const StreamPlan::Rules& rules, CutRule cut, HostValues& host, int rank,
+  StreamCursor(Stream& stream, const StreamPlan::Rules& rules, const CutRule& cut, HostValues& host, int rank,
                PhaseClock* clock);
 
   // Collective. Afterwards plan() is final for this chunk. Returns whether it has changed.

@@ -137,7 +137,8 @@ class Shards(Dataset[Any]):
         return self.__getitems__([index])[0]
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
-        records, used, size = [], {}, len(self)
+        used: dict[int, _OpenBlock] = {}
+        records, size = [], len(self)
         for index in indices:
             if not -size <= index < size:
                 raise IndexError(f"there is no sample {index} among {size}")

@@ -47,7 +47,12 @@ class JsonLines(Format):
 
         def read(row: int) -> Row:
             first, end, _ = records[row]
-            sample = json.loads(read_exactly(file, local, start + first, end - first))
+            try:
+                sample = json.loads(read_exactly(file, local, start + first, end - first))
+            except json.JSONDecodeError as error:
+                raise ValueError(
+                    f"it is not one JSON object on one line ({error.msg}, column {error.pos + 1})"
+                ) from None
             if not isinstance(sample, dict):
                 raise ValueError("it is not a JSON object")
             return sample if columns is None else {name: sample[name] for name in columns}

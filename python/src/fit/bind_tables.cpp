@@ -35,7 +35,9 @@ std::shared_ptr<Table> make_table(const std::string& name, std::int64_t width, d
                                   const std::optional<std::string>& optimizer, std::optional<double> lr,
                                   std::size_t tables_after, const std::shared_ptr<SavedTable>& start,
                                   const std::string& copy_of) {
-  const auto ids = [tables_after](const Batch& batch) { return std::vector{batch.on_host.rbegin()[2 + tables_after]}; };
+  const auto ids = [tables_after](const Batch& batch) {
+    return std::vector{batch.on_host[batch.on_host.size() - 3 - tables_after]};
+  };
   Table::Options options{
       .name = name, .width = width, .ids = ids, .bound = bound, .lr = lr, .start = start, .copy_of = copy_of};
   try {

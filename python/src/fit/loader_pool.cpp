@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "worker/compute/compute.h"
 
 namespace lockstep {
 namespace {
