@@ -97,10 +97,13 @@ void BatchPlan::read_in(Blocks stored, std::int64_t micro_batch, std::int64_t pa
   if (window == 0) window = std::max(kLeastWindow, std::max(kBlocksInAWindow, 2 * partition_count) * mean_size);
   partitions = {partition_count, batch, micro_batch};
   if (partition_count == 0) {
-    // Each holds a block or more of the window. A power of two divides evenly among the usual numbers of hosts.
-    const auto by_blocks = std::bit_floor<std::uint64_t>(std::min(std::ssize(runs) / 4, window / mean_size));
-    partitions.count = std::clamp<std::int64_t>(std::min(static_cast<std::int64_t>(by_blocks), partitions.most(least)),
-                                                1, shuffle ? kMostPartitions : 1);
+    // A power of two divides evenly among the usual numbers of hosts. Each holds equally many blocks of the window,
+    // and too many left over would leave parts of sorted data out of it.
+    const std::int64_t open = std::max<std::int64_t>(window / mean_size, 1);
+    auto by_blocks = static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(std::min(std::ssize(runs) / 4, open)));
+    while (by_blocks > 1 && 8 * (open % by_blocks) > open) by_blocks /= 2;
+    partitions.count =
+        std::clamp<std::int64_t>(std::min(by_blocks, partitions.most(least)), 1, shuffle ? kMostPartitions : 1);
   }
   block_order = std::make_shared<BlockOrder>(std::move(runs), partitions.count, shuffle ? window : 0, seed);
 }

@@ -58,7 +58,8 @@ TEST(Blocks, SortedDataIsMixedInEveryWindow) {
   std::vector<std::int64_t> ends(100);
   for (std::int64_t block = 0; block < std::ssize(ends); ++block) ends[block] = 600 * (block + 1);
   BatchPlan plan{ends.back(), 120, 1, 7};
-  plan.read_in({ends}, 0, 2, ends.back() / kClasses);
+  plan.read_in({ends}, 0, 0, ends.back() / kClasses);
+  ASSERT_EQ(plan.partitions.count, 2);
   for (std::int64_t step = 1; step <= plan.steps_per_epoch(); step += 13) {
     std::set<std::int64_t> classes;
     for (const std::int64_t partition : {0, 1}) {
