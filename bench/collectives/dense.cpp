@@ -29,10 +29,13 @@ class Operand {
 
   static constexpr int kLargest = 61;
 
-  // The tolerance is a share of the largest possible sum.
-  BenchWork work(std::function<void()> all_reduce, float tolerance) {
-    const float error = tolerance * static_cast<float>(kLargest * communicator_.size());
-    return {[this] { fill(); }, std::move(all_reduce), [this, error] { return holds_sums(error); }};
+  struct Tolerance {
+    float relative = 0;
+    float absolute = 0;
+  };
+
+  BenchWork work(std::function<void()> all_reduce, Tolerance tolerance) {
+    return {[this] { fill(); }, std::move(all_reduce), [this, tolerance] { return holds_sums(tolerance); }};
   }
 
  private:
@@ -44,12 +47,14 @@ class Operand {
     }
   }
 
-  bool holds_sums(float error) {
+  bool holds_sums(Tolerance tolerance) {
     std::vector<float> sums(kPeriod);
     for (std::size_t index = 0; index < kPeriod; ++index) {
       for (int rank = 0; rank < communicator_.size(); ++rank) sums[index] += value(index, rank);
     }
-    const auto is_close = [&](float got, float sum) { return std::abs(got - sum) <= error; };
+    const auto is_close = [&](float got, float sum) {
+      return std::abs(got - sum) <= (tolerance.relative * sum) + tolerance.absolute;
+    };
     std::vector<float> found(kPeriod);
     for (std::size_t first = 0; first < count(); first += kPeriod) {
       found.resize(std::min(kPeriod, count() - first));
@@ -85,8 +90,9 @@ BenchRow time_integers(BenchHarness& harness, Operand& operand, NarrowFormat for
     narrow.adapt_ranges(device);
   };
   // Each rank's error is below one unit, and the range settles near twice the total over the root of the ranks.
-  const float tolerance = 4 * std::sqrt(static_cast<float>(communicator.size())) / static_cast<float>(format.most());
-  return {text("int", format.bits), harness.time(operand.work(all_reduce, tolerance))};
+  const auto ranks = static_cast<float>(communicator.size());
+  const float error = 4 * std::sqrt(ranks) * ranks * Operand::kLargest / static_cast<float>(format.most());
+  return {text("int", format.bits), harness.time(operand.work(all_reduce, {.absolute = error}))};
 }
 
 BenchRow time_ours(BenchHarness& harness, const DenseBenchOptions& options) {
@@ -98,10 +104,11 @@ BenchRow time_ours(BenchHarness& harness, const DenseBenchOptions& options) {
   }
   if (options.wire == WireFormat::kBf16) {
     Bfloat16AllReduce all_reduce{communicator};
-    return {"bf16 owners", harness.time(operand.work([&] { all_reduce(operand.data(), operand.count()); }, 0x1p-8F))};
+    return {"bf16 owners",
+            harness.time(operand.work([&] { all_reduce(operand.data(), operand.count()); }, {.relative = 0x1p-8F}))};
   }
   const auto all_reduce = [&] { communicator.all_reduce(operand.data(), operand.count(), DType::kFloat32); };
-  return {communicator.algorithm(options.bytes), harness.time(operand.work(all_reduce, 0))};
+  return {communicator.algorithm(options.bytes), harness.time(operand.work(all_reduce, {}))};
 }
 
 bool mpi_can_do_the_same(BenchHarness& harness) {
@@ -119,7 +126,7 @@ BenchRow time_mpi(BenchHarness& harness, std::size_t bytes) {
       mpi.allreduce(mpi.in_place, operand.data() + first, count, mpi.float32, mpi.sum, mpi.comm_world);
     }
   };
-  return {"MPI_Allreduce", harness.time(operand.work(all_reduce, 0))};
+  return {"MPI_Allreduce", harness.time(operand.work(all_reduce, {}))};
 }
 
 }  // namespace
