@@ -6,6 +6,7 @@
 #include "base/host.h"
 #include "base/text.h"
 #include "collectives/sparse/sparse_all_reduce.h"
+#include "worker/plan/owners.h"
 
 namespace lockstep {
 namespace {
@@ -117,11 +118,7 @@ BenchReport bench_sparse(BenchHarness& harness, const SparseBenchOptions& option
   const TableShape table = options.lookups.table;
   LookupGradient gradient{communicator, options.lookups};
   const std::unique_ptr<RowMerger> merger = communicator.device().rows().make_merger(table);
-  const std::vector<std::string> places = HostValues{communicator}.all_gather(network_identity());
-  std::vector<int> hosts(places.size());
-  std::ranges::transform(places, hosts.begin(), [&](const std::string& place) {
-    return static_cast<int>(std::ranges::find(places, place) - places.begin());
-  });
+  const std::vector<int> hosts = number_hosts(HostValues{communicator}.all_gather(network_identity()));
   SparseAllReduce all_reduce{communicator,
                              {table},
                              measure_link(communicator),

@@ -16,7 +16,7 @@ namespace {
 
 namespace py = pybind11;
 
-using IndicesAndSeeds = std::vector<std::pair<std::uint64_t, std::uint64_t>>;
+using IndicesAndSeeds = std::vector<std::pair<std::int64_t, std::uint64_t>>;
 
 // Python may hold on to the pool for long, but its processes end with the job.
 auto ending(const std::shared_ptr<LoaderPool>& pool) {
@@ -113,13 +113,10 @@ class Worker {
   std::optional<Launch> launch_;
 };
 
-// Returns no tensors if a sample is bad and may be skipped. A stream is read in a new loader.
-std::vector<at::Tensor> ask(LoaderPool& pool, LoaderJob job, std::vector<std::uint64_t> numbers,
-                            std::vector<at::Tensor> tensors) {
-  const LoaderRequest request{job, std::move(numbers), std::move(tensors)};
+// Returns no tensors if a sample is bad and may be skipped.
+std::vector<at::Tensor> reply_for_python(const std::function<std::vector<at::Tensor>()>& ask_loader) {
   try {
-    LoaderPool::Process reader;
-    return job == LoaderJob::kReadStream ? pool.ask(reader, request) : pool.ask(request);
+    return ask_loader();
   } catch (const BadSample&) {
     return {};
   } catch (const InputError& error) {
@@ -129,10 +126,19 @@ std::vector<at::Tensor> ask(LoaderPool& pool, LoaderJob job, std::vector<std::ui
   }
 }
 
-std::vector<at::Tensor> load(LoaderPool& pool, std::uint64_t source, const IndicesAndSeeds& wanted) {
-  std::vector numbers{source};
-  for (const auto& [index, seed] : wanted) numbers.insert(numbers.end(), {index, seed});
-  return ask(pool, LoaderJob::kLoad, std::move(numbers), {});
+// A stream is read in a new loader.
+std::vector<at::Tensor> ask(LoaderPool& pool, LoaderJob job, std::vector<std::uint64_t> numbers,
+                            std::vector<at::Tensor> tensors) {
+  const LoaderRequest request{job, std::move(numbers), std::move(tensors)};
+  LoaderPool::Process reader;
+  return reply_for_python(
+      [&] { return job == LoaderJob::kReadStream ? pool.ask(reader, request) : pool.ask(request); });
+}
+
+std::vector<at::Tensor> load(LoaderPool& pool, std::int64_t source, const IndicesAndSeeds& wanted) {
+  std::vector<Sample> samples;
+  for (const auto& [index, seed] : wanted) samples.push_back({index, seed});
+  return reply_for_python([&] { return pool.load(source, samples); });
 }
 
 void serve(int socket, const py::object& answer) {
