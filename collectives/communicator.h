@@ -76,6 +76,9 @@ class Communicator {
   // A seal is a check value that HostValues sums along with its data, to detect a sum left stale by a peer's abort. It
   // is below 2^32, new with each call and the same on all ranks. Zero means that sums cannot be stale here.
   [[nodiscard]] virtual std::int64_t next_seal() { return 0; }
+  // Goes with a seal: a word of pinned memory that is zero until this rank aborts its queued collectives. A copy of it,
+  // made in the queue's order, tells whether all before it ran to their end.
+  [[nodiscard]] virtual const std::int64_t* abort_mark() const { return nullptr; }
 
   // Among CPUs, an all-reduce or a broadcast that differs between ranks throws CallsDiffer. These two check everything
   // between them as one call, under the caller's signature. In such a call, even an empty send needs its receive.

@@ -1,6 +1,7 @@
 #include "collectives/host_values.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstring>
 #include <numeric>
@@ -18,8 +19,17 @@ void HostValues::reserve(std::size_t bytes) {
   pinned_ = communicator_.device().allocate_host(capacity);
 }
 
-void HostValues::require_seal(bool whole) const {
-  if (whole) return;
+// Two words follow the `count` values: the seal, and a zero. A rank that aborted an earlier collective, and so may have
+// kept or passed on stale data, can still send its part of this one. Its mark then takes the zero's place.
+void HostValues::queue_sealed_sum(std::byte* data, std::size_t count, DType type) {
+  if (const std::int64_t* const mark = communicator_.abort_mark())
+    communicator_.device().copy(data + ((count + 1) * sizeof *mark), mark, sizeof *mark);
+  communicator_.all_reduce(data, count + 2, type);
+}
+
+template <class Number>
+void HostValues::require_seal(const Number* summed, std::int64_t seal) const {
+  if (summed[0] == static_cast<Number>(seal * communicator_.size()) && summed[1] == 0) return;
   throw GroupError{text("rank ", communicator_.rank(), " of ", communicator_.size(),
                         " got a sum that lacks a rank's part. That rank is lost, or a link spoils data.")};
 }
@@ -47,17 +57,16 @@ void HostValues::through_device(std::span<std::byte> bytes, Collective collectiv
 
 template <class Number>
 void HostValues::sealed_sum(std::span<Number> values, DType type) {
-  const auto sum_up = [&](std::span<Number> all) {
-    through_device(std::as_writable_bytes(all),
-                   [&](std::byte* data) { communicator_.all_reduce(data, all.size(), type); });
-  };
   const std::int64_t seal = communicator_.next_seal();
-  if (seal == 0) return sum_up(values);
-
+  if (seal == 0) {
+    return through_device(std::as_writable_bytes(values),
+                          [&](std::byte* data) { communicator_.all_reduce(data, values.size(), type); });
+  }
   std::vector<Number> sealed{values.begin(), values.end()};
-  sealed.push_back(static_cast<Number>(seal));
-  sum_up(sealed);
-  require_seal(sealed.back() == static_cast<Number>(seal * communicator_.size()));
+  sealed.insert(sealed.end(), {static_cast<Number>(seal), 0});
+  through_device(std::as_writable_bytes(std::span{sealed}),
+                 [&](std::byte* data) { queue_sealed_sum(data, values.size(), type); });
+  require_seal(&sealed[values.size()], seal);
   std::copy_n(sealed.begin(), values.size(), values.begin());
 }
 
@@ -65,20 +74,20 @@ void HostValues::sum(std::span<double> values) { sealed_sum(values, DType::kFloa
 void HostValues::sum(std::span<std::int64_t> values) { sealed_sum(values, DType::kInt64); }
 
 void HostValues::begin_sum(std::span<const std::int64_t> values, std::span<const std::int64_t> on_device) {
-  const std::size_t bytes = values.size_bytes() + sizeof seal_;
+  const std::size_t bytes = values.size_bytes() + (2 * sizeof seal_);
   reserve(bytes);
   seal_ = communicator_.next_seal();
-  *std::ranges::copy(values, pinned_.as<std::int64_t>()).out = seal_;
+  std::ranges::copy(std::array<std::int64_t, 2>{seal_, 0}, std::ranges::copy(values, pinned_.as<std::int64_t>()).out);
   Device& device = communicator_.device();
   device.copy(on_device_.data(), pinned_.data(), bytes);
   device.dense().add(on_device_.data(), on_device.data(), on_device.size(), DType::kInt64);
-  communicator_.all_reduce(on_device_.data(), values.size() + 1, DType::kInt64);
+  queue_sealed_sum(on_device_.data(), values.size(), DType::kInt64);
   device.copy(pinned_.data(), on_device_.data(), bytes);
 }
 
 void HostValues::end_sum(std::span<std::int64_t> values) {
   communicator_.wait();
-  require_seal(pinned_.as<std::int64_t>()[values.size()] == seal_ * communicator_.size());
+  require_seal(pinned_.as<std::int64_t>() + values.size(), seal_);
   std::copy_n(pinned_.as<std::int64_t>(), values.size(), values.begin());
 }
 

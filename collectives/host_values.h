@@ -34,7 +34,9 @@ class HostValues {
   void sealed_sum(std::span<Number> values, DType type);
 
   void reserve(std::size_t bytes);
-  void require_seal(bool whole) const;
+  void queue_sealed_sum(std::byte* data, std::size_t count, DType type);
+  template <class Number>
+  void require_seal(const Number* summed, std::int64_t seal) const;
 
   Communicator& communicator_;
   std::int64_t seal_ = 0;  // The seal of the sum that begin_sum() started.

@@ -1,6 +1,7 @@
 #include "collectives/nccl/nccl_communicator.h"
 
 #include <array>
+#include <atomic>
 #include <exception>
 
 #include "collectives/native_collectives.h"
@@ -26,6 +27,15 @@ constexpr std::array<NcclType, 8> kNcclTypes{{{ncclInt8, 1},
                                               {ncclFloat64, 8}}};
 constexpr std::array kNcclOperations{ncclSum, ncclAvg, ncclProd, ncclMin, ncclMax};
 
+// No sum of these is zero, whether they are added as integers or as doubles.
+constexpr std::int64_t kAborted = 0x3ff0'0000'0000'0001;
+
+Buffer zero_word(Device& device) {
+  Buffer word = device.allocate_host(sizeof(std::int64_t));
+  *word.as<std::int64_t>() = 0;
+  return word;
+}
+
 class NcclCommunicator final : public Communicator, NativeCollectives {
  public:
   NcclCommunicator(Bootstrap& bootstrap, std::unique_ptr<Device> device, Patience limits,
@@ -33,7 +43,11 @@ class NcclCommunicator final : public Communicator, NativeCollectives {
       : rank_(bootstrap.rank()),
         size_(bootstrap.size()),
         device_(std::move(device)),
-        nccl_(bootstrap, device_, limits, std::move(before_abort)) {}
+        abort_mark_(zero_word(*device_)),
+        nccl_(bootstrap, device_, limits, [this, then = std::move(before_abort)](const std::string& why) {
+          std::atomic_ref{*abort_mark_.as<std::int64_t>()} = kAborted;
+          if (then) then(why);
+        }) {}
 
   ~NcclCommunicator() override {
     // An orderly close needs the peers, which may be anywhere if an exception is propagating.
@@ -82,6 +96,7 @@ class NcclCommunicator final : public Communicator, NativeCollectives {
   // An aborted kernel stops waiting for its input, but still forwards what its buffer held. The seals are
   // pseudo-random, so that a partial sum of an earlier seal is not mistaken for the full sum of a later one.
   [[nodiscard]] std::int64_t next_seal() override { return (seal_ = (seal_ * 48'271) % 2'147'483'647); }
+  [[nodiscard]] const std::int64_t* abort_mark() const override { return abort_mark_.as<std::int64_t>(); }
 
  private:
   void reduce_all(void* data, std::size_t count, Rule rule) override {
@@ -136,6 +151,7 @@ class NcclCommunicator final : public Communicator, NativeCollectives {
   std::uint64_t bytes_sent_ = 0;
   std::int64_t seal_ = 1'000'003;
   std::shared_ptr<Device> device_;
+  Buffer abort_mark_;
   NcclHandle nccl_;
 };
 

@@ -90,7 +90,7 @@ TEST_F(Nccl, ASumWithStaleDataThrowsGroupError) {
     HostValues values{*communicator};
     std::int64_t vote = 1;
     if (bootstrap.rank() == 2) {  // Sends the same values twice, as an aborted kernel does.
-      const std::array<std::int64_t, 2> first{vote, communicator->next_seal()};
+      const std::array<std::int64_t, 3> first{vote, communicator->next_seal(), 0};
       for (std::array words : {first, first}) {
         communicator->all_reduce(words.data(), words.size(), DType::kInt64);
         communicator->wait();
@@ -101,6 +101,31 @@ TEST_F(Nccl, ASumWithStaleDataThrowsGroupError) {
     EXPECT_EQ(vote, 3);
     EXPECT_THAT([&] { values.sum({&vote, 1}); }, fails_with(HasSubstr("lacks a rank's part")));
     EXPECT_EQ(vote, 3);
+  });
+}
+
+// On a GPU, a sum that is queued behind an aborted collective still runs. The stand-in has no queue, so one rank takes
+// the mark of a communicator that has aborted.
+TEST_F(Nccl, NoSumSucceedsBehindAnAbortedCollective) {
+  std::int64_t mark = 0;
+  run_bootstrapped(1, [&](Bootstrap& bootstrap) {
+    std::unique_ptr<Communicator> stuck;
+    stuck = connect_nccl(bootstrap, std::make_unique<StuckDevice>(), {.timeout = Seconds{0.5}},
+                         [&](const std::string&) { mark = *stuck->abort_mark(); });
+    EXPECT_EQ(*stuck->abort_mark(), 0);
+    EXPECT_THROW(sum_some(*stuck), GroupError);
+  });
+  run_bootstrapped(3, [&](Bootstrap& bootstrap) {
+    const auto communicator = connect(bootstrap);
+    HostValues values{*communicator};
+    values.barrier();
+    if (bootstrap.rank() == 2) *const_cast<std::int64_t*>(communicator->abort_mark()) = mark;
+    std::array<double, 1> loss{};
+    std::array<std::int64_t, 1> vote{};
+    EXPECT_THROW(values.barrier(), GroupError);
+    EXPECT_THROW(values.sum(loss), GroupError);
+    values.begin_sum(vote, {});
+    EXPECT_THROW(values.end_sum(vote), GroupError);
   });
 }
 
