@@ -68,9 +68,9 @@ class Job {
   // job_state.cpp
   void share_state(Communicator& communicator, HostValues& host);
   bool keep_shards(Communicator& communicator, HostValues& host, int source, const StateVersion& newest);
-  std::string read_state(Communicator& communicator, HostValues& host);
+  std::function<void()> read_state(Communicator& communicator, HostValues& host);
   void hand_over_replica(Communicator& communicator, HostValues& host, const Handover& handover, bool step_is_open);
-  void load_own_shards(Communicator& communicator, HostValues& host, const std::string& checkpoint);
+  void load_own_shards(Communicator& communicator, HostValues& host, const std::function<void()>& load);
   [[nodiscard]] std::vector<int> numbered_hosts() const;
 
   const Settings asked_;

@@ -24,11 +24,13 @@ void Job::share_state(Communicator& communicator, HostValues& host) {
       state_ = StateHealth::kInvalid;
     }
     handover = plan_handover(std::vector<StateVersion>(versions.size()));
+  } else if (handover.from_folder && state_ == StateHealth::kInvalid) {
+    log_once_.warn("no worker is left that holds a whole state, so the run returns to its last checkpoint");
   }
-  const std::string checkpoint = handover.from_folder ? read_state(communicator, host) : "";
+  const std::function<void()> load = handover.from_folder ? read_state(communicator, host) : nullptr;
   replica.thaw_together(host, {});
   hand_over_replica(communicator, host, handover, !handover.from_folder && newest.closed == 0);
-  if (handover.from_folder && replica.shards) load_own_shards(communicator, host, checkpoint);
+  if (load) load_own_shards(communicator, host, load);
 
   together(host, [&] {
     if (files_) {
@@ -58,8 +60,8 @@ bool Job::keep_shards(Communicator& communicator, HostValues& host, int source, 
                        }});
 }
 
-// Collective. Rank 0 reads the replicated state. Returns the checkpoint's name there, if the run has one.
-std::string Job::read_state(Communicator& communicator, HostValues& host) {
+// Collective. Rank 0 reads the replicated state. Returns what fills this rank's shards, if there are any.
+std::function<void()> Job::read_state(Communicator& communicator, HostValues& host) {
   Replica& replica = trainer_->replica();
   const bool fresh = starts_afresh();
   std::optional<Checkpoint> newest;
@@ -71,9 +73,15 @@ std::string Job::read_state(Communicator& communicator, HostValues& host) {
     files_.emplace(*folder_, *shared_, model_.info, replica, console_);
     if (!fresh) newest = files_->newest_checkpoint(verify);
   };
+  std::function<void()> load;
   if (replica.shards) {
     replica.shards->reset(0);
     verify_shards_together(asked_, communicator, host, choose);
+    const std::string name = host.broadcast(newest ? newest->path.filename().string() : "", /*root=*/0);
+    const std::filesystem::path path = std::filesystem::path{asked_.out} / "checkpoints" / name;
+    load = [&replica, path] { load_shards(*replica.shards, open_with_shards(path)); };
+    // Now, since --fresh is about to set aside the folder's files, and --init may be one of them.
+    if (name.empty()) together(host, [&] { load = open_initial_rows(*replica.shards, replica.interfaces.assets); });
   }
   together(host, [&] {
     if (!folder_) return;
@@ -82,7 +90,7 @@ std::string Job::read_state(Communicator& communicator, HostValues& host) {
     run_->notes() = files_->start_from(newest, trainer_->last_step(), fresh);
     state_ = StateHealth::kValid;
   });
-  return newest ? newest->path.filename().string() : "";
+  return load;
 }
 
 // Collective. While a step is open, the source lacks the others' ranges of the weights, so those are left alone.
@@ -113,18 +121,13 @@ void Job::hand_over_replica(Communicator& communicator, HostValues& host, const 
   notes = source_notes;
 }
 
-// Collective. `checkpoint` is read on rank 0.
-void Job::load_own_shards(Communicator& communicator, HostValues& host, const std::string& checkpoint) {
+// Collective.
+void Job::load_own_shards(Communicator& communicator, HostValues& host, const std::function<void()>& load) {
   Replica& replica = trainer_->replica();
-  const std::string name = host.broadcast(checkpoint, /*root=*/0);
   const std::string stamp = draw_stamp(communicator, host);
   together(host, [&] {
     with_advice_on_sharding([&] { take_first_shards(*replica.shards, numbered_hosts(), member_.rank()); });
-    if (name.empty()) {
-      load_initial_rows(*replica.shards, replica.interfaces.assets);
-    } else {
-      load_shards(*replica.shards, open_with_shards(std::filesystem::path{asked_.out} / "checkpoints" / name));
-    }
+    load();
   });
   replica.shards->mark_loaded({replica.counters.step, stamp}, replica.counters.updates);
 }

@@ -152,6 +152,9 @@ void RunFiles::resume(const Checkpoint& checkpoint) {
   }
   replica_.thaw(trained);
   restore(replica_.registry, checkpoint);
+  if (!checkpoint.shards.empty()) {  // A rescue may have saved an owner's masters from before a callback.
+    for (const auto& [name, tensor] : replica_.model.distinct()) replica_.model.masters().follow_write(tensor);
+  }
   if (const std::string code = value_of(stored, "code"); !code.empty() && code != value_of(metadata_, "code")) {
     log_.warn(text("THE MODEL OR ITS LOSS HAS BEEN EDITED since ", in_quotes(to_store_.out),
                    " was trained, and yet its weights are ",

@@ -78,6 +78,21 @@ void load_table(ShardedState& state, TableShards& table, const Checkpoint& check
   }
 }
 
+void load_initial_rows(ShardedState& state, TableShards& table, std::optional<InitialWeights>& file) {
+  const Table::Options& options = table.table().options();
+  const auto put = [&](const at::Tensor& ids, const at::Tensor& rows) {
+    table.set_weights(ids, rows, state.held_ids());
+    state.require_room(0);
+  };
+  const std::string name = table.table().weight_name();
+  if (file && !file->stream(name, {options.rows, options.width}, put)) {
+    table.table().adopt(file->first_values_of(name));
+  } else if (options.start) {
+    options.start->for_each_block([&](const at::Tensor& ids) { put(ids, options.start->find(ids).rows); });
+    table.table().adopt(options.start->first_values());
+  }
+}
+
 }  // namespace
 
 fs::path shard_folder(const Settings& settings, const ShardVersion& version, int count) {
@@ -132,24 +147,17 @@ void load_shards(ShardedState& state, const Checkpoint& checkpoint) {
   for (TableShards& table : state.tables()) load_table(state, table, checkpoint);
 }
 
-void load_initial_rows(ShardedState& state, const AssetSource* assets) {
-  SilentLog log;  // Rank 0 has said what the file has.
-  std::optional<InitialWeights> file;
-  if (!state.settings().init.empty() && !state.tables().empty()) file.emplace(assets, state.settings().init, log);
-  for (TableShards& table : state.tables()) {
-    const Table::Options& options = table.table().options();
-    const auto put = [&](const at::Tensor& ids, const at::Tensor& rows) {
-      table.set_weights(ids, rows, state.held_ids());
-      state.require_room(0);
-    };
-    const std::string name = table.table().weight_name();
-    if (file && !file->stream(name, {options.rows, options.width}, put)) {
-      table.table().adopt(file->first_values_of(name));
-    } else if (options.start) {
-      options.start->for_each_block([&](const at::Tensor& ids) { put(ids, options.start->find(ids).rows); });
-      table.table().adopt(options.start->first_values());
-    }
-  }
+std::function<void()> open_initial_rows(ShardedState& state, const AssetSource* assets) {
+  struct Opened {
+    SilentLog log;  // Rank 0 says what the file has.
+    std::optional<InitialWeights> file;
+  };
+  const auto opened = std::make_shared<Opened>();
+  if (!state.settings().init.empty() && !state.tables().empty())
+    opened->file.emplace(assets, state.settings().init, opened->log);
+  return [&state, opened] {
+    for (TableShards& table : state.tables()) load_initial_rows(state, table, opened->file);
+  };
 }
 
 }  // namespace lockstep

@@ -28,7 +28,8 @@ void verify_shards_together(const Settings& settings, const Communicator& commun
 // Throws InputError.
 void load_shards(ShardedState& state, const Checkpoint& checkpoint);
 
-// Gives the tables of a new run the rows of --init, or else those that they bring. Throws InputError.
-void load_initial_rows(ShardedState& state, const AssetSource* assets);
+// Opens --init, which may then be moved. The result gives the tables of a new run its rows, or else those that they
+// bring. Both throw InputError.
+std::function<void()> open_initial_rows(ShardedState& state, const AssetSource* assets);
 
 }  // namespace lockstep

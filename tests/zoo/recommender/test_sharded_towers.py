@@ -64,6 +64,14 @@ def test_predict_and_init_read_a_sharded_checkpoint_as_they_do_a_whole_one(tmp_p
     assert results[0][-1] == results[0][-2]
 
 
+def test_a_fresh_start_may_take_its_rows_from_the_run_that_it_sets_aside(tmp_path, job):
+    for status, stop in ((75, dict(stop_at=3)), (0, {})):
+        old = train(tmp_path / f"own-{status}", 2, status=status, shard="tables", **job, **stop)
+        again = job | dict(init=old.checkpoints[-1] if stop else old.out / "model.safetensors", steps=2)
+        expected = train(tmp_path / f"other-{status}", 1, **again).hash
+        assert train(old.out, 2, fresh=True, shard="tables", **again).hash == expected
+
+
 def test_items_are_ranked_across_blocks(tmp_path):
     count = 40_000
     (data := tmp_path / "ratings.csv").write_text("user,item\n" + "".join(f"{at % 50},{at}\n" for at in range(count)))
