@@ -133,10 +133,12 @@ LOCKSTEP_FORMULA std::uint64_t side_by_side(std::uint64_t sum) {
 }
 
 // Contributions are taken to be noise, whose total grows with the root of their number. One spike must not coarsen many
-// steps, so a range rises only so fast. It falls slowly, since an overflow costs bytes.
+// steps, so a range rises only so fast. It falls slowly, since an overflow costs bytes. Blocks also
+// travel whole for other reasons, so that never widens a range that is well above the total.
 LOCKSTEP_FORMULA float next_narrow_range(float range, float peak_of_total, bool overflowed, NarrowFormat format) {
   const float wanted = 2 * peak_of_total / std::sqrt(static_cast<float>(format.contributions));
-  const float least = range * (overflowed ? 1.5F : 4 * wanted < range ? 0.85F : 0.97F);
+  const bool widens = overflowed && range < 1.5F * peak_of_total;
+  const float least = range * (widens ? 1.5F : 4 * wanted < range ? 0.85F : 0.97F);
   const float next = range > 0 ? std::fmin(std::fmax(wanted, least), 4 * range) : wanted;
   return next >= 1e-25F && next <= 1e25F ? next : 0;  // Beyond these, the scale or the unit would not be finite.
 }

@@ -85,6 +85,22 @@ TEST(NarrowAllReduce, ARangeSoonForgetsASpike) {
   });
 }
 
+TEST(NarrowAllReduce, ARangeStaysFineIfItsBlockIsOftenMadeToTravelWhole) {
+  run_ranks(1, [](Communicator& group) {
+    Device& device = group.device();
+    float range = 0;
+    NarrowAllReduce narrow{group, kNarrowBlock, {8, 4}, DType::kFloat32, &range};
+    for (int step = 0; step < 100; ++step) {
+      std::vector values(kNarrowBlock, 1.F);
+      narrow.clear(device);
+      narrow.add(device, 0, values, step % 2 == 0 ? INFINITY : 1, step);
+      narrow.read(device, values.data());
+      narrow.adapt_ranges(device);
+      ASSERT_NEAR(values[0], 1, 2.25 / 31) << step;
+    }
+  });
+}
+
 TEST(NarrowAllReduce, ABlockThatOverflowsIsSummedWhole) {
   std::vector contributions(3, std::vector(kCount, 0.015625F));
   contributions[1][kNarrowBlock] = 8;

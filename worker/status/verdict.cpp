@@ -6,6 +6,7 @@
 
 #include "base/median.h"
 #include "base/text.h"
+#include "worker/settings/wire_room.h"
 
 namespace lockstep::status {
 namespace {
@@ -150,11 +151,13 @@ class VerdictWriter {
     const double seconds = window_.share(Phase::kCommunication) * window_.step_seconds();
     const bool by_bytes = window_.mean(&RankStep::bytes_sent) > 0.2 * seconds * job_.link.bytes_per_second;
     if (!by_bytes) return "That is mostly latency, which a longer step spreads: raise --batch, or use fewer workers.";
-    if (settings_.wire != WireFormat::kInt8) {
-      return text("Try --wire ", is_integer(settings_.wire) ? "int8" : "int16 or int8",
-                  settings_.exact ? " in a new run" : "", ", or raise --batch.");
-    }
-    return "Raise --batch, or use fewer workers or a faster link.";
+    const auto has_room = [&](WireFormat wire) { return wire_has_room(wire, settings_, static_cast<int>(size_)); };
+    const WireFormat in_use = has_room(settings_.wire) ? settings_.wire : WireFormat::kFp32;
+    std::vector<std::string> narrower;
+    if (in_use == WireFormat::kFp32 && has_room(WireFormat::kInt16)) narrower.emplace_back("int16");
+    if (in_use != WireFormat::kInt8 && has_room(WireFormat::kInt8)) narrower.emplace_back("int8");
+    if (narrower.empty()) return "Raise --batch, or use fewer workers or a faster link.";
+    return text("Try --wire ", joined(narrower, " or "), settings_.exact ? " in a new run" : "", ", or raise --batch.");
   }
 
   void note_minor_causes() {

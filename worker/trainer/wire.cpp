@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "collectives/bfloat16_all_reduce.h"
 #include "collectives/narrow_all_reduce.h"
+#include "worker/settings/wire_room.h"
 
 namespace lockstep {
 namespace {
@@ -21,12 +22,6 @@ class Bfloat16Wire final : public Wire {
  private:
   Bfloat16AllReduce all_reduce_{sums_.communicator};
 };
-
-// A contribution is a rank's sum, or under --exact a micro-batch's gradient, which is the same on whichever rank.
-NarrowFormat format_of(WireFormat wire, const Settings& settings, int ranks) {
-  const std::int64_t contributions = settings.exact ? ((settings.batch - 1) / settings.micro_batch) + 1 : ranks;
-  return {wire == WireFormat::kInt8 ? 8 : 16, static_cast<int>(contributions)};
-}
 
 class IntegerWire final : public Wire {
  public:
@@ -85,12 +80,10 @@ void Wire::send(const Bucket& bucket) {
 }
 
 WireFormat usable_wire(const Settings& settings, int ranks, Log& log) {
-  constexpr int kLeastLevels = 7;  // With fewer on each side of zero, the rounding's noise drowns the gradient.
   if (ranks == 1 && !settings.exact) return WireFormat::kFp32;
-  if (!is_integer(settings.wire)) return settings.wire;
-  const NarrowFormat format = format_of(settings.wire, settings, ranks);
-  if (format.most() >= kLeastLevels) return settings.wire;
-  log.warn(text("--wire int", format.bits, " has room for ", NarrowFormat{format.bits, kLeastLevels}.most(),
+  if (wire_has_room(settings.wire, settings, ranks)) return settings.wire;
+  const NarrowFormat format = narrow_format_of(settings.wire, settings, ranks);
+  log.warn(text("--wire int", format.bits, " has room for ", NarrowFormat{format.bits, kLeastWireLevels}.most(),
                 " contributions, and a step has ",
                 counted(format.contributions, settings.exact ? "micro-batch" : "worker"),
                 ", so gradients travel whole. ",
@@ -104,7 +97,8 @@ WireFormat usable_wire(const Settings& settings, int ranks, Log& log) {
 std::unique_ptr<Wire> make_wire(WireFormat format, const Wire::Sums& sums, Replica& replica) {
   if (format == WireFormat::kFp32 || sums.gradient_count == 0) return std::make_unique<Wire>(sums);
   if (format == WireFormat::kBf16) return std::make_unique<Bfloat16Wire>(sums);
-  return std::make_unique<IntegerWire>(sums, format_of(format, replica.settings, sums.communicator.size()), replica);
+  return std::make_unique<IntegerWire>(sums, narrow_format_of(format, replica.settings, sums.communicator.size()),
+                                       replica);
 }
 
 }  // namespace lockstep

@@ -113,8 +113,14 @@ TEST_F(VerdictTest, SlowLinksAreNamed) {
   job.link_speeds[0] = 3 * kMiB;
   expect("communication", 0, {"to and from rank 0"});
   job.settings.exact = true;
+  job.settings.batch = 18;
+  job.settings.micro_batch = 1;
   expect("communication", 0, {"a second, and the fastest 100 MiB. Try --wire int16 or int8 in a new run"});
   job.settings.wire = WireFormat::kInt8;
+  expect("communication", 0, {"the fastest 100 MiB. Raise --batch"});
+  job.settings.batch = 19;  // Too many for int8, so gradients travel whole.
+  expect("communication", 0, {"Try --wire int16 in a new run"});
+  job.settings.wire = WireFormat::kInt16;
   expect("communication", 0, {"the fastest 100 MiB. Raise --batch"});
 }
 
