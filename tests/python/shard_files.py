@@ -8,6 +8,7 @@ import random
 import signal
 import sys
 import tarfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -88,6 +89,20 @@ class Generated(IterableDataset):
             yield from ((id, float(torch.rand(()))) for id in ids)
 
 
+class Meeting(Generated):
+    """With MEETING set, a reader waits in mid-epoch until a second one has got there."""
+
+    def __iter__(self):
+        for at, sample in enumerate(super().__iter__()):
+            if at == 200 and (place := os.environ.get("MEETING")):
+                Path(place, str(os.getpid())).touch()
+                end = time.monotonic() + 60
+                while len(os.listdir(place)) < 2:
+                    assert time.monotonic() < end, "no other reader came"
+                    time.sleep(0.05)
+            yield sample
+
+
 def hugging_face(folder):
     import datasets
 
@@ -100,8 +115,8 @@ def hugging_face(folder):
 
 
 def source(folder, name):
-    if name == "generator":
-        return Generated()
+    if name in ("generator", "meeting"):
+        return Generated() if name == "generator" else Meeting()
     if name == "hugging-face":
         return hugging_face(folder)
     if "SHARDS_OPTIONS" in os.environ:

@@ -52,6 +52,14 @@ def test_one_hash_on_1_3_and_7_workers_across_a_resume_and_a_kill(tmp_path, monk
         assert moved.summary["eval"] == alone.summary["eval"], name
 
 
+def test_workers_that_share_a_partition_replay_it_at_once(tmp_path):
+    (place := tmp_path / "meeting").mkdir()
+    launch(tmp_path, 2, ["meeting"], "--partitions=1", "--stop-at=10")
+    launch(tmp_path, 2, ["meeting"], "--partitions=1", MEETING=str(place))
+    lockstep.fit(Model(), shard_files.Generated(), loss, out=tmp_path / "alone", partitions=1, **SETTINGS)
+    assert jobs.Run(tmp_path / "run-meeting").hash == jobs.Run(tmp_path / "alone").hash
+
+
 class S3:
     def __init__(self, folder):
         needs.that(MINIO.exists(), "minio, from scripts/tools tests")

@@ -88,6 +88,7 @@ struct Piece {
   std::vector<CostedSample> samples;
   int rank = 0;
   std::int64_t unit = 0;
+  bool is_a_tail = false;  // It ends a partition that began in an earlier piece.
 };
 
 void sort_by_cost(std::vector<CostedSample>& samples) {
@@ -109,6 +110,8 @@ std::vector<Piece> pieces_of(std::vector<std::vector<CostedSample>>& by_partitio
       pieces.back().samples.push_back(sample);
       slot = std::min(slot + 1, last_slot);
     }
+    if (!pieces.empty() && pieces.back().samples.size() < by_partition[partition].size())
+      pieces.back().is_a_tail = true;
   }
   return pieces;
 }
@@ -144,7 +147,9 @@ std::vector<MicroBatch> cut_partitions(std::vector<std::vector<CostedSample>> by
   };
   const auto last_is_short = [&] { return !pieces.empty() && std::ssize(pieces.back().samples) < rule.least; };
   for (Piece& piece : pieces_of(by_partition, rule)) {
-    last_is_short() ? join_last(piece) : pieces.push_back(std::move(piece));
+    // A short tail stays with its partition, since another rank would have to read all of a stream to get there.
+    const bool is_a_short_tail = piece.is_a_tail && std::ssize(piece.samples) < rule.least;
+    last_is_short() || is_a_short_tail ? join_last(piece) : pieces.push_back(std::move(piece));
   }
   if (pieces.size() > 1 && last_is_short()) {
     const Piece tail = std::move(pieces.back());

@@ -2,6 +2,8 @@
 // plan the same step, and all know whether it is the epoch's last.
 #pragma once
 
+#include <optional>
+
 #include "collectives/host_values.h"
 #include "worker/plan/cut.h"
 #include "worker/plan/stream_plan.h"
@@ -25,14 +27,15 @@ class StreamCursor {
   [[nodiscard]] const StreamPlan& plan() const { return plan_; }
 
  private:
-  std::vector<std::int64_t> share_counts(std::int64_t chunk);
+  std::optional<std::vector<std::int64_t>> share_counts(std::int64_t chunk);
   bool learn(std::int64_t chunk);
 
   Stream& stream_;
   StreamPlan::Rules rules_;
   HostValues& host_;
   PhaseClock* clock_;
-  std::vector<std::int64_t> own_partitions_;
+  std::vector<std::int64_t> own_partitions_;  // Those of which this rank has a slot.
+  std::int64_t counted_elsewhere_ = -1;       // The one of them, if any, that begins on an earlier rank.
   StreamPlan plan_;
   std::int64_t learned_ = -1;  // The last chunk of the epoch whose counts are known.
 };

@@ -97,6 +97,15 @@ TEST(Partitions, FixedMicroBatchesAreTheSameOnAnyRanks) {
   }
 }
 
+TEST(Partitions, AShortEndStaysOnItsPartitionsRank) {
+  std::vector<std::vector<CostedSample>> samples(2);
+  for (std::int64_t index = 0; index < 17 + 32; ++index) samples[index < 17 ? 0 : 1].push_back({{.index = index}, 1});
+  const CutRule rule{16, 2, std::vector<Capacity>(2), {2, 64, 16}, true};
+  for (const MicroBatch& each : cut_partitions(samples, rule)) {
+    for (const Sample& sample : each.samples) EXPECT_EQ(each.rank, sample.index < 17 ? 0 : 1) << sample.index;
+  }
+}
+
 TEST(StreamPlan, ReadingOneChunkAheadFindsEachSampleOnce) {
   Random random{3};
   for (int trial = 0; trial < 300; ++trial) {
