@@ -1,6 +1,8 @@
 """lockstep.Shards as a data set, and in `fit` on one worker."""
 
 import collections
+import contextlib
+import fcntl
 import http.server
 import json
 import os
@@ -110,6 +112,48 @@ def test_a_partitioned_folder_gives_its_column_back_and_a_mixed_one_is_refused(t
         lockstep.Shards("by-label", format="tar", index="index")
 
 
+def test_a_delta_table_is_read_only_by_the_list_of_its_files(tmp_path):
+    for folder in ("_delta_log", "day=1"):
+        (tmp_path / "table" / folder).mkdir(parents=True)
+    write_shard("table/day=1/replaced", "parquet", [1])
+    write_shard("table/day=1/current", "parquet", [2])
+    for pattern in ("table", "table/*/*.parquet", "table/day=1"):
+        with pytest.raises(InputError, match="is a Delta Lake table"):
+            shards(tmp_path, "parquet", pattern=pattern)
+    assert list(shards(tmp_path, "parquet", id_of, pattern=["table/day=1/current.parquet"])) == [2]
+
+
+@contextlib.contextmanager
+def serving(handler):
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+def test_shards_whose_addresses_differ_only_in_the_query_are_told_apart(tmp_path):
+    class ByQuery(http.server.SimpleHTTPRequestHandler):
+        def translate_path(self, path):
+            return str(tmp_path / f"{path.rpartition('=')[2]}.jsonl.gz")
+
+    for id in range(3):
+        write_shard(str(id), "jsonl", [id])
+        os.utime(f"{id}.jsonl.gz", (1, 1))
+    with serving(ByQuery) as site:
+        assert list(shards(tmp_path, "jsonl", id_of, pattern=site + "/get.jsonl.gz?shard={0..2}")) == [0, 1, 2]
+
+
+def test_a_frozen_process_does_not_hold_up_the_index(tmp_path):
+    write_shard("a", "tar", [5, 6])
+    shards(tmp_path, "tar", pattern="a.tar")
+    (index := next((tmp_path / "index").iterdir())).unlink()
+    with index.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        assert list(shards(tmp_path, "tar", id_of, pattern="a.tar", deadline=1)) == [5, 6]
+
+
 def test_a_web_server_that_throttles_is_asked_again(tmp_path):
     class Throttling(http.server.SimpleHTTPRequestHandler):
         def send_head(self):
@@ -118,15 +162,10 @@ def test_a_web_server_that_throttles_is_asked_again(tmp_path):
 
     requests = []
     write_shard("a", "tar", [5, 6], 1)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Throttling) as server:
-        threading.Thread(target=server.serve_forever).start()
-        try:
-            folder = f"http://127.0.0.1:{server.server_port}"
-            assert list(shards(tmp_path, "tar", id_of, pattern=f"{folder}/a.tar.gz")) == [5, 6]
-            with pytest.raises(InputError, match="matches no shard"):
-                shards(tmp_path, "tar", pattern=f"{folder}/b.tar")
-        finally:
-            server.shutdown()
+    with serving(Throttling) as site:
+        assert list(shards(tmp_path, "tar", id_of, pattern=f"{site}/a.tar.gz")) == [5, 6]
+        with pytest.raises(InputError, match="matches no shard"):
+            shards(tmp_path, "tar", pattern=f"{site}/b.tar")
 
 
 def test_the_index_is_built_once_and_again_when_a_shard_changes(tmp_path, monkeypatch):
@@ -140,13 +179,16 @@ def test_the_index_is_built_once_and_again_when_a_shard_changes(tmp_path, monkey
     assert first.fingerprint != second.fingerprint
 
 
-def test_the_cache_keeps_to_its_size(tmp_path):
+def test_the_cache_keeps_to_its_size(tmp_path, capsys):
     write_shards(tmp_path, "parquet")
+    assert list(shards(tmp_path, "parquet", id_of, cache="large")) == list(range(COUNT))
+    assert not capsys.readouterr().err
     data, most = shards(tmp_path, "parquet", id_of, cache_size=60_000), 0
     for index in range(COUNT):
         assert data[index] == index
         most = max(most, sum(path.stat().st_size for path in (tmp_path / "cache").rglob("*.block")))
     assert 30_000 < most <= 60_000
+    assert capsys.readouterr().err.count("the blocks in use do not fit in the cache") == 1
     with pytest.raises(InputError, match="more than `cache_size`"):
         shards(tmp_path, "parquet", cache="small", cache_size=100)[0]
 

@@ -14,8 +14,19 @@ namespace {
 
 // What is left of a file's name without the numbers and hashes by which writers tell parts apart.
 std::string table_name(const std::filesystem::path& file) {
-  const std::regex varying{R"((^|[^a-z0-9])[0-9a-f]+(?![a-z0-9])|[^a-z])"};
-  return std::regex_replace(lower_case(file.stem()), varying, "");
+  const std::regex varying{R"((^|[ -/:-`{-~])[0-9a-f]+(?![a-z0-9])|[ -`{-~])"};
+  const bool is_in_split = std::regex_search(lower_case(file), std::regex{"=train(ing)?/"});
+  return std::regex_replace(lower_case(file.stem()), varying, "") + (is_in_split ? "/train" : "");
+}
+
+void require_no_table_log(std::filesystem::path folder) {
+  folder = (std::filesystem::absolute(folder) / "").lexically_normal().parent_path();
+  while (folder.filename().native().find('=') != std::string::npos) folder = folder.parent_path();
+  for (const auto& [log, kind] : {std::pair{"_delta_log", "Delta Lake"}, std::pair{".hoodie", "Hudi"}}) {
+    if (!is_present(folder / log)) continue;
+    throw InputError{text(named(folder), " is a ", kind,
+                          " table, whose folder keeps replaced rows too. Export its current rows as plain Parquet.")};
+  }
 }
 
 }  // namespace
@@ -36,6 +47,7 @@ std::vector<std::filesystem::path> parquet_files_in(const std::filesystem::path&
 ParquetFile::ParquetFile(const std::filesystem::path& path) {
   const std::vector files = is_folder(path) ? parquet_files_in(path) : std::vector{path};
   if (files.empty()) throw InputError{text(named(path), " is a folder, and a file is needed")};
+  if (is_folder(path)) require_no_table_log(path);
   if (const auto pair = std::ranges::adjacent_find(files, std::not_equal_to{}, table_name); pair != files.end()) {
     throw InputError{text(named(path), " holds several tables (", some_names({pair[0], pair[1]}), "); name one")};
   }

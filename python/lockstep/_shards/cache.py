@@ -42,7 +42,7 @@ class BlockCache:
     def __init__(self, folder: str | os.PathLike[str] | None, limit: int, deadline: float) -> None:
         self._is_default = folder is None
         self.folder = Path(folder or Path(tempfile.gettempdir(), f"lockstep-{os.getuid()}")).absolute() / "blocks"
-        self._limit, self._deadline = limit, deadline
+        self.limit, self._deadline = limit, deadline
         # Blocks are not flushed to the disk, so none from before a restart of the host is trusted.
         self._boot = Path("/proc/sys/kernel/random/boot_id").read_text()
 
@@ -84,12 +84,12 @@ class BlockCache:
         (self.folder / "locks").mkdir(parents=True, exist_ok=True)
 
     def _admit(self, name: str, part: Path, path: Path) -> None:
-        if (size := part.stat().st_size) > self._limit:
+        if (size := part.stat().st_size) > self.limit:
             raise InputError(f"a block of {name!r} takes {size:,} bytes, which is more than `cache_size`; raise that")
         with locked(self.folder / "locks" / "used", self._deadline) as tally:
             used = int.from_bytes(os.pread(tally, 8, 0), "little")
-            if used + size > self._limit:
-                used = self._evict_down_to(int(self._limit * _KEPT_SHARE) - size)
+            if used + size > self.limit:
+                used = self._evict_down_to(int(self.limit * _KEPT_SHARE) - size)
             os.pwrite(tally, (used + size).to_bytes(8, "little"), 0)
             part.rename(path)
 

@@ -209,8 +209,7 @@ class Shards(Dataset[Any]):
             local, start = open(file.path, "rb", buffering=0), block.start  # noqa: SIM115 (the block owns it)
         else:
             (local, fetched_now), start = self._fetched(shard, block), 0
-            if fetched_now:
-                self._note_fetch(number)
+            self._warn_if_the_cache_is_small(number, fetched_now)
         return _OpenBlock(shard.format.open(file, block, shard.directory_of(block), local, start), local, file)
 
     def _close_idle_blocks(self, reads: int) -> None:
@@ -220,15 +219,21 @@ class Shards(Dataset[Any]):
             self._open.popitem(last=False)
         self._reads += reads
 
-    def _note_fetch(self, number: int) -> None:
+    def _warn_if_the_cache_is_small(self, number: int, fetched_now: bool) -> None:
+        if self._warned:
+            return
         now = time.monotonic()
-        self._fetches.append((number, now))
-        if not self._warned and sum(each == number and now - at < _THRASHING_SECONDS for each, at in self._fetches) > 2:
-            self._warned = True
-            print(
-                "warning: blocks are fetched again and again. Raise `cache_size`, or lower `shuffle_window`.",
-                file=sys.stderr,
-            )
+        if fetched_now:
+            self._fetches.append((number, now))
+        held = [os.fstat(block.local.fileno()) for block in self._open.values()]
+        if sum(each == number and now - at < _THRASHING_SECONDS for each, at in self._fetches) > 2:
+            fault = "blocks are fetched again and again"
+        elif sum(each.st_size for each in held if each.st_nlink == 0) > self._cache.limit / 2:
+            fault = "the blocks in use do not fit in the cache, and take disk space beside it"
+        else:
+            return
+        self._warned = True
+        print(f"warning: {fault}. Raise `cache_size`, or lower `shuffle_window`.", file=sys.stderr)
 
     def _explained(self, error: Exception, number: int, index: int) -> Exception:
         file = self._find(number)[0].file

@@ -2,10 +2,10 @@
 
 import contextlib
 import json
-import math
 import os
 import sys
 import time
+import uuid
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -48,21 +48,27 @@ class Shard:
         """Returns what is wrong with the shard, which is not kept: the fault may have been the reader's."""
         if self.index.exists():
             return None
-        part = self.index.with_suffix(".part")
         self.index.parent.mkdir(parents=True, exist_ok=True)
-        with locked(self.index.with_suffix(".lock"), math.inf if wait else 0):
-            if self.index.exists():
-                return None
-            try:
-                damage = self._write(part)
-                self.file.require_unchanged()
-                if damage:
-                    return damage
+        try:
+            with locked(self.index.with_suffix(".lock"), self.file.store.deadline if wait else 0):
+                return self._build_through(self.index.with_suffix(".part"))
+        except BlockingIOError:
+            if not wait:
+                raise
+        return self._build_through(self.index.with_suffix(f".{uuid.uuid4().hex}.part"))  # The holder may be frozen.
+
+    def _build_through(self, part: Path) -> str | None:
+        if self.index.exists():
+            return None
+        try:
+            damage = self._write(part)
+            self.file.require_unchanged()
+            if not damage:
                 part.rename(self.index)
-                self.index.with_suffix(".lock").unlink()
-                return None
-            finally:
-                part.unlink(missing_ok=True)
+                self.index.with_suffix(".lock").unlink(missing_ok=True)
+            return damage
+        finally:
+            part.unlink(missing_ok=True)
 
     def _write(self, part: Path) -> str | None:
         with part.open("wb") as stored:
@@ -89,7 +95,8 @@ def is_damage(error: Exception) -> bool:
 
 def shard_of(file: File, kind: Format, folder: str | os.PathLike[str] | None) -> Shard:
     folder = folder or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "lockstep", "shards")
-    key = key_of(_VERSION, file.name, file.size, file.version, type(kind).__name__, kind.options)
+    query = file.path.partition("?")[2]  # The name lacks it, as it may hold a secret, but it may also choose the file.
+    key = key_of(_VERSION, file.name, query, file.size, file.version, type(kind).__name__, kind.options)
     return Shard(file, kind, Path(folder).absolute() / f"{key}.index")
 
 

@@ -6,7 +6,7 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -26,6 +26,7 @@ _SECRET_NAME = re.compile("key|secret|token|pass|auth|credential", re.IGNORECASE
 _SECRET_IN_URL = re.compile(r"(?<=://)(?:[^/\s]+|[^/\s:]+:(?!\d+/)\S+)@|(?<=\w)\?[\w.%-]+=[^\s'\"]*")
 _WILDCARD = re.compile(r"[*\[]|\?(?![\w.%-]+=)")
 _SPLIT = re.compile(r"(?<![a-z])(train|test|val|eval|dev)(?:ing|id|idation)?(?![a-z])")
+_PARTITION_FOLDERS = re.compile(r"(/[^/=]+=[^/]*)+$")
 _RANGE = re.compile(r"\{(\d+)\.\.(\d+)\}")
 
 
@@ -98,7 +99,7 @@ class Store:
     """The file system that holds what one pattern names."""
 
     def __init__(self, pattern: str, options: Mapping[str, Any], deadline: float) -> None:
-        self._pattern, self._options, self._deadline = pattern, dict(options), deadline
+        self._pattern, self._options, self.deadline = pattern, dict(options), deadline
         self._systems: dict[int, Any] = {}  # By process, since a client's connections do not survive a fork.
         self.is_local = isinstance(self.ask(self.scrubbed(pattern), lambda files: files), LocalFileSystem)
 
@@ -130,7 +131,7 @@ class Store:
 
     def ask(self, name: str, call: Callable[[Any], ResultT]) -> ResultT:
         """Tries again until the deadline, unless that cannot help. The store's own exception may hold credentials."""
-        end, pause = time.monotonic() + self._deadline, 0.05
+        end, pause = time.monotonic() + self.deadline, 0.05
         while True:
             attempt: Future[ResultT] = Future()
             thread = threading.Thread(target=self._attempt, args=(call, attempt), daemon=True)
@@ -150,9 +151,9 @@ class Store:
             if lasting or "Credentials" in cause:
                 raise InputError(f"{name!r} cannot be read ({cause})")
             if time.monotonic() >= end:
-                raise StoreError(f"{name!r} could not be read for {self._deadline:g} s ({cause})")
+                raise StoreError(f"{name!r} could not be read for {self.deadline:g} s ({cause})")
             if pause == 0.4:
-                print(f"warning: {name!r} cannot be read ({cause}); trying for {self._deadline:g} s", file=sys.stderr)
+                print(f"warning: {name!r} cannot be read ({cause}); trying for {self.deadline:g} s", file=sys.stderr)
             time.sleep(pause)
             pause = min(2 * pause, 3)
 
@@ -175,9 +176,11 @@ def _list(files: Any, pattern: str, wanted_in_folders: Callable[[str], bool]) ->
     if (wildcard := _WILDCARD.search(path)) and not (is_local and files.exists(path)):
         root = path[: wildcard.start()].rpartition("/")[0]
         found = {name: each for name, each in files.glob(path, detail=True).items() if not _is_hidden(name, root)}
+        _require_no_table_log(files, root, found)
     elif (details := files.info(path))["type"] == "directory":
         below = {name: {} for name in _local_files(path)} if is_local else files.find(path, detail=True)
         found = {name: each for name, each in below.items() if wanted_in_folders(name) and not _is_hidden(name, path)}
+        _require_no_table_log(files, path, found)
         _require_one_data_set([name[len(path) :] for name in found])
     else:
         found = {path: details}
@@ -198,6 +201,16 @@ def _local_files(folder: str) -> Iterator[str]:
     for entry in os.scandir(folder):
         if not _is_hidden(entry.name, ""):
             yield from _local_files(entry.path) if entry.is_dir() else [entry.path]
+
+
+def _require_no_table_log(files: Any, folder: str, names: Iterable[str]) -> None:
+    if not any(name.endswith(".parquet") for name in names):
+        return
+    for log, kind in (("_delta_log", "Delta Lake"), (".hoodie", "Hudi")):
+        if files.exists(f"{_PARTITION_FOLDERS.sub('', folder)}/{log}"):
+            raise ValueError(
+                f"it is a {kind} table, whose folder keeps replaced rows too; give the list of its current files"
+            )
 
 
 def _require_one_data_set(names: list[str]) -> None:

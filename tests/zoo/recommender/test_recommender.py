@@ -77,6 +77,17 @@ def test_parquet_that_is_damaged_or_of_several_tables_is_refused(tmp_path, job):
     for name in ("train", "test"):
         pq.write_table(pyarrow.csv.read_csv(job["data"]), path := tmp_path / f"{name}.parquet")
     assert "holds several tables" in refusal(tmp_path)
+    for folder, names, words in [
+        ("splits", ["split=train/part-0", "split=test/part-0"], "holds several tables"),
+        ("greek", ["εκπαίδευση", "δοκιμή"], "holds several tables"),
+        ("delta", ["_delta_log/0.checkpoint", "part-0"], "is a Delta Lake table"),
+    ]:
+        for name in names:
+            (copy := tmp_path / folder / f"{name}.parquet").parent.mkdir(parents=True, exist_ok=True)
+            copy.write_bytes(path.read_bytes())
+        assert words in refusal(tmp_path / folder), folder
+    (tmp_path / "greek/items.csv").write_text("item\n")
+    assert "items.csv' is read, and not the Parquet beside it" in refusal(tmp_path / "greek")
     path.write_bytes(path.read_bytes()[:-9])
     assert "test.parquet' cannot be read as Parquet" in refusal(path)
 

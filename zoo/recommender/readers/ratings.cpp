@@ -74,7 +74,7 @@ std::vector<fs::path> tables_among(const std::vector<fs::path>& files) {
   return by_name.empty() ? tables : by_name;
 }
 
-fs::path locate_ratings(const fs::path& path, std::string_view flag) {
+fs::path locate_ratings(const fs::path& path, std::string_view flag, Log& log) {
   if (path.empty()) throw InputError{text("no ratings are named; give a table of users and items with ", flag)};
   if (!is_present(path)) throw InputError{text(named(path), " does not exist; check ", flag)};
   if (!is_folder(path)) return path;
@@ -87,6 +87,10 @@ fs::path locate_ratings(const fs::path& path, std::string_view flag) {
     return *std::ranges::find_if(parquet, is_the_one);
   }
   if (tables.empty() && listing.folders.size() == 1) tables = tables_among(list_folder(listing.folders.front()).files);
+  if (tables.size() == 1 && !parquet.empty() && !is_the_one(tables.front())) {
+    log.warn(text(named(tables.front()), " is read, and not the Parquet beside it (", some_names(parquet),
+                  "); choose with ", flag));
+  }
   if (tables.size() == 1) return tables.front();
   if (!tables.empty()) {
     throw InputError{text(named(path), " holds several tables (", some_names(tables), "); name one with ", flag)};
@@ -163,8 +167,8 @@ Ratings read_ratings(const std::string& data, const std::string& eval_data, cons
     if (ratings.eval.empty()) check_that_ids_repeat(ratings, table, wanted, log);
   };
 
-  const fs::path train_file = locate_ratings(data, "--data");
-  const fs::path eval_file = eval_data.empty() ? fs::path{} : locate_ratings(eval_data, "--eval-data");
+  const fs::path train_file = locate_ratings(data, "--data", log);
+  const fs::path eval_file = eval_data.empty() ? fs::path{} : locate_ratings(eval_data, "--eval-data", log);
   read(train_file, columns, ratings.train);
   if (!eval_file.empty()) read(eval_file, {columns.user, columns.item}, ratings.eval);
   return ratings;
