@@ -34,6 +34,7 @@ struct OneLane {
   static LOCKSTEP_FORMULA T round(T value) { return std::rint(value); }
   static LOCKSTEP_FORMULA T zero_if(bool condition, T value) { return condition ? T{0} : value; }
   static LOCKSTEP_FORMULA T zero_unless(bool condition, T value) { return condition ? value : T{0}; }
+  static LOCKSTEP_FORMULA T pick(bool first, T one, T other) { return first ? one : other; }
   static LOCKSTEP_FORMULA bool every(bool condition) { return condition; }
   static LOCKSTEP_FORMULA void add_as_integers(std::int64_t* into, T value) {
     const auto addend = static_cast<std::uint64_t>(static_cast<std::int64_t>(value));

@@ -73,7 +73,7 @@ class InPlaceTable {
 
   void sum_owned() {
     for (std::size_t at = 0; at < additions_.size(); ++at) {
-      const auto [into, from] = additions_[std::min(at + kRowsAhead, additions_.size() - 1)];
+      const auto [into, from] = additions_[std::min(at + rows_ahead_, additions_.size() - 1)];
       for (const std::byte* row : {into, from}) prefetch_row(row, shape_.row_bytes());
       cpu_add(additions_[at].first, additions_[at].second, shape_.width, shape_.type);
     }
@@ -81,18 +81,19 @@ class InPlaceTable {
 
   void collect(Shortcut::Table& table) {
     const std::size_t bytes = shape_.row_bytes();
-    for (std::size_t row = 0, end = 0; row < first_copies_.size(); row = end) {  // Neighbours are copied together.
-      for (++end; end < first_copies_.size() && first_copies_[end] == first_copies_[end - 1] + bytes;) ++end;
-      std::byte* const own = room_.data() + (row * bytes);
-      if (first_copies_[row] != own) std::memcpy(own, first_copies_[row], (end - row) * bytes);
+    const auto own = [&](std::size_t row) { return room_.data() + (row * bytes); };
+    for (std::size_t row = 0; row < first_copies_.size(); ++row) {
+      const std::size_t ahead = std::min(row + rows_ahead_, first_copies_.size() - 1);
+      if (first_copies_[ahead] != own(ahead)) {
+        for (const std::byte* each : {first_copies_[ahead], own(ahead)}) prefetch_row(each, bytes);
+      }
+      if (first_copies_[row] != own(row)) std::memcpy(own(row), first_copies_[row], bytes);
     }
     table.sums = {index_.ids(), room_.data(), &count_, index_.size()};
     table.bytes_sent = (communicator_.size() - 1) * table.mine.capacity * (sizeof(std::int64_t) + bytes);
   }
 
  private:
-  static constexpr std::size_t kRowsAhead = 8;
-
   struct Peer {
     std::vector<std::int64_t> ids;
     std::vector<RowIndex::Row> rows;  // Where each is in this rank's result.
@@ -108,6 +109,7 @@ class InPlaceTable {
 
   Communicator& communicator_;
   TableShape shape_;
+  std::size_t rows_ahead_ = rows_ahead(shape_.row_bytes());
   std::vector<Peer> peers_;
   Buffer room_;      // This rank's rows, then those that only its peers have.
   Buffer outgrown_;  // The caller's merger points into it until it asks for the room again.

@@ -49,6 +49,38 @@ inline void sum_arrays(std::span<void* const> targets, std::span<const void* con
   with_sum_type(type, [&](auto zero) { sum_as<decltype(zero)>(targets, sources, count); });
 }
 
+// Whether a row is new cannot be predicted, so it is a choice between two values, and not a branch.
+template <class L, class T>
+LOCKSTEP_FORMULA void add_or_set(T* into, const T* from, bool is_new) {
+  const typename L::Values values = L::load(from);
+  L::store(into, L::pick(is_new, values, L::load(into) + values));
+}
+
+template <class T>
+void sum_rows_as(T* sums, const T* from, std::span<const std::uint32_t> places, std::size_t next_new,
+                 std::size_t width) {
+  const std::size_t ahead = rows_ahead(width * sizeof(T));
+  for (std::size_t row = 0; row < places.size(); ++row, from += width) {
+    if (row + ahead < places.size()) {
+      prefetch_row(sums + places[row + ahead] * width, width);
+      prefetch_row(from + ahead * width, width);
+    }
+    T* const into = sums + places[row] * width;
+    const bool is_new = places[row] == next_new;
+    next_new += static_cast<std::size_t>(is_new);
+    std::size_t at = 0;
+    for (; at + Lanes<T>::kCount <= width; at += Lanes<T>::kCount) add_or_set<Lanes<T>>(into + at, from + at, is_new);
+    for (; at < width; ++at) add_or_set<OneLane<T>>(into + at, from + at, is_new);
+  }
+}
+
+inline void sum_rows(void* sums, const void* from, std::span<const std::uint32_t> places, std::size_t first_new,
+                     TableShape table) {
+  with_sum_type(table.type, [&]<class T>(T) {
+    sum_rows_as(static_cast<T*>(sums), static_cast<const T*>(from), places, first_new, table.width);
+  });
+}
+
 template <std::size_t kHalf>
 LOCKSTEP_FORMULA float fold_lanes(float* lanes) {
   for (std::size_t lane = 0; lane < kHalf; ++lane) lanes[lane] += lanes[lane + kHalf];

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "kernels/cpu/kernels.h"
+#include "kernels/cpu/memory.h"
 #include "kernels/cpu/streaming_copy.h"
 #include "kernels/cpu/sum.h"
 #include "kernels/scalar.h"
@@ -42,6 +43,9 @@ struct Lanes {
   static LOCKSTEP_FORMULA Values round(Values values) { return hn::Round(values); }
   static LOCKSTEP_FORMULA Values zero_if(Mask mask, Values values) { return hn::IfThenZeroElse(mask, values); }
   static LOCKSTEP_FORMULA Values zero_unless(Mask mask, Values values) { return hn::IfThenElseZero(mask, values); }
+  static LOCKSTEP_FORMULA Values pick(bool first, Values one, Values other) {
+    return hn::IfThenElse(all(static_cast<T>(first)) == all(1), one, other);
+  }
   static LOCKSTEP_FORMULA bool every(Mask mask) { return hn::AllTrue(Tag{}, mask); }
   static LOCKSTEP_FORMULA void add_as_integers(std::int64_t* into, Values values) {
     const hn::RebindToSigned<Tag> integers;
@@ -78,6 +82,7 @@ namespace lockstep {
 HWY_EXPORT(make_dense);
 HWY_EXPORT(make_updates);
 HWY_EXPORT(sum_arrays);
+HWY_EXPORT(sum_rows);
 HWY_EXPORT(copy_past_cache);
 
 std::unique_ptr<DenseKernels> make_cpu_dense_kernels() { return HWY_DYNAMIC_DISPATCH(make_dense)(); }
@@ -85,6 +90,11 @@ std::unique_ptr<UpdateKernels> make_cpu_update_kernels() { return HWY_DYNAMIC_DI
 
 void cpu_sum(std::span<void* const> targets, std::span<const void* const> sources, std::size_t count, DType type) {
   HWY_DYNAMIC_DISPATCH(sum_arrays)(targets, sources, count, type);
+}
+
+void cpu_sum_rows(void* sums, const void* from, std::span<const std::uint32_t> places, std::size_t first_new,
+                  TableShape table) {
+  HWY_DYNAMIC_DISPATCH(sum_rows)(sums, from, places, first_new, table);
 }
 
 void streaming_copy(std::byte* to, const std::byte* from, std::size_t bytes) {

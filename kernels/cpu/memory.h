@@ -27,6 +27,11 @@ inline Buffer allocate_on_cpu(std::size_t bytes) {
   return Buffer{data, bytes, [start, mapped](std::byte* /*aligned*/) { munmap(start, mapped); }};
 }
 
+// How far ahead to prefetch rows: enough to hide the memory's latency, and little enough to stay in the L1 cache.
+inline std::size_t rows_ahead(std::size_t row_bytes) {
+  return std::clamp<std::size_t>(6144 / std::max<std::size_t>(row_bytes, 1), 2, 32);
+}
+
 // The hardware's prefetcher stops at each page. Inlining is forced, as a compiler may drop a call that only prefetches.
 template <class T>
 [[gnu::always_inline]] inline void prefetch_row(const T* row, std::size_t width) {

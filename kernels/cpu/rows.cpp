@@ -1,48 +1,44 @@
 #include "kernels/cpu/kernels.h"
 
 #include <algorithm>
-#include <array>
 #include <cstring>
-#include <functional>
 #include <span>
 #include <stdexcept>
 #include <vector>
 
 #include "kernels/cpu/memory.h"
 #include "kernels/cpu/row_index.h"
+#include "kernels/cpu/sum.h"
 
 namespace lockstep {
 namespace {
 
-// Sums elements of type T. Integers are unsigned here, so that they wrap.
-template <class T>
 class HashMerger final : public RowMerger {
  public:
   HashMerger(TableShape table, MemoryMeter meter)
-      : meter_(std::move(meter)),
-        table_rows_(static_cast<std::size_t>(table.rows)),
-        width_(static_cast<std::size_t>(table.width)) {}
+      : meter_(std::move(meter)), table_(table), table_rows_(static_cast<std::size_t>(table.rows)) {}
 
   void clear() override { clear_into({}); }
 
   void clear_into(std::span<std::byte> room) override {
-    const bool is_likely_enough = room.size() >= std::min(index_.size() + kBlock, table_rows_) * width_ * sizeof(T);
+    const bool is_likely_enough = room.size() >= std::min(index_.size() + kBlock, table_rows_) * table_.row_bytes();
     if (is_likely_enough) own_ = {};
     sums_ = is_likely_enough ? room : std::span{own_.data(), own_.size()};
     index_.clear();
     grew_ = false;
   }
 
-  // Looks up a block's rows before it moves any values, so that sum_rows() can prefetch them.
+  // Looks up all rows before it moves any values, which can then be prefetched, and do not evict the index.
   void add(const std::int64_t* ids, const void* values, std::size_t count) override {
     const bool in_place = index_.size() == 0 && ids == index_.ids();
+    const std::size_t first_new = index_.size();
+    if (places_.size() < count) places_.resize(count + count / 2);
     for (std::size_t done = 0; done < count; done += kBlock) {
       const std::size_t block = std::min(kBlock, count - done);
-      const std::size_t first_new = index_.size();
-      make_room(first_new + block);
-      index_.find_or_add({ids + done, block}, targets_.data());
-      if (!in_place) sum_rows(static_cast<const T*>(values) + done * width_, block, first_new);
+      make_room(index_.size() + block);
+      index_.find_or_add({ids + done, block}, places_.data() + done);
     }
+    if (!in_place) cpu_sum_rows(sums_.data(), values, std::span{places_}.first(count), first_new, table_);
   }
 
   RowSpan lend(std::size_t count) override {
@@ -59,13 +55,11 @@ class HashMerger final : public RowMerger {
 
  private:
   static constexpr std::size_t kBlock = 512;
-  static constexpr std::size_t kRowsAhead = 8;
-  static constexpr std::size_t kLine = 64 / sizeof(T);  // The elements in a cache line.
 
   void make_room(std::size_t wanted) {
     const std::size_t rows = std::min(wanted, table_rows_);
     const std::size_t capacity = std::min(rows + rows / 2, table_rows_);
-    const std::size_t row_bytes = width_ * sizeof(T);
+    const std::size_t row_bytes = table_.row_bytes();
     if (rows > index_.capacity()) index_.grow(capacity);
     if (rows * row_bytes <= sums_.size()) return;
     Buffer larger = meter_.count(allocate_on_cpu(capacity * row_bytes));
@@ -76,42 +70,15 @@ class HashMerger final : public RowMerger {
     grew_ = true;
   }
 
-  void sum_rows(const T* from, std::size_t count, std::size_t next_new) {
-    T* const sums = reinterpret_cast<T*>(sums_.data());
-    for (std::size_t i = 0; i < count; ++i, from += width_) {
-      if (i + kRowsAhead < count) {
-        prefetch_row(sums + targets_[i + kRowsAhead] * width_, width_);
-        prefetch_row(from + kRowsAhead * width_, width_);
-      }
-      T* into = sums + targets_[i] * width_;
-      if (targets_[i] == next_new) {
-        combine_row(into, from, [](T /*stale*/, T value) { return value; });
-        ++next_new;
-      } else {
-        combine_row(into, from, std::plus<T>{});
-      }
-    }
-  }
-
-  // This loop is bound by memory, so it needs no dispatch: AVX-512 is no faster than the baseline's vectors.
-  template <class Combine>
-  void combine_row(T* __restrict into, const T* __restrict from, Combine combine) const {
-    std::size_t at = 0;
-    for (; at + kLine <= width_; at += kLine) {
-      for (std::size_t lane = 0; lane < kLine; ++lane) into[at + lane] = combine(into[at + lane], from[at + lane]);
-    }
-    for (; at < width_; ++at) into[at] = combine(into[at], from[at]);
-  }
-
   MemoryMeter meter_;
+  TableShape table_;
   std::size_t table_rows_;
-  std::size_t width_;
   std::int64_t count_ = 0;
   bool grew_ = false;  // Since the last clear().
   RowIndex index_;
   Buffer own_;
   std::span<std::byte> sums_;  // That, or the caller's room.
-  std::array<RowIndex::Row, kBlock> targets_{};
+  std::vector<RowIndex::Row> places_;
 };
 
 // Calls `body` with a value of the type in which the table's elements are summed.
@@ -136,9 +103,7 @@ class CpuRowKernels final : public RowKernels {
   explicit CpuRowKernels(MemoryMeter meter) : meter_(std::move(meter)) {}
 
   std::unique_ptr<RowMerger> make_merger(TableShape table) override {
-    return with_element(table, [&]<class T>(T) -> std::unique_ptr<RowMerger> {
-      return std::make_unique<HashMerger<T>>(table, meter_);
-    });
+    return with_element(table, [&](auto) { return std::make_unique<HashMerger>(table, meter_); });
   }
 
   void count_by_owner(std::int64_t* counts, const Rows& rows, OwnerHash owners) override {

@@ -52,6 +52,18 @@ TEST(CpuRows, MergingAddsInTheOrderGivenAndKeepsFirstAppearances) {
   }
 }
 
+TEST(CpuRows, ARowThatComesOnceKeepsItsBitsWhateverTheMemoryHeld) {
+  const TableShape table{10, 19};
+  const auto merger = make_cpu_row_kernels({})->make_merger(table);
+  for (const float value : {NAN, -0.F, INFINITY, 1e-42F}) {
+    const std::vector<float> row(table.width, value);
+    merger->clear();
+    merger->add(Ids{7}.data(), row.data(), 1);
+    const std::vector<float> merged = values_of<float>(merger->finish(), table);
+    EXPECT_TRUE(std::ranges::equal(std::as_bytes(std::span{merged}), std::as_bytes(std::span{row}))) << value;
+  }
+}
+
 TEST(CpuRows, AVaryingLoadDoesNotReallocate) {
   for (std::size_t first = 1000; first < 6000; first += 250) {
     const auto merger = make_cpu_row_kernels({})->make_merger({1'000'000, 1});

@@ -22,6 +22,7 @@ class OneInstructionSet final : public ForwardingDevice {
   ~OneInstructionSet() override { hwy::SetSupportedTargetsForTest(0); }
 
   DenseKernels& dense() override { return chosen().dense(); }
+  RowKernels& rows() override { return chosen().rows(); }
   UpdateKernels& updates() override { return chosen().updates(); }
 
  private:
