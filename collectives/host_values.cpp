@@ -1,7 +1,6 @@
 #include "collectives/host_values.h"
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <cstring>
 #include <numeric>
@@ -19,17 +18,19 @@ void HostValues::reserve(std::size_t bytes) {
   pinned_ = communicator_.device().allocate_host(capacity);
 }
 
-// Two words follow the `count` values: the seal, and a zero. A rank that aborted an earlier collective, and so may have
-// kept or passed on stale data, can still send its part of this one. Its mark then takes the zero's place.
+// The seal follows the `count` values, and a spare word follows that. A rank that aborted an earlier collective, and so
+// may have kept or passed on stale data, can still send its part of this one. Its mark then spoils the seal.
 void HostValues::queue_sealed_sum(std::byte* data, std::size_t count, DType type) {
-  if (const std::int64_t* const mark = communicator_.abort_mark())
-    communicator_.device().copy(data + ((count + 1) * sizeof *mark), mark, sizeof *mark);
-  communicator_.all_reduce(data, count + 2, type);
+  if (const std::int64_t* const mark = communicator_.abort_mark()) {
+    std::byte* const seal = data + (count * sizeof *mark);
+    communicator_.device().copy(seal + sizeof *mark, mark, sizeof *mark);
+    communicator_.device().dense().add(seal, seal + sizeof *mark, 1, type);
+  }
+  communicator_.all_reduce(data, count + 1, type);
 }
 
-template <class Number>
-void HostValues::require_seal(const Number* summed, std::int64_t seal) const {
-  if (summed[0] == static_cast<Number>(seal * communicator_.size()) && summed[1] == 0) return;
+void HostValues::require_seal(bool whole) const {
+  if (whole) return;
   throw GroupError{text("rank ", communicator_.rank(), " of ", communicator_.size(),
                         " got a sum that lacks a rank's part. That rank is lost, or a link spoils data.")};
 }
@@ -66,7 +67,7 @@ void HostValues::sealed_sum(std::span<Number> values, DType type) {
   sealed.insert(sealed.end(), {static_cast<Number>(seal), 0});
   through_device(std::as_writable_bytes(std::span{sealed}),
                  [&](std::byte* data) { queue_sealed_sum(data, values.size(), type); });
-  require_seal(&sealed[values.size()], seal);
+  require_seal(sealed[values.size()] == static_cast<Number>(seal * communicator_.size()));
   std::copy_n(sealed.begin(), values.size(), values.begin());
 }
 
@@ -74,10 +75,10 @@ void HostValues::sum(std::span<double> values) { sealed_sum(values, DType::kFloa
 void HostValues::sum(std::span<std::int64_t> values) { sealed_sum(values, DType::kInt64); }
 
 void HostValues::begin_sum(std::span<const std::int64_t> values, std::span<const std::int64_t> on_device) {
-  const std::size_t bytes = values.size_bytes() + (2 * sizeof seal_);
-  reserve(bytes);
+  const std::size_t bytes = values.size_bytes() + sizeof seal_;
+  reserve(bytes + sizeof seal_);
   seal_ = communicator_.next_seal();
-  std::ranges::copy(std::array<std::int64_t, 2>{seal_, 0}, std::ranges::copy(values, pinned_.as<std::int64_t>()).out);
+  *std::ranges::copy(values, pinned_.as<std::int64_t>()).out = seal_;
   Device& device = communicator_.device();
   device.copy(on_device_.data(), pinned_.data(), bytes);
   device.dense().add(on_device_.data(), on_device.data(), on_device.size(), DType::kInt64);
@@ -87,7 +88,7 @@ void HostValues::begin_sum(std::span<const std::int64_t> values, std::span<const
 
 void HostValues::end_sum(std::span<std::int64_t> values) {
   communicator_.wait();
-  require_seal(pinned_.as<std::int64_t>() + values.size(), seal_);
+  require_seal(pinned_.as<std::int64_t>()[values.size()] == seal_ * communicator_.size());
   std::copy_n(pinned_.as<std::int64_t>(), values.size(), values.begin());
 }
 

@@ -35,8 +35,7 @@ class HostValues {
 
   void reserve(std::size_t bytes);
   void queue_sealed_sum(std::byte* data, std::size_t count, DType type);
-  template <class Number>
-  void require_seal(const Number* summed, std::int64_t seal) const;
+  void require_seal(bool whole) const;
 
   Communicator& communicator_;
   std::int64_t seal_ = 0;  // The seal of the sum that begin_sum() started.

@@ -90,7 +90,7 @@ TEST_F(Nccl, ASumWithStaleDataThrowsGroupError) {
     HostValues values{*communicator};
     std::int64_t vote = 1;
     if (bootstrap.rank() == 2) {  // Sends the same values twice, as an aborted kernel does.
-      const std::array<std::int64_t, 3> first{vote, communicator->next_seal(), 0};
+      const std::array<std::int64_t, 2> first{vote, communicator->next_seal()};
       for (std::array words : {first, first}) {
         communicator->all_reduce(words.data(), words.size(), DType::kInt64);
         communicator->wait();
