@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator
 
@@ -13,7 +14,7 @@ from torch import nn
 
 @contextlib.contextmanager
 def join() -> Iterator[None]:
-    """A group of the back end that $BACKEND names, else Gloo, with one compute thread for each rank."""
+    """A group of the back end that $BACKEND names, else Gloo, with a thread a rank. The block ends the peer."""
     backend = os.environ.get("BACKEND", "gloo")
     if backend == "lockstep":
         import lockstep  # noqa: F401
@@ -24,6 +25,9 @@ def join() -> Iterator[None]:
     dist.init_process_group(backend, init_method=f"file://{os.environ['STORE_FILE']}", rank=rank, world_size=size)
     yield
     dist.destroy_process_group()
+    if backend == "gloo":  # Its threads may still be freeing tensors, which aborts an interpreter that is ending.
+        sys.stdout.flush()
+        os._exit(0)
 
 
 def time_training(model: nn.Module, optimizer: torch.optim.Optimizer, inputs: torch.Tensor, seconds: float) -> None:
