@@ -117,8 +117,8 @@ def test_a_delta_table_is_read_only_by_the_list_of_its_files(tmp_path):
         (tmp_path / "table" / folder).mkdir(parents=True)
     write_shard("table/day=1/replaced", "parquet", [1])
     write_shard("table/day=1/current", "parquet", [2])
-    for pattern in ("table", "table/*/*.parquet", "table/day=1"):
-        with pytest.raises(InputError, match="is a Delta Lake table"):
+    for pattern in ("table", "table/*/*.parquet", "table/day=1", tmp_path):
+        with pytest.raises(InputError, match="has a Delta Lake table"):
             shards(tmp_path, "parquet", pattern=pattern)
     assert list(shards(tmp_path, "parquet", id_of, pattern=["table/day=1/current.parquet"])) == [2]
 

@@ -15,8 +15,16 @@ namespace {
 // What is left of a file's name without the numbers and hashes by which writers tell parts apart.
 std::string table_name(const std::filesystem::path& file) {
   const std::regex varying{R"((^|[ -/:-`{-~])[0-9a-f]+(?![a-z0-9])|[ -`{-~])"};
-  const bool is_in_split = std::regex_search(lower_case(file), std::regex{"=train(ing)?/"});
-  return std::regex_replace(lower_case(file.stem()), varying, "") + (is_in_split ? "/train" : "");
+  return std::regex_replace(lower_case(file.stem()), varying, "");
+}
+
+void require_one_split(const std::filesystem::path& folder, const std::vector<std::filesystem::path>& files) {
+  const auto any_is_in = [&](const std::regex& split) {
+    return std::ranges::any_of(
+        files, [&](const auto& file) { return std::regex_search(lower_case(file.lexically_relative(folder)), split); });
+  };
+  if (any_is_in(std::regex{"=train(ing)?/"}) && any_is_in(std::regex{"=(test|val|eval|dev)(ing|id|idation)?/"}))
+    throw InputError{text(named(folder), " holds a training split and a held-out one; name the folder of one")};
 }
 
 void require_no_table_log(std::filesystem::path folder) {
@@ -48,6 +56,7 @@ ParquetFile::ParquetFile(const std::filesystem::path& path) {
   const std::vector files = is_folder(path) ? parquet_files_in(path) : std::vector{path};
   if (files.empty()) throw InputError{text(named(path), " is a folder, and a file is needed")};
   if (is_folder(path)) require_no_table_log(path);
+  require_one_split(path, files);
   if (const auto pair = std::ranges::adjacent_find(files, std::not_equal_to{}, table_name); pair != files.end()) {
     throw InputError{text(named(path), " holds several tables (", some_names({pair[0], pair[1]}), "); name one")};
   }

@@ -1,6 +1,8 @@
 """Lists and reads files through fsspec, with retries, and keeps credentials out of every message."""
 
+import contextlib
 import io
+import itertools
 import os
 import re
 import sys
@@ -21,6 +23,8 @@ ResultT = TypeVar("ResultT")
 
 _MOST_BYTES_AT_ONCE = 32 << 20
 _MOST_FILES_IN_A_RANGE = 10**7
+_MOST_FOLDERS_ASKED = 32
+_TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
 _VERSION_KEYS = ("ETag", "etag", "blob_id", "mtime", "LastModified", "Last-Modified", "last_modified")
 _SECRET_NAME = re.compile("key|secret|token|pass|auth|credential", re.IGNORECASE)
 _SECRET_IN_URL = re.compile(r"(?<=://)(?:[^/\s]+|[^/\s:]+:(?!\d+/)\S+)@|(?<=\w)\?[\w.%-]+=[^\s'\"]*")
@@ -176,11 +180,11 @@ def _list(files: Any, pattern: str, wanted_in_folders: Callable[[str], bool]) ->
     if (wildcard := _WILDCARD.search(path)) and not (is_local and files.exists(path)):
         root = path[: wildcard.start()].rpartition("/")[0]
         found = {name: each for name, each in files.glob(path, detail=True).items() if not _is_hidden(name, root)}
-        _require_no_table_log(files, root, found)
+        _require_no_table_log(files, found)
     elif (details := files.info(path))["type"] == "directory":
         below = {name: {} for name in _local_files(path)} if is_local else files.find(path, detail=True)
         found = {name: each for name, each in below.items() if wanted_in_folders(name) and not _is_hidden(name, path)}
-        _require_no_table_log(files, path, found)
+        _require_no_table_log(files, found)
         _require_one_data_set([name[len(path) :] for name in found])
     else:
         found = {path: details}
@@ -203,14 +207,14 @@ def _local_files(folder: str) -> Iterator[str]:
             yield from _local_files(entry.path) if entry.is_dir() else [entry.path]
 
 
-def _require_no_table_log(files: Any, folder: str, names: Iterable[str]) -> None:
-    if not any(name.endswith(".parquet") for name in names):
-        return
-    for log, kind in (("_delta_log", "Delta Lake"), (".hoodie", "Hudi")):
-        if files.exists(f"{_PARTITION_FOLDERS.sub('', folder)}/{log}"):
-            raise ValueError(
-                f"it is a {kind} table, whose folder keeps replaced rows too; give the list of its current files"
-            )
+def _require_no_table_log(files: Any, names: Iterable[str]) -> None:
+    """Web servers are not asked, since many have a page for any address."""
+    parquet = (name for name in names if name.endswith(".parquet") and not name.startswith(("http://", "https://")))
+    folders = {_PARTITION_FOLDERS.sub("", name.rpartition("/")[0]) for name in parquet}
+    for folder, (log, kind) in itertools.product(sorted(folders)[:_MOST_FOLDERS_ASKED], _TABLE_LOGS.items()):
+        with contextlib.suppress(PermissionError):  # The credentials may reach only a partition.
+            if files.exists(f"{folder}/{log}"):
+                raise ValueError(f"it has a {kind} table, which keeps replaced rows too; list the current files")
 
 
 def _require_one_data_set(names: list[str]) -> None:

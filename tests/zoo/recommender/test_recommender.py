@@ -78,7 +78,7 @@ def test_parquet_that_is_damaged_or_of_several_tables_is_refused(tmp_path, job):
         pq.write_table(pyarrow.csv.read_csv(job["data"]), path := tmp_path / f"{name}.parquet")
     assert "holds several tables" in refusal(tmp_path)
     for folder, names, words in [
-        ("splits", ["split=train/part-0", "split=test/part-0"], "holds several tables"),
+        ("splits", ["split=train/part-0", "split=test/part-0"], "holds a training split and a held-out one"),
         ("greek", ["εκπαίδευση", "δοκιμή"], "holds several tables"),
         ("delta", ["_delta_log/0.checkpoint", "part-0"], "is a Delta Lake table"),
     ]:
