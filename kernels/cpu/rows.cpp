@@ -81,10 +81,14 @@ class HashMerger final : public RowMerger {
   std::vector<RowIndex::Row> places_;
 };
 
+void require_row_type(TableShape table) {
+  if (table.type == DType::kFloat64) throw std::invalid_argument("rows are summed as float or as fixed point");
+}
+
 // Calls `body` with a value of the type in which the table's elements are summed.
 template <class Body>
 auto with_element(TableShape table, Body body) {
-  if (table.type == DType::kFloat64) throw std::invalid_argument("rows are summed as float or as fixed point");
+  require_row_type(table);
   return table.type == DType::kFloat32 ? body(float{}) : body(std::uint64_t{});
 }
 
@@ -103,7 +107,8 @@ class CpuRowKernels final : public RowKernels {
   explicit CpuRowKernels(MemoryMeter meter) : meter_(std::move(meter)) {}
 
   std::unique_ptr<RowMerger> make_merger(TableShape table) override {
-    return with_element(table, [&](auto) { return std::make_unique<HashMerger>(table, meter_); });
+    require_row_type(table);
+    return std::make_unique<HashMerger>(table, meter_);
   }
 
   void count_by_owner(std::int64_t* counts, const Rows& rows, OwnerHash owners) override {
