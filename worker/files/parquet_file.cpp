@@ -12,10 +12,15 @@
 namespace lockstep {
 namespace {
 
-// What is left of a file's name without the numbers and hashes by which writers tell parts apart.
-std::string table_name(const std::filesystem::path& file) {
+void require_one_table(const std::filesystem::path& folder, const std::vector<std::filesystem::path>& files) {
+  // The numbers and hashes by which writers tell the parts of a table apart.
   const std::regex varying{R"((^|[ -/:-`{-~])[0-9a-f]+(?![a-z0-9])|[ -`{-~])"};
-  return std::regex_replace(lower_case(file.stem()), varying, "");
+  const auto table_name = [&](const std::filesystem::path& file) {
+    return std::regex_replace(lower_case(file.stem()), varying, "");
+  };
+  if (const auto pair = std::ranges::adjacent_find(files, std::not_equal_to{}, table_name); pair != files.end()) {
+    throw InputError{text(named(folder), " holds several tables (", some_names({pair[0], pair[1]}), "); name one")};
+  }
 }
 
 void require_one_split(const std::filesystem::path& folder, const std::vector<std::filesystem::path>& files) {
@@ -57,9 +62,7 @@ ParquetFile::ParquetFile(const std::filesystem::path& path) {
   if (files.empty()) throw InputError{text(named(path), " is a folder, and a file is needed")};
   if (is_folder(path)) require_no_table_log(path);
   require_one_split(path, files);
-  if (const auto pair = std::ranges::adjacent_find(files, std::not_equal_to{}, table_name); pair != files.end()) {
-    throw InputError{text(named(path), " holds several tables (", some_names({pair[0], pair[1]}), "); name one")};
-  }
+  require_one_table(path, files);
   // It stays loaded, since Arrow cannot be unloaded safely.
   void* const module = ::dlopen("liblockstep_parquet.so", RTLD_NOW | RTLD_LOCAL);
   if (module == nullptr) {
