@@ -1,1 +1,2 @@
-target_sources(lockstep_job PRIVATE pictures.cpp run.cpp run_files.cpp sharded_saves.cpp stop_signals.cpp)
+target_sources(lockstep_job PRIVATE
+  announcement.cpp pictures.cpp run.cpp run_files.cpp sharded_saves.cpp stop_signals.cpp)

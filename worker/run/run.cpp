@@ -6,6 +6,7 @@
 #include "base/median.h"
 #include "base/text.h"
 #include "worker/agreement/together.h"
+#include "worker/run/announcement.h"
 #include "worker/run/pictures.h"
 #include "worker/trainer/callback_check.h"
 #include "worker/trainer/group.h"
@@ -14,17 +15,6 @@ namespace lockstep {
 namespace {
 
 constexpr std::size_t kStepsInTheMedian = 4096;
-
-std::string describe_sharding(const Model& model, int shards, std::int64_t copies) {
-  std::vector<std::string> parts;
-  if (model.shards_dense() && !model.dense().empty()) parts.emplace_back("the dense optimizer's state");
-  if (!model.sharded_tables().empty()) parts.push_back(counted(std::ssize(model.sharded_tables()), "table"));
-  return text("Sharded: ", parts.empty() ? "nothing" : joined(parts, " and "), ", in ", shards, " shards with ",
-              counted(copies, "owner"), " each.",
-              model.tables().empty()
-                  ? ""
-                  : text(" Every worker holds all of ", counted(std::ssize(model.tables()), "other table"), "."));
-}
 
 }  // namespace
 
@@ -150,7 +140,7 @@ std::optional<ExitStatus> Run::train() {
       return kExitFinished;
     }
     if (settings_.watch != Settings{}.watch) trainer_.require_metric(watched_.name);
-    announce();
+    if (context_.files != nullptr) announce_run(trainer_, context_.console);
     notes_ = {.begun = true, .first_step = counters_.step, .last_step = notes_.last_step};
     // A rescue has saved a step before its callbacks. The checkpoint has given every worker all the weights.
     replica_.step_is_open = notes_.last_step.step > 0;
@@ -269,52 +259,6 @@ bool Run::already_finished() {
                                extend, " fresh=True or another `out` to start anew. The old run is kept either way."));
   }
   return true;
-}
-
-void Run::announce() {
-  std::int64_t parameters = 0;
-  for (const auto* kind : {&replica_.model.dense(), &replica_.model.tables()}) {
-    for (const Parameter& parameter : *kind) parameters += parameter.tensor.numel();
-  }
-  bool takes_any_id = false;
-  for (const Table* table : replica_.model.sharded_tables()) {
-    parameters += table->options().rows * table->options().width;
-    takes_any_id |= table->options().rows == 0;
-  }
-  const Communicator& communicator = trainer_.communicator();
-  const BatchPlan& plan = trainer_.plan();
-  log_once(text("Training ", settings_.model, " (", counted(parameters, "parameter"),
-                takes_any_id ? ", and a row for each id" : "", ") on ",
-                plan.samples > 0 ? counted(plan.samples, "sample") : "a stream", ": ",
-                trainer_.last_step() > 0 ? counted(trainer_.last_step(), "step")
-                                         : counted(settings_.epochs, "epoch") + " in steps",
-                " of ", settings_.batch,
-                settings_.exact ? text(", exact in micro-batches of ", settings_.micro_batch) : ""));
-  log_once(text(counted(communicator.size(), "worker"), " on ", replica_.compute.device().type(),
-                communicator.size() > 1 ? " over " + communicator.transport() : "", ", ",
-                counted(settings_.threads, "thread"), communicator.size() > 1 ? " each" : "", "; writing to ",
-                in_quotes(settings_.out)));
-  if (replica_.shards)
-    log_once(describe_sharding(replica_.model, replica_.shards->count(),
-                               std::min<std::int64_t>(settings_.copies, communicator.size())));
-  if (plan.block_order) {
-    log_once(text(
-        "Reading ", counted(std::ssize(plan.blocks.ends), "block"), " in ", counted(plan.partitions.count, "partition"),
-        plan.shuffle
-            ? text(", shuffled in a window of ",
-                   counted(std::min(plan.block_order->window() * plan.partitions.count, plan.samples), "sample"))
-            : "",
-        "."));
-  } else if (context_.files != nullptr) {
-    if (settings_.shuffle_window > 0)
-      context_.console.warn("--shuffle-window has no effect, as the data has no blocks");
-    if (settings_.partitions > 0 && plan.samples > 0)
-      context_.console.warn("--partitions has no effect on the training data, which has no blocks");
-  }
-  if (counters_.step > 0) log_once(text("Continuing after step ", counters_.step, "."));
-  if (settings_.patience > 0 && !can_evaluate_ && context_.files != nullptr) {
-    context_.console.warn("--patience has no effect, as there is no evaluation data");
-  }
 }
 
 void Run::step() {

@@ -52,7 +52,6 @@ class Run {
   void tell_observer_of_end(ExitStatus status);
   bool already_finished();
   void call_observer(const std::function<bool()>& call);
-  void announce();
   void keep_folder_whole();
   std::optional<ExitStatus> loop();
   Signalled agree_on_signals();
