@@ -1,2 +1,3 @@
-lockstep_test(sparse_test SOURCES sparse_all_reduce_test.cpp LINK lockstep_connect lockstep_sparse lockstep_test_support)
+lockstep_test(sparse_test SOURCES cost_model_test.cpp sparse_all_reduce_test.cpp
+  LINK lockstep_connect lockstep_sparse lockstep_test_support)
 lockstep_test(sparse_allocation_test SOURCES allocation_test.cpp LINK lockstep_sparse lockstep_test_support)

@@ -1,4 +1,4 @@
-// Synthetic row gradients, and the reference sums that the results are compared with.
+// Synthetic row gradients, a link to send them over, and the reference sums that the results are compared with.
 #pragma once
 
 #include <cstring>
@@ -9,6 +9,8 @@
 #include "collectives/sparse/sparse_all_reduce.h"
 
 namespace lockstep {
+
+constexpr Link kEthernet{.latency_seconds = 30e-6, .bytes_per_second = 125e6};
 
 // Small whole numbers, which every type sums exactly in any order.
 using RowSums = std::map<std::int64_t, std::vector<std::int64_t>>;
