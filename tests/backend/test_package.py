@@ -21,6 +21,12 @@ dist.all_reduce(total := torch.tensor(dist.get_rank() + 1))
 assert total == 3
 dist.destroy_process_group()
 """
+# Gloo's threads may still be freeing tensors, which aborts an interpreter that is ending.
+END_AT_ONCE = """
+import os, sys
+sys.stdout.flush()
+os._exit(0)
+"""
 
 
 def losses_of(script):
@@ -34,7 +40,7 @@ def losses_of(script):
 @released.each_version_of("ddp_backend.py")
 def test_the_example_learns_as_it_does_on_gloo(tmp_path, example):
     stock = tmp_path / "stock.py"
-    stock.write_text(example.read_text().replace("import lockstep", "").replace('"lockstep"', '"gloo"'))
+    stock.write_text(example.read_text().replace("import lockstep", "").replace('"lockstep"', '"gloo"') + END_AT_ONCE)
     losses = losses_of(example)
     assert losses[-1] < losses[0] / 10
     assert losses == pytest.approx(losses_of(stock), abs=3e-6)
